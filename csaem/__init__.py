@@ -1,0 +1,47 @@
+"""Fits stochastic differential equations to repeated measurements on many subjects.
+
+Names are imported when first used, so that `csaem --help` does not wait for NumPy and pandas.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .data.table import Data as Data
+    from .data.table import read_data as read_data
+    from .errors import DataError as DataError
+    from .errors import ModelError as ModelError
+    from .estimators.saem_mcmc import SaemMcmc as SaemMcmc
+    from .fitting import fit as fit
+    from .likelihood import Loglik as Loglik
+    from .likelihood import loglik as loglik
+    from .model.model import Model as Model
+    from .results.fit import Fit as Fit
+    from .simulation import simulate as simulate
+
+_HOMES = {
+    "Data": "data.table",
+    "DataError": "errors",
+    "Fit": "results.fit",
+    "Loglik": "likelihood",
+    "Model": "model.model",
+    "ModelError": "errors",
+    "SaemMcmc": "estimators.saem_mcmc",
+    "fit": "fitting",
+    "loglik": "likelihood",
+    "read_data": "data.table",
+    "simulate": "simulation",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> object:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("csaem")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'csaem' has no attribute '{name}'")
+    return getattr(import_module(f".{_HOMES[name]}", __name__), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(_HOMES)

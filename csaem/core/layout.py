@@ -1,0 +1,74 @@
+"""The arrays that the engine takes. src_c/engine.h has the same structs, with their shapes."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Indices = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+
+
+class Section(NamedTuple):
+    """Instructions (operation, result, three operands) and the registers of their results."""
+
+    code: NDArray[np.int32]
+    results: NDArray[np.int32]
+
+
+@dataclass(frozen=True)
+class Program:
+    n_parameters: int
+    n_effects: int
+    n_fixed: int
+    n_varying: int
+    n_states: int
+    n_noisy: int
+    n_outputs: int
+    n_registers: int
+    steady: bool
+    constants: Floats
+    sections: list[Section]
+
+
+@dataclass(frozen=True)
+class Events:
+    first_row: Indices
+    start_time: Floats
+    fixed: Floats
+    time: Floats
+    gap: Floats
+    varying: Floats
+    values: Floats
+
+
+class Points(NamedTuple):
+    """Parameter vectors in groups, each of which shares its anchor's runs of the filter."""
+
+    theta: Floats
+    group: NDArray[np.int32]
+    anchor: Floats
+
+
+class Peaks(NamedTuple):
+    """Normal approximations to the peaks of each subject's posterior, the heaviest first."""
+
+    centre: Floats
+    root: Floats
+    log_mass: Floats
+
+
+class Rule(NamedTuple):
+    """Quadrature nodes and weights; or, without weights, points of the unit cube to scramble."""
+
+    nodes: Floats
+    log_weight: Floats | None
+    key: int = 0
+
+
+class Chains(NamedTuple):
+    eta: Floats
+    spread: Floats
+    loglik: Floats

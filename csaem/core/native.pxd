@@ -1,0 +1,88 @@
+from libc.stdint cimport int32_t, int64_t, uint64_t
+
+
+cdef extern from "engine.h" nogil:
+    enum:
+        CS_DONE, CS_INTERRUPTED, CS_NO_MEMORY
+
+    ctypedef struct cs_instruction:
+        pass
+
+    ctypedef struct cs_section:
+        const cs_instruction *code
+        const int32_t *results
+        int32_t n_code, n_results
+
+    ctypedef struct cs_program:
+        int32_t n_parameters, n_effects, n_fixed, n_varying, n_states, n_noisy, n_outputs
+        int32_t n_constants, n_registers, steady
+        const double *constants
+        const cs_section *sections
+
+    ctypedef struct cs_events:
+        int64_t n_subjects
+        const int64_t *first_row
+        const double *start_time
+        const double *fixed
+        const double *time
+        const double *gap
+        const double *varying
+        const double *values
+
+    ctypedef struct cs_crew:
+        int32_t threads
+        int (*interrupted)() except -1
+
+    ctypedef struct cs_problem:
+        cs_program program
+        cs_events events
+        cs_crew crew
+
+    ctypedef struct cs_points:
+        int32_t count, n_groups
+        const double *theta
+        const int32_t *group
+        const double *anchor
+
+    ctypedef struct cs_peaks:
+        int32_t count
+        const double *centre
+        const double *root
+        const double *log_mass
+
+    ctypedef struct cs_rule:
+        int32_t count
+        const double *nodes
+        const double *log_weight
+        uint64_t key
+
+    ctypedef struct cs_chains:
+        int32_t count
+        double *eta
+        double *spread
+        double *loglik
+
+    ctypedef struct cs_kernels:
+        const char *name
+        void (*apply)(int32_t, int64_t, const double *, const double *, const double *, double *) nogil
+        void (*draw)(uint64_t, int, int64_t, double *) nogil
+        int (*conditional)(const cs_problem *, const double *, int32_t, const double *, double *) nogil
+        int (*predict)(const cs_problem *, const double *, const double *, double *) nogil
+        int (*simulate)(const cs_problem *, const double *, const double *, uint64_t, double *,
+                        double *) nogil
+        int (*effects)(const cs_problem *, const double *, const double *, double *) nogil
+        int (*carry)(const cs_problem *, const double *, const double *, int32_t, double *) nogil
+        int (*metropolis)(const cs_problem *, const double *, const cs_chains *, int32_t, double,
+                          uint64_t) nogil
+        int (*complete)(const cs_problem *, const cs_points *, int32_t, const double *, double *) nogil
+        int (*climb)(const cs_problem *, const double *, int64_t, const int64_t *, double *,
+                     double *, double *) nogil
+        int (*integrate)(const cs_problem *, const cs_points *, const cs_peaks *, const cs_rule *,
+                         int64_t, const int64_t *, double *, double *) nogil
+
+    const cs_kernels *cs_supported_kernels(int index)
+    const char *cs_operation_name(int op)
+
+
+cdef const cs_kernels *kernels() noexcept nogil
+cdef void *address(array, dtype, tuple shape) except NULL

@@ -1,0 +1,131 @@
+"""Reads delimited text as people save it: finds the header, the separator and the decimal mark."""
+
+import csv
+import io
+import itertools
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ..errors import DataError
+from .columns import MISSING, find_column, folded
+
+_ALIGNED = r"\s+"
+_SEPARATORS = (",", ";", "\t", "|", _ALIGNED)
+_MOST_TITLE_LINES = 200
+_SAMPLE_CHARACTERS = 200_000
+THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}([,.]\d{3})+")
+
+
+class Sheet(NamedTuple):
+    frame: pd.DataFrame  # indexed by line number
+    decimal: str
+
+
+class _Header(NamedTuple):
+    line: int
+    separator: str
+    names: list[str]
+
+
+def read_delimited(
+    text: str, source: str, subject: Sequence[str], time: Sequence[str], decimal: str | None
+) -> Sheet:
+    """`subject` and `time` are the names that those columns may have; they mark the header."""
+    stream = io.StringIO(text, newline=None)
+    filled = ((n, line) for n, line in enumerate(stream, 1) if line.strip(",;| \t\n"))
+    opening = list(itertools.islice(filled, _MOST_TITLE_LINES))
+    if not opening:
+        raise DataError(f"{source} is empty.")
+    header = _find_header(opening, [subject, time])
+
+    stream.seek(0)
+    body = "".join(itertools.islice(stream, header.line, None))
+    decimal = decimal or _decimal_mark(body[:_SAMPLE_CHARACTERS], header.separator)
+    frame = _parse(body, header, source, find_column(header.names, subject), decimal)
+    return Sheet(frame, decimal)
+
+
+def _split(line: str, separator: str) -> list[str]:
+    if separator == _ALIGNED:
+        return [cell.strip('"') for cell in re.findall(r'"[^"]*"|\S+', line)]
+    cells = next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True), [])
+    return [cell.strip() for cell in cells]
+
+
+def _find_header(lines: list[tuple[int, str]], roles: list[Sequence[str]]) -> _Header:
+    """The first line that names the most roles and is shaped like the line below it."""
+    wanted = [{folded(name) for name in role} for role in roles if role]
+    best, best_score = _Header(0, "", []), (-1, False, False)
+    for (number, line), (_, below) in zip(lines, [*lines[1:], lines[-1]]):
+        for separator in _SEPARATORS:
+            names, n_below = _split(line, separator), len(_split(below, separator))
+            present = {folded(name) for name in names}
+            is_table = len(names) > 1 and (n_below > 1 or len(wanted) == 1)
+            n_roles = sum(bool(role & present) for role in wanted)
+            score = (n_roles, is_table, len(names) == n_below or separator != _ALIGNED)
+            if score > best_score:
+                best, best_score = _Header(number, separator, names), score
+        if best_score == (len(wanted), True, True):
+            break
+    return best
+
+
+def _decimal_mark(sample: str, separator: str) -> str:
+    """The mark that more numbers use. 1,234 could be either, so it counts only among semicolons."""
+    if "," not in sample or (separator == "," and '"' not in sample):
+        return "."
+    votes = {".": 0, ",": 0}
+    for line in sample.splitlines():
+        for cell in _split(line, separator):
+            number = re.fullmatch(r"[-+\u2212]?\d*([.,])\d+([eE][-+]?\d+)?", cell)
+            if number and (not THOUSANDS.fullmatch(cell) or number[1] + separator == ",;"):
+                votes[number[1]] += 1
+    return "," if votes[","] > votes["."] else "."
+
+
+def _parse(
+    body: str, header: _Header, source: str, subject: str | None, decimal: str
+) -> pd.DataFrame:
+    width = len(header.names)
+
+    def misshapen(offset: int, count: int | str) -> DataError:
+        cause = f"there are {count} cells, but the header has {width}"
+        advice = " Write a missing value as '.'." if header.separator == _ALIGNED else ""
+        return DataError(f"{source}, line {header.line + offset}: {cause}.{advice}")
+
+    if header.separator == _ALIGNED:
+        for offset, line in enumerate(body.split("\n"), 1):
+            if len(line.split()) not in (0, width) and len(_split(line, _ALIGNED)) != width:
+                raise misshapen(offset, len(_split(line, _ALIGNED)))
+
+    # A made-up first row fixes the width, with room for rows that end in a spare separator.
+    ruler = header.separator.replace(_ALIGNED, " ").join(['""'] * (width + 1))
+    as_typed = [i for i, name in enumerate(header.names) if name == subject]
+    try:
+        frame = pd.read_csv(
+            io.StringIO(f"{ruler}\n{body}"),
+            sep=header.separator,
+            header=None,
+            decimal=decimal,
+            dtype=dict.fromkeys(as_typed, object),
+            na_values={i: ["", "."] if i in as_typed else list(MISSING) for i in range(width + 1)},
+            keep_default_na=False,
+            skip_blank_lines=False,
+            skipinitialspace=True,
+            low_memory=False,
+        )
+    except pd.errors.ParserError as error:
+        if found := re.search(r"in line (\d+), saw (\d+)", str(error)):
+            raise misshapen(int(found[1]) - 1, found[2]) from None
+        row = re.search(r"starting at row (\d+)", str(error))
+        place = f", line {header.line + int(row[1])}" if row else ""
+        raise DataError(f"{source}{place}: a quotation mark is never closed.") from None
+    if len(spilled := np.flatnonzero(frame.pop(width).notna())):
+        raise misshapen(spilled[0], width + 1)
+    frame.index += header.line
+    frame.columns = pd.Index(header.names)
+    return frame.iloc[1:]

@@ -1,0 +1,82 @@
+"""Turns the end of a search into a Fit: standard errors, individuals and the trace."""
+
+import numpy as np
+import pandas as pd
+
+from ..core.layout import Floats
+from ..results.fit import Fit
+from .finish import Outcome
+from .history import Step
+from .space import Space
+from .surface import Surface
+
+
+def conclude(
+    surface: Surface, outcome: Outcome, trace: list[Step], estimator: str, seed: int
+) -> Fit:
+    problem, space, place = surface.problem, surface.space, outcome.place
+    names = [p.name for p in problem.parameters]
+    integral = outcome.survey.integral if outcome.survey else surface.integral(place)
+    covariance = _covariance(space, outcome)
+    ranges = {p.name: (p.lower, p.upper) for p in problem.parameters}
+    ranges |= dict(zip(space.names, zip(space.lower.tolist(), space.upper.tolist())))
+    unused = [name for name, used in zip(names, problem.population.used) if not used]
+    return Fit(
+        model=problem.model,
+        data=problem.data,
+        estimator=estimator,
+        seed=seed,
+        estimates=dict(zip(names, place.theta.tolist())),
+        covariance=pd.DataFrame(covariance, names, names),
+        ranges=ranges,
+        loglik=float(integral.by_subject.sum()),
+        loglik_se=integral.error,
+        failure=outcome.failure,
+        fixed=[name for name in names if name not in space.names and name not in unused],
+        unused=unused,
+        at_edge={
+            name: ranges[name][int(side > 0)]
+            for name, side in zip(space.names, outcome.pinned)
+            if side
+        },
+        inseparable=[[space.names[k] for k in sorted(ridge)] for ridge in outcome.ridges],
+        individuals=_individuals(surface, outcome, integral.by_subject),
+        trace=_trace(trace, names),
+    )
+
+
+def _covariance(space: Space, outcome: Outcome) -> Floats:
+    """The inverse of the observed information, carried to the declared scales; NaN where a
+    parameter has none."""
+    u, size = outcome.place.u, len(outcome.place.theta)
+    covariance = np.full((size, size), np.nan)
+    if outcome.survey is None:
+        return covariance
+    quadratic = outcome.survey.quadratic
+    values, directions = quadratic.principal(quadratic.moved)
+    if not (values > 0).all():
+        return covariance
+    nudges = 1e-5 * np.diag(quadratic.reach)
+    slopes = (space.theta(u + nudges) - space.theta(u - nudges)).T / (2 * nudges.diagonal())
+    root = slopes @ directions / np.sqrt(values)
+    determined = quadratic.moved & (outcome.pinned == 0)
+    determined[[k for ridge in outcome.ridges for k in ridge]] = False
+    known = space.mask(determined)
+    return np.where(known & known[:, None], root @ root.T, covariance)
+
+
+def _individuals(surface: Surface, outcome: Outcome, loglik: Floats) -> pd.DataFrame:
+    problem, place = surface.problem, outcome.place
+    eta = np.ascontiguousarray(place.peaks.centre[:, 0])
+    values = problem.engine.effects(place.theta, eta)
+    table = pd.DataFrame(values, problem.data.subjects, [e.name for e in problem.system.effects])
+    for name, column in {"measurements": problem.n_measurements, "loglik": loglik}.items():
+        table.insert(table.shape[1], name, column, allow_duplicates=True)
+    return table
+
+
+def _trace(steps: list[Step], names: list[str]) -> pd.DataFrame:
+    table = pd.DataFrame(np.array([step.theta for step in steps]), columns=names)
+    table.insert(0, "loglik", [step.loglik for step in steps], allow_duplicates=True)
+    table.insert(0, "phase", [step.phase for step in steps], allow_duplicates=True)
+    return table.rename_axis("iteration")

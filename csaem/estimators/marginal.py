@@ -1,0 +1,144 @@
+"""The marginal log-likelihood, with an estimate of its own error.
+
+Each subject stands on its own rung of the ladder of rules, and only those that contribute most of
+the error are moved up.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..binding import Problem
+from ..core.layout import Floats, Indices, Peaks, Points, Rule
+from ..seeds import Seed
+from .rules import Ladder, Rung
+
+MOST_NUMBERS_AT_ONCE = 2**21
+
+# Turns errors[..., points] into components[..., any] in units of what is tolerable.
+Gauge = Callable[[Floats], Floats]
+
+
+@dataclass(frozen=True)
+class Integral:
+    totals: Floats  # at each point
+    by_subject: Floats  # at point 0, like all that follows
+    moments: Floats  # of the main peak's standardised deviates
+    error: float
+    excess: float  # the gauged error, over all points: 1 is just tolerable
+    blame: Floats  # each subject's part in the square of that
+    is_random: bool
+
+
+def single(theta: Floats) -> Points:
+    return Points(theta[None], np.zeros(1, np.int32), theta[None])
+
+
+class Marginal:
+    def __init__(self, problem: Problem, seed: Seed) -> None:
+        self._problem, self._engine = problem, problem.engine
+        n, d = self._engine.n_subjects, self._engine.n_effects
+        self._ladder = Ladder(d, seed)
+        self._level = np.where(problem.n_measurements > 0, 0, -1)
+        # From the curvature at a main peak to the moments that the posterior turned out to have.
+        self._offset, self._stretch = np.zeros((n, d, 1)), np.tile(np.eye(d), (n, 1, 1))
+        self.tolerance = 0.03 * max(1, np.sqrt(n / 200))
+
+    def value(self, theta: Floats, peaks: Peaks) -> float:
+        """The log-likelihood alone, which spares the rules that only measure its error."""
+        points, peaks = single(theta), self._matched(peaks)
+        total = float(self._problem.log_jacobian.sum())
+        for subjects, rung in self._batches(1):
+            rules = rung.rules if rung.is_random else rung.rules[:1]
+            total += _log_mean(self._apply(rules, points, peaks, subjects)[0]).sum()
+        return total if np.isfinite(total) else -np.inf
+
+    def integrate(self, points: Points, peaks: Peaks, gauge: Gauge | None = None) -> Integral:
+        """Without a gauge, only the error at point 0 counts."""
+        peaks = self._matched(peaks)
+        n, _, d = peaks.centre.shape
+        by_subject, blame = self._problem.log_jacobian.copy(), np.zeros(n)
+        moments = np.tile(np.eye(d + 1, d, -1), (n, 1, 1))
+        rises, is_random = np.zeros(len(points.theta)), False
+        # Errors of a grid may all lean one way, so their sum counts as well as their squares.
+        lean, squares = np.zeros(1), np.zeros(1)
+        for subjects, rung in self._batches(len(points.theta)):
+            values, sums = self._apply(rung.rules, points, peaks, subjects)
+            if rung.is_random:
+                estimate, count = _log_mean(values), len(values)
+                errors = np.expm1(values - estimate) / np.sqrt(count * (count - 1))
+                weights = np.exp(values[..., 0] - estimate[:, 0])[..., None, None]
+                moments[subjects] = (weights * sums).mean(axis=0)
+            else:
+                estimate, errors, moments[subjects] = values[0], values[1:] - values[0], sums[0]
+            gauged = errors[..., :1] / self.tolerance
+            if gauge:
+                gauged = np.concatenate([gauged, gauge(errors)], axis=-1)
+            gauged = np.nan_to_num(gauged, nan=1e50, posinf=1e50, neginf=-1e50)
+            by_subject[subjects] += estimate[:, 0]
+            rises += (estimate - estimate[:, :1]).sum(axis=0)
+            blame[subjects] = np.einsum("rsk,rsk->s", gauged, gauged)
+            squares = squares + np.einsum("rsk,rsk->k", gauged, gauged)
+            lean = lean + (0 if rung.is_random else gauged.sum(axis=(0, 1)))
+            is_random |= rung.is_random
+        variance = np.maximum(squares, lean**2)
+        error, excess = np.sqrt(variance[0]) * self.tolerance, np.sqrt(variance.sum())
+        totals = by_subject.sum() + rises
+        return Integral(totals, by_subject, moments, float(error), float(excess), blame, is_random)
+
+    def refine(self, integral: Integral, allowed: float) -> bool:
+        """Moves up the subjects that keep the excess above `allowed`, unless none of them can."""
+        stuck = (self._level == self._ladder.top) | (self._level < 0)
+        blame = np.where(stuck, 0, integral.blame)
+        if not blame.sum() > 0.1 * integral.blame.sum():
+            return False
+        ranked = np.argsort(blame, kind="stable")
+        spared = (
+            np.cumsum(blame[ranked]) <= blame.sum() * min((allowed / integral.excess) ** 2, 1) / 3
+        )
+        chosen = ranked[~spared]
+        self._level[chosen] += 1
+        self._match_moments(chosen, integral.moments[chosen])
+        return True
+
+    def _match_moments(self, subjects: Indices, moments: Floats) -> None:
+        usable = np.isfinite(moments).all(axis=(1, 2))
+        subjects, mean, second = subjects[usable], moments[usable, :1], moments[usable, 1:]
+        covariance = second - mean * mean.transpose(0, 2, 1)
+        # A coarse rule may put all its weight on one node, so its covariance is not taken whole.
+        root = np.linalg.cholesky(0.75 * covariance + 0.25 * np.eye(mean.shape[2]))
+        self._offset[subjects] += self._stretch[subjects] @ mean.transpose(0, 2, 1)
+        self._stretch[subjects] = self._stretch[subjects] @ root
+
+    def _matched(self, peaks: Peaks) -> Peaks:
+        centre, root = peaks.centre.copy(), peaks.root.copy()
+        raised = np.flatnonzero(self._level > 0)
+        centre[raised, 0] += (root[raised, 0] @ self._offset[raised])[..., 0]
+        root[raised, 0] = root[raised, 0] @ self._stretch[raised]
+        return Peaks(centre, root, peaks.log_mass)
+
+    def _batches(self, n_points: int) -> Iterator[tuple[Indices, Rung]]:
+        for level in np.flatnonzero(np.bincount(self._level + 1)[1:]):
+            subjects, rung = np.flatnonzero(self._level == level), self._ladder[int(level)]
+            size = max(MOST_NUMBERS_AT_ONCE // (n_points * len(rung.rules)), 1)
+            for first in range(0, len(subjects), size):
+                yield subjects[first : first + size], rung
+
+    def _apply(
+        self, rules: list[Rule], points: Points, peaks: Peaks, subjects: Indices
+    ) -> tuple[Floats, Floats]:
+        """loglik[rules][subjects][points], summed over peaks; and the main peaks' moments."""
+        present = np.isfinite(peaks.log_mass[subjects])
+        present[:, 0] = True
+        row, rank = np.nonzero(present)
+        which, main = subjects[row] * present.shape[1] + rank, np.flatnonzero(rank == 0)
+        results = [self._engine.integrate(points, peaks, rule, which) for rule in rules]
+        loglik, moments = (np.array(part) for part in zip(*results))
+        if len(which) > len(subjects):
+            return np.logaddexp.reduceat(loglik, main, axis=1), moments[:, main]
+        return loglik, moments
+
+
+def _log_mean(values: Floats) -> Floats:
+    return np.logaddexp.reduce(values, axis=0) - np.log(len(values))

@@ -1,0 +1,65 @@
+"""A ladder of ever finer rules for integrating over a subject's effects.
+
+The low rungs are Gauss-Hermite grids, for as long as those stay small. Above them, and from the
+start when effects are many, come independently scrambled Sobol nets with heavy tails.
+"""
+
+import itertools
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from ..core.layout import Floats, Rule
+from ..seeds import Seed
+
+GRID_SIDES = (3, 5, 7, 11, 17, 27, 43)
+LARGEST_GRID = 5000
+REPLICATES = 8
+NET_SIZES = tuple(2**k for k in range(5, 15))
+
+
+class Rung(NamedTuple):
+    """A grid and the next coarser one to check it against; or replicates to average."""
+
+    rules: list[Rule]
+    is_random: bool
+
+
+class Ladder:
+    def __init__(self, n_effects: int, seed: Seed) -> None:
+        self._d, self._seed = n_effects, seed
+        sides = [side for side in GRID_SIDES if side**n_effects <= LARGEST_GRID]
+        self._grids = list(itertools.pairwise(sides)) if len(sides) > 2 else []
+        last = sides[-1] ** n_effects if self._grids else 0
+        self._nets = [size for size in NET_SIZES if size * REPLICATES >= last and n_effects]
+        self.top = len(self._grids) + len(self._nets) - 1
+        self._rungs: dict[int, Rung] = {}
+
+    def __getitem__(self, level: int) -> Rung:
+        if level not in self._rungs:
+            self._rungs[level] = self._build(level)
+        return self._rungs[level]
+
+    def _build(self, level: int) -> Rung:
+        if level < len(self._grids):
+            coarse, fine = self._grids[level]
+            return Rung([_grid(fine, self._d), _grid(coarse, self._d)], is_random=False)
+        net = _net(self._nets[level - len(self._grids)], self._d)
+        keys = [self._seed.key("net", level, replicate) for replicate in range(REPLICATES)]
+        return Rung([Rule(net, None, key) for key in keys], is_random=True)
+
+
+@cache
+def _grid(side: int, d: int) -> Rule:
+    """Weights are for plain volume."""
+    z, weight = np.polynomial.hermite_e.hermegauss(side)
+    index = np.indices([side] * d).reshape(d, side**d)
+    return Rule(z[index], (np.log(weight) + z * z / 2)[index].sum(axis=0))
+
+
+@cache
+def _net(size: int, d: int) -> Floats:
+    from scipy.stats import qmc  # slow to import, and most fits never need it
+
+    return np.ascontiguousarray(qmc.Sobol(d, rng=0).random(size).T)

@@ -1,0 +1,173 @@
+"""Gradient and curvature by differences, whatever the parameters' units.
+
+Differences are taken along axes that make the last known curvature round, and are as long as it
+takes to bend the function by a set amount. So parameters of any size, and the narrow ridges between
+them, are all measured equally well.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..core.layout import Floats, Indices, Mask, Points
+from .space import Space
+
+BEND = 1e-3  # in log-likelihood, so an axis is about 0.03 standard errors long
+LONGEST_LOG_AXIS = 0.02
+MOST_ATTEMPTS = 25
+
+# Given the points and the bend aimed at, returns the function's value at each.
+Function = Callable[[Points, float], Floats]
+
+
+@dataclass(frozen=True)
+class Quadratic:
+    """A function near a point. Entries for coordinates that were not moved are zero."""
+
+    value: float
+    gradient: Floats
+    information: Floats  # minus the Hessian
+    reach: Floats  # how far each coordinate can sensibly move in one step
+    moved: Mask
+
+    def principal(self, among: Mask) -> tuple[Floats, Floats]:
+        """The information's eigenvalues in units of reach, and its eigenvectors in coordinates."""
+        reach = self.reach[among]
+        values, vectors = np.linalg.eigh(self.information[among][:, among] * reach * reach[:, None])
+        directions = np.zeros((len(among), len(values)))
+        directions[among] = vectors * reach[:, None]
+        return values, directions
+
+    def step(self, radius: float, among: Mask | None = None) -> Floats:
+        """Newton's step, taken uphill along every direction and damped to fit the radius."""
+        values, directions = self.principal(self.moved if among is None else among)
+        slopes, values = self.gradient @ directions, np.abs(values) + 1e-6
+        step = directions @ (slopes / values)
+        if (np.abs(step) <= radius * self.reach).all():
+            return step
+        damping = np.linalg.norm(slopes) / radius * 0.5 ** np.arange(30)[:, None]
+        steps = (slopes / (values + damping)) @ directions.T
+        return steps[np.flatnonzero((np.abs(steps) <= 1.001 * radius * self.reach).all(axis=1))[-1]]
+
+    def gain(self) -> float:
+        """What is left to gain, if the function is as it looks from here."""
+        return 0.5 * float(self.gradient @ self.step(np.inf))
+
+
+@cache
+def _pairs(n: int) -> tuple[Indices, Indices]:
+    return np.tril_indices(n, -1)
+
+
+@cache
+def _pattern(n: int, n_direct: int) -> tuple[Floats, NDArray[np.int32], Indices]:
+    """The centre, each axis, each sum of two axes, and their opposites; then each one's group, and
+    a member of each group. The direct axes are the last."""
+    axes, (first, second) = np.eye(n), _pairs(n)
+    ahead = np.vstack([axes, axes[first] + axes[second]])
+    offsets = np.vstack([np.zeros((1, n)), ahead, -ahead])
+    groups: dict[tuple[float, ...], int] = {}
+    group = [groups.setdefault(tuple(row[n - n_direct :]), len(groups)) for row in offsets]
+    return offsets, np.array(group, np.int32), np.unique(group, return_index=True)[1]
+
+
+def differences(values: Floats) -> tuple[Floats, Floats]:
+    """Slopes and information along the axes, from values at the pattern's points (last axis)."""
+    half = values.shape[-1] // 2
+    n = int(np.sqrt(2 * half))
+    rises = values[..., 1:] - values[..., :1]
+    bends = -rises[..., :half] - rises[..., half:]
+    information = np.empty((*values.shape[:-1], n, n))
+    first, second = _pairs(n)
+    mixed = 0.5 * (bends[..., n:] - bends[..., first] - bends[..., second])
+    information[..., first, second] = information[..., second, first] = mixed
+    information[..., range(n), range(n)] = bends[..., :n]
+    return 0.5 * (rises[..., :n] - rises[..., half : half + n]), information
+
+
+def anchored(theta: Floats, direct: Mask, group: NDArray[np.int32], members: Indices) -> Points:
+    """Points whose anchors take the direct parameters from a member, and the rest from point 0."""
+    return Points(theta, group, np.where(direct, theta[members], theta[0]))
+
+
+class Stencil:
+    """Expands one function again and again, each time with the axes that the last time found."""
+
+    def __init__(self, space: Space, start: Floats) -> None:
+        self._space = space
+        self._size = np.where(space.is_bounded | (start == 0), 1, np.abs(start))
+        self._width = 1e-3 * self._size  # a coordinate's standard error if the others were known
+        self._roundness = np.diag(1 / self._width**2)
+        self._bend = BEND
+
+    def expand(self, function: Function, u: Floats, moved: Mask, direct: Mask) -> Quadratic | None:
+        """Returns None if the function is undefined at `u` or on every side of it."""
+        order = np.concatenate([np.flatnonzero(moved & ~direct), np.flatnonzero(moved & direct)])
+        block = np.ix_(order, order)
+        offsets, group, members = _pattern(len(order), int((moved & direct).sum()))
+        factor, quadratic = self._factor(u, block), None
+        for _ in range(MOST_ATTEMPTS):
+            # Triangular axes, so that only the direct ones move a direct parameter.
+            axes = np.tril(np.linalg.inv(factor))
+            at = np.tile(u, (len(offsets), 1))
+            at[:, order] += offsets @ axes
+            points = anchored(self._space.theta(at), self._space.mask(direct), group, members)
+            values = function(points, self._bend)
+            if not np.isfinite(values[0]):
+                return None
+            if np.isfinite(values).all() and np.ptp(values) < 1e100:
+                quadratic = self._learn(values, u, factor, moved, order)
+                factor = self._factor(u, block)
+                change = ((axes @ factor) ** 2).sum(axis=1)
+                if ((change > 1e-3) & (change < 100)).all():
+                    break
+            else:
+                self._shorten(values, factor, order)
+                factor = self._factor(u, block)
+        return quadratic
+
+    def _factor(self, u: Floats, block: tuple[Indices, ...]) -> Floats:
+        """The Cholesky factor of the metric in which the axes have unit length."""
+        longest = np.maximum(0.01 * np.abs(u), self._width)
+        longest[self._space.is_bounded] = LONGEST_LOG_AXIS
+        metric = self._roundness / self._bend
+        metric.flat[:: len(u) + 1] = metric.diagonal() * (1 + 1e-10) + 1 / longest**2
+        return np.linalg.cholesky(metric[block])
+
+    def _keep_roundness(self, roundness: Floats, order: Indices) -> None:
+        """Replaces a block, and cuts its ties with the rest so that the whole stays definite."""
+        self._roundness[order] = self._roundness[:, order] = 0
+        self._roundness[np.ix_(order, order)] = roundness
+
+    def _shorten(self, values: Floats, factor: Floats, order: Indices) -> None:
+        n, half = len(order), len(values) // 2
+        wild = ~(np.abs(values - values[0]) < 1e99)
+        guilty = wild[1 : n + 1] | wild[half + 1 : half + n + 1]
+        scaled = factor * np.where(guilty | ~guilty.any(), 30, 1)
+        self._keep_roundness(scaled @ scaled.T * self._bend, order)
+
+    def _learn(
+        self, values: Floats, u: Floats, factor: Floats, moved: Mask, order: Indices
+    ) -> Quadratic:
+        magnitude = max(abs(values[0]), 1)
+        slopes, bends = differences(values)
+        slopes[np.abs(slopes) < 1e-15 * magnitude] = 0
+        bends[np.abs(bends) < 1e-15 * magnitude] = 0
+        gradient, information = np.zeros(len(u)), np.zeros((len(u), len(u)))
+        gradient[order] = factor @ slopes
+        information[np.ix_(order, order)] = factor @ bends @ factor.T
+
+        # A steep slope sets a scale where there is no curvature. The axes change by a bounded
+        # factor, since what was measured along far too long or short ones means little.
+        self._bend = max(BEND, 1e-10 * magnitude)
+        sizes, vectors = np.linalg.eigh(bends)
+        sizes = np.abs(sizes) + (slopes @ vectors) ** 2 / magnitude
+        root = factor @ vectors * np.sqrt(np.clip(sizes, 1e-6 * self._bend, 1e6 * self._bend))
+        self._keep_roundness(root @ root.T, order)
+        widest = 1e9 * np.maximum(self._size, np.abs(u))
+        self._width = np.minimum(1 / np.sqrt(self._roundness.diagonal()), widest)
+        reach = np.where(self._space.is_bounded, 1, np.maximum(np.abs(u), 30 * self._width))
+        return Quadratic(float(values[0]), gradient, information, reach, moved)

@@ -1,0 +1,109 @@
+"""The marginal log-likelihood as a function of a fit's coordinates."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..binding import Problem
+from ..core.layout import Floats, Mask, Peaks, Points
+from ..seeds import Seed
+from . import peaks
+from .marginal import Integral, Marginal, single
+from .space import Space
+from .stencil import Quadratic, Stencil, differences
+
+GRADIENT_TOLERANCE = 0.1  # in standard errors; it costs half its square in log-likelihood
+INFORMATION_TOLERANCE = 0.1  # relative
+SHRUNK = 0.8  # the posterior variance of a deviate, above which the data barely hold its effect
+
+
+@dataclass(frozen=True)
+class Place:
+    u: Floats
+    theta: Floats
+    peaks: Peaks
+    value: float
+
+
+@dataclass(frozen=True)
+class Survey:
+    """A place with its gradient and curvature, and the errors in all three."""
+
+    place: Place
+    quadratic: Quadratic
+    integral: Integral
+    gain: float
+
+
+class Surface:
+    def __init__(self, problem: Problem, space: Space, start: Floats, seed: Seed) -> None:
+        self.problem, self.space, self.start = problem, space, start
+        self._seed, self._n_scouted = seed, 0
+        self._marginal = Marginal(problem, seed)
+        self._stencil = Stencil(space, start)
+        self._measured = problem.n_measurements > 0
+
+    def enter(self, u: Floats, guesses: Floats) -> Place:
+        theta = self.space.theta(u)
+        return self._place(u, theta, peaks.peaks_near(self.problem.engine, theta, guesses))
+
+    def move(self, origin: Place, u: Floats) -> Place:
+        theta, direct = self.space.theta(u), self.space.mask(self._direct(origin))
+        found = peaks.follow(self.problem.engine, origin.peaks, origin.theta, theta, direct)
+        return self._place(u, theta, found)
+
+    def scout(self, place: Place) -> Place:
+        """The same place, after a fresh search for peaks that the subjects' posteriors may have."""
+        self._n_scouted += 1
+        seed = self._seed.branch("scout", self._n_scouted)
+        found = peaks.scout(self.problem.engine, place.theta, place.peaks, seed)
+        return self._place(place.u, place.theta, found)
+
+    def revalue(self, place: Place) -> Place:
+        """The same place, under rules that may have been refined since it was visited."""
+        return self._place(place.u, place.theta, place.peaks)
+
+    def integral(self, place: Place) -> Integral:
+        return self._marginal.integrate(single(place.theta), place.peaks)
+
+    def survey(self, place: Place, moved: Mask) -> Survey | None:
+        """Refines the rules until their errors are small beside what is left to gain."""
+        integrals: list[Integral] = []
+
+        def function(points: Points, bend: float) -> Floats:
+            integrals[:] = [
+                self._marginal.integrate(points, place.peaks, lambda e: _gauge(e, bend))
+            ]
+            return integrals[0].totals
+
+        while quadratic := self._stencil.expand(function, place.u, moved, self._direct(place)):
+            gain = quadratic.gain()
+            allowed = 1 + 4 * np.sqrt(gain) + gain
+            if integrals[0].excess <= allowed or not self._marginal.refine(integrals[0], allowed):
+                return Survey(replace(place, value=quadratic.value), quadratic, integrals[0], gain)
+        return None
+
+    def sharpen(self, survey: Survey) -> bool:
+        """Refines the rules beyond the usual tolerance, if their error can matter at all."""
+        integral = survey.integral
+        return integral.excess > 0.01 and self._marginal.refine(integral, integral.excess / 3)
+
+    def _place(self, u: Floats, theta: Floats, found: Peaks) -> Place:
+        return Place(u, theta, found, self._marginal.value(theta, found))
+
+    def _direct(self, place: Place) -> Mask:
+        """An effect that the data barely hold is better held by its deviate, at the price of running
+        the filter for its parameters."""
+        population = self.problem.population
+        variance = (place.peaks.root[self._measured, 0] ** 2).sum(axis=2).mean(axis=0)
+        return self.space.direct(population.direct_with(variance > SHRUNK))
+
+
+def _gauge(errors: Floats, bend: float) -> Floats:
+    """The stencil's axes make the information about `bend` times the identity."""
+    slopes, bends = differences(errors)
+    n = slopes.shape[-1]
+    bends = bends.reshape(*slopes.shape[:-1], n * n) / (
+        bend * INFORMATION_TOLERANCE * np.sqrt(max(n, 1))
+    )
+    return np.concatenate([slopes / (np.sqrt(bend) * GRADIENT_TOLERANCE), bends], axis=-1)

@@ -1,0 +1,43 @@
+"""`csaem.fit`: chooses the estimator that a model's structure calls for."""
+
+from .binding import DataSource
+from .estimators.saem_mcmc import SaemMcmc
+from .model.model import Model
+from .model.parameters import Values
+from .results.fit import Fit
+
+
+def fit(
+    model: Model,
+    data: DataSource,
+    *,
+    seed: int | None = None,
+    start: Values | None = None,
+    fixed: Values | None = None,
+    starts: int = 1,
+    max_iterations: int = SaemMcmc.max_iterations,
+    threads: int | None = None,
+    progress: bool | None = None,
+) -> Fit:
+    """Finds the maximum-likelihood estimates of a model's parameters.
+
+    data: what `read_data` returns, or anything that it takes.
+    seed: makes the fit repeatable. Without one, a seed is drawn and kept in `Fit.seed`.
+    start: starting values, by name, to use instead of the declared ones.
+    fixed: values at which to hold parameters. A variance may be held at 0.
+    starts: how many starts to search from; all but the first are scattered. The highest maximum is
+        returned, and `Fit.maxima` lists them all.
+    max_iterations: limits SAEM's burn-in, and again the steps of the finish.
+    threads: by default one for each core. The result does not depend on it.
+    progress: by default a bar appears after a second, in a terminal or a notebook.
+    """
+    return SaemMcmc(max_iterations=max_iterations).fit(
+        model,
+        data,
+        seed=seed,
+        start=start,
+        fixed=fixed,
+        starts=starts,
+        threads=threads,
+        progress=progress,
+    )

@@ -1,0 +1,51 @@
+"""`csaem.loglik`: the marginal log-likelihood at given parameters."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .binding import DataSource, Problem
+from .estimators import peaks
+from .estimators.marginal import Marginal, single
+from .model.model import Model
+from .model.parameters import Values
+from .seeds import Seed
+
+SCOUTING_ROUNDS = 3
+SHARPNESS = 0.3  # one value can afford a smaller error than each of a fit's many
+
+
+class Loglik(NamedTuple):
+    """`se` is the Monte Carlo standard error, or for quadrature a cautious estimate of its error."""
+
+    value: float
+    se: float
+
+
+def loglik(
+    model: Model,
+    data: DataSource,
+    params: Values | None = None,
+    *,
+    seed: int | None = None,
+    threads: int | None = None,
+) -> Loglik:
+    """The log-likelihood with paths and effects integrated out, with all its constants.
+
+    `params` gives values by name; any that it leaves out keep their declared ones. Where the data
+    are impossible, the value is -inf.
+    """
+    problem, root = Problem(model, data, threads), Seed.given(seed)
+    engine, theta = problem.engine, problem.theta(params)
+    with np.errstate(all="ignore"):
+        guesses, possible = peaks.possible_effects(problem, theta, root)
+        if not possible.all():
+            return Loglik(-np.inf, 0.0)
+        found = peaks.peaks_near(engine, theta, guesses)
+        for attempt in range(SCOUTING_ROUNDS):
+            found = peaks.scout(engine, theta, found, root.branch("scout", attempt))
+        marginal = Marginal(problem, root)
+        while True:
+            integral = marginal.integrate(single(theta), found)
+            if integral.excess <= SHARPNESS or not marginal.refine(integral, SHARPNESS):
+                return Loglik(float(integral.totals[0]), integral.error)

@@ -1,0 +1,232 @@
+"""Resolves a model's statements into equations over parameters, deviates, states and columns."""
+
+import math
+from dataclasses import dataclass
+
+from ..errors import ModelError, suggestion
+from .distributions import EFFECTS, MEASUREMENTS, NORMAL, STARTS, Family, as_scale
+from .expressions import Expr, Graph, affine, inputs_of, rewrite
+from .parameters import Parameter
+from .scope import Scope, by_name, in_order
+from .statements import Kind, Statement, parse
+from .tokens import fault
+
+LIMITS: dict[Kind, tuple[int, str]] = {
+    "parameter": (200, "parameters"),
+    "effect": (50, "effects"),
+    "equation": (50, "states"),
+    "observe": (100, "outputs"),
+}
+
+
+@dataclass(frozen=True)
+class Effect:
+    """A random effect or start. Its `normal` form is mean + root . deviates."""
+
+    name: str
+    deviate: Expr
+    mean: Expr
+    root: dict[Expr, Expr]  # its row of the covariance's Cholesky factor, by deviate
+    normal: Expr
+    value: Expr
+    line: int
+
+
+@dataclass(frozen=True)
+class State:
+    name: str
+    symbol: Expr
+    drift: Expr
+    noise: dict[str, Expr]  # by Brownian motion
+    start: Expr
+    line: int
+
+
+@dataclass(frozen=True)
+class Output:
+    name: str
+    family: Family
+    location: Expr
+    scale: Expr | None  # None if measured exactly
+    line: int
+
+
+class Equations:
+    """A checked model. Nothing in it depends on how it will be fitted."""
+
+    def __init__(self, text: str) -> None:
+        self.graph = graph = Graph()
+        self._statements = parse(text, graph)
+        self._check_size()
+        self._scope = scope = Scope(self._statements, graph)
+        self.declared_names = list(scope.declared)
+        self.column_lines = scope.column_lines
+        self.time = graph.input("time")
+        self.correlations: dict[tuple[str, str], Expr] = {}  # the later effect first
+        self._mixes: dict[str, dict[Expr, Expr]] = {}
+        self._effects: dict[str, Effect] = {}
+        self._resolve_names()
+        self.parameters = [self._parameter(s) for s in self._of_kind("parameter")]
+        self.parameter_symbols = [scope.meanings[p.name] for p in self.parameters]
+        self.effects = [self._effects[s.name] for s in self._of_kind("effect")]
+        self.random_starts: list[Effect] = []
+        self.start_time = self._start_time()
+        starts = self._resolve_starts()
+        self.states = [self._state(s, starts) for s in self._of_kind("equation")]
+        outputs = by_name(self._of_kind("observe"), "is already observed")
+        self.outputs = [self._output(s) for s in outputs.values()]
+
+    def _of_kind(self, kind: Kind) -> list[Statement]:
+        return [s for s in self._statements if s.kind == kind]
+
+    def _check_size(self) -> None:
+        if not self._statements:
+            raise ModelError("The model is empty.")
+        for kind, (limit, plural) in LIMITS.items():
+            if extra := self._of_kind(kind)[limit:]:
+                raise fault(extra[0].line, f"a model may have at most {limit} {plural}.")
+        if not self._of_kind("observe"):
+            raise ModelError(
+                "The model measures nothing. Add a line such as: observe y ~ Normal(X, sigma)"
+            )
+
+    def _resolve_names(self) -> None:
+        scope = self._scope
+        for s in self._of_kind("parameter"):
+            scope.meanings[s.name] = self.graph.input("parameter", s.name)
+        for s in self._of_kind("equation"):
+            scope.meanings[s.name] = self.graph.input("state", s.name)
+        pairs = self._correlated_pairs()
+        order = [s.name for s in self._of_kind("effect")]
+
+        def needs(s: Statement) -> list[str]:
+            mine = [(earlier, c) for (later, earlier), c in pairs.items() if later == s.name]
+            return [*s.names, *(name for earlier, c in mine for name in (earlier, *c.names))]
+
+        derived = {n: s for n, s in scope.declared.items() if s.kind in ("definition", "effect")}
+        for s in in_order(derived, needs):
+            if s.kind == "definition":
+                scope.meanings[s.name] = scope.resolve(s)[0]
+                continue
+            for (later, earlier), statement in pairs.items():
+                if later == s.name:
+                    self.correlations[later, earlier] = self._correlation(statement)
+            self._mixes[s.name] = mix = self._mix(s.name, order[: order.index(s.name)])
+            args = scope.resolve(s)
+            if any(x.uses([self.time]) for x in args) or inputs_of(args, "state"):
+                raise fault(s.line, "an effect is drawn once, so it cannot depend on t or a state.")
+            self._effects[s.name] = self._effect(s.name, s, args, mix)
+            scope.meanings[s.name] = self._effects[s.name].value
+
+    def _correlated_pairs(self) -> dict[tuple[str, str], Statement]:
+        order = [s.name for s in self._of_kind("effect")]
+        pairs: dict[tuple[str, str], Statement] = {}
+        for s in self._of_kind("corr"):
+            for name in s.name, s.partner:
+                if name not in order:
+                    raise fault(s.line, f"'{name}' is not an effect.{suggestion(name, order)}")
+            if s.name == s.partner:
+                raise fault(s.line, "a correlation needs two different effects.")
+            earlier, later = sorted([s.name, s.partner], key=order.index)
+            if pairs.setdefault((later, earlier), s) is not s:
+                cause = f"this correlation is already given on line {pairs[later, earlier].line}."
+                raise fault(s.line, cause)
+        return pairs
+
+    def _correlation(self, statement: Statement) -> Expr:
+        (value,) = self._scope.resolve(statement)
+        parameters = sum(x.input_bits for x in inputs_of([value], "parameter"))
+        if value.input_bits != parameters:
+            raise fault(statement.line, "a correlation may use only parameters and numbers.")
+        if value.value is not None and abs(value.value) >= 1:
+            raise fault(statement.line, "a correlation must lie strictly between -1 and 1.")
+        return value
+
+    def _mix(self, name: str, earlier_names: list[str]) -> dict[Expr, Expr]:
+        """The effect's row of the correlations' Cholesky factor, by deviate."""
+        graph = self.graph
+        row: dict[Expr, Expr] = {}
+        for earlier in earlier_names:
+            above, deviate = self._mixes.get(earlier, {}), graph.input("deviate", earlier)
+            shared = graph.total(row[k] * above[k] for k in row if k in above)
+            rest = self.correlations.get((name, earlier), graph.zero) - shared
+            if rest is not graph.zero:
+                row[deviate] = rest / above[deviate]
+        own = (1 - graph.total(x * x for x in row.values())).then("sqrt")
+        return row | {graph.input("deviate", name): own}
+
+    def _effect(self, name: str, s: Statement, args: list[Expr], mix: dict[Expr, Expr]) -> Effect:
+        mean, sd = args[0], as_scale(args[1], may_be_zero=True)
+        if sd.value is not None and math.isnan(sd.value):
+            raise fault(s.line, "an SD cannot be negative.")
+        root = {z: sd * weight for z, weight in mix.items()}
+        normal = mean + self.graph.total(weight * z for z, weight in root.items())
+        value = (STARTS if s.kind == "start" else EFFECTS)[s.form](normal)
+        return Effect(name, self.graph.input("deviate", name), mean, root, normal, value, s.line)
+
+    def _parameter(self, s: Statement) -> Parameter:
+        numbers = [x.value for x in self._scope.resolve(s) if x.value is not None]
+        if len(numbers) < len(s.args):
+            raise fault(s.line, f"the arguments of {s.form}() must be plain numbers.")
+        ranges = {"Real": [-math.inf, math.inf], "Positive": [0.0, math.inf]}
+        lower, upper = ranges.get(s.form, numbers[:2])
+        if lower >= upper:
+            raise fault(s.line, "in Between(lower, upper, start), lower must be less than upper.")
+        parameter = Parameter(s.name, numbers[-1], lower, upper, s.line)
+        if objection := parameter.objection(parameter.start, edge_allowed=False):
+            raise fault(s.line, f"the starting value of {objection}")
+        return parameter
+
+    def _start_time(self) -> float | None:
+        starts = self._of_kind("start")
+        for s in starts:
+            if s.time != starts[0].time:
+                cause = f"all states start at one time, but line {starts[0].line} gives another."
+                raise fault(s.line, cause)
+        return starts[0].time if starts else 0.0
+
+    def _resolve_starts(self) -> dict[str, Expr]:
+        states = [s.name for s in self._of_kind("equation")]
+        statements = by_name(self._of_kind("start"), "already has a start")
+        for s in statements.values():
+            if s.name not in states:
+                hint = suggestion(s.name, states) or f" It needs an equation: d{s.name} = (...)*dt"
+                raise fault(s.line, f"'{s.name}' has a start but is not a state.{hint}")
+        resolved = {name: self._scope.resolve(s) for name, s in statements.items()}
+        values = {self.graph.input("state", name): self.graph.zero for name in states}
+        for s in in_order(
+            statements,
+            lambda s: [name for (name,) in inputs_of(resolved[s.name], "state").values()],
+        ):
+            args = [rewrite(x, values.get) for x in resolved[s.name]]
+            if s.form:
+                name = f"{s.name}({'first' if s.time is None else format(s.time, 'g')})"
+                mix = {self.graph.input("deviate", name): self.graph.one}
+                self.random_starts.append(self._effect(name, s, args, mix))
+                args = [self.random_starts[-1].value]
+            values[self.graph.input("state", s.name)] = args[0]
+        return {name: values[self.graph.input("state", name)] for name in states}
+
+    def _state(self, s: Statement, starts: dict[str, Expr]) -> State:
+        (right,) = self._scope.resolve(s)
+        differentials = inputs_of([right], "differential")
+        terms = affine(right, differentials)
+        if terms is None or terms[-1] is not self.graph.zero:
+            raise fault(
+                s.line,
+                f"each term of d{s.name} needs exactly one factor dt or dW, "
+                f"as in d{s.name} = (a - b*{s.name})*dt + gamma*dW.",
+            )
+        factors = {name: term for (name,), term in zip(differentials.values(), terms)}
+        drift = factors.pop("dt", self.graph.zero)
+        return State(s.name, self._scope.meanings[s.name], drift, factors, starts[s.name], s.line)
+
+    def _output(self, s: Statement) -> Output:
+        args = self._scope.resolve(s)
+        if not s.form:
+            return Output(s.name, NORMAL, args[0], None, s.line)
+        if args[1].value is not None and args[1].value <= 0:
+            cause = f"an SD must be positive. For no error at all, write: observe {s.name} = ..."
+            raise fault(s.line, cause)
+        scale = as_scale(args[1], may_be_zero=False)
+        return Output(s.name, MEASUREMENTS[s.form], args[0], scale, s.line)

@@ -1,0 +1,49 @@
+"""The public face of a model."""
+
+from functools import cached_property
+from typing import Self
+
+from ..errors import ModelError
+from ..files import FilePath, read_text
+from .equations import Equations
+from .linear import LinearSystem, linear_system
+
+
+class Model:
+    """A model in csaem's language, checked when it is made.
+
+    The text is parsed against a list of allowed forms, and never run as Python.
+    """
+
+    def __init__(self, text: str) -> None:
+        if not isinstance(text, str) or (text.endswith(".sde") and "\n" not in text):
+            raise ModelError("Model() takes a model's text. For a file, use Model.from_file().")
+        self.text = text
+        self.equations = Equations(text)
+
+    @classmethod
+    def from_file(cls, path: FilePath) -> Self:
+        return cls(read_text(path, ModelError))
+
+    @property
+    def parameters(self) -> dict[str, float]:
+        """The population parameters, with their declared starting values."""
+        return {p.name: p.start for p in self.equations.parameters}
+
+    @cached_property
+    def system(self) -> LinearSystem:
+        return linear_system(self.equations)
+
+    def __reduce__(self) -> tuple[type[Self], tuple[str]]:
+        return type(self), (self.text,)
+
+    def __repr__(self) -> str:
+        equations = self.equations
+        parts = {
+            "parameters": list(self.parameters),
+            "effects": [effect.name for effect in equations.effects],
+            "states": [state.name for state in equations.states],
+            "outputs": [output.name for output in equations.outputs],
+        }
+        shown = "; ".join(f"{kind} {', '.join(names)}" for kind, names in parts.items() if names)
+        return f"<Model: {shown}>"

@@ -1,0 +1,63 @@
+"""How each parameter reaches the likelihood.
+
+One that acts only through the distribution of the effects is cheap to move: the effects can be held
+where they are, and the filter need not run again. Any other parameter is called direct.
+"""
+
+from collections.abc import Collection, Iterable
+
+import numpy as np
+
+from ..core.layout import Mask
+from .equations import Effect, Equations
+from .expressions import Expr, nodes_of
+from .linear import LinearSystem
+
+
+class Population:
+    """The effects' distribution, given which covariates vary in time. Masks are over parameters."""
+
+    def __init__(self, equations: Equations, system: LinearSystem, varying: list[Expr]) -> None:
+        self._parameters = equations.parameter_symbols
+        effects, graph = system.effects, equations.graph
+        unsteady = [*varying, *(e.deviate for e in [*equations.effects, *equations.random_starts])]
+        unsteady.append(equations.time)
+
+        def can_be_held(e: Effect) -> bool:
+            steady = not any(x.uses(unsteady) for x in [e.mean, *e.root.values()])
+            return steady and e.root[e.deviate] is not graph.zero
+
+        # The others are held by their deviates, as if their distribution were standard normal.
+        held = [e for e in effects if all(map(can_be_held, _block(e, effects)))]
+        roots = [e.root if e in held else {e.deviate: graph.one} for e in effects]
+        self.results = [e.mean if e in held else graph.zero for e in effects]
+        self.results += [root.get(e.deviate, graph.zero) for root in roots for e in effects]
+
+        self.used = self._among(system.results)
+        self._direct = self._among(system.results, {e.normal for e in held})
+        self._of_effect = [self._among(x.normal for x in _block(e, effects)) for e in effects]
+
+        locations = [x for s in system.states for x in (s.drift, s.start)]
+        locations += [output.location for output in equations.outputs]
+        spreads = {x for e in [*effects, *equations.random_starts] for x in e.root.values()}
+        positive = np.array(
+            [p.upper == np.inf and p.lower == 0 for p in equations.parameters], bool
+        )
+        self.is_scale = positive & ~self._among(locations, spreads)
+
+    def direct_with(self, loose: Mask) -> Mask:
+        """The direct parameters, once the `loose` effects are held by their deviates too."""
+        extra = [mask for mask, is_loose in zip(self._of_effect, loose) if is_loose]
+        return np.logical_or.reduce([self._direct, *extra])
+
+    def _among(self, roots: Iterable[Expr], hidden: Collection[Expr] = ()) -> Mask:
+        found = set(nodes_of(roots, hidden))
+        return np.array([p in found for p in self._parameters], dtype=bool)
+
+
+def _block(effect: Effect, effects: list[Effect]) -> list[Effect]:
+    """The effects that correlations link with this one, and itself."""
+    block = [effect]
+    for member in block:
+        block += [e for e in effects if e not in block and e.root.keys() & member.root.keys()]
+    return block

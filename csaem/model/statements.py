@@ -1,0 +1,155 @@
+"""Reads each statement of a model against the list of allowed forms."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from ..errors import listing, suggestion
+from .distributions import EFFECTS, MEASUREMENTS, STARTS, UNSUPPORTED_MEASUREMENTS
+from .expressions import Expr, Graph
+from .grammar import Reader
+from .tokens import tokenize
+
+Kind = Literal["parameter", "definition", "effect", "corr", "equation", "start", "observe"]
+
+PARAMETER_FORMS = {
+    "Real": "Real(start)",
+    "Positive": "Positive(start)",
+    "Between": "Between(lower, upper, start)",
+}
+BROWNIAN = re.compile(r"dW[0-9]*")
+_UNSUPPORTED = {
+    "dose": "dosing records; start a state at the dose instead, as in A(0) = Dose",
+    "next": "discrete-time states",
+    "reset": "resets",
+    "prior": "priors",
+}
+
+
+@dataclass(frozen=True)
+class Statement:
+    """`name = args[0]` if `form` is empty; otherwise `name` has the distribution or range `form`."""
+
+    kind: Kind
+    name: str
+    form: str
+    args: list[Expr]
+    partner: str = ""  # a correlation's second effect
+    time: float | None = None  # a start's; None for each subject's first row
+    line: int = 0
+    names: dict[str, int] = field(default_factory=dict)  # those that `args` use, with their lines
+
+
+def parse(text: str, graph: Graph) -> list[Statement]:
+    statements = []
+    for tokens in tokenize(text):
+        reader = Reader(tokens, graph)
+        statement = _statement(reader)
+        reader.expect("")
+        statements.append(replace(statement, line=tokens[0].line, names=reader.names))
+    return statements
+
+
+def _statement(reader: Reader) -> Statement:
+    name = reader.name("a statement, which starts with a name")
+    if reader.peek().kind == "name":
+        return _keyword_statement(reader, name)
+    if name == "corr" and reader.accept("("):
+        return _correlation(reader)
+    if reader.accept("("):
+        return _start(reader, name)
+    if reader.accept("~"):
+        effect = Statement("effect", name, *_distribution(reader, EFFECTS, "an effect"))
+        if reader.peek().text == "per":
+            raise reader.fault("csaem cannot yet draw an effect anew on each occasion.")
+        return effect
+    if reader.peek().text == "/" and reader.peek(1).text == "dt":
+        raise reader.fault(f"write the equation as '{name} = (...)*dt'.")
+    if not reader.accept("="):
+        raise reader.unexpected("'=' or '~'")
+    return _assignment(reader, name)
+
+
+def _keyword_statement(reader: Reader, keyword: str) -> Statement:
+    if keyword in _UNSUPPORTED:
+        raise reader.fault(f"csaem does not yet support {_UNSUPPORTED[keyword]}.")
+    if keyword != "observe":
+        if hint := suggestion(keyword, ["observe"]):
+            raise reader.fault(f"no statement starts with '{keyword}'.{hint}")
+        raise reader.unexpected("'=' or '~'")
+    name = reader.name()
+    if reader.peek().text == "(":
+        raise reader.fault("csaem cannot yet pick an output's rows; give each output a column.")
+    if reader.accept("="):
+        if reader.peek().text in MEASUREMENTS:
+            raise reader.fault(f"a distribution follows '~': observe {name} ~ ...")
+        return Statement("observe", name, "", [reader.expression()])
+    if not reader.accept("~"):
+        raise reader.unexpected("'~' or '='")
+    if reader.peek().text in UNSUPPORTED_MEASUREMENTS:
+        raise reader.fault(
+            f"csaem cannot yet fit {reader.peek().text} measurements, which need a particle "
+            f"filter. It fits {listing([*MEASUREMENTS, 'exact'])} ones."
+        )
+    return Statement("observe", name, *_distribution(reader, MEASUREMENTS, "a measurement"))
+
+
+def _distribution(reader: Reader, known: Collection[str], role: str) -> tuple[str, list[Expr]]:
+    form = reader.name("a distribution")
+    if form in PARAMETER_FORMS:
+        raise reader.fault(f"a parameter is declared with '=', as in k = {PARAMETER_FORMS[form]}.")
+    if form not in known:
+        hint = suggestion(form, known) or f" There are {listing(known)}."
+        raise reader.fault(f"'{form}' is not a distribution for {role}.{hint}")
+    args = reader.arguments()
+    if len(args) != 2:
+        raise reader.fault(f"{form} takes a mean and an SD, but has {len(args)} argument(s).")
+    return form, args
+
+
+def _correlation(reader: Reader) -> Statement:
+    first = reader.name("an effect's name")
+    reader.expect(",")
+    second = reader.name("an effect's name")
+    reader.expect(")")
+    reader.expect("=")
+    if reader.peek().text in PARAMETER_FORMS:
+        raise reader.fault("declare the correlation on its own line, as rho = Between(-1, 1, 0).")
+    return Statement("corr", first, "", [reader.expression()], partner=second)
+
+
+def _start(reader: Reader, name: str) -> Statement:
+    time = None
+    if not reader.accept("first"):
+        time = reader.expression().value
+        if time is None or time - time != 0:
+            raise reader.fault(f"a start is written {name}(0), with any number, or {name}(first).")
+    reader.expect(")")
+    if reader.accept("~"):
+        return Statement("start", name, *_distribution(reader, STARTS, "a start"), time=time)
+    reader.expect("=")
+    if reader.peek().text in PARAMETER_FORMS:
+        raise reader.fault(f"declare the parameter on its own line, then write {name}(0) = name.")
+    if reader.peek().text in STARTS:
+        raise reader.fault(f"a distribution follows '~': {name}(0) ~ ...")
+    return Statement("start", name, "", [reader.expression()], time=time)
+
+
+def _assignment(reader: Reader, name: str) -> Statement:
+    form, is_call = reader.peek().text, reader.peek(1).text == "("
+    if is_call and form in PARAMETER_FORMS:
+        reader.advance()
+        args = reader.arguments()
+        if len(args) != PARAMETER_FORMS[form].count(",") + 1:
+            raise reader.fault(f"write {name} = {PARAMETER_FORMS[form]}.")
+        return Statement("parameter", name, form, args)
+    if is_call and form in EFFECTS:
+        raise reader.fault(f"a distribution follows '~': {name} ~ {form}(...).")
+    if is_call and len(form) > 3 and (hint := suggestion(form, PARAMETER_FORMS)):
+        raise reader.fault(f"'{form}' is not a kind of parameter.{hint}")
+    right = reader.expression()
+    differentials = [n for n in reader.names if n == "dt" or BROWNIAN.fullmatch(n)]
+    if differentials and len(name) > 1 and name[0] == "d" and name != "dt":
+        return Statement("equation", name[1:], "", [right])
+    return Statement("definition", name, "", [right])

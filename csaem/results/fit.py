@@ -1,0 +1,132 @@
+"""The result of a fit."""
+
+import math
+from dataclasses import dataclass, field, replace
+from statistics import NormalDist
+
+import pandas as pd
+
+from ..data.table import Data
+from ..model.model import Model
+from .summary import summary
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit:
+    """Maximum-likelihood estimates and the evidence for them. Printing it gives the summary.
+
+    Parameters are on their declared scales. One that is fixed, unused, at an edge or inseparable
+    has a standard error of NaN.
+    """
+
+    model: Model
+    data: Data
+    estimator: str
+    seed: int
+    estimates: dict[str, float]
+    covariance: pd.DataFrame
+    ranges: dict[str, tuple[float, float]]
+    loglik: float
+    loglik_se: float
+    failure: str | None
+    fixed: list[str]
+    unused: list[str]
+    at_edge: dict[str, float]
+    inseparable: list[list[str]]
+    individuals: pd.DataFrame
+    trace: pd.DataFrame
+    n_starts: int = 1
+    others: list["Fit"] = field(default_factory=list)  # the fits from the other starts
+
+    @property
+    def converged(self) -> bool:
+        return self.failure is None
+
+    @property
+    def message(self) -> str:
+        """Whether the fit converged and, if not, why."""
+        return "Converged." if self.converged else f"Not converged: {self.failure}."
+
+    @property
+    def se(self) -> dict[str, float]:
+        variances = self.covariance.to_numpy().diagonal()
+        return {name: math.sqrt(variance) for name, variance in zip(self.estimates, variances)}
+
+    @property
+    def n_subjects(self) -> int:
+        """Those with at least one measurement."""
+        return int((self.individuals.iloc[:, -2] > 0).sum())
+
+    @property
+    def n_measurements(self) -> int:
+        return int(self.individuals.iloc[:, -2].sum())
+
+    @property
+    def n_parameters(self) -> int:
+        """Those that were estimated."""
+        return len(self.estimates) - len(self.fixed) - len(self.unused)
+
+    @property
+    def aic(self) -> float:
+        return 2 * self.n_parameters - 2 * self.loglik
+
+    @property
+    def bic(self) -> float:
+        """With the number of subjects as the sample size; for one series, that of measurements."""
+        size = self.n_subjects if self.n_subjects > 1 else self.n_measurements
+        return math.log(size) * self.n_parameters - 2 * self.loglik
+
+    def intervals(self, level: float = 0.95) -> pd.DataFrame:
+        """Wald intervals, made on the log or logit scale so that they stay within range."""
+        if not 0 < level < 1:
+            raise ValueError(f"level must lie between 0 and 1, not {level!r}.")
+        z, se = NormalDist().inv_cdf(0.5 + level / 2), self.se
+        rows = [
+            [_shifted(value, side * z * se[name], *self.ranges[name]) for side in (-1, 1)]
+            for name, value in self.estimates.items()
+        ]
+        return pd.DataFrame(rows, list(self.estimates), ["lower", "upper"], dtype=float)
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """Estimates, standard errors and 95% intervals."""
+        return pd.DataFrame({"estimate": self.estimates, "se": self.se}).join(self.intervals())
+
+    @property
+    def maxima(self) -> pd.DataFrame:
+        """The distinct maxima that the starts converged to, highest first."""
+        groups: list[list[Fit]] = []
+        for fit in (f for f in [self, *self.others] if f.converged):
+            twins = [group for group in groups if _same_maximum(group[0], fit)]
+            if twins:
+                twins[0].append(fit)
+            else:
+                groups.append([fit])
+        rows = [[g[0].loglik, len(g), *g[0].estimates.values()] for g in groups]
+        return pd.DataFrame(rows, columns=["loglik", "starts", *self.estimates])
+
+    def __repr__(self) -> str:
+        return summary(self)
+
+
+def best_of(fits: list[Fit], n_starts: int) -> Fit:
+    """The highest fit, which keeps the others. One that converged wins a near tie."""
+    best, *others = sorted(fits, key=lambda fit: -fit.loglik - 0.1 * fit.converged)
+    return replace(best, n_starts=n_starts, others=others)
+
+
+def _same_maximum(a: Fit, b: Fit) -> bool:
+    level = abs(a.loglik - b.loglik) < 0.01 + 4 * (a.loglik_se + b.loglik_se)
+    se = a.se
+    return level and not any(abs(x - b.estimates[n]) > se[n] for n, x in a.estimates.items())
+
+
+def _shifted(value: float, shift: float, lower: float, upper: float) -> float:
+    """value + shift to first order, along the scale on which the range has no ends."""
+    if math.isnan(shift) or lower == -math.inf:
+        return value + shift
+    below, above = value - lower, upper - value
+    odds = math.exp(min(shift / below + shift / above, 700))
+    if upper == math.inf:
+        return lower + below * odds
+    return upper - (upper - lower) / (1 + odds * below / above)

@@ -1,0 +1,78 @@
+"""`csaem.simulate`: new data from a model, on the design of a table."""
+
+import numpy as np
+import pandas as pd
+
+from .binding import DataSource, Problem
+from .core import native
+from .core.layout import Floats
+from .data.columns import SUBJECT, TIME
+from .model.model import Model
+from .model.parameters import Values
+from .seeds import Seed
+
+
+def simulate(
+    model: Model,
+    data: DataSource,
+    params: Values | None = None,
+    *,
+    seed: int | None = None,
+    hidden: bool = False,
+    threads: int | None = None,
+) -> pd.DataFrame:
+    """The table with new effects, paths and measurements, drawn exactly.
+
+    The table gives the subjects, times and covariates. Missing measurements stay missing, unless
+    their column is empty or absent. `params` gives values by name; any that it leaves out keep their
+    declared ones. With `hidden`, the states and effects are added as columns.
+    """
+    problem, root = Problem(model, data, threads, design=True), Seed.given(seed)
+    engine, timeline, theta = problem.engine, problem.timeline, problem.theta(params)
+    eta = _normals(root.key("effects"), engine.n_subjects, engine.n_effects)
+    states, moments = engine.simulate(theta, eta, root.key("paths"))
+    errors = _normals(root.key("errors"), engine.n_rows, moments.shape[1])
+
+    columns = {}
+    for k, output in enumerate(model.equations.outputs):
+        with np.errstate(all="ignore"):
+            values = output.family.from_normal(moments[:, k, 0] + moments[:, k, 1] * errors[:, k])
+        column, wanted = problem.measurement_column(output), problem.may_measure
+        if column and not (missing := np.isnan(problem.data.numbers(column))).all():
+            wanted = wanted & ~missing[timeline.order]
+        timeline.refuse(
+            wanted & ~np.isfinite(values),
+            f"{output.name} (model line {output.line}) cannot be drawn, since its mean is not a "
+            "finite number or its SD is not positive.",
+        )
+        columns[column or output.name] = np.where(wanted, values, np.nan)
+    if hidden:
+        effects = engine.effects(theta, eta)[timeline.subject]
+        named = [*zip(problem.system.states, states.T), *zip(problem.system.effects, effects.T)]
+        for part, values in named:
+            taken = part.name in columns or problem.data.find([part.name])
+            columns[f"{part.name}_hidden" if taken else part.name] = values
+
+    table, restore = _design(problem), np.argsort(timeline.order)
+    for name, values in columns.items():
+        table[name] = values[restore]
+    return table
+
+
+def _normals(key: int, rows: int, columns: int) -> Floats:
+    return native.draw(key, rows * columns, normal=True).reshape(rows, columns)
+
+
+def _design(problem: Problem) -> pd.DataFrame:
+    """The table, with columns that `read_data` finds unaided."""
+    data = problem.data
+    table = data.frame.reset_index(drop=True)
+    subjects = data.subjects[data.subject_of_row].to_numpy()
+    table[data.time_column] = data.time
+    if data.subject_column:
+        table[data.subject_column] = subjects
+    if not data.find(TIME):
+        table.insert(0, "time", data.time)
+    if not data.find(SUBJECT):
+        table.insert(0, "id", subjects)
+    return table

@@ -1,0 +1,25 @@
+/* The kernels for processors with AVX2. */
+#include "engine.h"
+
+#ifdef __x86_64__
+#include <immintrin.h>
+#include <math.h>
+#include <string.h>
+
+#ifdef __clang__
+#pragma clang attribute push(__attribute__((target("avx2,fma"))), apply_to = function)
+#else
+#pragma GCC target("avx2,fma")
+#endif
+
+#define TABLE cs_avx2
+#define TABLE_NAME "avx2"
+#define WIDTH 4
+#define VECTOR_SQRT(x) _mm256_sqrt_pd(x)
+#define VECTOR_ANY(mask) (_mm256_movemask_pd((__m256d)(mask)) != 0)
+#include "kernels.h"
+
+#ifdef __clang__
+#pragma clang attribute pop
+#endif
+#endif

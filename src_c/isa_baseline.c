@@ -1,0 +1,7 @@
+/* The kernels for any processor: SSE2 on x86-64, NEON on Arm. */
+#define TABLE cs_baseline
+#define TABLE_NAME "baseline"
+#define WIDTH 2
+#define VECTOR_SQRT(x) ((vd){sqrt((x)[0]), sqrt((x)[1])})
+#define VECTOR_ANY(mask) (((mask)[0] | (mask)[1]) != 0)
+#include "kernels.h"

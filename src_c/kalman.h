@@ -1,0 +1,117 @@
+/* The Kalman filter over lanes: the log-likelihood given the effects, with the path integrated out.
+ *
+ * The states' registers hold the filter's mean. Outputs are taken one at a time, so no matrix is
+ * inverted. With no noisy state this is the plain likelihood of an ODE or a regression.
+ */
+#pragma once
+#include "walk.h"
+
+typedef struct {
+    walk walk;
+    vd *covariance; /* [vector][m][m] */
+    /* -2 loglik is `deviance` plus the log of `product`, which saves a logarithm per measurement. */
+    row deviance, product;
+    double *moments; /* if set, gets each predictive mean and SD: [rows][outputs][2] */
+} kalman;
+
+static void open_kalman(kalman *k, const cs_problem *problem, cs_worker *worker) {
+    int m = problem->program.n_noisy;
+    open_walk(&k->walk, problem, worker);
+    k->covariance = SCRATCH(worker, vd, VECTORS * m * m);
+    k->moments = NULL;
+}
+
+/* Joseph's form, which keeps the covariance accurate when a measurement is far more precise than
+ * its prediction. `cross` is P h. */
+INLINE void shrink_covariance(int m, vd *p, const vd *h, const vd *cross, const vd *gain,
+                              vd error_variance) {
+    for (int i = 0; i < m; i++) {
+        vd left_over = error_variance * gain[i];
+        for (int j = 0; j < m; j++) {
+            p[i * m + j] -= gain[i] * cross[j];
+            left_over -= p[i * m + j] * h[j];
+        }
+        for (int j = 0; j <= i; j++) p[i * m + j] += left_over * gain[j];
+    }
+    for (int i = 0; i < m; i++)
+        for (int j = 0; j < i; j++) p[j * m + i] = p[i * m + j];
+}
+
+INLINE void measure(kalman *k, int m, int64_t j, int output) {
+    block *b = &k->walk.block;
+    int n_outputs = b->program->n_outputs;
+    row values, sd;
+    load_by_row(b, &values, b->events->values + output, n_outputs, j, &(double){NAN});
+    vu measured = {0};
+    for (int v = 0; v < b->n_vectors; v++) measured |= MASK(values.v[v] == values.v[v]);
+    if (!any(measured) && !k->moments) return;
+
+    const int32_t *results = run_section(b, CS_MEASUREMENT + output);
+    const row *location = b->registers + results[0], *scale = b->registers + results[1];
+    if (k->moments) record(b, j, location, k->moments + 2 * output, 2 * n_outputs);
+    vd local[3 * SMALL], *h = m <= SMALL ? local : k->walk.scratch;
+    vd *cross = h + m, *gain = cross + m;
+    for (int v = 0; v < b->n_vectors; v++) {
+        vd *p = k->covariance + v * m * m, y = values.v[v];
+        vd error_variance = scale->v[v] * scale->v[v], variance = error_variance;
+        for (int i = 0; i < m; i++) h[i] = b->registers[results[2 + i]].v[v];
+        for (int i = 0; i < m; i++) {
+            cross[i] = p[i * m] * h[0];
+            for (int l = 1; l < m; l++) cross[i] += p[i * m + l] * h[l];
+            variance += h[i] * cross[i];
+        }
+        if (k->moments) sd.v[v] = vsqrt(variance);
+
+        /* An exact measurement of a value that is already known says nothing, if it agrees. */
+        vd residual = y - location->v[v];
+        vu known = MASK(variance == 0) & MASK(vabs(residual) <= 1e-9 * vabs(y));
+        vu counts = MASK(y == y) & ~known;
+        vu proper = MASK(variance > 0x1p-1000) & MASK(variance < 0x1p1000);
+        variance = choose(counts, variance, splat(1));
+        residual = keep(counts, choose(proper, residual, splat(NAN)));
+
+        vd precision = 1 / variance, exponent;
+        k->product.v[v] = split_exponent(k->product.v[v] * variance, &exponent);
+        k->deviance.v[v] +=
+            residual * residual * precision + exponent * LOG_2 + keep(counts, splat(LOG_2PI));
+        for (int i = 0; i < m; i++) {
+            gain[i] = keep(counts, cross[i] * precision);
+            h[i] = keep(counts, h[i]), cross[i] = keep(counts, cross[i]);
+            b->states[i].v[v] += gain[i] * residual;
+        }
+        shrink_covariance(m, p, h, cross, gain, keep(counts, error_variance));
+    }
+    if (k->moments) record(b, j, &sd, k->moments + 2 * output + 1, 2 * n_outputs);
+}
+
+INLINE void filter_rows(kalman *k, int n, int m) {
+    walk *w = &k->walk;
+    vd local[SMALL * SMALL], *product = m <= SMALL ? local : w->scratch;
+    for (int64_t j = 0; j < w->block.n_rows; j++) {
+        while (next_leg(w, n, m, j))
+            for (int v = 0; v < w->block.n_vectors; v++) {
+                const vd *f = move_states(w, n, m, v);
+                move_covariance(n, m, f, k->covariance + v * m * m, f + n * n + n, product);
+            }
+        for (int output = 0; output < w->block.program->n_outputs; output++)
+            measure(k, m, j, output);
+    }
+}
+
+/* Filters the block's lanes. A lane on which the model is undefined gets -inf. */
+static void kalman_filter(kalman *k, row *loglik) {
+    block *b = &k->walk.block;
+    int n = b->program->n_states, m = b->program->n_noisy;
+    const int32_t *start = start_walk(&k->walk);
+    for (int v = 0; v < b->n_vectors; v++) {
+        k->deviance.v[v] = splat(0), k->product.v[v] = splat(1);
+        for (int i = 0; i < m * m; i++) k->covariance[v * m * m + i] = b->registers[start[i]].v[v];
+    }
+#define FOR_SIZE(states, noisy) if (n == states && m == noisy) filter_rows(k, states, noisy); else
+    FOR_SIZE(0, 0) FOR_SIZE(1, 0) FOR_SIZE(1, 1) FOR_SIZE(2, 0) FOR_SIZE(2, 1) FOR_SIZE(2, 2)
+    FOR_SIZE(3, 0) filter_rows(k, n, m);
+    for (int v = 0; v < b->n_vectors; v++) {
+        vd value = -0.5 * (k->deviance.v[v] + vlog(k->product.v[v]));
+        loglik->v[v] = choose(MASK(value < INFINITY), value, splat(-INFINITY));
+    }
+}

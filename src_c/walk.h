@@ -1,0 +1,130 @@
+/* Takes a block of lanes through their subjects' rows, one exact linear transition at a time.
+ *
+ * The way to the next row is one leg, or several where the dynamics switch on the way. Switching
+ * times may depend on effects, so each lane keeps its own clock.
+ *
+ * Functions take the number of states n and of noisy states m as arguments, so that a caller can
+ * have them compiled for constant small sizes, with the matrices in processor registers.
+ */
+#pragma once
+#include "block.h"
+#include "transition.h"
+
+enum { SMALL = 3 }; /* systems up to this size work on the stack */
+
+typedef struct {
+    block block;
+    row now, until, step; /* `step` is what `transitions` were computed for */
+    int n_switches, arrived, has_transitions;
+    vd *transitions; /* [vector][transition_size] */
+    vd *scratch;
+} walk;
+
+INLINE int walk_scratch(int n) { return 2 * transition_size(n, n) + transition_scratch(n); }
+enum { SMALL_SCRATCH = 7 * SMALL * SMALL + 4 * SMALL };
+
+static void open_walk(walk *w, const cs_problem *problem, cs_worker *worker) {
+    int n = problem->program.n_states, m = problem->program.n_noisy;
+    open_block(&w->block, problem, worker);
+    w->n_switches = problem->program.sections[CS_SWITCHES].n_results;
+    w->transitions = SCRATCH(worker, vd, VECTORS * transition_size(n, m));
+    w->scratch = SCRATCH(worker, vd, walk_scratch(n));
+}
+
+/* Seals the block and sets the states to their starts' means. Returns the registers of the starts'
+ * covariance. */
+static const int32_t *start_walk(walk *w) {
+    block *b = &w->block;
+    seal_block(b);
+    load_by_subject(b, &w->now, b->events->start_time, 1);
+    for (int v = 0; v < b->n_vectors; v++) b->time->v[v] = w->now.v[v];
+    run_section(b, CS_SUBJECT);
+    const int32_t *start = run_section(b, CS_START);
+    for (int i = 0; i < b->program->n_states; i++)
+        for (int v = 0; v < b->n_vectors; v++) b->states[i].v[v] = b->registers[start[i]].v[v];
+    w->arrived = w->has_transitions = 0;
+    return start + b->program->n_states;
+}
+
+INLINE void compute_transitions(walk *w, int n, int m) {
+    block *b = &w->block;
+    const int32_t *dynamics = run_section(b, CS_DYNAMICS);
+    int size = transition_size(n, m);
+    vd local[SMALL_SCRATCH], *system = n <= SMALL ? local : w->scratch, *out = system + size;
+    for (int v = 0; v < b->n_vectors; v++) {
+        if (n > SMALL) cs_checkpoint(b->worker);
+        for (int i = 0; i < size; i++) system[i] = b->registers[dynamics[i]].v[v];
+        transition(n, m, system, w->step.v[v], out, out + size);
+        for (int i = 0; i < size; i++) w->transitions[v * size + i] = out[i];
+    }
+    w->has_transitions = b->program->steady;
+}
+
+/* Moves each clock to its next switch or to row `j`, and sets the model's time to mid-leg. */
+static void step_to_switch(walk *w, int64_t j, row *step) {
+    block *b = &w->block;
+    load_by_row(b, &w->until, b->events->time, 1, j, NULL);
+    const int32_t *switches = run_section(b, CS_SWITCHES);
+    vu short_of_row = {0};
+    for (int v = 0; v < b->n_vectors; v++) {
+        vd now = w->now.v[v], end = w->until.v[v];
+        for (int k = 0; k < w->n_switches; k++) {
+            vd at = b->registers[switches[k]].v[v];
+            end = choose(MASK(at > now) & MASK(at < end), at, end);
+        }
+        short_of_row |= MASK(end < w->until.v[v]);
+        step->v[v] = end - now;
+        b->time->v[v] = 0.5 * (now + end);
+        w->now.v[v] = end;
+    }
+    w->arrived = !any(short_of_row);
+}
+
+/* Prepares `transitions` for the next leg towards row `j` and returns 1; or, once there, loads the
+ * row's time and covariates and returns 0. Until then the previous row's covariates hold. */
+INLINE int next_leg(walk *w, int n, int m, int64_t j) {
+    block *b = &w->block;
+    if (w->arrived || !n) {
+        w->arrived = 0;
+        load_by_row(b, b->time, b->events->time, 1, j, NULL);
+        load_covariates(b, j);
+        if (j % 64 == 63) cs_checkpoint(b->worker);
+        return 0;
+    }
+    row step;
+    w->arrived = 1;
+    if (w->n_switches)
+        step_to_switch(w, j, &step);
+    else
+        load_by_row(b, &step, b->events->gap, 1, j, &(double){0});
+    vu changed = {0};
+    for (int v = 0; v < b->n_vectors; v++) {
+        if (w->has_transitions) changed |= MASK(step.v[v] != w->step.v[v]);
+        w->step.v[v] = step.v[v];
+    }
+    if (!w->has_transitions || any(changed)) compute_transitions(w, n, m);
+    return 1;
+}
+
+/* Applies the leg's F and c to one vector of states. Returns F, which c and Q follow. */
+INLINE const vd *move_states(walk *w, int n, int m, int v) {
+    const vd *f = w->transitions + v * transition_size(n, m);
+    vd local[2 * SMALL], *x = n <= SMALL ? local : w->scratch, *moved = x + n;
+    for (int i = 0; i < n; i++) x[i] = w->block.states[i].v[v];
+    move_mean(n, f, x, f + n * n, moved);
+    for (int i = 0; i < n; i++) w->block.states[i].v[v] = moved[i];
+    return f;
+}
+
+/* Copies a value to `to[row * stride]`, in a block with one lane per subject. */
+static void record(const block *b, int64_t j, const row *value, double *to, int stride) {
+    for (const run *r = b->runs; r < b->runs + b->n_runs; r++)
+        if (j < r->n_rows) to[(r->first_row + j) * stride] = value->lane[r->first];
+}
+
+/* A rough cost of taking `lanes` lanes through an average subject. */
+static double walk_nanoseconds(const cs_problem *problem, double lanes) {
+    const cs_events *e = &problem->events;
+    double n = problem->program.n_states;
+    return lanes * (2 + n * n * n) * (double)e->first_row[e->n_subjects] / (double)e->n_subjects;
+}
