@@ -36,7 +36,7 @@ def conclude(
         unused=unused,
         at_edge={
             name: ranges[name][int(side > 0)]
-            for name, side in zip(space.names, outcome.pinned)
+            for name, side in zip(space.names, outcome.edge_side)
             if side
         },
         inseparable=[[space.names[k] for k in sorted(ridge)] for ridge in outcome.ridges],
@@ -53,13 +53,13 @@ def _covariance(space: Space, outcome: Outcome) -> Floats:
     if outcome.survey is None:
         return covariance
     quadratic = outcome.survey.quadratic
-    values, directions = quadratic.principal(quadratic.moved)
+    values, directions = quadratic.principal()
     if not (values > 0).all():
         return covariance
     nudges = 1e-5 * np.diag(quadratic.reach)
     slopes = (space.theta(u + nudges) - space.theta(u - nudges)).T / (2 * nudges.diagonal())
     root = slopes @ directions / np.sqrt(values)
-    determined = quadratic.moved & (outcome.pinned == 0)
+    determined = quadratic.moved & (outcome.edge_side == 0)
     determined[[k for ridge in outcome.ridges for k in ridge]] = False
     known = space.mask(determined)
     return np.where(known & known[:, None], root @ root.T, covariance)

@@ -38,12 +38,16 @@ def single(theta: Floats) -> Points:
 class Marginal:
     def __init__(self, problem: Problem, seed: Seed) -> None:
         self._problem, self._engine = problem, problem.engine
+        self._ladder = Ladder(self._engine.n_effects, seed)
+        self.tolerance = 0.03 * max(1, np.sqrt(self._engine.n_subjects / 200))
+        self.reset()
+
+    def reset(self) -> None:
+        """Forgets how the posteriors were shaped, as after a long step."""
         n, d = self._engine.n_subjects, self._engine.n_effects
-        self._ladder = Ladder(d, seed)
-        self._level = np.where(problem.n_measurements > 0, 0, -1)
+        self._level = np.where(self._problem.n_measurements > 0, 0, -1)
         # From the curvature at a main peak to the moments that the posterior turned out to have.
         self._offset, self._stretch = np.zeros((n, d, 1)), np.tile(np.eye(d), (n, 1, 1))
-        self.tolerance = 0.03 * max(1, np.sqrt(n / 200))
 
     def value(self, theta: Floats, peaks: Peaks) -> float:
         """The log-likelihood alone, which spares the rules that only measure its error."""

@@ -53,6 +53,7 @@ class SaemMcmc(Estimator):
             problem, theta, space.mask(direct), self.chains or enough, steps, seed
         )
         update = NewtonUpdate(problem, space, u, direct)
+        theta = update.widen(chains.at(theta))
         schedule = Schedule(self.max_iterations, min(AVERAGING, self.max_iterations))
         theta = saem(theta, chains, update, schedule, trace, progress)
         return update.u, chains.at(theta)

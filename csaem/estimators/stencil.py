@@ -6,55 +6,22 @@ them, are all measured equally well.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..core.layout import Floats, Indices, Mask, Points
+from .quadratic import Quadratic
 from .space import Space
 
 BEND = 1e-3  # in log-likelihood, so an axis is about 0.03 standard errors long
 LONGEST_LOG_AXIS = 0.02
+ROUNDING = 3e-14  # relative; a smaller difference is taken to be none
 MOST_ATTEMPTS = 25
 
 # Given the points and the bend aimed at, returns the function's value at each.
 Function = Callable[[Points, float], Floats]
-
-
-@dataclass(frozen=True)
-class Quadratic:
-    """A function near a point. Entries for coordinates that were not moved are zero."""
-
-    value: float
-    gradient: Floats
-    information: Floats  # minus the Hessian
-    reach: Floats  # how far each coordinate can sensibly move in one step
-    moved: Mask
-
-    def principal(self, among: Mask) -> tuple[Floats, Floats]:
-        """The information's eigenvalues in units of reach, and its eigenvectors in coordinates."""
-        reach = self.reach[among]
-        values, vectors = np.linalg.eigh(self.information[among][:, among] * reach * reach[:, None])
-        directions = np.zeros((len(among), len(values)))
-        directions[among] = vectors * reach[:, None]
-        return values, directions
-
-    def step(self, radius: float, among: Mask | None = None) -> Floats:
-        """Newton's step, taken uphill along every direction and damped to fit the radius."""
-        values, directions = self.principal(self.moved if among is None else among)
-        slopes, values = self.gradient @ directions, np.abs(values) + 1e-6
-        step = directions @ (slopes / values)
-        if (np.abs(step) <= radius * self.reach).all():
-            return step
-        damping = np.linalg.norm(slopes) / radius * 0.5 ** np.arange(30)[:, None]
-        steps = (slopes / (values + damping)) @ directions.T
-        return steps[np.flatnonzero((np.abs(steps) <= 1.001 * radius * self.reach).all(axis=1))[-1]]
-
-    def gain(self) -> float:
-        """What is left to gain, if the function is as it looks from here."""
-        return 0.5 * float(self.gradient @ self.step(np.inf))
 
 
 @cache
@@ -152,10 +119,10 @@ class Stencil:
     def _learn(
         self, values: Floats, u: Floats, factor: Floats, moved: Mask, order: Indices
     ) -> Quadratic:
-        magnitude = max(abs(values[0]), 1)
+        magnitude = max(abs(values[0]), 100)
         slopes, bends = differences(values)
-        slopes[np.abs(slopes) < 1e-15 * magnitude] = 0
-        bends[np.abs(bends) < 1e-15 * magnitude] = 0
+        slopes[np.abs(slopes) < ROUNDING * magnitude] = 0
+        bends[np.abs(bends) < ROUNDING * magnitude] = 0
         gradient, information = np.zeros(len(u)), np.zeros((len(u), len(u)))
         gradient[order] = factor @ slopes
         information[np.ix_(order, order)] = factor @ bends @ factor.T
@@ -167,7 +134,9 @@ class Stencil:
         sizes = np.abs(sizes) + (slopes @ vectors) ** 2 / magnitude
         root = factor @ vectors * np.sqrt(np.clip(sizes, 1e-6 * self._bend, 1e6 * self._bend))
         self._keep_roundness(root @ root.T, order)
-        widest = 1e9 * np.maximum(self._size, np.abs(u))
-        self._width = np.minimum(1 / np.sqrt(self._roundness.diagonal()), widest)
-        reach = np.where(self._space.is_bounded, 1, np.maximum(np.abs(u), 30 * self._width))
+        self._width = np.minimum(1 / np.sqrt(self._roundness.diagonal()), 1e12 * self._size)
+        reach = np.maximum(
+            np.abs(u), np.maximum(self._width, np.minimum(30 * self._width, self._size))
+        )
+        reach[self._space.is_bounded] = 1
         return Quadratic(float(values[0]), gradient, information, reach, moved)

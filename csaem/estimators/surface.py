@@ -1,6 +1,7 @@
 """The marginal log-likelihood as a function of a fit's coordinates."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from .stencil import Quadratic, Stencil, differences
 
 GRADIENT_TOLERANCE = 0.1  # in standard errors; it costs half its square in log-likelihood
 INFORMATION_TOLERANCE = 0.1  # relative
+STALE_AFTER = 2.0  # rise in log-likelihood, after which the rules are chosen afresh
 SHRUNK = 0.8  # the posterior variance of a deviate, above which the data barely hold its effect
 
 
@@ -34,12 +36,18 @@ class Survey:
     integral: Integral
     gain: float
 
+    @property
+    def noise(self) -> float:
+        """How far apart values near here can be by integration error alone, on the same rules."""
+        return self.integral.error * (1 if self.integral.is_random else 0.1)
+
 
 class Surface:
     def __init__(self, problem: Problem, space: Space, start: Floats, seed: Seed) -> None:
         self.problem, self.space, self.start = problem, space, start
         self._seed, self._n_scouted = seed, 0
         self._marginal = Marginal(problem, seed)
+        self._value_at_reset = -np.inf
         self._stencil = Stencil(space, start)
         self._measured = problem.n_measurements > 0
 
@@ -52,6 +60,10 @@ class Surface:
         found = peaks.follow(self.problem.engine, origin.peaks, origin.theta, theta, direct)
         return self._place(u, theta, found)
 
+    def slide(self, origin: Place, k: int, value: float) -> Place:
+        """Moves one coordinate."""
+        return self.move(origin, np.where(np.arange(len(origin.u)) == k, value, origin.u))
+
     def scout(self, place: Place) -> Place:
         """The same place, after a fresh search for peaks that the subjects' posteriors may have."""
         self._n_scouted += 1
@@ -59,29 +71,35 @@ class Surface:
         found = peaks.scout(self.problem.engine, place.theta, place.peaks, seed)
         return self._place(place.u, place.theta, found)
 
-    def revalue(self, place: Place) -> Place:
-        """The same place, under rules that may have been refined since it was visited."""
-        return self._place(place.u, place.theta, place.peaks)
-
     def integral(self, place: Place) -> Integral:
         return self._marginal.integrate(single(place.theta), place.peaks)
 
     def survey(self, place: Place, moved: Mask) -> Survey | None:
         """Refines the rules until their errors are small beside what is left to gain."""
+        if place.value > self._value_at_reset + STALE_AFTER:
+            self._marginal.reset()
+            self._value_at_reset = place.value
+        while survey := self.glance(place, moved):
+            allowed = 1 + 4 * np.sqrt(survey.gain) + survey.gain
+            integral = survey.integral
+            if integral.excess <= allowed or not self._marginal.refine(integral, allowed):
+                break
+        return survey
+
+    def glance(self, place: Place, moved: Mask) -> Survey | None:
+        """A survey with the rules as they are, so that its value compares with earlier ones."""
         integrals: list[Integral] = []
 
         def function(points: Points, bend: float) -> Floats:
-            integrals[:] = [
-                self._marginal.integrate(points, place.peaks, lambda e: _gauge(e, bend))
-            ]
+            gauge = partial(_gauge, bend=bend)
+            integrals[:] = [self._marginal.integrate(points, place.peaks, gauge)]
             return integrals[0].totals
 
-        while quadratic := self._stencil.expand(function, place.u, moved, self._direct(place)):
-            gain = quadratic.gain()
-            allowed = 1 + 4 * np.sqrt(gain) + gain
-            if integrals[0].excess <= allowed or not self._marginal.refine(integrals[0], allowed):
-                return Survey(replace(place, value=quadratic.value), quadratic, integrals[0], gain)
-        return None
+        quadratic = self._stencil.expand(function, place.u, moved, self._direct(place))
+        if quadratic is None:
+            return None
+        place = replace(place, value=quadratic.value)
+        return Survey(place, quadratic, integrals[0], quadratic.gain())
 
     def sharpen(self, survey: Survey) -> bool:
         """Refines the rules beyond the usual tolerance, if their error can matter at all."""

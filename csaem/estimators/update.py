@@ -5,16 +5,19 @@ SD of an effect, and for an error's SD, the step is then the closed-form M step;
 expression it is a preconditioned score step.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from ..binding import Problem
 from ..core.layout import Floats, Mask
 from .space import Space
-from .stencil import Stencil, anchored
+from .stencil import Quadratic, Stencil, anchored
 
 # Candidate lengths for the locations' and the scales' steps; the first is to stay.
-LENGTHS = np.array([[0, 0], [1, 1], [0.3, 1], [0.05, 1], [0.005, 0.3]])
-LARGEST_GROWTH = np.log(10)
+LENGTHS = np.array([[0, 0], [1, 1], [0.3, 1], [0.05, 1], [0.6, 0.3], [0.01, 0.05]])
+LARGEST_FACTOR = 10.0
+DAMPING = 0.1  # keeps parameters from wandering where the data say nothing
 FEWEST_ITERATIONS, WINDOW = 8, 3
 
 
@@ -30,21 +33,31 @@ class NewtonUpdate:
     def is_settled(self) -> bool:
         return len(self._drifts) >= FEWEST_ITERATIONS and np.mean(self._drifts[-WINDOW:]) < 1
 
+    def widen(self, eta: Floats) -> Floats:
+        """Raises SDs that are far too small for the data, before the effects contort to make up."""
+        for _ in range(30):
+            quadratic = self._expand(eta, self._is_scale & self._direct)
+            step = _scale_step(quadratic, quadratic.moved) if quadratic else np.zeros(1)
+            if not (step > 0.9 * np.log(LARGEST_FACTOR)).any():
+                break
+            self.u = self.u + np.maximum(step, 0)
+        return self._space.theta(self.u)
+
+    def _expand(self, eta: Floats, moved: Mask) -> Quadratic | None:
+        return self._stencil.expand(
+            lambda points, _: self._engine.complete(points, eta), self.u, moved, self._direct
+        )
+
     def __call__(self, eta: Floats, iteration: int, gain: float) -> Floats:
         engine, space, is_scale = self._engine, self._space, self._is_scale
-        everything = np.ones(len(self.u), dtype=bool)
-        quadratic = self._stencil.expand(
-            lambda points, _: engine.complete(points, eta), self.u, everything, self._direct
-        )
+        quadratic = self._expand(eta, np.ones(len(self.u), dtype=bool))
         if quadratic is None:
             self._drifts.append(0)
             return space.theta(self.u)
 
-        location = quadratic.step(1.0, ~is_scale)
-        # Newton's step is exact for a precision. Scales shrink slowly, so that a poor start is
-        # explored before the chains are tied down.
-        scale = quadratic.step(np.inf, is_scale)
-        scale = -0.5 * np.log(np.maximum(1 - 2 * scale, np.exp(-2 * LARGEST_GROWTH)))
+        location = quadratic.step(1.0, DAMPING, ~is_scale)
+        scale = _scale_step(quadratic, is_scale)
+        # Scales shrink slowly, so that a poor start is explored before the chains are tied down.
         scale = np.maximum(scale, -0.1 - 0.01 * iteration)
 
         steps = LENGTHS @ np.array([location, scale])
@@ -59,3 +72,11 @@ class NewtonUpdate:
         ordinary = (len(self.u) + 1) * (0.1 + 1 / n_chains) + 0.005 * n_subjects
         self._drifts.append((values[best] - values[0]) / ordinary)
         return space.theta(self.u)
+
+
+def _scale_step(quadratic: Quadratic, is_scale: Mask) -> Floats:
+    """The step in log SD that is exact for normal residuals: Newton's in the precision where an SD
+    must grow, and Fisher's in the variance where it must shrink."""
+    expected = quadratic.information + np.diag(np.maximum(-2 * quadratic.gradient, 0))
+    step = replace(quadratic, information=expected).step(1.0, 1e-3, is_scale)
+    return -0.5 * np.sign(step) * np.log(np.maximum(1 - 2 * np.abs(step), LARGEST_FACTOR**-2))

@@ -1,0 +1,85 @@
+"""Maxima on the edge of a parameter's range, such as a variance of zero.
+
+On the log scale an edge is infinitely far away: Newton's method crawls towards it, and anywhere near
+it looks like a maximum. So a parameter is put at its edge when that is no worse, and at the end the
+way back is searched.
+"""
+
+import numpy as np
+
+from .newton import LEVEL, profile
+from .surface import Place, Surface, Survey
+
+EDGE = 20.0  # on the log or logit scale
+CLEAR_FALL = 0.5
+MOST_RELEASES = 2
+
+
+class Edges:
+    def __init__(self, surface: Surface) -> None:
+        self._surface = surface
+        self.side = np.zeros(len(surface.start))  # -1 or 1 for a coordinate that is at an edge
+        self._releases = np.where(surface.space.is_bounded, 0, MOST_RELEASES)
+
+    def try_ahead(self, survey: Survey, place: Place) -> Place:
+        """After a step from the survey to `place`, tries the edges that it headed for."""
+        step, slope = place.u - survey.place.u, survey.quadratic.gradient
+        heading = (np.abs(step) > 0.3) & (step * slope > 0) & (np.abs(slope) < 0.5)
+        for k in np.flatnonzero(heading & (self._releases < MOST_RELEASES) & (survey.gain < 1)):
+            edge = self._at_edge(place, int(k), np.sign(step[k]))
+            if edge.value > place.value:
+                place, self.side[k] = edge, np.sign(step[k])
+        return place
+
+    def review(self, survey: Survey) -> Place | None:
+        """Frees what should not be at an edge, and puts there what is at one in all but name.
+        Returns the place to go on from, if anything changed."""
+        here = survey.place
+        for k in np.flatnonzero(self.side).tolist():
+            if inside := self._way_in(survey, here, k, self.side[k]):
+                self.side[k] = 0
+                self._releases[k] += 1
+                return inside
+        for k in survey.quadratic.doubtful():
+            if not self._surface.space.is_bounded[k]:
+                continue
+            (low, fallen_below), (high, fallen_above) = (self._scan(here, k, s) for s in (-1, 1))
+            best = low if low.value > high.value else high
+            if best.value > here.value + LEVEL + survey.noise:
+                return best
+            if bool(fallen_below) != bool(fallen_above) and self._releases[k] < MOST_RELEASES:
+                side = 1 if fallen_below else -1
+                edge = self._at_edge(here, k, side)
+                if edge.value > here.value - LEVEL / 2 and not self._way_in(survey, edge, k, side):
+                    self.side[k] = side
+                    return edge
+        return None
+
+    def _at_edge(self, place: Place, k: int, side: float) -> Place:
+        has_two_bounds = np.isfinite(self._surface.space.upper[k])
+        return self._surface.slide(place, k, side * EDGE + (0 if has_two_bounds else place.u[k]))
+
+    def _way_in(self, survey: Survey, edge: Place, k: int, side: float) -> Place | None:
+        """A place off the edge that is better, or is as good once the others have adapted."""
+        best, fallen = self._scan(edge, k, -side)
+        if best.value > edge.value + LEVEL:
+            return best
+        if fallen is None:
+            return self._surface.slide(edge, k, self._surface.start[k])
+        if abs(fallen.u[k] - edge.u[k]) < EDGE / 4:  # the likelihood is still climbing out here
+            return edge
+        adapted = profile(self._surface, fallen, survey.quadratic.moved, k, edge.value)
+        return adapted if adapted.value > edge.value - LEVEL / 2 else None
+
+    def _scan(self, origin: Place, k: int, side: float) -> tuple[Place, Place | None]:
+        """Moves one coordinate until the likelihood falls. Returns the best place on the way, and
+        the first that is clearly lower, if there is one."""
+        best, place, stride = origin, origin, 1.0
+        while abs(place.u[k] - origin.u[k]) < 2 * EDGE:
+            last, place = place, self._surface.slide(place, k, place.u[k] + side * stride)
+            best = place if place.value > best.value else best
+            if place.value < best.value - CLEAR_FALL:
+                return best, place
+            change = abs(place.value - last.value)
+            stride = 4 if change < 1e-6 else 2 if change < 1e-4 else 0.5
+        return best, None
