@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from contextlib import suppress
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from .space import Space
 from .surface import Surface
 
 SCATTER = np.log(20)
+RETRIES = 4
 
 
 class Estimator(ABC):
@@ -54,18 +56,27 @@ class Estimator(ABC):
         """Finds the maximum-likelihood estimates. See `csaem.fit` for the arguments."""
         root, starts = Seed.given(seed), whole_number(starts, "starts", least=1)
         problem = Problem(model, data, threads)
-        space, first = _space(problem, start, fixed)
-        fits = []
+        space, theta = _space(problem, start, fixed)
         with np.errstate(all="ignore"), Progress(progress) as bar:
-            first = space.coordinates(first)
-            for number, u in enumerate([first, *_scattered(space, first, starts - 1, root)]):
-                bar.prefix = f"start {number + 1} of {starts}: " * (starts > 1)
-                try:
-                    fits.append(self._fit_from(problem, space, u, root.branch(number), bar))
-                except DataError:
-                    if not number:  # a scattered start may well be impossible; the user's may not
-                        raise
-        return best_of(fits, starts)
+            first = space.coordinates(theta)
+
+            def elsewhere(count: int, label: str) -> Iterator[Fit]:
+                for number, u in enumerate(_scattered(space, first, count, root), 2):
+                    bar.prefix = f"{label} {number} of {count + 1}: "
+                    with suppress(DataError):  # unlike the user's start, this may be impossible
+                        yield self._fit_from(problem, space, u, root.branch(number), bar)
+
+            fit = self._fit_from(problem, space, first, root.branch(1), bar)
+            if starts > 1:
+                return best_of([fit, *elsewhere(starts - 1, "start")], starts)
+            # A ridge of the model shows from any start; a plateau that the search strayed onto
+            # does not.
+            for other in elsewhere(RETRIES if fit.inseparable else 0, "try"):
+                if other.loglik > fit.loglik + 0.1 and _n_inseparable(other) < _n_inseparable(fit):
+                    fit = other
+                if not fit.inseparable:
+                    break
+            return fit
 
     def _fit_from(
         self, problem: Problem, space: Space, start: Floats, seed: Seed, progress: Progress
@@ -75,6 +86,10 @@ class Estimator(ABC):
         surface = Surface(problem, space, start, seed)
         outcome = Finish(surface, self.max_iterations, trace, progress).run(surface.enter(u, draws))
         return conclude(surface, outcome, trace, type(self).__name__, seed.number)
+
+
+def _n_inseparable(fit: Fit) -> int:
+    return sum(map(len, fit.inseparable))
 
 
 def _space(problem: Problem, start: Values | None, fixed: Values | None) -> tuple[Space, Floats]:

@@ -61,7 +61,7 @@ class Finish:
     def _ascend(self, place: Place) -> Survey:
         radius, n_idle = 1.0, 0
         while True:
-            survey = self._survey(place)
+            survey = self._survey(place, is_rising=not n_idle)
             if survey.gain < (SETTLED_UNDER_NOISE if survey.integral.is_random else SETTLED):
                 return survey
             if n_idle >= 2 and survey.gain < NEGLIGIBLE:
@@ -80,9 +80,10 @@ class Finish:
                     " more; it may have a jump or a corner here"
                 )
 
-    def _survey(self, place: Place) -> Survey:
+    def _survey(self, place: Place, *, is_rising: bool) -> Survey:
         self._ridges.forget_if_left(place)
-        survey = self._surface.survey(place, (self._edges.side == 0) & ~self._ridges.held)
+        moved = (self._edges.side == 0) & ~self._ridges.held
+        survey = self._surface.survey(place, moved, is_rising=is_rising)
         if survey is None:
             raise _Stopped("the likelihood is undefined right next to the estimates")
         self._latest, value = survey, survey.place.value

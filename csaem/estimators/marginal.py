@@ -26,8 +26,8 @@ class Integral:
     by_subject: Floats  # at point 0, like all that follows
     moments: Floats  # of the main peak's standardised deviates
     error: float
-    excess: float  # the gauged error, over all points: 1 is just tolerable
-    blame: Floats  # each subject's part in the square of that
+    excess: float  # the worst of the gauged errors: 1 is just tolerable
+    blame: Floats  # each subject's part in those errors
     is_random: bool
 
 
@@ -62,11 +62,11 @@ class Marginal:
         """Without a gauge, only the error at point 0 counts."""
         peaks = self._matched(peaks)
         n, _, d = peaks.centre.shape
-        by_subject, blame = self._problem.log_jacobian.copy(), np.zeros(n)
+        by_subject, parts = self._problem.log_jacobian.copy(), []
         moments = np.tile(np.eye(d + 1, d, -1), (n, 1, 1))
         rises, is_random = np.zeros(len(points.theta)), False
         # Errors of a grid may all lean one way, so their sum counts as well as their squares.
-        lean, squares = np.zeros(1), np.zeros(1)
+        lean = np.zeros(1)
         for subjects, rung in self._batches(len(points.theta)):
             values, sums = self._apply(rung.rules, points, peaks, subjects)
             if rung.is_random:
@@ -79,21 +79,25 @@ class Marginal:
             gauged = errors[..., :1] / self.tolerance
             if gauge:
                 gauged = np.concatenate([gauged, gauge(errors)], axis=-1)
-            gauged = np.nan_to_num(gauged, nan=1e50, posinf=1e50, neginf=-1e50)
+            gauged = np.nan_to_num(gauged, nan=1e30, posinf=1e30, neginf=-1e30)
             by_subject[subjects] += estimate[:, 0]
             rises += (estimate - estimate[:, :1]).sum(axis=0)
-            blame[subjects] = np.einsum("rsk,rsk->s", gauged, gauged)
-            squares = squares + np.einsum("rsk,rsk->k", gauged, gauged)
+            parts.append((subjects, (gauged * gauged).sum(axis=0)))
             lean = lean + (0 if rung.is_random else gauged.sum(axis=(0, 1)))
             is_random |= rung.is_random
-        variance = np.maximum(squares, lean**2)
-        error, excess = np.sqrt(variance[0]) * self.tolerance, np.sqrt(variance.sum())
+        variance = np.maximum(sum(squares.sum(axis=0) for _, squares in parts), lean**2)
+        error, excess = np.sqrt(variance[0]) * self.tolerance, np.sqrt(variance.max())
+        blame = np.zeros(n)
+        for subjects, squares in parts:
+            blame[subjects] = squares @ (variance / (excess**2 or 1))
         totals = by_subject.sum() + rises
         return Integral(totals, by_subject, moments, float(error), float(excess), blame, is_random)
 
-    def refine(self, integral: Integral, allowed: float) -> bool:
-        """Moves up the subjects that keep the excess above `allowed`, unless none of them can."""
-        stuck = (self._level == self._ladder.top) | (self._level < 0)
+    def refine(self, integral: Integral, allowed: float, *, frugal: bool = False) -> bool:
+        """Moves up the subjects that keep the excess above `allowed`, unless none of them can.
+        If `frugal`, only the cheap rungs are used."""
+        top = self._ladder.top_cheap if frugal else self._ladder.top
+        stuck = (self._level >= top) | (self._level < 0)
         blame = np.where(stuck, 0, integral.blame)
         if not blame.sum() > 0.1 * integral.blame.sum():
             return False

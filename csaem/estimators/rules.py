@@ -15,6 +15,7 @@ from ..seeds import Seed
 
 GRID_SIDES = (3, 5, 7, 11, 17, 27, 43)
 LARGEST_GRID = 5000
+CHEAP = 2048  # nodes
 REPLICATES = 8
 NET_SIZES = tuple(2**k for k in range(5, 15))
 
@@ -34,6 +35,8 @@ class Ladder:
         last = sides[-1] ** n_effects if self._grids else 0
         self._nets = [size for size in NET_SIZES if size * REPLICATES >= last and n_effects]
         self.top = len(self._grids) + len(self._nets) - 1
+        sizes = [fine**n_effects for _, fine in self._grids] + [REPLICATES * n for n in self._nets]
+        self.top_cheap = sum(size <= CHEAP for size in sizes) - 1
         self._rungs: dict[int, Rung] = {}
 
     def __getitem__(self, level: int) -> Rung:

@@ -41,18 +41,22 @@ def _pattern(n: int, n_direct: int) -> tuple[Floats, NDArray[np.int32], Indices]
     return offsets, np.array(group, np.int32), np.unique(group, return_index=True)[1]
 
 
-def differences(values: Floats) -> tuple[Floats, Floats]:
-    """Slopes and information along the axes, from values at the pattern's points (last axis)."""
+def along_axes(values: Floats) -> tuple[Floats, Floats]:
+    """The slope and the bend along each axis, from values[..., points] on the pattern."""
     half = values.shape[-1] // 2
     n = int(np.sqrt(2 * half))
-    rises = values[..., 1:] - values[..., :1]
-    bends = -rises[..., :half] - rises[..., half:]
-    information = np.empty((*values.shape[:-1], n, n))
-    first, second = _pairs(n)
-    mixed = 0.5 * (bends[..., n:] - bends[..., first] - bends[..., second])
-    information[..., first, second] = information[..., second, first] = mixed
-    information[..., range(n), range(n)] = bends[..., :n]
-    return 0.5 * (rises[..., :n] - rises[..., half : half + n]), information
+    centre = values[..., :1]
+    ahead, behind = values[..., 1 : n + 1] - centre, values[..., half + 1 : half + n + 1] - centre
+    return 0.5 * (ahead - behind), -ahead - behind
+
+
+def _differences(values: Floats) -> tuple[Floats, Floats]:
+    """The slopes, and the whole matrix of bends."""
+    slopes, own = along_axes(values)
+    (first, second), bends = _pairs(len(own)), np.diag(own)
+    joint = (values[0] - values[1:].reshape(2, -1)[:, len(own) :]).sum(axis=0)
+    bends[first, second] = bends[second, first] = 0.5 * (joint - own[first] - own[second])
+    return slopes, bends
 
 
 def anchored(theta: Floats, direct: Mask, group: NDArray[np.int32], members: Indices) -> Points:
@@ -120,7 +124,7 @@ class Stencil:
         self, values: Floats, u: Floats, factor: Floats, moved: Mask, order: Indices
     ) -> Quadratic:
         magnitude = max(abs(values[0]), 100)
-        slopes, bends = differences(values)
+        slopes, bends = _differences(values)
         slopes[np.abs(slopes) < ROUNDING * magnitude] = 0
         bends[np.abs(bends) < ROUNDING * magnitude] = 0
         gradient, information = np.zeros(len(u)), np.zeros((len(u), len(u)))

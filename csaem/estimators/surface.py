@@ -10,11 +10,12 @@ from ..core.layout import Floats, Mask, Peaks, Points
 from ..seeds import Seed
 from . import peaks
 from .marginal import Integral, Marginal, single
+from .quadratic import Quadratic
 from .space import Space
-from .stencil import Quadratic, Stencil, differences
+from .stencil import Stencil, along_axes
 
-GRADIENT_TOLERANCE = 0.1  # in standard errors; it costs half its square in log-likelihood
-INFORMATION_TOLERANCE = 0.1  # relative
+GRADIENT_TOLERANCE = 0.05  # in standard errors; it costs half its square in log-likelihood
+INFORMATION_TOLERANCE = 0.05  # relative; half as much in a standard error
 STALE_AFTER = 2.0  # rise in log-likelihood, after which the rules are chosen afresh
 SHRUNK = 0.8  # the posterior variance of a deviate, above which the data barely hold its effect
 
@@ -74,15 +75,16 @@ class Surface:
     def integral(self, place: Place) -> Integral:
         return self._marginal.integrate(single(place.theta), place.peaks)
 
-    def survey(self, place: Place, moved: Mask) -> Survey | None:
-        """Refines the rules until their errors are small beside what is left to gain."""
+    def survey(self, place: Place, moved: Mask, *, is_rising: bool) -> Survey | None:
+        """Refines the rules until their errors are small beside what is left to gain. While rough
+        steps are still paying, it stops at the cheap ones."""
         if place.value > self._value_at_reset + STALE_AFTER:
             self._marginal.reset()
             self._value_at_reset = place.value
         while survey := self.glance(place, moved):
             allowed = 1 + 4 * np.sqrt(survey.gain) + survey.gain
-            integral = survey.integral
-            if integral.excess <= allowed or not self._marginal.refine(integral, allowed):
+            integral, frugal = survey.integral, is_rising and survey.gain > 0.02
+            if integral.excess <= allowed or not self._marginal.refine(integral, allowed, frugal=frugal):
                 break
         return survey
 
@@ -119,9 +121,6 @@ class Surface:
 
 def _gauge(errors: Floats, bend: float) -> Floats:
     """The stencil's axes make the information about `bend` times the identity."""
-    slopes, bends = differences(errors)
-    n = slopes.shape[-1]
-    bends = bends.reshape(*slopes.shape[:-1], n * n) / (
-        bend * INFORMATION_TOLERANCE * np.sqrt(max(n, 1))
-    )
-    return np.concatenate([slopes / (np.sqrt(bend) * GRADIENT_TOLERANCE), bends], axis=-1)
+    slopes, bends = along_axes(errors)
+    slopes /= np.sqrt(bend) * GRADIENT_TOLERANCE
+    return np.concatenate([slopes, bends / (bend * INFORMATION_TOLERANCE)], axis=-1)

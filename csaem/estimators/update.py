@@ -17,6 +17,7 @@ from .stencil import Quadratic, Stencil, anchored
 # Candidate lengths for the locations' and the scales' steps; the first is to stay.
 LENGTHS = np.array([[0, 0], [1, 1], [0.3, 1], [0.05, 1], [0.6, 0.3], [0.01, 0.05]])
 LARGEST_FACTOR = 10.0
+LEFT_TO_EFFECTS = 10.0  # misfit at the start, in SDs, that the effects may well explain
 DAMPING = 0.1  # keeps parameters from wandering where the data say nothing
 FEWEST_ITERATIONS, WINDOW = 8, 3
 
@@ -35,12 +36,14 @@ class NewtonUpdate:
 
     def widen(self, eta: Floats) -> Floats:
         """Raises SDs that are far too small for the data, before the effects contort to make up."""
+        start = self.u
         for _ in range(30):
             quadratic = self._expand(eta, self._is_scale & self._direct)
             step = _scale_step(quadratic, quadratic.moved) if quadratic else np.zeros(1)
             if not (step > 0.9 * np.log(LARGEST_FACTOR)).any():
                 break
             self.u = self.u + np.maximum(step, 0)
+        self.u = np.maximum(self.u - np.log(LEFT_TO_EFFECTS), start)
         return self._space.theta(self.u)
 
     def _expand(self, eta: Floats, moved: Mask) -> Quadratic | None:
