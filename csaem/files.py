@@ -4,7 +4,7 @@ import gzip
 import os
 import zlib
 
-import charset_normalizer
+from bs4 import UnicodeDammit
 
 FilePath = str | os.PathLike[str]
 
@@ -23,9 +23,7 @@ def read_text(path: FilePath, error: type[ValueError]) -> str:
                     raise error(f"{name} holds more than {MOST_BYTES >> 30} GB of text.")
     except (OSError, EOFError, zlib.error) as cause:
         raise error(f"Cannot read {name}: {getattr(cause, 'strerror', None) or cause}.") from None
-    decoded = charset_normalizer.from_bytes(
-        bytes(content), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=100
-    ).best()
-    if decoded is None or "\0" in (text := str(decoded)):
+    text = UnicodeDammit(bytes(content), user_encodings=["utf-8", "cp1252"]).unicode_markup
+    if text is None or "\0" in text:
         raise error(f"{name} is not a text file. Save it as CSV or plain text, in UTF-8.")
     return text

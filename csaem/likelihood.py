@@ -11,7 +11,7 @@ from .model.model import Model
 from .model.parameters import Values
 from .seeds import Seed
 
-SCOUTING_ROUNDS = 3
+MOST_SCOUTINGS, QUIET_SCOUTINGS = 20, 2
 SHARPNESS = 0.3  # one value can afford a smaller error than each of a fit's many
 
 
@@ -42,10 +42,16 @@ def loglik(
         if not possible.all():
             return Loglik(-np.inf, 0.0)
         found = peaks.peaks_near(engine, theta, guesses)
-        for attempt in range(SCOUTING_ROUNDS):
-            found = peaks.scout(engine, theta, found, root.branch("scout", attempt))
         marginal = Marginal(problem, root)
+        value, n_quiet = marginal.value(theta, found), 0
+        for attempt in range(MOST_SCOUTINGS):
+            found = peaks.scout(engine, theta, found, root.branch("scout", attempt))
+            last, value = value, marginal.value(theta, found)
+            n_quiet = n_quiet + 1 if abs(value - last) < marginal.tolerance / 30 else 0
+            if n_quiet == QUIET_SCOUTINGS:
+                break
         while True:
             integral = marginal.integrate(single(theta), found)
-            if integral.excess <= SHARPNESS or not marginal.refine(integral, SHARPNESS):
+            is_refined = integral.excess > SHARPNESS and marginal.refine(integral, SHARPNESS)
+            if not is_refined and not marginal.audit(theta, found):
                 return Loglik(float(integral.totals[0]), integral.error)

@@ -57,19 +57,24 @@ def _split(line: str, separator: str) -> list[str]:
 
 
 def _find_header(lines: list[tuple[int, str]], roles: list[Sequence[str]]) -> _Header:
-    """The first line that names the most roles and is shaped like the line below it."""
+    """The first line that names the most roles and has a row of data below it. Time is the last
+    role."""
     wanted = [{folded(name) for name in role} for role in roles if role]
-    best, best_score = _Header(0, "", []), (-1, False, False)
+    best, best_score = _Header(0, "", []), (-1, False, False, False)
     for (number, line), (_, below) in zip(lines, [*lines[1:], lines[-1]]):
         for separator in _SEPARATORS:
-            names, n_below = _split(line, separator), len(_split(below, separator))
-            present = {folded(name) for name in names}
-            is_table = len(names) > 1 and (n_below > 1 or len(wanted) == 1)
-            n_roles = sum(bool(role & present) for role in wanted)
-            score = (n_roles, is_table, len(names) == n_below or separator != _ALIGNED)
+            names, cells = _split(line, separator), _split(below, separator)
+            keys = [folded(name) for name in names]
+            times = [cell for key, cell in zip(keys, cells) if key in wanted[-1]]
+            score = (
+                sum(not role.isdisjoint(keys) for role in wanted),
+                any(re.match(r"[-+.,]*\d", cell) for cell in times),
+                len(names) > 1 and len(cells) > 1,
+                len(names) == len(cells) or separator != _ALIGNED,
+            )
             if score > best_score:
                 best, best_score = _Header(number, separator, names), score
-        if best_score == (len(wanted), True, True):
+        if best_score == (len(wanted), True, True, True):
             break
     return best
 

@@ -70,7 +70,7 @@ class Finish:
             if n_idle < 2:
                 place, radius, has_risen = advance(self._surface, survey, radius)
                 place, n_idle = self._edges.try_ahead(survey, place), 0 if has_risen else n_idle + 1
-            elif onward := self._new_peaks(survey):
+            elif onward := self._missed_mass(survey):
                 place, radius, n_idle = onward, 1.0, 0
             elif self._surface.sharpen(survey):
                 radius, n_idle = 1.0, 0
@@ -85,7 +85,7 @@ class Finish:
         moved = (self._edges.side == 0) & ~self._ridges.held
         survey = self._surface.survey(place, moved, is_rising=is_rising)
         if survey is None:
-            raise _Stopped("the likelihood is undefined right next to the estimates")
+            raise _Stopped("the likelihood cannot be computed on both sides of the estimates")
         self._latest, value = survey, survey.place.value
         self._trace.append(Step("finish", value, place.theta))
         nearness = np.log(1e3 / max(survey.gain, SETTLED)) / np.log(1e3 / SETTLED)
@@ -102,11 +102,14 @@ class Finish:
         self._n_steps += 1
 
     def _reconsider(self, survey: Survey) -> Place | None:
-        return self._new_peaks(survey) or self._edges.review(survey) or self._ridges.review(survey)
+        return (
+            self._missed_mass(survey) or self._edges.review(survey) or self._ridges.review(survey)
+        )
 
-    def _new_peaks(self, survey: Survey) -> Place | None:
+    def _missed_mass(self, survey: Survey) -> Place | None:
         place = self._surface.scout(survey.place)
-        return place if abs(place.value - survey.place.value) > 2 * LEVEL + survey.noise else None
+        has_changed = abs(place.value - survey.place.value) > 2 * LEVEL + survey.noise
+        return place if has_changed or self._surface.audit(place) else None
 
 
 def _check_evidence(survey: Survey) -> None:

@@ -110,6 +110,23 @@ class Marginal:
         self._match_moments(chosen, integral.moments[chosen])
         return True
 
+    def audit(self, theta: Floats, peaks: Peaks) -> bool:
+        """Two small grids can agree because both stop short of a long tail. So a much wider one is
+        asked, and the subjects on which it disagrees are moved up to it. Returns whether any were."""
+        points, peaks = single(theta), self._matched(peaks)
+        missed, wider = np.zeros(len(self._level)), self._level.copy()
+        for subjects, rung in self._batches(1):
+            wider[subjects] = level = self._ladder.much_wider(int(self._level[subjects[0]]))
+            if self._ladder[level] is not rung:
+                rules = [self._ladder[level].rules[0], rung.rules[0]]
+                values = self._apply(rules, points, peaks, subjects)[0][..., 0]
+                missed[subjects] = np.abs(values[0] - values[1])
+        allowed = self.tolerance / 5
+        if not missed.sum() > allowed:
+            return False
+        self._level = np.where(missed > allowed / (2 * len(missed)), wider, self._level)
+        return True
+
     def _match_moments(self, subjects: Indices, moments: Floats) -> None:
         usable = np.isfinite(moments).all(axis=(1, 2))
         subjects, mean, second = subjects[usable], moments[usable, :1], moments[usable, 1:]

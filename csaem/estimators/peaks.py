@@ -7,7 +7,7 @@ from ..core.engine import Engine
 from ..core.layout import Floats, Mask, Peaks
 from ..seeds import Seed
 
-MOST_PEAKS = 6
+MOST_PEAKS = 12
 SCOUTS, DRAWS_PER_SCOUT = 4, 8
 LEAST_LOG_SHARE = -10
 
@@ -46,8 +46,13 @@ def follow(engine: Engine, peaks: Peaks, old: Floats, new: Floats, direct: Mask)
 def scout(engine: Engine, theta: Floats, peaks: Peaks, seed: Seed) -> Peaks:
     """The known peaks, and any others that climbs from scattered points reach."""
     n, _, d = peaks.centre.shape
-    scattered = 1.5 * seed.generator().standard_normal((SCOUTS * DRAWS_PER_SCOUT, d))
-    centre = _best(engine, theta, np.tile(scattered, (n, 1, 1)), SCOUTS)
+    draws = 1.5 * seed.generator().standard_normal((SCOUTS * DRAWS_PER_SCOUT, d))
+    scattered = np.tile(draws, (n, 1, 1))
+    is_known = np.zeros(scattered.shape[:2], dtype=bool)
+    for k in range(peaks.centre.shape[1]):
+        is_near = _square_distances(peaks.centre[:, k], peaks.root[:, k], scattered) < 16 + d
+        is_known |= is_near & np.isfinite(peaks.log_mass[:, k, None])
+    centre = _best(engine, theta, scattered, SCOUTS, handicap=1e6 * is_known)
     return _climb(
         engine,
         theta,
@@ -57,11 +62,13 @@ def scout(engine: Engine, theta: Floats, peaks: Peaks, seed: Seed) -> Peaks:
     )
 
 
-def _best(engine: Engine, theta: Floats, guesses: Floats, groups: int) -> Floats:
+def _best(
+    engine: Engine, theta: Floats, guesses: Floats, groups: int, handicap: Floats | float = 0
+) -> Floats:
     """The highest of each subject's guesses, within each of so many equal groups."""
     n, count, d = guesses.shape
     height = engine.conditional(theta, guesses) - 0.5 * np.einsum("sgk,sgk->sg", guesses, guesses)
-    winner = height.reshape(n * groups, -1).argmax(axis=1)
+    winner = (height - handicap).reshape(n * groups, -1).argmax(axis=1)
     grouped = guesses.reshape(n * groups, count // groups, d)
     return grouped[np.arange(n * groups), winner].reshape(n, groups, d)
 
@@ -100,7 +107,13 @@ def _distinct(peaks: Peaks) -> Peaks:
     log_mass[log_mass < log_mass[:, :1] + LEAST_LOG_SHARE] = -np.inf
     for heavier in range(centre.shape[1] - 1):
         live = np.flatnonzero(np.isfinite(log_mass[:, heavier]))
-        apart = centre[live, heavier + 1 :] - centre[live, heavier, None]
-        z = np.linalg.solve(root[live, heavier], apart.transpose(0, 2, 1))
-        log_mass[live, heavier + 1 :] -= np.where((z * z).sum(axis=1) < 1, np.inf, 0)
+        lighter = centre[live, heavier + 1 :]
+        is_twin = _square_distances(centre[live, heavier], root[live, heavier], lighter) < 1
+        log_mass[live, heavier + 1 :] -= np.where(is_twin, np.inf, 0)
     return Peaks(*(x[:, :MOST_PEAKS].copy() for x in _by_mass(Peaks(centre, root, log_mass))))
+
+
+def _square_distances(centre: Floats, root: Floats, points: Floats) -> Floats:
+    """From one peak a subject to points[subjects][points][effects], in the peak's SDs."""
+    z = (points - centre[:, None]) @ np.linalg.inv(root).transpose(0, 2, 1)
+    return np.einsum("spk,spk->sp", z, z)

@@ -44,6 +44,10 @@ class Ladder:
             self._rungs[level] = self._build(level)
         return self._rungs[level]
 
+    def much_wider(self, level: int) -> int:
+        """A grid that reaches about twice as far, if there is one; along one axis, the widest."""
+        return max(min(level + (2 if self._d > 1 else self.top), len(self._grids) - 1), level)
+
     def _build(self, level: int) -> Rung:
         if level < len(self._grids):
             coarse, fine = self._grids[level]

@@ -17,6 +17,7 @@ from .stencil import Stencil, along_axes
 GRADIENT_TOLERANCE = 0.05  # in standard errors; it costs half its square in log-likelihood
 INFORMATION_TOLERANCE = 0.05  # relative; half as much in a standard error
 STALE_AFTER = 2.0  # rise in log-likelihood, after which the rules are chosen afresh
+NARROWEST_PEAK = 1e-9  # below this, rounding makes up spikes of likelihood
 SHRUNK = 0.8  # the posterior variance of a deviate, above which the data barely hold its effect
 
 
@@ -72,6 +73,9 @@ class Surface:
         found = peaks.scout(self.problem.engine, place.theta, place.peaks, seed)
         return self._place(place.u, place.theta, found)
 
+    def audit(self, place: Place) -> bool:
+        return self._marginal.audit(place.theta, place.peaks)
+
     def integral(self, place: Place) -> Integral:
         return self._marginal.integrate(single(place.theta), place.peaks)
 
@@ -82,14 +86,18 @@ class Surface:
             self._marginal.reset()
             self._value_at_reset = place.value
         while survey := self.glance(place, moved):
-            allowed = 1 + 4 * np.sqrt(survey.gain) + survey.gain
+            allowed = max(1, 0.5 + 5 * np.sqrt(survey.gain) + survey.gain)
             integral, frugal = survey.integral, is_rising and survey.gain > 0.02
-            if integral.excess <= allowed or not self._marginal.refine(integral, allowed, frugal=frugal):
+            if integral.excess <= allowed or not self._marginal.refine(
+                integral, allowed, frugal=frugal
+            ):
                 break
         return survey
 
     def glance(self, place: Place, moved: Mask) -> Survey | None:
         """A survey with the rules as they are, so that its value compares with earlier ones."""
+        if place.value == -np.inf:
+            return None
         integrals: list[Integral] = []
 
         def function(points: Points, bend: float) -> Floats:
@@ -109,7 +117,10 @@ class Surface:
         return integral.excess > 0.01 and self._marginal.refine(integral, integral.excess / 3)
 
     def _place(self, u: Floats, theta: Floats, found: Peaks) -> Place:
-        return Place(u, theta, found, self._marginal.value(theta, found))
+        is_resolved = (found.root[:, 0].diagonal(axis1=1, axis2=2) > NARROWEST_PEAK).all()
+        return Place(
+            u, theta, found, self._marginal.value(theta, found) if is_resolved else -np.inf
+        )
 
     def _direct(self, place: Place) -> Mask:
         """An effect that the data barely hold is better held by its deviate, at the price of running

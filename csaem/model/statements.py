@@ -146,7 +146,8 @@ def _assignment(reader: Reader, name: str) -> Statement:
         return Statement("parameter", name, form, args)
     if is_call and form in EFFECTS:
         raise reader.fault(f"a distribution follows '~': {name} ~ {form}(...).")
-    if is_call and len(form) > 3 and (hint := suggestion(form, PARAMETER_FORMS)):
+    may_be_meant = is_call and (form[:1].isupper() or form.title() in PARAMETER_FORMS)
+    if may_be_meant and (hint := suggestion(form, PARAMETER_FORMS)):
         raise reader.fault(f"'{form}' is not a kind of parameter.{hint}")
     right = reader.expression()
     differentials = [n for n in reader.names if n == "dt" or BROWNIAN.fullmatch(n)]

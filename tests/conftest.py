@@ -1,0 +1,14 @@
+import pytest
+from hypothesis import settings
+
+from csaem.core import native
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(params=native.instruction_sets())
+def instruction_set(request):
+    native.use_instruction_set(request.param)
+    yield request.param
+    native.use_instruction_set(native.instruction_sets()[0])

@@ -1,0 +1,31 @@
+"""The example studies, and designs to simulate on."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import csaem
+
+ROOT = Path(__file__).parents[1]
+EXAMPLES = ROOT / "examples"
+OU_TRUTH = {"log_tau": 0.6, "k": 1, "w_tau": 0.1, "w_k": 0.1, "gamma": 0.05, "sigma": 0.05}
+
+
+def model(name, *replacements, add=""):
+    text = (EXAMPLES / f"{name}.sde").read_text()
+    for old, new in replacements:
+        assert old in text
+        text = text.replace(old, new)
+    return csaem.Model(text + add)
+
+
+def table(name):
+    frame = pd.read_csv(EXAMPLES / f"{name}.csv")
+    return frame.rename(columns={"Plot": "id", "Subject": "id", "Time": "time"})
+
+
+def design(subjects, times):
+    return pd.DataFrame(
+        {"id": np.repeat(np.arange(subjects), len(times)), "time": np.tile(times, subjects)}
+    )

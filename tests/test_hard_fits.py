@@ -1,0 +1,154 @@
+"""Poor starts, other units, edges, ridges, and fits that must not claim to have converged."""
+
+import exact
+import numpy as np
+import pytest
+import studies
+
+import csaem
+
+MAXIMA = {"soybean": [-365.9141], "ou": [355.9898], "theophylline": [-179.9501, -178.11]}
+
+
+def assert_reaches(fit, maxima, shift=0):
+    assert fit.converged, fit.message
+    assert not fit.inseparable
+    assert min(abs(fit.loglik + shift - maximum) for maximum in maxima) < 0.01 + 3 * fit.loglik_se
+
+
+@pytest.mark.parametrize("name", MAXIMA)
+@pytest.mark.parametrize("pattern", [[5], [0.2], [5, 0.2], [0.2, 5], [5, 5, 0.2], [0.2, 0.2, 5]])
+def test_starts_five_times_off(name, pattern):
+    model = studies.model(name)
+    start = {k: v * f for (k, v), f in zip(model.parameters.items(), pattern * 8)}
+    assert_reaches(csaem.fit(model, studies.table(name), seed=1, start=start), MAXIMA[name])
+
+
+@pytest.mark.parametrize("factor", [1e6, 1e-6])
+@pytest.mark.parametrize(
+    "name, columns, powers",
+    [
+        ("ou", ["y"], {"k": 1, "w_k": 1, "gamma": 1, "sigma": 1}),
+        ("soybean", ["time"], {"rate": -1, "gamma": -0.5}),
+        ("theophylline", ["conc"], {"V_pop": -1, "CL_pop": -1, "gamma": 1, "sigma": 1}),
+    ],
+)
+def test_units_do_not_matter(name, columns, powers, factor):
+    model, table = studies.model(name), studies.table(name)
+    plain = csaem.fit(model, table, seed=1)
+    table[columns] *= factor
+    start = {k: model.parameters[k] * factor**power for k, power in powers.items()}
+    fit = csaem.fit(model, table, seed=1, start=start)
+    assert_reaches(fit, MAXIMA[name], shift=len(table) * np.log(factor) * (columns != ["time"]))
+    unit = np.array([factor ** powers.get(k, 0) for k in fit.estimates])
+    np.testing.assert_allclose(fit.table.se / unit, plain.table.se, rtol=0.02)
+    assert not (abs(fit.table.estimate / unit - plain.table.estimate) > 0.05 * plain.table.se).any()
+
+
+@pytest.mark.parametrize("variance", ["gamma", "sigma", "w_top"])
+def test_a_variance_started_near_zero_does_not_stay_there(variance):
+    fit = csaem.fit(
+        studies.model("soybean"), studies.table("soybean"), seed=1, start={variance: 1e-9}
+    )
+    assert_reaches(fit, MAXIMA["soybean"])
+
+
+def test_a_plateau_is_not_taken_for_the_maximum():
+    """From this start the time constant sinks until the path is white noise."""
+    model = studies.model("ou")
+    table = csaem.simulate(
+        model, studies.design(20, 2.0 * np.arange(1, 16)), studies.OU_TRUTH, seed=1
+    )
+    start = {"log_tau": -3, "k": 36, "w_k": 5, "gamma": 1}
+    assert_reaches(
+        csaem.fit(model, table, seed=1, start=start), [csaem.fit(model, table, seed=1).loglik]
+    )
+
+
+def test_subjects_that_are_all_alike_put_the_effects_sd_at_zero():
+    model = csaem.Model(
+        "m = Real(0)\nw = Positive(1)\ns = Positive(1)\nb ~ Normal(m, w)\nobserve y ~ Normal(b, s)"
+    )
+    table = studies.design(10, [1, 2, 3]).assign(y=np.tile([1.0, 2, 6], 10))
+    fit = csaem.fit(model, table, seed=1)
+    sd = np.std([1, 2, 6])
+    assert (fit.converged, fit.at_edge) == (True, {"w": 0})
+    assert fit.estimates == pytest.approx({"m": 3, "w": 0, "s": sd}, abs=1e-3)
+    assert fit.se["m"] == pytest.approx(sd / np.sqrt(30), rel=1e-3)
+
+
+def test_a_correlation_of_one_is_an_edge():
+    model = studies.model("theophylline", add="rho = Between(-1, 1, 0)\ncorr(CL, V) = rho")
+    fit = csaem.fit(model, studies.table("theophylline"), seed=1, fixed={"gamma": 0})
+    assert (fit.converged, fit.at_edge) == (True, {"rho": 1})
+    assert fit.loglik > MAXIMA["theophylline"][0]
+
+
+@pytest.mark.parametrize("kind", ["Positive", "Real"])
+@pytest.mark.parametrize(
+    "declared, name", [("rate    = Positive(0.05)", "rate"), ("top_pop = Real(3)", "top_pop")]
+)
+def test_only_a_product_matters(declared, name, kind):
+    model = studies.model(
+        "soybean", (declared, f"{name} = a*b"), add=f"a = {kind}(0.3)\nb = {kind}(0.5)"
+    )
+    table = studies.table("soybean")
+    fit, plain = csaem.fit(model, table, seed=1), csaem.fit(studies.model("soybean"), table, seed=1)
+    assert (fit.converged, fit.inseparable) == (True, [["a", "b"]])
+    assert "The data cannot separate a and b" in str(fit)
+    assert fit.estimates["a"] * fit.estimates["b"] == pytest.approx(plain.estimates[name], rel=1e-3)
+    assert np.isnan([fit.se["a"], fit.se["b"]]).all()
+    assert fit.se["L0"] == pytest.approx(plain.se["L0"], rel=0.01)
+
+
+def test_only_a_sum_of_variances_matters():
+    model = csaem.Model(
+        "m = Real(0)\nw = Positive(1)\ns = Positive(2)\nb ~ Normal(m, w)\nobserve y ~ Normal(b, s)"
+    )
+    table = csaem.simulate(model, studies.design(50, [1]), seed=1)
+    fit = csaem.fit(model, table, seed=1)
+    assert fit.inseparable == [["w", "s"]]
+    assert np.hypot(fit.estimates["w"], fit.estimates["s"]) == pytest.approx(
+        table.y.std(ddof=0), rel=1e-3
+    )
+
+
+def test_a_covariate_that_never_varies_leaves_its_coefficient_undetermined():
+    model = studies.model(
+        "soybean", ("(top_pop,", "(top_pop + b*(Year > 2000),"), add="b = Real(0)"
+    )
+    fit = csaem.fit(model, studies.table("soybean"), seed=1)
+    assert (fit.inseparable, fit.estimates["b"]) == ([["b"]], 0)
+    assert "do not determine b" in str(fit)
+
+
+def test_a_narrow_peak_is_not_taken_for_a_ridge():
+    """With years near 1989 the intercept and slope correlate at -0.9999999."""
+    model = studies.model("soybean", ("(top_pop,", "(top_pop + b*Year,"), add="b = Real(0)")
+    table = studies.table("soybean")
+    fit = csaem.fit(model, table, seed=1)
+    assert not fit.inseparable
+
+    def loglik(p):
+        years = table.groupby("Year")
+        return sum(
+            exact.soybean(rows, p | {"top_pop": p["top_pop"] + p["b"] * y}) for y, rows in years
+        )
+
+    centred = csaem.fit(model, table.assign(Year=table.Year - 1989), seed=1)
+    assert fit.loglik == pytest.approx(loglik(fit.estimates), abs=1e-6)
+    assert fit.loglik == pytest.approx(centred.loglik, abs=1e-4)
+    assert fit.se["b"] == pytest.approx(centred.se["b"], rel=0.02)
+
+
+@pytest.mark.parametrize("limit", [0, 1, 2])
+def test_a_fit_that_is_cut_short_says_so(limit):
+    fit = csaem.fit(studies.model("ou"), studies.table("ou"), seed=1, max_iterations=limit)
+    assert not fit.converged
+    assert f"limit of {limit} steps" in fit.message
+    assert "Not converged" in str(fit)
+
+
+def test_an_unbounded_likelihood_never_converges():
+    model = csaem.Model("m = Real(5)\ns = Positive(1)\nobserve y ~ Normal(m, s)")
+    assert not csaem.fit(model, studies.design(5, [1, 2]).assign(y=2.0), seed=1).converged
