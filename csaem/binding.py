@@ -99,8 +99,9 @@ class Problem:
                 "SD is proportional to the mean, add a constant part, or leave this row out"
             )
         return self.data.fault(
-            self.timeline.order[rows][row],
-            f"the measurement of {output.name} (model line {output.line}) is impossible at the starting values: {cause}.",
+            int(self.timeline.order[rows][row]),
+            f"the measurement of {output.name} (model line {output.line}) is impossible at the "
+            f"starting values: {cause}.",
         )
 
     def _covariate_column(self, name: str) -> str:

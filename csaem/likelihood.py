@@ -16,7 +16,7 @@ SHARPNESS = 0.3  # one value can afford a smaller error than each of a fit's man
 
 
 class Loglik(NamedTuple):
-    """`se` is the Monte Carlo standard error, or for quadrature a cautious estimate of its error."""
+    """`se` is the Monte Carlo standard error, or a cautious estimate of quadrature error."""
 
     value: float
     se: float

@@ -24,8 +24,8 @@ def simulate(
     """The table with new effects, paths and measurements, drawn exactly.
 
     The table gives the subjects, times and covariates. Missing measurements stay missing, unless
-    their column is empty or absent. `params` gives values by name; any that it leaves out keep their
-    declared ones. With `hidden`, the states and effects are added as columns.
+    their column is empty or absent. `params` gives values by name; any that it leaves out keep
+    their declared ones. With `hidden`, the states and effects are added as columns.
     """
     problem, root = Problem(model, data, threads, design=True), Seed.given(seed)
     engine, timeline, theta = problem.engine, problem.timeline, problem.theta(params)
@@ -48,10 +48,10 @@ def simulate(
         columns[column or output.name] = np.where(wanted, values, np.nan)
     if hidden:
         effects = engine.effects(theta, eta)[timeline.subject]
-        named = [*zip(problem.system.states, states.T), *zip(problem.system.effects, effects.T)]
-        for part, values in named:
-            taken = part.name in columns or problem.data.find([part.name])
-            columns[f"{part.name}_hidden" if taken else part.name] = values
+        names = [s.name for s in problem.system.states] + [e.name for e in problem.system.effects]
+        for name, values in zip(names, [*states.T, *effects.T]):
+            taken = name in columns or problem.data.find([name])
+            columns[f"{name}_hidden" if taken else name] = values
 
     table, restore = _design(problem), np.argsort(timeline.order)
     for name, values in columns.items():

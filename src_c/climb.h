@@ -7,7 +7,7 @@
 #include "likelihood.h"
 #include "triangular.h"
 
-enum { CLIMBS_PER_TASK = 16, MOST_CLIMB_STEPS = 100, N_LENGTHS = 6 };
+enum { CLIMBS_PER_TASK = 16, MOST_CLIMB_STEPS = 100, MOST_WIDENINGS = 12, N_LENGTHS = 6 };
 static const double LENGTHS[N_LENGTHS] = {3, 1, 0.4, 0.1, 0.02, 0.002};
 #define DIFFERENCE 0.125    /* in posterior SDs */
 #define WIDEST_VARIANCE 4.0 /* the population's is 1 */
@@ -147,6 +147,32 @@ static void take_step(climber *c) {
     }
 }
 
+static void lay_flanks(climber *c) {
+    int d = c->d;
+    for (int j = 0; j < 2 * d; j++)
+        for (int k = 0; k < d; k++)
+            c->trials[j * d + k] = c->centre[k] + (j % 2 ? -2 : 2) * c->root[k * d + j / 2];
+}
+
+/* A peak on a corner, as where a lag meets a sampling time, curves far more at its tip than on its
+ * flanks. So an axis is lengthened if, two SDs out, the posterior has not fallen half as it should. */
+static void widen_to_flanks(climber *c) {
+    int d = c->d;
+    c->is_done = 1;
+    for (int j = 0; j < d; j++) {
+        double fall = *c->height - 0.5 * (c->heights[2 * j] + c->heights[2 * j + 1]);
+        if (!(fall < 1 && c->root[j * d + j] < 1)) continue;
+        for (int k = j; k < d; k++) c->root[k * d + j] *= sqrt(2 / fmax(fall, 0.25));
+        c->is_done = 0;
+    }
+}
+
+static int any_left(const climber *climbers, int n) {
+    for (int i = 0; i < n; i++)
+        if (!climbers[i].is_done) return 1;
+    return 0;
+}
+
 static void climb_task(const void *shared, cs_worker *worker, int64_t index) {
     const climb_job *job = shared;
     int d = job->problem->program.n_effects, most = n_differences(d) + N_LENGTHS;
@@ -162,7 +188,7 @@ static void climb_task(const void *shared, cs_worker *worker, int64_t index) {
             .root = job->root + (first + i) * d * d, .height = job->height + first + i,
             .trials = space, .heights = space + most * d, .step = space + most * (d + 1)};
 
-    for (int round = 0, n_left = n; n_left && round < MOST_CLIMB_STEPS; round++) {
+    for (int round = 0; any_left(climbers, n) && round < MOST_CLIMB_STEPS; round++) {
         for (climber *c = climbers; c < end; c++)
             if (!c->is_done) lay_differences(c);
         measure_trials(job, q, climbers, n, n_differences(d));
@@ -171,11 +197,15 @@ static void climb_task(const void *shared, cs_worker *worker, int64_t index) {
             if (!c->is_done) lay_lengths(c);
         }
         measure_trials(job, q, climbers, n, N_LENGTHS);
-        n_left = 0;
-        for (climber *c = climbers; c < end; c++) {
+        for (climber *c = climbers; c < end; c++)
             if (!c->is_done) take_step(c);
-            n_left += !c->is_done;
-        }
+    }
+    for (climber *c = climbers; c < end; c++) c->is_done = !isfinite(*c->height);
+    for (int round = 0; any_left(climbers, n) && round < MOST_WIDENINGS; round++) {
+        for (climber *c = climbers; c < end; c++) lay_flanks(c);
+        measure_trials(job, q, climbers, n, 2 * d);
+        for (climber *c = climbers; c < end; c++)
+            if (!c->is_done) widen_to_flanks(c);
     }
 }
 

@@ -8,7 +8,7 @@ from scipy import optimize, special, stats
 
 
 def transition(slope, offset, diffusion, gap, digits=60):
-    """F, c and Q from one high-precision exponential of the equations for the mean and covariance."""
+    """F, c and Q from high-precision exponentials of the mean's and covariance's equations."""
     n = len(offset)
     with mpmath.workdps(digits):
         lyapunov = np.kron(slope, np.eye(n)) + np.kron(np.eye(n), slope)
@@ -63,7 +63,7 @@ def soybean(table, p):
 
 
 def ou(table, p):
-    """For subjects that share their times: kappa is integrated in closed form, and tau on a grid."""
+    """For subjects that share their times: kappa is integrated in closed form, tau on a grid."""
     wide = table.pivot(index="id", columns="time", values="y")
     t, y = wide.columns.to_numpy(float), wide.to_numpy()
     eta = np.linspace(-6, 6, 121)

@@ -72,7 +72,7 @@ def test_a_long_decay_keeps_its_relative_accuracy():
 @settings(max_examples=12, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.integers(1, 4), st.integers(1, 3), st.integers(0, 2**32))
 def test_the_filter_matches_the_dense_density(n, n_outputs, seed):
-    """Sparse random systems, so that some states have no noise; uneven, unequal and missing rows."""
+    """Sparse random systems, in which some states have no noise; uneven and missing rows."""
     rng = np.random.default_rng(seed)
     slope = rng.normal(size=(n, n)) * (rng.random((n, n)) < 0.5) - np.eye(n)
     loading = rng.normal(size=(n, 2)) * (rng.random((n, 2)) < 0.4)

@@ -109,15 +109,17 @@ def _parse(
 
     # A made-up first row fixes the width, with room for rows that end in a spare separator.
     ruler = header.separator.replace(_ALIGNED, " ").join(['""'] * (width + 1))
-    as_typed = [i for i, name in enumerate(header.names) if name == subject]
+    keys = [str(i) for i in range(width + 1)]
+    as_typed = [key for key, name in zip(keys, header.names) if name == subject]
     try:
         frame = pd.read_csv(
             io.StringIO(f"{ruler}\n{body}"),
             sep=header.separator,
             header=None,
+            names=keys,
             decimal=decimal,
             dtype=dict.fromkeys(as_typed, object),
-            na_values={i: ["", "."] if i in as_typed else list(MISSING) for i in range(width + 1)},
+            na_values={key: ["", "."] if key in as_typed else list(MISSING) for key in keys},
             keep_default_na=False,
             skip_blank_lines=False,
             skipinitialspace=True,
@@ -129,7 +131,7 @@ def _parse(
         row = re.search(r"starting at row (\d+)", str(error))
         place = f", line {header.line + int(row[1])}" if row else ""
         raise DataError(f"{source}{place}: a quotation mark is never closed.") from None
-    if len(spilled := np.flatnonzero(frame.pop(width).notna())):
+    if len(spilled := np.flatnonzero(frame.pop(keys[-1]).notna())):
         raise misshapen(spilled[0], width + 1)
     frame.index += header.line
     frame.columns = pd.Index(header.names)

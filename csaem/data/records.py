@@ -8,7 +8,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from ..core.layout import Mask
+from ..core.layout import Floats, Mask
 from .events import Timeline
 
 
@@ -16,7 +16,7 @@ def measurement_rows(timeline: Timeline, covariates: Collection[str]) -> Mask:
     """Which rows, in the engine's order, may hold a measurement."""
     data = timeline.data
 
-    def flags(*names: str) -> tuple[str, np.ndarray]:
+    def flags(*names: str) -> tuple[str, Floats]:
         column = data.find(names)
         values = data.numbers(column)[timeline.order] if column else np.zeros(len(timeline.order))
         return column or "", np.nan_to_num(values)

@@ -164,6 +164,7 @@ class Data:
 def _without_blanks(frame: pd.DataFrame) -> pd.DataFrame:
     """The table without its empty rows, and without columns that have neither name nor value."""
     filled = frame.notna().to_numpy(bool, copy=True)
-    for row in np.flatnonzero(filled.sum(axis=1) == 1):
-        filled[row] &= bool(str(frame.iat[row, filled[row].argmax()]).strip())
-    return frame.loc[filled.any(axis=1), (frame.columns != "") | filled.any(axis=0)]
+    for row in np.flatnonzero(filled.sum(axis=1) == 1).tolist():
+        filled[row] &= bool(str(frame.iat[row, int(filled[row].argmax())]).strip())
+    columns = np.flatnonzero((frame.columns != "") | filled.any(axis=0))
+    return frame.take(np.flatnonzero(filled.any(axis=1))).take(columns, axis=1)

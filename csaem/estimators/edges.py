@@ -1,8 +1,8 @@
 """Maxima on the edge of a parameter's range, such as a variance of zero.
 
-On the log scale an edge is infinitely far away: Newton's method crawls towards it, and anywhere near
-it looks like a maximum. So a parameter is put at its edge when that is no worse, and at the end the
-way back is searched.
+On the log scale an edge is infinitely far away: Newton's method crawls towards it, and anywhere
+near it looks like a maximum. So a parameter is put at its edge when that is no worse, and at the
+end the way back is searched.
 """
 
 import numpy as np

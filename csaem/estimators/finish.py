@@ -76,8 +76,8 @@ class Finish:
                 radius, n_idle = 1.0, 0
             else:
                 raise _Stopped(
-                    f"no step raises the log-likelihood, though its slope promises {survey.gain:.2g}"
-                    " more; it may have a jump or a corner here"
+                    f"no step raises the log-likelihood, though its slope promises "
+                    f"{survey.gain:.2g} more; it may have a jump or a corner here"
                 )
 
     def _survey(self, place: Place, *, is_rising: bool) -> Survey:

@@ -18,7 +18,7 @@ class Step(NamedTuple):
 
 
 class Progress:
-    """A bar that appears once work has taken a while. `show=None` asks whether anyone is looking."""
+    """A bar that appears once work has taken a while. `show=None` asks if anyone is looking."""
 
     def __init__(self, show: bool | None) -> None:
         watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())

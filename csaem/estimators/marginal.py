@@ -112,7 +112,7 @@ class Marginal:
 
     def audit(self, theta: Floats, peaks: Peaks) -> bool:
         """Two small grids can agree because both stop short of a long tail. So a much wider one is
-        asked, and the subjects on which it disagrees are moved up to it. Returns whether any were."""
+        asked, and the subjects on which it disagrees are moved up to it. Returns if any were."""
         points, peaks = single(theta), self._matched(peaks)
         missed, wider = np.zeros(len(self._level)), self._level.copy()
         for subjects, rung in self._batches(1):

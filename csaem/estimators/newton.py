@@ -39,7 +39,7 @@ def advance(surface: Surface, survey: Survey, radius: float) -> Advance:
 
 
 def profile(surface: Surface, place: Place, moved: Mask, k: int, level: float) -> Place:
-    """Climbs with coordinate `k` held, for long enough to tell how its best compares with `level`."""
+    """Climbs with coordinate `k` held, until it is clear how its best compares with `level`."""
     others, radius = moved & (np.arange(len(moved)) != k), 1.0
     for _ in range(MOST_PROFILE_STEPS):
         if place.value > level + 10 * LEVEL or not (survey := surface.glance(place, others)):

@@ -29,7 +29,7 @@ class Quadratic:
         return values, directions
 
     def step(self, radius: float, damping: float = 0, among: Mask | None = None) -> Floats:
-        """Newton's step, taken uphill along every direction and damped further to fit the radius."""
+        """Newton's step, taken uphill in every direction and damped further to fit the radius."""
         values, directions = self.principal(among)
         slopes, values = self.gradient @ directions, np.abs(values) + damping + LEAST_CURVATURE
         step = directions @ (slopes / values)

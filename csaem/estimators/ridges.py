@@ -1,11 +1,12 @@
 """Parameters that the data cannot separate.
 
 A ridge looks like a peak if its curvature is measured with the slightest error, and a narrow peak
-looks like a ridge. So wherever the curvature is doubtful, the crest is followed to see what it does.
+looks like a ridge. So wherever the curvature is doubtful, the crest is followed.
 """
 
 import numpy as np
 
+from ..core.layout import Floats
 from .newton import LEVEL, profile
 from .surface import Place, Surface, Survey
 
@@ -53,7 +54,7 @@ class Ridges:
             return back if back.value > here.value - tolerance else here
         return None
 
-    def _waypoints(self, k: int) -> np.ndarray:
+    def _waypoints(self, k: int) -> Floats:
         return BOUNDED_WAYPOINTS if self._surface.space.is_bounded[k] else REAL_WAYPOINTS
 
     def _is_proof(self, survey: Survey, k: int, level: list[Place]) -> bool:
@@ -66,7 +67,7 @@ class Ridges:
         )
         return expected_fall > 5 * (LEVEL + survey.noise) or survey.quadratic.principal()[0][0] <= 0
 
-    def _heading(self, survey: Survey, k: int) -> np.ndarray:
+    def _heading(self, survey: Survey, k: int) -> Floats:
         """How the other coordinates follow this one along the crest."""
         quadratic, own = survey.quadratic, np.arange(len(self.held)) == k
         values, directions = quadratic.principal(quadratic.moved & ~own)
@@ -84,7 +85,7 @@ class Ridges:
         return path[1:]
 
     def _reach(
-        self, survey: Survey, origin: Place, k: int, target: float, heading: np.ndarray
+        self, survey: Survey, origin: Place, k: int, target: float, heading: Floats
     ) -> Place:
         surface = self._surface
         guess = surface.move(origin, origin.u + (target - origin.u[k]) * heading)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..binding import Problem
-from ..core.layout import Floats
+from ..core.layout import Floats, Mask
 from ..options import whole_number
 from ..seeds import Seed
 from .chains import EffectChains
@@ -59,8 +59,8 @@ class SaemMcmc(Estimator):
         return update.u, chains.at(theta)
 
 
-def _without_spread(problem: Problem, theta: Floats) -> np.ndarray:
-    """The effects whose SD is zero for some subject, so that their mean cannot move without them."""
+def _without_spread(problem: Problem, theta: Floats) -> Mask:
+    """The effects whose SD is zero for some subject, which therefore cannot be held still."""
     engine = problem.engine
     eta = np.zeros((engine.n_subjects, engine.n_effects))
     return (engine.effects(theta, eta) == engine.effects(theta, eta + 1)).any(axis=0)

@@ -9,7 +9,6 @@ from collections.abc import Callable
 from functools import cache
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ..core.layout import Floats, Indices, Mask, Points
 from .quadratic import Quadratic
@@ -30,7 +29,7 @@ def _pairs(n: int) -> tuple[Indices, Indices]:
 
 
 @cache
-def _pattern(n: int, n_direct: int) -> tuple[Floats, NDArray[np.int32], Indices]:
+def _pattern(n: int, n_direct: int) -> tuple[Floats, Indices, Indices]:
     """The centre, each axis, each sum of two axes, and their opposites; then each one's group, and
     a member of each group. The direct axes are the last."""
     axes, (first, second) = np.eye(n), _pairs(n)
@@ -38,7 +37,7 @@ def _pattern(n: int, n_direct: int) -> tuple[Floats, NDArray[np.int32], Indices]
     offsets = np.vstack([np.zeros((1, n)), ahead, -ahead])
     groups: dict[tuple[float, ...], int] = {}
     group = [groups.setdefault(tuple(row[n - n_direct :]), len(groups)) for row in offsets]
-    return offsets, np.array(group, np.int32), np.unique(group, return_index=True)[1]
+    return offsets, np.array(group), np.unique(group, return_index=True)[1]
 
 
 def along_axes(values: Floats) -> tuple[Floats, Floats]:
@@ -59,9 +58,9 @@ def _differences(values: Floats) -> tuple[Floats, Floats]:
     return slopes, bends
 
 
-def anchored(theta: Floats, direct: Mask, group: NDArray[np.int32], members: Indices) -> Points:
+def anchored(theta: Floats, direct: Mask, group: Indices, members: Indices) -> Points:
     """Points whose anchors take the direct parameters from a member, and the rest from point 0."""
-    return Points(theta, group, np.where(direct, theta[members], theta[0]))
+    return Points(theta, group.astype(np.int32), np.where(direct, theta[members], theta[0]))
 
 
 class Stencil:
@@ -106,7 +105,7 @@ class Stencil:
         longest[self._space.is_bounded] = LONGEST_LOG_AXIS
         metric = self._roundness / self._bend
         metric.flat[:: len(u) + 1] = metric.diagonal() * (1 + 1e-10) + 1 / longest**2
-        return np.linalg.cholesky(metric[block])
+        return np.asarray(np.linalg.cholesky(metric[block]), dtype=float)
 
     def _keep_roundness(self, roundness: Floats, order: Indices) -> None:
         """Replaces a block, and cuts its ties with the rest so that the whole stays definite."""

@@ -123,8 +123,8 @@ class Surface:
         )
 
     def _direct(self, place: Place) -> Mask:
-        """An effect that the data barely hold is better held by its deviate, at the price of running
-        the filter for its parameters."""
+        """An effect that the data barely hold is better held by its deviate, at the price of
+        running the filter for its parameters."""
         population = self.problem.population
         variance = (place.peaks.root[self._measured, 0] ** 2).sum(axis=2).mean(axis=0)
         return self.space.direct(population.direct_with(variance > SHRUNK))

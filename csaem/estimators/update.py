@@ -11,8 +11,9 @@ import numpy as np
 
 from ..binding import Problem
 from ..core.layout import Floats, Mask
+from .quadratic import Quadratic
 from .space import Space
-from .stencil import Quadratic, Stencil, anchored
+from .stencil import Stencil, anchored
 
 # Candidate lengths for the locations' and the scales' steps; the first is to stay.
 LENGTHS = np.array([[0, 0], [1, 1], [0.3, 1], [0.05, 1], [0.6, 0.3], [0.01, 0.05]])
@@ -32,7 +33,7 @@ class NewtonUpdate:
 
     @property
     def is_settled(self) -> bool:
-        return len(self._drifts) >= FEWEST_ITERATIONS and np.mean(self._drifts[-WINDOW:]) < 1
+        return len(self._drifts) >= FEWEST_ITERATIONS and sum(self._drifts[-WINDOW:]) < WINDOW
 
     def widen(self, eta: Floats) -> Floats:
         """Raises SDs that are far too small for the data, before the effects contort to make up."""
@@ -64,7 +65,7 @@ class NewtonUpdate:
         scale = np.maximum(scale, -0.1 - 0.01 * iteration)
 
         steps = LENGTHS @ np.array([location, scale])
-        each = np.arange(len(steps), dtype=np.int32)
+        each = np.arange(len(steps))
         points = anchored(space.theta(self.u + steps), space.mask(self._direct), each, each)
         values = np.nan_to_num(engine.complete(points, eta), nan=-np.inf)
         best = values.argmax()

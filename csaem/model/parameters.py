@@ -30,8 +30,8 @@ class Parameter:
             edge_allowed and number in (self.lower, self.upper)
         ):
             return None
-        span = f"between {self.lower:g} and {self.upper:g}"
-        return f"'{self.name}' must be {'positive' if self.upper == math.inf else span}, not {number:g}."
+        span = f"between {self.lower:g} and {self.upper:g}" if self.upper < math.inf else "positive"
+        return f"'{self.name}' must be {span}, not {number:g}."
 
 
 def with_values(

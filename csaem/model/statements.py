@@ -29,7 +29,7 @@ _UNSUPPORTED = {
 
 @dataclass(frozen=True)
 class Statement:
-    """`name = args[0]` if `form` is empty; otherwise `name` has the distribution or range `form`."""
+    """`name = args[0]` if `form` is empty; else `name` has the distribution or range `form`."""
 
     kind: Kind
     name: str

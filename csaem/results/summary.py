@@ -12,9 +12,10 @@ if TYPE_CHECKING:
 
 def summary(fit: "Fit") -> str:
     subjects = f"{fit.n_subjects:,} subject{'s' * (fit.n_subjects != 1)}"
+    size = f"{fit.n_measurements:,} measurements on {subjects}"
     error = f" ± {fit.loglik_se:.2f}" * (fit.loglik_se >= 0.005)
     paragraphs = [
-        f"{fit.estimator} fit of {fit.n_measurements:,} measurements on {subjects} (seed {fit.seed})",
+        f"{fit.estimator} fit of {size} (seed {fit.seed})",
         _aligned(_rows(fit)),
         f"log-likelihood {fit.loglik:.2f}{error}   AIC {fit.aic:.2f}   BIC {fit.bic:.2f}",
         "\n".join(textwrap.fill(note, 80) for note in [fit.message, *_notes(fit)]),
@@ -22,8 +23,8 @@ def summary(fit: "Fit") -> str:
     if fit.n_starts > 1:
         maxima = fit.maxima
         found = f"{maxima.iloc[:, 1].sum()} of {fit.n_starts} starts converged"
-        formats = ["{:.2f}".format, str, *["{:.4g}".format] * len(fit.estimates)]
-        shown = maxima.to_string(index=False, formatters=formats)
+        formats = ["{:.2f}", "{}", *["{:.4g}"] * len(fit.estimates)]
+        shown = maxima.to_string(index=False, formatters=[text.format for text in formats])
         paragraphs.append(f"{found}, to:\n{shown}" if len(maxima) else f"{found}.")
     return "\n\n".join(paragraphs)
 
