@@ -7,7 +7,8 @@
 #include "likelihood.h"
 #include "triangular.h"
 
-enum { CLIMBS_PER_TASK = 16, MOST_CLIMB_STEPS = 100, MOST_WIDENINGS = 12, N_LENGTHS = 6 };
+enum { CLIMBS_PER_TASK = 16, MOST_CLIMB_STEPS = 100, MOST_FAILURES = 20, MOST_WIDENINGS = 12 };
+enum { N_LENGTHS = 6 };
 static const double LENGTHS[N_LENGTHS] = {3, 1, 0.4, 0.1, 0.02, 0.002};
 #define DIFFERENCE 0.125    /* in posterior SDs */
 #define WIDEST_VARIANCE 4.0 /* the population's is 1 */
@@ -25,7 +26,7 @@ typedef struct {
     int64_t subject;
     double *centre, *root, *height;
     double *trials, *heights, *step; /* [trial][d], [trial], [d] */
-    int is_done, is_scaled;
+    int is_done, is_scaled, n_failures;
 } climber;
 
 static int n_differences(int d) { return 1 + d * (d + 1); }
@@ -118,9 +119,10 @@ static void plan_step(climber *c, double *scratch) {
     if (ridge) try_ridge(c, curvature, 2 * ridge, factor, axes);
 
     solve_lower(d, factor, slope);
-    c->is_scaled = 1;
+    int is_round = !ridge, is_wide = 0;
     for (int i = 0; i < d; i++) {
-        c->is_scaled &= factor[i * d + i] > 0.8 && factor[i * d + i] < 1.25;
+        is_round &= factor[i * d + i] > 0.8 && factor[i * d + i] < 1.25;
+        is_wide |= ridge && dot(d, axes + i * d, axes + i * d) > 1;
         c->step[i] = dot(d, axes + i * d, slope);
     }
     for (int i = 0; i < d; i++)
@@ -128,7 +130,8 @@ static void plan_step(climber *c, double *scratch) {
     if (cholesky(d, factor)) memcpy(c->root, factor, sizeof(double) * (size_t)(d * d));
 
     double gain = 0.5 * dot(d, slope, slope);
-    if (gain < 1e-3 && (c->is_scaled || ridge)) {
+    c->is_scaled = is_round || is_wide;
+    if (gain < 1e-3 && c->is_scaled) {
         for (int i = 0; i < d; i++) c->centre[i] += c->step[i];
         *c->height += gain;
         c->is_done = 1;
@@ -143,7 +146,7 @@ static void take_step(climber *c) {
         *c->height = c->heights[best];
         memcpy(c->centre, c->trials + best * c->d, sizeof(double) * (size_t)c->d);
     } else {
-        c->is_done = c->is_scaled;
+        c->is_done = c->is_scaled || ++c->n_failures == MOST_FAILURES;
     }
 }
 
@@ -155,7 +158,8 @@ static void lay_flanks(climber *c) {
 }
 
 /* A peak on a corner, as where a lag meets a sampling time, curves far more at its tip than on its
- * flanks. So an axis is lengthened if, two SDs out, the posterior has not fallen half as it should. */
+ * flanks. So an axis is lengthened if, two SDs out, the posterior has not fallen half as it should.
+ */
 static void widen_to_flanks(climber *c) {
     int d = c->d;
     c->is_done = 1;

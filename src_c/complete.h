@@ -33,8 +33,9 @@ static void complete_task(const void *shared, cs_worker *worker, int64_t index) 
         int64_t stop = smaller(end, first + job->batch);
         for (int64_t s = first; s < stop; s++)
             for (int g = 0; g < points->n_groups; g++)
-                request(q, s, points->anchor + g * size, packed_effects(job->eta + s * count * d, d),
-                        count, logliks + (s - first) * lanes + g * count);
+                request(q, s, points->anchor + g * size,
+                        packed_effects(job->eta + s * count * d, d), count,
+                        logliks + (s - first) * lanes + g * count);
         flush(q);
         for (int64_t s = first; s < stop; s++) {
             const double *loglik = logliks + (s - first) * lanes, *eta = job->eta + s * count * d;
@@ -62,7 +63,8 @@ static int complete(const cs_problem *problem, const cs_points *points, int32_t 
                         walk_nanoseconds(problem, (double)n * count * points->n_groups));
     for (int i = 0; status == CS_DONE && i < points->count; i++) {
         total[i] = 0;
-        for (int64_t task = 0; task < n_tasks; task++) total[i] += partial[task * points->count + i];
+        for (int64_t task = 0; task < n_tasks; task++)
+            total[i] += partial[task * points->count + i];
         total[i] /= count;
     }
     free(partial);

@@ -74,9 +74,10 @@ typedef struct {
     const double *theta;  /* [count][n_parameters] */
     const int32_t *group; /* [count] */
     const double *anchor; /* [n_groups][n_parameters] */
+    const double *guide;  /* like `anchor`, with only the changes that move a peak; or NULL */
 } cs_points;
 
-/* Normal approximations to the peaks of each subject's posterior, the heaviest first. */
+/* Normal approximations to the peaks of each subject's posterior, the main one first. */
 typedef struct {
     int32_t count;
     const double *centre;   /* [subjects][count][d] */
@@ -120,8 +121,9 @@ typedef struct {
                     double *total);
     int (*climb)(const cs_problem *, const double *theta, int64_t n, const int64_t *subjects,
                  double *centre, double *root, double *height);
-    int (*integrate)(const cs_problem *, const cs_points *, const cs_peaks *, const cs_rule *,
-                     int64_t n, const int64_t *which, double *loglik, double *moments);
+    int (*integrate)(const cs_problem *, const cs_points *, const cs_peaks *,
+                     const double *reshape, const cs_rule *, int64_t n, const int64_t *which,
+                     double *loglik, double *moments);
 } cs_kernels;
 
 /* The instruction sets that this processor runs, fastest first; NULL after the last. */

@@ -2,98 +2,12 @@
  *
  * The nodes are laid around a peak of the posterior at point 0 and reweighted for the others, so
  * the results are smooth in the parameters: their first differences are Fisher's score and their
- * second Louis's information. Where a point changes the likelihood itself, the nodes are shifted as
- * the peak shifts, which keeps the weights even however rich the data are.
+ * second Louis's information. Where a point moves the peak, as its guide tells, the nodes are
+ * shifted with it, which keeps the weights even however rich the data are.
  */
 #pragma once
-#include "likelihood.h"
+#include "nodes.h"
 #include "population.h"
-#include "random.h"
-#include "triangular.h"
-
-typedef struct {
-    const cs_problem *problem;
-    const cs_points *points;
-    const cs_peaks *peaks;
-    const cs_rule *rule;
-    int64_t n;
-    const int64_t *which;
-    double *loglik, *moments;
-    int batch;
-} integrate_job;
-
-/* The nodes of one peak. Their arrays are padded to `stride`, a whole number of vectors. */
-typedef struct {
-    int d, count, stride;
-    int64_t subject, peak;
-    double *z, *eta;    /* [d][stride]: standardised, and as deviates */
-    double *log_weight; /* [stride] */
-    double *loglik;     /* [groups][stride] */
-    double *probes;     /* [2 d][d]: one SD either side of the subject's main peak */
-    double *probed;     /* [groups][2 d] */
-    double *shift;      /* [groups][d] */
-} cloud;
-
-#define AT(pointer) (*(vd *)(pointer))
-
-/* Turns points of the unit cube into independent draws with tails heavier than exponential, after
- * a random digital shift, which keeps a Sobol net a net. */
-static void scramble_nodes(cloud *c, uint64_t key) {
-    uint64_t counter = stream_counter(key, (uint64_t)c->peak);
-    fill(c->log_weight, c->stride, -log(c->count));
-    for (int i = 0; i < c->d; i++) {
-        uint64_t digits = split_mix(&counter);
-        for (int k = 0; k < c->stride; k += WIDTH) {
-            vd u = unit_interval((vu)(AT(c->z + i * c->stride + k) + 1) << 12 ^ digits);
-            vd x = vlog(u / (1 - u)), square = x * x;
-            AT(c->z + i * c->stride + k) = x * (0.6 + 0.004 * square);
-            AT(c->log_weight + k) += vlog((0.6 + 0.012 * square) / (u * (1 - u)));
-        }
-    }
-}
-
-/* With several peaks, each integrates its share of the posterior: its normal approximation's part
- * in the sum of all of theirs. */
-static void share_among_peaks(cloud *c, const cs_peaks *peaks, double *z) {
-    int d = c->d;
-    int64_t first = c->subject * peaks->count;
-    if (peaks->count == 1 || peaks->log_mass[first + 1] == -INFINITY) return;
-    double *own = z + d, *height = own + d;
-    for (int p = 0; p < peaks->count; p++)
-        height[p] = peaks->log_mass[first + p] - log_determinant(d, peaks->root + (first + p) * d * d);
-    for (int k = 0; k < c->count; k++) {
-        for (int i = 0; i < d; i++) own[i] = c->z[i * c->stride + k];
-        double base = height[c->peak - first] - 0.5 * dot(d, own, own), total = 0;
-        for (int p = 0; p < peaks->count && height[p] > -INFINITY; p++) {
-            for (int i = 0; i < d; i++)
-                z[i] = c->eta[i * c->stride + k] - peaks->centre[(first + p) * d + i];
-            solve_lower(d, peaks->root + (first + p) * d * d, z);
-            total += exp(height[p] - 0.5 * dot(d, z, z) - base);
-        }
-        c->log_weight[k] -= log(total);
-    }
-}
-
-static void lay_nodes(const integrate_job *job, cloud *c, double *scratch) {
-    int d = c->d;
-    const double *centre = job->peaks->centre + c->peak * d, *root = job->peaks->root + c->peak * d * d;
-    size_t bytes = sizeof(double) * (size_t)c->count;
-    for (int i = 0; i < d; i++) {
-        AT(c->z + (i + 1) * c->stride - WIDTH) = splat(0);
-        memcpy(c->z + i * c->stride, job->rule->nodes + i * c->count, bytes);
-    }
-    if (job->rule->log_weight)
-        memcpy(c->log_weight, job->rule->log_weight, bytes);
-    else
-        scramble_nodes(c, job->rule->key);
-    for (int i = 0; i < d; i++)
-        for (int k = 0; k < c->stride; k += WIDTH) {
-            vd eta = splat(centre[i]);
-            for (int j = 0; j <= i; j++) eta += root[i * d + j] * AT(c->z + j * c->stride + k);
-            AT(c->eta + i * c->stride + k) = eta;
-        }
-    share_among_peaks(c, job->peaks, scratch);
-}
 
 static void probe_peak(const integrate_job *job, queue *q, cloud *c) {
     int d = c->d, size = job->problem->program.n_parameters;
@@ -103,9 +17,14 @@ static void probe_peak(const integrate_job *job, queue *q, cloud *c) {
     for (int j = 0; j < 2 * d; j++)
         for (int i = 0; i < d; i++)
             c->probes[j * d + i] = centre[i] + (j % 2 ? -1 : 1) * root[i * d + j / 2];
-    for (int g = 0; job->points->n_groups > 1 && g < job->points->n_groups; g++)
-        request(q, c->subject, job->points->anchor + g * size, packed_effects(c->probes, d), 2 * d,
+    for (int g = 0; job->points->guide && g < job->points->n_groups; g++)
+        request(q, c->subject, job->points->guide + g * size, packed_effects(c->probes, d), 2 * d,
                 c->probed + g * 2 * d);
+    if (!job->n_bend_probes) return;
+    lay_bend_probes(d, job->peaks->centre + c->peak * d, job->peaks->root + c->peak * d * d,
+                    c->bend_probes);
+    request(q, c->subject, job->points->anchor, packed_effects(c->bend_probes, d),
+            job->n_bend_probes, c->bend_probed);
 }
 
 /* One Newton step, from the change in the likelihood's slope across the peak. */
@@ -115,7 +34,7 @@ static void find_shift(const integrate_job *job, cloud *c, int g) {
     const double *here = c->probed + g * 2 * d, *base = c->probed;
     double *shift = c->shift + g * d;
     fill(shift, d, 0);
-    for (int j = 0; g && j < d; j++) {
+    for (int j = 0; job->points->guide && j < d; j++) {
         double slope = 0.5 * ((here[2 * j] - base[2 * j]) - (here[2 * j + 1] - base[2 * j + 1]));
         for (int i = j; isfinite(slope) && i < d; i++) shift[i] += root[i * d + j] * slope;
     }
@@ -126,7 +45,8 @@ static double weigh_nodes(const cloud *c, double *posterior) {
     double top = -INFINITY;
     for (int k = 0; k < c->count; k++) {
         double square = 0;
-        for (int i = 0; i < c->d; i++) square += c->eta[i * c->stride + k] * c->eta[i * c->stride + k];
+        for (int i = 0; i < c->d; i++)
+            square += c->eta[i * c->stride + k] * c->eta[i * c->stride + k];
         posterior[k] = c->log_weight[k] + c->loglik[k] - 0.5 * square;
         if (posterior[k] > top) top = posterior[k];
     }
@@ -145,8 +65,9 @@ static void sum_nodes(const cloud *c, const carriages *carried, const double *po
         vd total = {0};
         for (int k = 0; k < c->count; k++)
             if (posterior[k] > top - 30)
-                total += vexp((by_group(carried, v, c->loglik + k, c->stride) - top) +
-                              c->log_weight[k] - 0.5 * carried_square(d, map, c->eta + k, c->stride));
+                total +=
+                    vexp((by_group(carried, v, c->loglik + k, c->stride) - top) + c->log_weight[k] -
+                         0.5 * carried_square(d, map, c->eta + k, c->stride));
         loglik[v] = top + (vlog(total) + carried->log_constant[v]);
     }
 }
@@ -156,7 +77,8 @@ static void sum_moments(const cloud *c, double *posterior, double top, double *m
     int d = c->d;
     vd total = {0};
     fill(posterior + c->count, c->stride - c->count, -INFINITY);
-    for (int k = 0; k < c->stride; k += WIDTH) total += AT(posterior + k) = vexp(AT(posterior + k) - top);
+    for (int k = 0; k < c->stride; k += WIDTH)
+        total += AT(posterior + k) = vexp(AT(posterior + k) - top);
     for (int i = -1; i < d; i++)
         for (int j = 0; j < d; j++) {
             vd sum = {0};
@@ -170,16 +92,24 @@ static void sum_moments(const cloud *c, double *posterior, double top, double *m
 static cloud *open_clouds(const integrate_job *job, cs_worker *worker, int64_t first, int n) {
     int d = job->problem->program.n_effects, groups = job->points->n_groups;
     int stride = (int)pieces(job->rule->count, WIDTH) * WIDTH;
-    int64_t wide = (int64_t)stride * (2 * d + 1 + groups), narrow = 2 * d * d + 3 * d * groups;
+    int64_t wide = (int64_t)stride * (2 * d + 1 + groups);
+    int64_t narrow = 2 * d * d + 3 * d * groups + job->n_bend_probes * (d + 1);
     cloud *clouds = SCRATCH(worker, cloud, n);
     double *nodes = SCRATCH(worker, double, n * wide), *rest = SCRATCH(worker, double, n * narrow);
-    for (int i = 0; i < n; i++, nodes += wide, rest += narrow)
-        clouds[i] = (cloud){
-            .d = d, .count = job->rule->count, .stride = stride, .peak = job->which[first + i],
-            .subject = job->which[first + i] / job->peaks->count, .z = nodes,
-            .eta = nodes + d * stride, .log_weight = nodes + 2 * d * stride,
-            .loglik = nodes + (2 * d + 1) * stride, .probes = rest, .probed = rest + 2 * d * d,
-            .shift = rest + 2 * d * d + 2 * d * groups};
+    for (cloud *c = clouds; c < clouds + n; c++, nodes += wide, rest += narrow) {
+        c->d = d, c->count = job->rule->count, c->stride = stride;
+        c->peak = job->which[first++];
+        c->subject = c->peak / job->peaks->count;
+        c->z = nodes;
+        c->eta = c->z + d * stride;
+        c->log_weight = c->eta + d * stride;
+        c->loglik = c->log_weight + stride;
+        c->probes = rest;
+        c->probed = c->probes + 2 * d * d;
+        c->shift = c->probed + 2 * d * groups;
+        c->bend_probes = c->shift + d * groups;
+        c->bend_probed = c->bend_probes + job->n_bend_probes * d;
+    }
     return clouds;
 }
 
@@ -192,40 +122,43 @@ static void integrate_task(const void *shared, cs_worker *worker, int64_t index)
     queue *q = open_queue(job->problem, worker);
     carriages *carried = open_carriages(job->problem, points, worker);
     cloud *clouds = open_clouds(job, worker, first, n);
-    double *scratch = SCRATCH(worker, double, clouds->stride + 2 * d + job->peaks->count);
+    double *scratch =
+        SCRATCH(worker, double, 4 * clouds->stride + d * d * d + d + 2 * job->peaks->count);
     vd *map = SCRATCH(worker, vd, d * (d + 1)), *loglik = SCRATCH(worker, vd, carried->n_vectors);
 
-    for (cloud *c = clouds; c < clouds + n; c++) {
-        lay_nodes(job, c, scratch);
-        probe_peak(job, q, c);
-    }
+    for (cloud *c = clouds; c < clouds + n; c++) probe_peak(job, q, c);
     flush(q);
+    for (cloud *c = clouds; c < clouds + n; c++) lay_nodes(job, q, c, scratch, map);
     for (cloud *c = clouds; c < clouds + n; c++)
         for (int g = 0; g < points->n_groups; g++) {
             find_shift(job, c, g);
             effect_view eta = {c->eta, 1, c->stride, c->shift + g * d};
-            request(q, c->subject, points->anchor + g * size, eta, c->count, c->loglik + g * c->stride);
+            request(q, c->subject, points->anchor + g * size, eta, c->count,
+                    c->loglik + g * c->stride);
         }
     flush(q);
     for (int i = 0; i < n; i++) {
         cloud *c = clouds + i;
         double top = weigh_nodes(c, scratch);
-        double volume = log_determinant(d, job->peaks->root + c->peak * d * d);
         fill_carriages(carried, points, c->subject);
         sum_nodes(c, carried, scratch, top, map, loglik);
         for (int p = 0; p < points->count; p++)
-            job->loglik[(first + i) * points->count + p] = loglik[p / WIDTH][p % WIDTH] + volume;
-        if (job->moments) sum_moments(c, scratch, top, job->moments + (first + i) * d * (d + 1));
+            job->loglik[(first + i) * points->count + p] =
+                loglik[p / WIDTH][p % WIDTH] + c->log_volume;
+        sum_moments(c, scratch, top, job->moments + (first + i) * d * (d + 1));
     }
 }
 
-/* loglik[n][points] for the peaks numbered in `which`, counting along [subjects][peaks]; and, unless
- * it is NULL, moments[n][d + 1][d] at point 0. */
+/* Sets loglik[n][points], and moments[n][d + 1][d] at point 0, for the peaks numbered in `which`,
+ * counting along [subjects][peaks]. reshape[subjects][d][d + 1] is a lower triangular map, with its
+ * offset in the last column, of the nodes of each subject's main peak. */
 static int integrate(const cs_problem *problem, const cs_points *points, const cs_peaks *peaks,
-                     const cs_rule *rule, int64_t n, const int64_t *which, double *loglik,
-                     double *moments) {
+                     const double *reshape, const cs_rule *rule, int64_t n, const int64_t *which,
+                     double *loglik, double *moments) {
     int64_t lanes = (int64_t)rule->count * points->n_groups;
-    integrate_job job = {problem, points, peaks, rule, n, which, loglik, moments, items_per_task(lanes)};
+    int64_t probes = n_bend_probes(problem->program.n_effects);
+    integrate_job job = {problem, points, peaks, reshape, rule, n, which, loglik, moments,
+                         items_per_task(lanes), probes <= 2 * rule->count ? (int)probes : 0};
     double sums = 2. * (double)n * rule->count * points->count;
     return cs_run(&problem->crew, integrate_task, &job, pieces(n, job.batch),
                   walk_nanoseconds(problem, (double)(n * lanes)) + sums);

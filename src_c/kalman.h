@@ -9,7 +9,8 @@
 typedef struct {
     walk walk;
     vd *covariance; /* [vector][m][m] */
-    /* -2 loglik is `deviance` plus the log of `product`, which saves a logarithm per measurement. */
+    /* -2 loglik is `deviance` plus the log of `product`, which saves a logarithm per measurement.
+     */
     row deviance, product;
     double *moments; /* if set, gets each predictive mean and SD: [rows][outputs][2] */
 } kalman;

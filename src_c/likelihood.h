@@ -60,7 +60,9 @@ INLINE void request(queue *q, int64_t subject, const double *theta, effect_view 
     }
 }
 
-INLINE effect_view packed_effects(const double *eta, int d) { return (effect_view){eta, d, 1, NULL}; }
+INLINE effect_view packed_effects(const double *eta, int d) {
+    return (effect_view){eta, d, 1, NULL};
+}
 
 /* How many items of so many lanes each make a task that fills its blocks. */
 static int items_per_task(int64_t lanes_each) { return (int)pieces(4 * LANES, lanes_each); }

@@ -86,7 +86,8 @@ static void metropolis_task(const void *shared, cs_worker *worker, int64_t index
             vd chance = keep(MASK(proposed.v[v] > -INFINITY), vexp(vmin(log_ratio, splat(0))));
             vu accepted = MASK(uniform.v[v] < chance);
             loglik.v[v] = choose(accepted, proposed.v[v], loglik.v[v]);
-            for (int i = 0; i < d; i++) eta[i].v[v] = choose(accepted, proposal[i].v[v], eta[i].v[v]);
+            for (int i = 0; i < d; i++)
+                eta[i].v[v] = choose(accepted, proposal[i].v[v], eta[i].v[v]);
             if (step)
                 adapt_spread(d, v, spread, z, move, job->adaptation * (chance - TARGET_ACCEPTANCE));
         }

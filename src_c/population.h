@@ -2,7 +2,8 @@
  *
  * An effect is mean + root * eta. If only mean and root move, there are new deviates that give the
  * same effects, and hence the same likelihood with no new run of the filter. That affine map of
- * the deviates is a "carriage": map[d][d + 1], lower triangular, with the offset in the last column.
+ * the deviates is a "carriage": map[d][d + 1], lower triangular, with the offset in the last
+ * column.
  */
 #pragma once
 #include "block.h"
@@ -134,7 +135,8 @@ static void carry_task(const void *shared, cs_worker *worker, int64_t index) {
     }
 }
 
-/* Changes eta[subjects][count][d] so that the effects under `to` are what they were under `from`. */
+/* Changes eta[subjects][count][d] so that the effects under `to` are what they were under `from`.
+ */
 static int carry(const cs_problem *problem, const double *from, const double *to, int32_t count,
                  double *eta) {
     int64_t n = problem->events.n_subjects;

@@ -69,7 +69,8 @@ static void draw_normal(streams *s, row *out) {
     }
     for (int v = 0; v < s->n_vectors; v++)
         out->v[v] = vsqrt(-log_normal_range(unit_interval(random_bits(s->state[v])), splat(0)));
-    /* An angle within 45 degrees of the diagonal covers one quadrant; two more bits choose which. */
+    /* An angle within 45 degrees of the diagonal covers one quadrant; two more bits choose which.
+     */
     for (int v = 0; v < s->n_vectors; v++) {
         vu bits = random_bits(s->state[v]);
         vd angle = (unit_interval(bits) - 0.5) * 1.5707963267948966, square = angle * angle;

@@ -108,3 +108,17 @@ def test_a_subject_without_measurements_adds_nothing():
 
 def test_a_scale_of_zero_has_no_density():
     assert csaem.loglik(studies.model("ou"), studies.table("ou"), {"sigma": 0}).value == -np.inf
+
+
+def test_a_thin_curved_posterior():
+    """Only the product a*exp(b) is measured, precisely; given b it is normal."""
+    model = csaem.Model(
+        "b ~ Normal(0, 0.3)\na ~ Normal(2, 0.5)\nobserve y ~ Normal(a*exp(b), 0.003)"
+    )
+    table = csaem.simulate(model, studies.design(20, [0]), seed=1)
+
+    def given(eta, rows):
+        factor = np.exp(0.3 * eta)
+        return stats.norm.logpdf(rows.y, 2 * factor, np.hypot(0.5 * factor, 0.003))
+
+    assert_agrees(csaem.loglik(model, table, seed=1), on_grid(table, given))

@@ -20,5 +20,5 @@ class Engine:
         self, theta: Floats, subjects: Indices, centre: Floats, root: Floats
     ) -> tuple[Floats, Floats, Floats]: ...
     def integrate(
-        self, points: Points, peaks: Peaks, rule: Rule, which: Indices
+        self, points: Points, peaks: Peaks, reshape: Floats, rule: Rule, which: Indices
     ) -> tuple[Floats, Floats]: ...

@@ -105,6 +105,7 @@ cdef class Engine:
         p.count, p.n_groups = len(points.theta), len(points.anchor)
         p.theta = doubles(points.theta, p.count, size)
         p.anchor = doubles(points.anchor, p.n_groups, size)
+        p.guide = NULL if points.guide is None else doubles(points.guide, p.n_groups, size)
         p.group = <int32_t *>address(points.group, np.int32, (p.count,))
         if not p.count or any([not 0 <= p.group[i] < p.n_groups for i in range(p.count)]):
             raise IndexError("every point needs a group")
@@ -211,7 +212,7 @@ cdef class Engine:
         check(status)
         return centre, root, height
 
-    def integrate(self, points, peaks, rule, which):
+    def integrate(self, points, peaks, reshape, rule, which):
         """Each listed peak's log-likelihood at each point, and its moments at the first."""
         cdef cs_points p
         cdef cs_peaks k
@@ -221,6 +222,7 @@ cdef class Engine:
         k.centre, k.count = self.draws(peaks.centre), peaks.centre.shape[1]
         k.root = doubles(peaks.root, self.n_subjects, k.count, d, d)
         k.log_mass = doubles(peaks.log_mass, self.n_subjects, k.count)
+        cdef double *maps = doubles(reshape, self.n_subjects, d, d + 1)
         r.count, r.key = rule.nodes.shape[1], rule.key
         if not r.count:
             raise ValueError("a rule needs a node")
@@ -232,6 +234,6 @@ cdef class Engine:
         cdef double *out = output(loglik)
         cdef double *sums = output(moments)
         with nogil:
-            status = self.run.integrate(&self.problem, &p, &k, &r, n, listed, out, sums)
+            status = self.run.integrate(&self.problem, &p, &k, maps, &r, n, listed, out, sums)
         check(status)
         return loglik, moments

@@ -50,10 +50,11 @@ class Points(NamedTuple):
     theta: Floats
     group: NDArray[np.int32]
     anchor: Floats
+    guide: Floats | None = None
 
 
 class Peaks(NamedTuple):
-    """Normal approximations to the peaks of each subject's posterior, the heaviest first."""
+    """Normal approximations to the peaks of each subject's posterior, the main one first."""
 
     centre: Floats
     root: Floats

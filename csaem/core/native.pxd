@@ -43,6 +43,7 @@ cdef extern from "engine.h" nogil:
         const double *theta
         const int32_t *group
         const double *anchor
+        const double *guide
 
     ctypedef struct cs_peaks:
         int32_t count
@@ -77,8 +78,8 @@ cdef extern from "engine.h" nogil:
         int (*complete)(const cs_problem *, const cs_points *, int32_t, const double *, double *) nogil
         int (*climb)(const cs_problem *, const double *, int64_t, const int64_t *, double *,
                      double *, double *) nogil
-        int (*integrate)(const cs_problem *, const cs_points *, const cs_peaks *, const cs_rule *,
-                         int64_t, const int64_t *, double *, double *) nogil
+        int (*integrate)(const cs_problem *, const cs_points *, const cs_peaks *, const double *,
+                         const cs_rule *, int64_t, const int64_t *, double *, double *) nogil
 
     const cs_kernels *cs_supported_kernels(int index)
     const char *cs_operation_name(int op)

@@ -67,7 +67,8 @@ def _covariance(space: Space, outcome: Outcome) -> Floats:
 
 def _individuals(surface: Surface, outcome: Outcome, loglik: Floats) -> pd.DataFrame:
     problem, place = surface.problem, outcome.place
-    eta = np.ascontiguousarray(place.peaks.centre[:, 0])
+    centre, _, log_mass = place.peaks
+    eta = centre[np.arange(len(centre)), log_mass.argmax(axis=1)]
     values = problem.engine.effects(place.theta, eta)
     table = pd.DataFrame(values, problem.data.subjects, [e.name for e in problem.system.effects])
     for name, column in {"measurements": problem.n_measurements, "loglik": loglik}.items():

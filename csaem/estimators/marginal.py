@@ -10,11 +10,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..binding import Problem
-from ..core.layout import Floats, Indices, Peaks, Points, Rule
+from ..core.layout import Floats, Indices, Mask, Peaks, Points, Rule
 from ..seeds import Seed
 from .rules import Ladder, Rung
 
 MOST_NUMBERS_AT_ONCE = 2**21
+MOST_AUDITS = 20
 
 # Turns errors[..., points] into components[..., any] in units of what is tolerable.
 Gauge = Callable[[Floats], Floats]
@@ -40,6 +41,7 @@ class Marginal:
         self._problem, self._engine = problem, problem.engine
         self._ladder = Ladder(self._engine.n_effects, seed)
         self.tolerance = 0.03 * max(1, np.sqrt(self._engine.n_subjects / 200))
+        self._n_audits = 0
         self.reset()
 
     def reset(self) -> None:
@@ -47,20 +49,23 @@ class Marginal:
         n, d = self._engine.n_subjects, self._engine.n_effects
         self._level = np.where(self._problem.n_measurements > 0, 0, -1)
         # From the curvature at a main peak to the moments that the posterior turned out to have.
-        self._offset, self._stretch = np.zeros((n, d, 1)), np.tile(np.eye(d), (n, 1, 1))
+        self._reshape = np.tile(np.eye(d, d + 1), (n, 1, 1))
+
+    @property
+    def is_hard(self) -> Mask:
+        """The subjects whose rules are tuned to moments far from those of their peaks."""
+        return self._level > 1
 
     def value(self, theta: Floats, peaks: Peaks) -> float:
-        """The log-likelihood alone, which spares the rules that only measure its error."""
-        points, peaks = single(theta), self._matched(peaks)
         total = float(self._problem.log_jacobian.sum())
         for subjects, rung in self._batches(1):
-            rules = rung.rules if rung.is_random else rung.rules[:1]
-            total += _log_mean(self._apply(rules, points, peaks, subjects)[0]).sum()
+            total += self._estimate(rung, single(theta), peaks, subjects).sum()
         return total if np.isfinite(total) else -np.inf
 
     def integrate(self, points: Points, peaks: Peaks, gauge: Gauge | None = None) -> Integral:
         """Without a gauge, only the error at point 0 counts."""
-        peaks = self._matched(peaks)
+        guide = np.where(self._problem.population.moves_peaks, points.anchor, points.anchor[0])
+        points = points._replace(guide=guide) if (guide != guide[0]).any() else points
         n, _, d = peaks.centre.shape
         by_subject, parts = self._problem.log_jacobian.copy(), []
         moments = np.tile(np.eye(d + 1, d, -1), (n, 1, 1))
@@ -68,12 +73,9 @@ class Marginal:
         # Errors of a grid may all lean one way, so their sum counts as well as their squares.
         lean = np.zeros(1)
         for subjects, rung in self._batches(len(points.theta)):
-            values, sums = self._apply(rung.rules, points, peaks, subjects)
+            values, sums = self._apply(rung.rules, points, peaks, subjects, self._reshape)
             if rung.is_random:
-                estimate, count = _log_mean(values), len(values)
-                errors = np.expm1(values - estimate) / np.sqrt(count * (count - 1))
-                weights = np.exp(values[..., 0] - estimate[:, 0])[..., None, None]
-                moments[subjects] = (weights * sums).mean(axis=0)
+                estimate, errors, moments[subjects] = _average(values, sums)
             else:
                 estimate, errors, moments[subjects] = values[0], values[1:] - values[0], sums[0]
             gauged = errors[..., :1] / self.tolerance
@@ -111,37 +113,49 @@ class Marginal:
         return True
 
     def audit(self, theta: Floats, peaks: Peaks) -> bool:
-        """Two small grids can agree because both stop short of a long tail. So a much wider one is
-        asked, and the subjects on which it disagrees are moved up to it. Returns if any were."""
-        points, peaks = single(theta), self._matched(peaks)
-        missed, wider = np.zeros(len(self._level)), self._level.copy()
+        """Rules can agree with each other because all stop short of a long tail. So a much wider
+        one is asked, and the subjects on which it disagrees are refined. Returns if any were."""
+        points, (n, d, _) = single(theta), self._reshape.shape
+        missed, wider, moments = np.zeros(n), self._level.copy(), np.full((n, d + 1, d), np.nan)
+        spread = np.append(np.full(d, 1 + 4 / max(d, 3)), 1)
         for subjects, rung in self._batches(1):
             wider[subjects] = level = self._ladder.much_wider(int(self._level[subjects[0]]))
-            if self._ladder[level] is not rung:
-                rules = [self._ladder[level].rules[0], rung.rules[0]]
-                values = self._apply(rules, points, peaks, subjects)[0][..., 0]
-                missed[subjects] = np.abs(values[0] - values[1])
+            rules = self._ladder[level].rules
+            if rung.is_random:
+                values, sums = self._apply(rules, points, peaks, subjects, self._reshape * spread)
+                estimate, errors, sums = _average(values, sums)
+                doubt = 3 * np.linalg.norm(errors[..., 0], axis=0)
+                gap = estimate[:, 0] - self._estimate(rung, points, peaks, subjects)
+                missed[subjects] = np.maximum(gap - doubt, 0)
+                moments[subjects] = sums * spread[0] * spread[::-1, None]
+            elif self._ladder[level] is not rung:
+                estimate = self._estimate(self._ladder[level], points, peaks, subjects)
+                missed[subjects] = np.abs(estimate - self._estimate(rung, points, peaks, subjects))
         allowed = self.tolerance / 5
-        if not missed.sum() > allowed:
+        if not missed.sum() > allowed or self._n_audits == MOST_AUDITS:
             return False
-        self._level = np.where(missed > allowed / (2 * len(missed)), wider, self._level)
+        self._n_audits += 1
+        chosen = np.flatnonzero(missed > allowed / (2 * n))
+        self._level[chosen] = wider[chosen]
+        self._match_moments(chosen, moments[chosen])
         return True
+
+    def _estimate(self, rung: Rung, points: Points, peaks: Peaks, subjects: Indices) -> Floats:
+        """At point 0, without the rule that only measures a grid's error."""
+        rules = rung.rules if rung.is_random else rung.rules[:1]
+        return _log_mean(self._apply(rules, points, peaks, subjects, self._reshape)[0][..., 0])
 
     def _match_moments(self, subjects: Indices, moments: Floats) -> None:
         usable = np.isfinite(moments).all(axis=(1, 2))
         subjects, mean, second = subjects[usable], moments[usable, :1], moments[usable, 1:]
-        covariance = second - mean * mean.transpose(0, 2, 1)
-        # A coarse rule may put all its weight on one node, so its covariance is not taken whole.
-        root = np.linalg.cholesky(0.75 * covariance + 0.25 * np.eye(mean.shape[2]))
-        self._offset[subjects] += self._stretch[subjects] @ mean.transpose(0, 2, 1)
-        self._stretch[subjects] = self._stretch[subjects] @ root
-
-    def _matched(self, peaks: Peaks) -> Peaks:
-        centre, root = peaks.centre.copy(), peaks.root.copy()
-        raised = np.flatnonzero(self._level > 0)
-        centre[raised, 0] += (root[raised, 0] @ self._offset[raised])[..., 0]
-        root[raised, 0] = root[raised, 0] @ self._stretch[raised]
-        return Peaks(centre, root, peaks.log_mass)
+        # A coarse rule may put all its weight on one node, so its moments are not taken whole: the
+        # centre moves by one SD at most, and the spread is taken about where it ends up.
+        mean = mean.transpose(0, 2, 1)
+        shift = mean / np.maximum(np.linalg.norm(mean, axis=1, keepdims=True), 1)
+        spread = second - shift @ (2 * mean - shift).transpose(0, 2, 1)
+        root = np.linalg.cholesky(0.75 * spread + 0.25 * np.eye(mean.shape[1]))
+        stretch, offset = self._reshape[subjects, :, :-1], self._reshape[subjects, :, -1:]
+        self._reshape[subjects] = np.concatenate([stretch @ root, offset + stretch @ shift], axis=2)
 
     def _batches(self, n_points: int) -> Iterator[tuple[Indices, Rung]]:
         for level in np.flatnonzero(np.bincount(self._level + 1)[1:]):
@@ -151,14 +165,14 @@ class Marginal:
                 yield subjects[first : first + size], rung
 
     def _apply(
-        self, rules: list[Rule], points: Points, peaks: Peaks, subjects: Indices
+        self, rules: list[Rule], points: Points, peaks: Peaks, subjects: Indices, reshape: Floats
     ) -> tuple[Floats, Floats]:
         """loglik[rules][subjects][points], summed over peaks; and the main peaks' moments."""
         present = np.isfinite(peaks.log_mass[subjects])
         present[:, 0] = True
         row, rank = np.nonzero(present)
         which, main = subjects[row] * present.shape[1] + rank, np.flatnonzero(rank == 0)
-        results = [self._engine.integrate(points, peaks, rule, which) for rule in rules]
+        results = [self._engine.integrate(points, peaks, reshape, rule, which) for rule in rules]
         loglik, moments = (np.array(part) for part in zip(*results))
         if len(which) > len(subjects):
             return np.logaddexp.reduceat(loglik, main, axis=1), moments[:, main]
@@ -167,3 +181,11 @@ class Marginal:
 
 def _log_mean(values: Floats) -> Floats:
     return np.logaddexp.reduce(values, axis=0) - np.log(len(values))
+
+
+def _average(values: Floats, moments: Floats) -> tuple[Floats, Floats, Floats]:
+    """Over replicates: the estimate, errors whose squares sum to its variance, and the moments."""
+    estimate, count = _log_mean(values), len(values)
+    errors = np.expm1(values - estimate) / np.sqrt(count * (count - 1))
+    weights = np.exp(values[..., 0] - estimate[:, 0])[..., None, None]
+    return estimate, errors, (weights * moments).mean(axis=0)

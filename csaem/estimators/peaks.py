@@ -9,7 +9,7 @@ from ..seeds import Seed
 
 MOST_PEAKS = 12
 SCOUTS, DRAWS_PER_SCOUT = 4, 8
-LEAST_LOG_SHARE = -10
+LEAST_LOG_SHARE, MAIN_PEAKS_LEAD = -10, 2
 
 
 def possible_effects(problem: Problem, theta: Floats, seed: Seed) -> tuple[Floats, Mask]:
@@ -28,19 +28,29 @@ def possible_effects(problem: Problem, theta: Floats, seed: Seed) -> tuple[Float
 
 def peaks_near(engine: Engine, theta: Floats, guesses: Floats) -> Peaks:
     """One peak a subject, climbed from the best of guesses[subjects][guesses][effects]."""
-    return _climb(engine, theta, _best(engine, theta, guesses, 1))
+    n, _, d = guesses.shape
+    centre, root = _best(engine, theta, guesses, 1), np.tile(0.3 * np.eye(d), (n, 1, 1, 1))
+    centre, root, height = _climb(engine, theta, centre, root, np.ones((n, 1), dtype=bool))
+    return Peaks(centre, root, height + _log_volume(root))
 
 
-def follow(engine: Engine, peaks: Peaks, old: Floats, new: Floats, direct: Mask) -> Peaks:
+def follow(
+    engine: Engine, peaks: Peaks, old: Floats, new: Floats, direct: Mask, keep_shape: Mask
+) -> Peaks:
     """Where the peaks have gone, now that the parameters have moved.
 
-    Rich data hold a subject's effects in place, and poor data its deviates: both are tried.
+    Rich data hold a subject's effects in place, and poor data its deviates: both are tried. The
+    subjects in `keep_shape` keep their roots.
     """
     carried = engine.carry(np.where(direct, new, old), new, peaks.centre)
     n, count, d = carried.shape
     guesses = np.stack([carried, peaks.centre], axis=2).reshape(n, 2 * count, d)
-    centre = _best(engine, new, guesses, count)
-    return _climb(engine, new, centre, peaks.root, np.isfinite(peaks.log_mass))
+    wanted = np.isfinite(peaks.log_mass) | (np.arange(count) == 0)
+    centre, root, height = _climb(
+        engine, new, _best(engine, new, guesses, count), peaks.root, wanted
+    )
+    root[keep_shape] = peaks.root[keep_shape]
+    return _distinct(Peaks(centre, root, height + _log_volume(root)))
 
 
 def scout(engine: Engine, theta: Floats, peaks: Peaks, seed: Seed) -> Peaks:
@@ -48,18 +58,12 @@ def scout(engine: Engine, theta: Floats, peaks: Peaks, seed: Seed) -> Peaks:
     n, _, d = peaks.centre.shape
     draws = 1.5 * seed.generator().standard_normal((SCOUTS * DRAWS_PER_SCOUT, d))
     scattered = np.tile(draws, (n, 1, 1))
-    is_known = np.zeros(scattered.shape[:2], dtype=bool)
-    for k in range(peaks.centre.shape[1]):
-        is_near = _square_distances(peaks.centre[:, k], peaks.root[:, k], scattered) < 16 + d
-        is_known |= is_near & np.isfinite(peaks.log_mass[:, k, None])
-    centre = _best(engine, theta, scattered, SCOUTS, handicap=1e6 * is_known)
-    return _climb(
-        engine,
-        theta,
-        np.concatenate([peaks.centre, centre], axis=1),
-        np.concatenate([peaks.root, np.repeat(peaks.root[:, :1], SCOUTS, axis=1)], axis=1),
-        np.concatenate([np.isfinite(peaks.log_mass), np.ones((n, SCOUTS), dtype=bool)], axis=1),
-    )
+    centre = _best(engine, theta, scattered, SCOUTS, 1e6 * _is_covered(peaks, scattered))
+    root = np.repeat(peaks.root[:, :1], SCOUTS, axis=1)
+    centre, root, height = _climb(engine, theta, centre, root, np.ones((n, SCOUTS), dtype=bool))
+    log_mass = np.where(_is_covered(peaks, centre), -np.inf, height + _log_volume(root))
+    both = zip(peaks, (centre, root, log_mass))
+    return _distinct(Peaks(*(np.concatenate(pair, axis=1) for pair in both)))
 
 
 def _best(
@@ -74,46 +78,47 @@ def _best(
 
 
 def _climb(
-    engine: Engine,
-    theta: Floats,
-    centre: Floats,
-    root: Floats | None = None,
-    wanted: Mask | None = None,
-) -> Peaks:
-    n, count, d = centre.shape
-    root = np.tile(0.3 * np.eye(d), (n, count, 1, 1)) if root is None else root.copy()
-    wanted = np.ones((n, count), dtype=bool) if wanted is None else wanted.copy()
-    wanted[:, 0] = True
-    log_mass = np.full((n, count), -np.inf)
+    engine: Engine, theta: Floats, centre: Floats, root: Floats, wanted: Mask
+) -> tuple[Floats, Floats, Floats]:
+    root, height = root.copy(), np.full(wanted.shape, -np.inf)
     subjects = np.ascontiguousarray(np.nonzero(wanted)[0])
-    centre[wanted], root[wanted], log_mass[wanted] = engine.climb(
+    centre[wanted], root[wanted], height[wanted] = engine.climb(
         theta, subjects, centre[wanted], root[wanted]
     )
-    log_mass += np.log(root.diagonal(axis1=2, axis2=3)).sum(axis=2)
-    peaks = Peaks(centre, root, log_mass)
-    return peaks if count == 1 else _distinct(peaks)
+    return centre, root, height
+
+
+def _log_volume(root: Floats) -> Floats:
+    return np.log(root.diagonal(axis1=2, axis2=3)).sum(axis=2)
 
 
 def _by_mass(peaks: Peaks) -> Peaks:
-    order = np.argsort(-peaks.log_mass, axis=1, kind="stable")
-    order = order[:, : max(np.isfinite(peaks.log_mass).sum(axis=1).max(), 1)]
-    subjects = np.arange(len(order))[:, None]
-    return Peaks(*(np.ascontiguousarray(x[subjects, order]) for x in peaks))
+    """The main peak stays first unless another is much heavier, since rules are tuned to it."""
+    rank = -peaks.log_mass
+    rank[:, 0] -= MAIN_PEAKS_LEAD
+    count = min(max(np.isfinite(rank).sum(axis=1).max(), 1), MOST_PEAKS)
+    order = np.arange(len(rank))[:, None], np.argsort(rank, axis=1, kind="stable")[:, :count]
+    return Peaks(*(np.ascontiguousarray(x[order]) for x in peaks))
 
 
 def _distinct(peaks: Peaks) -> Peaks:
-    """Drops peaks that are negligible, or lie within one SD of a heavier one."""
-    centre, root, log_mass = _by_mass(peaks)
+    """Drops peaks that are negligible, or that a heavier one covers."""
+    if peaks.centre.shape[1] == 1:
+        return peaks
+    centre, _, log_mass = peaks = _by_mass(peaks)
     log_mass[log_mass < log_mass[:, :1] + LEAST_LOG_SHARE] = -np.inf
-    for heavier in range(centre.shape[1] - 1):
-        live = np.flatnonzero(np.isfinite(log_mass[:, heavier]))
-        lighter = centre[live, heavier + 1 :]
-        is_twin = _square_distances(centre[live, heavier], root[live, heavier], lighter) < 1
-        log_mass[live, heavier + 1 :] -= np.where(is_twin, np.inf, 0)
-    return Peaks(*(x[:, :MOST_PEAKS].copy() for x in _by_mass(Peaks(centre, root, log_mass))))
+    for k in range(1, centre.shape[1]):
+        heavier = Peaks(*(x[:, k - 1 : k] for x in peaks))
+        log_mass[:, k:] -= np.where(_is_covered(heavier, centre[:, k:]), np.inf, 0)
+    return _by_mass(peaks)
 
 
-def _square_distances(centre: Floats, root: Floats, points: Floats) -> Floats:
-    """From one peak a subject to points[subjects][points][effects], in the peak's SDs."""
-    z = (points - centre[:, None]) @ np.linalg.inv(root).transpose(0, 2, 1)
-    return np.einsum("spk,spk->sp", z, z)
+def _is_covered(peaks: Peaks, points: Floats) -> Mask:
+    """Which of points[subjects][points][effects] lie within three SDs of a subject's peak."""
+    covered = np.zeros(points.shape[:2], dtype=bool)
+    for k in range(peaks.centre.shape[1]):
+        live = np.flatnonzero(np.isfinite(peaks.log_mass[:, k]))
+        whiten = np.linalg.inv(peaks.root[live, k]).transpose(0, 2, 1)
+        z = (points[live] - peaks.centre[live, k, None]) @ whiten
+        covered[live] |= np.einsum("spk,spk->sp", z, z) < 9
+    return covered

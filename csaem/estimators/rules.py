@@ -45,8 +45,10 @@ class Ladder:
         return self._rungs[level]
 
     def much_wider(self, level: int) -> int:
-        """A grid that reaches about twice as far, if there is one; along one axis, the widest."""
-        return max(min(level + (2 if self._d > 1 else self.top), len(self._grids) - 1), level)
+        """A grid that reaches about twice as far, or along one axis the widest; or the next net."""
+        if level >= len(self._grids):
+            return min(level + 1, self.top)
+        return min(level + (2 if self._d > 1 else self.top), len(self._grids) - 1)
 
     def _build(self, level: int) -> Rung:
         if level < len(self._grids):

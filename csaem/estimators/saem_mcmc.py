@@ -1,5 +1,6 @@
 """SAEM with Metropolis-Hastings on the effects and a Kalman filter for the path."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +17,7 @@ from .space import Space
 from .update import NewtonUpdate
 
 DRAWS_WANTED = 96  # with fewer, the effects' variances can collapse by chance
+ROWS_WANTED = 30_000  # long series hold their effects in place without more chains
 MOST_CHAINS = 16
 AVERAGING = 3
 
@@ -24,7 +26,7 @@ AVERAGING = 3
 class SaemMcmc(Estimator):
     """The estimator for linear equations with normal, log-normal or exact measurements.
 
-    `chains` is the number for each subject; by default there are enough for about 100 in all.
+    `chains` is the number for each subject; by default, short series get about 100 in all.
     `max_iterations` limits SAEM's burn-in, and again the steps of the finish.
     """
 
@@ -47,7 +49,8 @@ class SaemMcmc(Estimator):
     ) -> tuple[Floats, Floats]:
         engine, theta = problem.engine, space.theta(u)
         direct = space.direct(problem.population.direct_with(_without_spread(problem, theta)))
-        enough = min(-(-DRAWS_WANTED // engine.n_subjects), MOST_CHAINS) if engine.n_effects else 1
+        wanted = min(DRAWS_WANTED / engine.n_subjects, ROWS_WANTED / engine.n_rows, MOST_CHAINS)
+        enough = math.ceil(wanted) if engine.n_effects else 1
         steps = 4 + 3 * engine.n_effects
         chains = EffectChains(
             problem, theta, space.mask(direct), self.chains or enough, steps, seed

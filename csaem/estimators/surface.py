@@ -18,6 +18,7 @@ GRADIENT_TOLERANCE = 0.05  # in standard errors; it costs half its square in log
 INFORMATION_TOLERANCE = 0.05  # relative; half as much in a standard error
 STALE_AFTER = 2.0  # rise in log-likelihood, after which the rules are chosen afresh
 NARROWEST_PEAK = 1e-9  # below this, rounding makes up spikes of likelihood
+SHORT_STEP = 0.2  # relative
 SHRUNK = 0.8  # the posterior variance of a deviate, above which the data barely hold its effect
 
 
@@ -59,7 +60,14 @@ class Surface:
 
     def move(self, origin: Place, u: Floats) -> Place:
         theta, direct = self.space.theta(u), self.space.mask(self._direct(origin))
-        found = peaks.follow(self.problem.engine, origin.peaks, origin.theta, theta, direct)
+        # The curvature at an awkward peak is erratic, and would upset the rules tuned to it.
+        is_short = (
+            np.abs(u - origin.u) <= SHORT_STEP * np.where(self.space.is_bounded, 1, np.abs(u))
+        ).all()
+        keep_shape = self._marginal.is_hard & is_short
+        found = peaks.follow(
+            self.problem.engine, origin.peaks, origin.theta, theta, direct, keep_shape
+        )
         return self._place(u, theta, found)
 
     def slide(self, origin: Place, k: int, value: float) -> Place:
@@ -82,9 +90,8 @@ class Surface:
     def survey(self, place: Place, moved: Mask, *, is_rising: bool) -> Survey | None:
         """Refines the rules until their errors are small beside what is left to gain. While rough
         steps are still paying, it stops at the cheap ones."""
-        if place.value > self._value_at_reset + STALE_AFTER:
+        if is_stale := place.value > self._value_at_reset + STALE_AFTER:
             self._marginal.reset()
-            self._value_at_reset = place.value
         while survey := self.glance(place, moved):
             allowed = max(1, 0.5 + 5 * np.sqrt(survey.gain) + survey.gain)
             integral, frugal = survey.integral, is_rising and survey.gain > 0.02
@@ -92,6 +99,9 @@ class Surface:
                 integral, allowed, frugal=frugal
             ):
                 break
+        if survey:
+            refinement = survey.place.value - place.value
+            self._value_at_reset = (place.value if is_stale else self._value_at_reset) + refinement
         return survey
 
     def glance(self, place: Place, moved: Mask) -> Survey | None:

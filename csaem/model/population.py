@@ -45,6 +45,11 @@ class Population:
         )
         self.is_scale = positive & ~self._among(locations, spreads)
 
+    @property
+    def moves_peaks(self) -> Mask:
+        """The parameters that a subject's effects can make up for, as in CL = CL_pop*exp(eta)."""
+        return self._direct & ~self.is_scale
+
     def direct_with(self, loose: Mask) -> Mask:
         """The direct parameters, once the `loose` effects are held by their deviates too."""
         extra = [mask for mask, is_loose in zip(self._of_effect, loose) if is_loose]

@@ -1,0 +1,20 @@
+"""What the benchmarks share."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+ROOT = Path(__file__).resolve().parents[1]
+EXAMPLES = ROOT / "examples"
+
+Result = TypeVar("Result")
+
+
+def best_cpu_time(work: Callable[[], Result], repeats: int = 4) -> tuple[float, Result]:
+    seconds = []
+    for _ in range(repeats):
+        began = time.process_time()
+        result = work()
+        seconds.append(time.process_time() - began)
+    return min(seconds), result
