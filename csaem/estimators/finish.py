@@ -43,6 +43,8 @@ class Finish:
         self._surface, self._trace, self._progress = surface, trace, progress
         self._edges, self._ridges = Edges(surface), Ridges(surface)
         self._budget, self._n_steps = budget, 0
+        # A step costs in proportion to the data, so a large study stops a little sooner.
+        self._settled = np.clip(2e-9 * surface.problem.engine.n_rows, SETTLED, SETTLED_UNDER_NOISE)
         self._latest: Survey | None = None
 
     def run(self, place: Place) -> Outcome:
@@ -62,7 +64,7 @@ class Finish:
         radius, n_idle = 1.0, 0
         while True:
             survey = self._survey(place, is_rising=not n_idle)
-            if survey.gain < (SETTLED_UNDER_NOISE if survey.integral.is_random else SETTLED):
+            if survey.gain < (SETTLED_UNDER_NOISE if survey.integral.is_random else self._settled):
                 return survey
             if n_idle >= 2 and survey.gain < NEGLIGIBLE:
                 return survey
