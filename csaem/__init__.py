@@ -7,6 +7,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from . import ou as ou
+    from . import samplers as samplers
     from .data.table import Data as Data
     from .data.table import read_data as read_data
     from .errors import DataError as DataError
@@ -32,16 +34,19 @@ _HOMES = {
     "read_data": "data.table",
     "simulate": "simulation",
 }
-__all__ = list(_HOMES)
+_MODULES = ["ou", "samplers"]
+__all__ = [*_HOMES, *_MODULES]
 
 
 def __getattr__(name: str) -> object:
     if name == "__version__":
         return import_module("importlib.metadata").version("csaem")
+    if name in _MODULES:
+        return import_module(f".{name}", __name__)
     if name not in _HOMES:
         raise AttributeError(f"module 'csaem' has no attribute '{name}'")
     return getattr(import_module(f".{_HOMES[name]}", __name__), name)
 
 
 def __dir__() -> list[str]:
-    return sorted(_HOMES)
+    return sorted(__all__)

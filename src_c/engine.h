@@ -107,6 +107,13 @@ typedef struct {
     void (*apply)(int32_t op, int64_t n, const double *a, const double *b, const double *c,
                   double *out);
     void (*draw)(uint64_t key, int normal, int64_t n, double *out);
+    void (*scalar_steps)(const double *system, int64_t n, const double *gap, double *steps);
+    void (*scalar_paths)(double start, int64_t n_steps, const double *steps, uint64_t key,
+                         int64_t n_paths, double *paths);
+    void (*resample_systematic)(int32_t n, const double *running, double u, int32_t count,
+                                int32_t *ancestors);
+    void (*resample_multinomial)(int32_t n, const double *running, const double *uniforms,
+                                 int32_t count, int32_t *ancestors);
     int (*conditional)(const cs_problem *, const double *theta, int32_t count, const double *eta,
                        double *loglik);
     int (*predict)(const cs_problem *, const double *theta, const double *eta, double *moments);

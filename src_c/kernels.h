@@ -6,6 +6,8 @@
 #include "metropolis.h"
 #include "population.h"
 #include "random.h"
+#include "resample.h"
+#include "scalar_paths.h"
 #include "simulate.h"
 #include "tape.h"
 
@@ -13,6 +15,10 @@ const cs_kernels TABLE = {
     .name = TABLE_NAME,
     .apply = apply,
     .draw = draw,
+    .scalar_steps = scalar_steps,
+    .scalar_paths = scalar_paths,
+    .resample_systematic = resample_systematic,
+    .resample_multinomial = resample_multinomial,
     .conditional = conditional,
     .predict = predict,
     .simulate = simulate,

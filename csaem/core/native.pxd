@@ -67,6 +67,11 @@ cdef extern from "engine.h" nogil:
         const char *name
         void (*apply)(int32_t, int64_t, const double *, const double *, const double *, double *) nogil
         void (*draw)(uint64_t, int, int64_t, double *) nogil
+        void (*scalar_steps)(const double *, int64_t, const double *, double *) nogil
+        void (*scalar_paths)(double, int64_t, const double *, uint64_t, int64_t, double *) nogil
+        void (*resample_systematic)(int32_t, const double *, double, int32_t, int32_t *) nogil
+        void (*resample_multinomial)(int32_t, const double *, const double *, int32_t,
+                                     int32_t *) nogil
         int (*conditional)(const cs_problem *, const double *, int32_t, const double *, double *) nogil
         int (*predict)(const cs_problem *, const double *, const double *, double *) nogil
         int (*simulate)(const cs_problem *, const double *, const double *, uint64_t, double *,

@@ -65,3 +65,42 @@ def draw(uint64_t key, int64_t count, *, bint normal):
     out = np.empty(count)
     chosen.draw(key, normal, count, <double *>address(out, float, (count,)))
     return out
+
+
+def scalar_steps(double slope, double offset, double diffusion, gaps):
+    """F, c and Q, along a new last axis, of dX = (slope X + offset) dt + sqrt(diffusion) dW."""
+    cdef double[3] system = [slope, offset, diffusion]
+    gaps = np.array(gaps, dtype=float, order="C")
+    steps = np.empty((*gaps.shape, 3))
+    chosen.scalar_steps(
+        system, gaps.size, <double *>address(gaps, float, gaps.shape),
+        <double *>address(steps, float, steps.shape),
+    )
+    return steps
+
+
+def scalar_paths(double start, steps, uint64_t key, int64_t count):
+    """Paths[steps][count] of X -> F X + c + N(0, Q)."""
+    paths = np.empty((len(steps), count))
+    chosen.scalar_paths(
+        start, len(steps), <double *>address(steps, float, (len(steps), 3)), key, count,
+        <double *>address(paths, float, paths.shape),
+    )
+    return paths
+
+
+def resample(weights, uint64_t key, int32_t count, *, bint systematic):
+    """Ancestors, in order."""
+    running = np.cumsum(weights, dtype=float)
+    cdef int32_t n = len(running)
+    if not (n and np.min(weights) >= 0 and 1e-200 < running[n - 1] < np.inf):
+        raise ValueError("the weights must not be negative, and must have a positive, finite sum.")
+    ancestors = np.empty(count, np.int32)
+    uniforms = draw(key, 1 if systematic else count, normal=False)
+    cdef double[::1] sums = running, u = uniforms
+    cdef int32_t[::1] out = ancestors
+    if systematic:
+        chosen.resample_systematic(n, &sums[0], u[0], count, &out[0])
+    else:
+        chosen.resample_multinomial(n, &sums[0], &u[0], count, &out[0])
+    return ancestors

@@ -58,7 +58,9 @@ def scout(engine: Engine, theta: Floats, peaks: Peaks, seed: Seed) -> Peaks:
     n, _, d = peaks.centre.shape
     draws = 1.5 * seed.generator().standard_normal((SCOUTS * DRAWS_PER_SCOUT, d))
     scattered = np.tile(draws, (n, 1, 1))
-    centre = _best(engine, theta, scattered, SCOUTS, 1e6 * _is_covered(peaks, scattered))
+    centre = _best(
+        engine, theta, scattered, SCOUTS, np.where(_is_covered(peaks, scattered), 1e6, 0.0)
+    )
     root = np.repeat(peaks.root[:, :1], SCOUTS, axis=1)
     centre, root, height = _climb(engine, theta, centre, root, np.ones((n, SCOUTS), dtype=bool))
     log_mass = np.where(_is_covered(peaks, centre), -np.inf, height + _log_volume(root))
