@@ -37,6 +37,7 @@ class Problem:
         self.data = data = data if isinstance(data, Data) else read_data(data)
         equations = model.equations
         self.parameters = equations.parameters
+        self.notes = [*data.notes, *equations.notes]
         self._columns = {name: self._covariate_column(name) for name in equations.column_lines}
         self.system = system = model.system
         self.timeline = Timeline(data, equations.start_time if system.states else None)
@@ -70,40 +71,6 @@ class Problem:
         stands_in = MEASUREMENT if len(self.model.equations.outputs) == 1 else ()
         return self.data.find([output.name, *stands_in])
 
-    def impossibility(self, theta: Floats, subject: int) -> DataError:
-        """Explains why a subject's data have a likelihood of zero, at its typical effects."""
-        events = self.engine.events
-        rows = slice(*events.first_row[subject : subject + 2])
-        eta = np.zeros((self.engine.n_subjects, self.engine.n_effects))
-        mean, sd = np.moveaxis(self.engine.predict(theta, eta)[rows], -1, 0)
-        values = events.values[rows]
-        with np.errstate(all="ignore"):
-            possible = np.isfinite(((values - mean) / sd) ** 2) | np.isclose(
-                values, mean, 1e-9, 0
-            ) & (sd == 0)
-        row, index = np.unravel_index((~possible & ~np.isnan(values)).argmax(), values.shape)
-        output = self.model.equations.outputs[index]
-        if not np.isfinite(mean[row, index]):
-            cause = (
-                f"its mean is {mean[row, index]}. Look for a division by 0, the log of a value "
-                "that is not positive, a negative SD, or correlations that contradict each other"
-            )
-        elif output.scale is None and sd[row, index] == 0:
-            cause = (
-                f"it is exact, but its value is already known to be {mean[row, index]:g}. Make the "
-                f"start random, or start from the data: X(first) = {output.name}"
-            )
-        else:
-            cause = (
-                f"its SD is not a positive number, while its mean is {mean[row, index]:g}. If the "
-                "SD is proportional to the mean, add a constant part, or leave this row out"
-            )
-        return self.data.fault(
-            int(self.timeline.order[rows][row]),
-            f"the measurement of {output.name} (model line {output.line}) is impossible at the "
-            f"starting values: {cause}.",
-        )
-
     def _covariate_column(self, name: str) -> str:
         if column := self.data.find([name]):
             return column
@@ -132,6 +99,9 @@ class Problem:
             covariates[symbol] = self.timeline.covariate(values, column)
         return covariates
 
+    def _start_columns(self) -> list[str]:
+        return [self._columns[name] for (name,) in inputs_of(self.system.start, "column").values()]
+
     def _indicator(self, name: str, level: str) -> Floats:
         column = self._columns[name]
         text = self.data.text(column)
@@ -156,7 +126,18 @@ class Problem:
             cause = f"the data have no column '{output.name}'.{hint}"
             raise DataError(f"{fault(output.line, cause)} The columns are {listing(data.columns)}.")
         values = np.where(self.may_measure, data.numbers(column)[timeline.order], np.nan)
+        if column != data.find([output.name]):
+            self.notes.append(f"No column is called {output.name}, so {column} was read for it.")
+        if output.scale is None:
+            values[timeline.repeats(values)] = np.nan  # an exact value says nothing twice
         measured = ~np.isnan(values)
+        if column in self._start_columns():
+            cause = (
+                f"the start is taken from column '{column}', which is missing on this first row."
+            )
+            timeline.refuse(
+                timeline.is_first & np.isnan(data.numbers(column)[timeline.order]), cause
+            )
         if not measured.any():
             raise DataError(f"Column '{column}' holds no measurements.")
         with np.errstate(all="ignore"):

@@ -16,6 +16,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (csaem.ModelError, csaem.DataError) as error:
         print(f"csaem: {error}", file=sys.stderr)
         return BAD_INPUT
+    except MemoryError:
+        print("csaem: there is not enough memory for this model and table.", file=sys.stderr)
+        return BAD_INPUT
     except KeyboardInterrupt:
         print("csaem: interrupted.", file=sys.stderr)
         return INTERRUPTED

@@ -23,6 +23,8 @@ def read_text(path: FilePath, error: type[ValueError]) -> str:
                     raise error(f"{name} holds more than {MOST_BYTES >> 30} GB of text.")
     except (OSError, EOFError, zlib.error) as cause:
         raise error(f"Cannot read {name}: {getattr(cause, 'strerror', None) or cause}.") from None
+    if not content:
+        raise error(f"{name} is empty.")
     text = UnicodeDammit(bytes(content), user_encodings=["utf-8", "cp1252"]).unicode_markup
     if text is None or "\0" in text:
         raise error(f"{name} is not a text file. Save it as CSV or plain text, in UTF-8.")

@@ -1,4 +1,4 @@
-"""`csaem.fit`: chooses the estimator that a model's structure calls for."""
+"""`csaem.fit`: a fit with nothing to choose or tune."""
 
 from .binding import DataSource
 from .estimators.saem_mcmc import SaemMcmc

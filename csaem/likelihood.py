@@ -6,12 +6,14 @@ import numpy as np
 
 from .binding import DataSource, Problem
 from .estimators import peaks
+from .estimators.history import Progress
 from .estimators.marginal import Marginal, single
 from .model.model import Model
 from .model.parameters import Values
 from .seeds import Seed
 
 MOST_SCOUTINGS, QUIET_SCOUTINGS = 20, 2
+MOST_AUDITS = 20
 SHARPNESS = 0.3  # one value can afford a smaller error than each of a fit's many
 
 
@@ -29,6 +31,7 @@ def loglik(
     *,
     seed: int | None = None,
     threads: int | None = None,
+    progress: bool | None = None,
 ) -> Loglik:
     """The log-likelihood with paths and effects integrated out, with all its constants.
 
@@ -37,7 +40,7 @@ def loglik(
     """
     problem, root = Problem(model, data, threads), Seed.given(seed)
     engine, theta = problem.engine, problem.theta(params)
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), Progress(progress) as bar:
         guesses, possible = peaks.possible_effects(problem, theta, root)
         if not possible.all():
             return Loglik(-np.inf, 0.0)
@@ -50,8 +53,14 @@ def loglik(
             n_quiet = n_quiet + 1 if abs(value - last) < marginal.tolerance / 30 else 0
             if n_quiet == QUIET_SCOUTINGS:
                 break
-        while True:
+        if not peaks.are_resolved(found):
+            return Loglik(value, np.inf)
+        for _ in range(MOST_AUDITS):
             integral = marginal.integrate(single(theta), found)
-            is_refined = integral.excess > SHARPNESS and marginal.refine(integral, SHARPNESS)
-            if not is_refined and not marginal.audit(theta, found):
-                return Loglik(float(integral.totals[0]), integral.error)
+            while integral.excess > SHARPNESS and marginal.refine(integral, SHARPNESS):
+                bar.show("log-likelihood", SHARPNESS / integral.excess)
+                integral = marginal.integrate(single(theta), found)
+            if not (missed := marginal.audit(theta, found)):
+                break
+        integral = marginal.conclude(theta, found)
+        return Loglik(float(integral.totals[0]), max(integral.error, missed))

@@ -6,7 +6,7 @@ import pandas as pd
 from .binding import DataSource, Problem
 from .core import native
 from .core.layout import Floats
-from .data.columns import SUBJECT, TIME
+from .data.columns import SUBJECT, TIME, folded
 from .model.model import Model
 from .model.parameters import Values
 from .seeds import Seed
@@ -71,8 +71,12 @@ def _design(problem: Problem) -> pd.DataFrame:
     table[data.time_column] = data.time
     if data.subject_column:
         table[data.subject_column] = subjects
-    if not data.find(TIME):
-        table.insert(0, "time", data.time)
-    if not data.find(SUBJECT):
-        table.insert(0, "id", subjects)
+    for role, column, values in (
+        (TIME, data.time_column, data.time),
+        (SUBJECT, data.subject_column, subjects),
+    ):
+        if (found := data.find(role)) is None or found != column:
+            rivals = [c for c in table if c != column and folded(c) == folded(role[0])]
+            table = table.rename(columns={name: f"{name}_original" for name in rivals})
+            table.insert(0, role[0].lower(), values)
     return table

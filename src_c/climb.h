@@ -71,7 +71,7 @@ static double take_differences(const climber *c, double *slope, double *curvatur
     for (int i = 0; i < d; i++) {
         for (int j = 0; j <= i; j++, pair += 2) {
             double bend = (2 * c->heights[0] - pair[0] - pair[1]) / (DIFFERENCE * DIFFERENCE);
-            if (!(fabs(bend) <= largest)) largest = fabs(bend);
+            largest = isfinite(bend) ? fmax(largest, fabs(bend)) : INFINITY;
             curvature[i * d + j] = bend;
         }
         slope[i] = (pair[-2] - pair[-1]) / (2 * DIFFERENCE);

@@ -6,13 +6,15 @@
 #pragma once
 #include "walk.h"
 
+#define ROUNDING 1e-14 /* a variance that cancels to this fraction of its parts is zero */
+
 typedef struct {
     walk walk;
     vd *covariance; /* [vector][m][m] */
     /* -2 loglik is `deviance` plus the log of `product`, which saves a logarithm per measurement.
      */
     row deviance, product;
-    double *moments; /* if set, gets each predictive mean and SD: [rows][outputs][2] */
+    double *moments; /* if set, gets what `predict` describes */
 } kalman;
 
 static void open_kalman(kalman *k, const cs_problem *problem, cs_worker *worker) {
@@ -32,7 +34,11 @@ INLINE void shrink_covariance(int m, vd *p, const vd *h, const vd *cross, const 
             p[i * m + j] -= gain[i] * cross[j];
             left_over -= p[i * m + j] * h[j];
         }
-        for (int j = 0; j <= i; j++) p[i * m + j] += left_over * gain[j];
+        for (int j = 0; j <= i; j++) {
+            vd entry = p[i * m + j] + left_over * gain[j];
+            vu is_residue = MASK(vabs(entry) < ROUNDING * vabs(gain[i] * cross[j]));
+            p[i * m + j] = keep(~(is_residue & MASK(error_variance == 0)), entry);
+        }
     }
     for (int i = 0; i < m; i++)
         for (int j = 0; j < i; j++) p[j * m + i] = p[i * m + j];
@@ -41,7 +47,7 @@ INLINE void shrink_covariance(int m, vd *p, const vd *h, const vd *cross, const 
 INLINE void measure(kalman *k, int m, int64_t j, int output) {
     block *b = &k->walk.block;
     int n_outputs = b->program->n_outputs;
-    row values, sd;
+    row values, mean, sd, possible;
     load_by_row(b, &values, b->events->values + output, n_outputs, j, &(double){NAN});
     vu measured = {0};
     for (int v = 0; v < b->n_vectors; v++) measured |= MASK(values.v[v] == values.v[v]);
@@ -49,19 +55,20 @@ INLINE void measure(kalman *k, int m, int64_t j, int output) {
 
     const int32_t *results = run_section(b, CS_MEASUREMENT + output);
     const row *location = b->registers + results[0], *scale = b->registers + results[1];
-    if (k->moments) record(b, j, location, k->moments + 2 * output, 2 * n_outputs);
     vd local[3 * SMALL], *h = m <= SMALL ? local : k->walk.scratch;
     vd *cross = h + m, *gain = cross + m;
     for (int v = 0; v < b->n_vectors; v++) {
         vd *p = k->covariance + v * m * m, y = values.v[v];
-        vd error_variance = scale->v[v] * scale->v[v], variance = error_variance;
+        vd error_variance = scale->v[v] * scale->v[v], variance = error_variance, parts = {0};
         for (int i = 0; i < m; i++) h[i] = b->registers[results[2 + i]].v[v];
         for (int i = 0; i < m; i++) {
             cross[i] = p[i * m] * h[0];
             for (int l = 1; l < m; l++) cross[i] += p[i * m + l] * h[l];
             variance += h[i] * cross[i];
+            parts += h[i] * h[i] * p[i * m + i];
         }
-        if (k->moments) sd.v[v] = vsqrt(variance);
+        if (m > 1) variance = keep(~MASK(variance < ROUNDING * parts) | MASK(error_variance > 0), variance);
+        if (k->moments) mean.v[v] = location->v[v], sd.v[v] = vsqrt(variance);
 
         /* An exact measurement of a value that is already known says nothing, if it agrees. */
         vd residual = y - location->v[v];
@@ -75,6 +82,7 @@ INLINE void measure(kalman *k, int m, int64_t j, int output) {
         k->product.v[v] = split_exponent(k->product.v[v] * variance, &exponent);
         k->deviance.v[v] +=
             residual * residual * precision + exponent * LOG_2 + keep(counts, splat(LOG_2PI));
+        if (k->moments) possible.v[v] = keep(MASK(k->deviance.v[v] < INFINITY), splat(1));
         for (int i = 0; i < m; i++) {
             gain[i] = keep(counts, cross[i] * precision);
             h[i] = keep(counts, h[i]), cross[i] = keep(counts, cross[i]);
@@ -82,7 +90,9 @@ INLINE void measure(kalman *k, int m, int64_t j, int output) {
         }
         shrink_covariance(m, p, h, cross, gain, keep(counts, error_variance));
     }
-    if (k->moments) record(b, j, &sd, k->moments + 2 * output + 1, 2 * n_outputs);
+    const row *recorded[] = {&mean, &sd, &possible};
+    for (int i = 0; k->moments && i < 3; i++)
+        record(b, j, recorded[i], k->moments + 3 * output + i, 3 * n_outputs);
 }
 
 INLINE void filter_rows(kalman *k, int n, int m) {

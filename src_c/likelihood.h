@@ -104,8 +104,8 @@ static void predict_task(const void *shared, cs_worker *worker, int64_t index) {
     kalman_filter(k, &loglik);
 }
 
-/* Each measurement's mean and SD given the earlier ones and eta[subjects][d], as
- * moments[rows][outputs][2]. */
+/* moments[rows][outputs][3]: each measurement's mean and SD given the earlier ones and
+ * eta[subjects][d], and whether the subject's data are possible so far. */
 static int predict(const cs_problem *problem, const double *theta, const double *eta,
                    double *moments) {
     int64_t n = problem->events.n_subjects;

@@ -36,8 +36,8 @@ typedef struct {
 
 /* Turns points of the unit cube into independent draws with tails heavier than exponential, after
  * a random digital shift, which keeps a Sobol net a net. */
-static void scramble_nodes(cloud *c, uint64_t key) {
-    uint64_t counter = stream_counter(key, (uint64_t)c->peak);
+static void scramble_nodes(cloud *c, uint64_t key, int64_t rank) {
+    uint64_t counter = stream_counter(key, (uint64_t)(c->subject << 8 | rank));
     fill(c->log_weight, c->stride, -log(c->count));
     for (int i = 0; i < c->d; i++) {
         uint64_t digits = split_mix(&counter);
@@ -113,7 +113,7 @@ static void lay_nodes(const integrate_job *job, queue *q, cloud *c, double *scra
     if (job->rule->log_weight)
         memcpy(c->log_weight, job->rule->log_weight, bytes);
     else
-        scramble_nodes(c, job->rule->key);
+        scramble_nodes(c, job->rule->key, c->peak % job->peaks->count);
     if (job->n_bend_probes) find_bend(d, c->bend_probes, c->bend_probed, scratch);
     const double *map = job->reshape + c->subject * d * (d + 1);
     int is_main = c->peak % job->peaks->count == 0;

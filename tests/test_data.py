@@ -33,6 +33,7 @@ FILES = {
     "nonmem names": CLEAN.replace("id,time,WT,y", "#ID,TIME,WT,DV"),
     "title": "Subject weight over time\nexported 2024, by hand\n\n" + CLEAN,
     "empty rows": "\n" + CLEAN.replace("\n", "\n\n,,,\n  \n"),
+    "commented rows": CLEAN.replace("NA,", "#Å1,3,1.25,99\n# an outlier\nNA,"),
     "spare separators": CLEAN.replace("\n", ",\n"),
     "missing as NA": CLEAN.replace(",\n", ",NA\n"),
     "typographic minus": CLEAN.replace("-", "\u2212"),
@@ -113,6 +114,9 @@ def test_a_number_that_reads_either_way_needs_the_decimal_mark(tmp_path):
         (CLEAN.replace("2.5", ""), "'WT' has no value for subject NA"),
         (CLEAN.replace("0.4", "0,4"), "line 2: there are 5 cells, but the header has 4"),
         (CLEAN.replace("-1.75", "1,2,3"), "line 4: there are 6 cells"),
+        (CLEAN.replace("2,1.25,", "2,"), "line 4: there are 3 cells"),
+        (CLEAN.replace("y\n", "y\n,h,kg,mg\n"), "line 2: the subject is missing"),
+        (CLEAN.replace("y\n", "y\n-,h,kg,mg\n"), "line 2: .*holds units"),
         (CLEAN.replace(",", " "), "line 3: there are 3 cells"),
         (CLEAN.replace("NA", '"NA'), "line 5: a quotation mark"),
         (EUROPEAN.replace("-1,75", "1.750"), "line 4: '1.750'"),
@@ -148,3 +152,20 @@ def test_a_missing_file():
 def test_data_that_the_model_cannot_have_made(text, message):
     with pytest.raises(csaem.DataError, match=message):
         csaem.fit(csaem.Model(text), FRAME)
+
+
+def test_a_start_from_a_missing_first_measurement_is_refused():
+    model = csaem.Model("X(first) = y\ndX = dW\nobserve y = X")
+    with pytest.raises(csaem.DataError, match="row 1: the start is taken from column 'y'"):
+        csaem.loglik(model, FRAME.iloc[1:])
+
+
+def test_a_column_c_with_several_letters_is_not_a_comment():
+    assert len(csaem.read_data(FRAME.assign(C=list("ABCC"))).frame) == 4
+
+
+def test_the_summary_tells_of_choices_made_in_reading(tmp_path):
+    path = saved(tmp_path, "ID,Subject,time,WT,DV\n1,1,1,1,1\n#2,1,1,1,1\n")
+    shown = str(csaem.fit(csaem.Model(MODEL.text + "\nX0 = WT"), path))
+    for note in "1 commented row", "column ID", "DV was read", "X0 (model line 3) is defined":
+        assert note in shown

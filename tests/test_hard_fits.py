@@ -152,3 +152,19 @@ def test_a_fit_that_is_cut_short_says_so(limit):
 def test_an_unbounded_likelihood_never_converges():
     model = csaem.Model("m = Real(5)\ns = Positive(1)\nobserve y ~ Normal(m, s)")
     assert not csaem.fit(model, studies.design(5, [1, 2]).assign(y=2.0), seed=1).converged
+
+
+def test_an_effect_that_only_some_subjects_have():
+    model = csaem.Model(
+        "m = Real(1)\nw = Positive(1)\ns = Positive(0.3)\n"
+        "a ~ Normal(m, w*G)\nobserve y ~ Normal(a, s)"
+    )
+    table = csaem.simulate(
+        model, studies.design(30, [1, 2, 3]).assign(G=lambda d: d.id % 2), seed=1
+    )
+    y, g = table.y.to_numpy().reshape(30, 3), np.arange(30)[:, None, None] % 2
+
+    def loglik(p):
+        return exact.normal_logpdf(y - p["m"], p["w"] ** 2 * g + p["s"] ** 2 * np.eye(3)).sum()
+
+    exact.assert_is_maximum(csaem.fit(model, table, seed=1), loglik)

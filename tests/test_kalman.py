@@ -57,7 +57,7 @@ def test_transitions_are_exact(name):
     for k, h in enumerate(probes):
         text += f"observe y{k} ~ Normal({linear_form(h, [f'X{i}' for i in range(n)])}, 1e-30)\n"
     problem = Problem(csaem.Model(text), pd.DataFrame({"id": [1], "time": gap}), 1, design=True)
-    mean, sd = problem.engine.predict(np.empty(0), np.empty((1, 0)))[0].T
+    mean, sd, _ = problem.engine.predict(np.empty(0), np.empty((1, 0)))[0].T
     np.testing.assert_allclose(mean, [h @ (f @ start + c) for h in probes], rtol=1e-11)
     np.testing.assert_allclose(sd**2, [h @ q @ h + 1e-60 for h in probes], rtol=1e-11)
 
@@ -140,3 +140,14 @@ def test_a_covariate_holds_until_the_next_value():
     table = pd.DataFrame({"id": 1, "time": [1, 2, 5, 7, 10], "CL": [np.nan, 1, 2, np.nan, 4]})
     found = predictions("A(0) = 1\ndA = -CL*A/10*dt\nobserve y ~ Normal(CL*A, 1)", table)
     np.testing.assert_allclose(found, [1, 1, 2, 2, 4] * np.exp([-0.1, -0.2, -0.5, -0.9, -1.5]))
+
+
+@pytest.mark.parametrize("mean", ["3*X", "X + 0.7*Z"])
+def test_an_exact_measurement_says_nothing_twice(mean):
+    text = f"dX = -X*dt + 0.3*dW\ndZ = X*dt + 0.2*dW2\nobserve y = {mean}\n"
+    table = pd.DataFrame({"id": 1, "time": [0.3, 0.7, 1.9, 2], "y": [0.11, 0.5, -0.37, -0.3]})
+    once = csaem.loglik(csaem.Model(text), table).value
+    assert csaem.loglik(csaem.Model(text), pd.concat([table, table])).value == once
+    doubled = csaem.Model(text + f"observe z = 1.7*({mean})")
+    assert csaem.loglik(doubled, table.assign(z=1.7 * table.y)).value == pytest.approx(once)
+    assert csaem.loglik(doubled, table.assign(z=1.8 * table.y)).value == -np.inf

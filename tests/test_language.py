@@ -94,6 +94,8 @@ GOOD = "k = Positive(1)\nb ~ Normal(0, k)\ndX = (b - k*X)*dt + dW\nobserve y ~ N
         ("a = " + "(" * 5000, "nested"),
         ("k = 2", "already declared on line 1"),
         ("t = 2", "means time"),
+        ("d/dt(Y) = -Y", "write the equation as 'dY = "),
+        ("dY = -Y\nY(0) = 1", "an equation needs dt"),
         ("dY/dt = -Y", "write the equation as"),
         ("dY = -Y*dt + k", "exactly one factor dt or dW"),
         ("dY = -Y*dt*dW", "exactly one factor dt or dW"),

@@ -46,6 +46,7 @@ ONE_EFFECT = {
     "many peaks": ("a ~ Normal(2, 0.5)", "sin(a*t)", lambda eta, t: np.sin((2 + 0.5 * eta) * t)),
     "a plateau": ("a ~ LogNormal(0, 2)", "exp(-a*t)", lambda eta, t: np.exp(-np.exp(2 * eta) * t)),
     "a corner": ("a ~ Normal(3, 1)", "max(t - a, 0)", lambda eta, t: np.maximum(t - 3 - eta, 0)),
+    "a jump": ("a ~ Normal(0.3, 1)", "0.4*(a > 0)", lambda eta, t: 0.4 * (eta > -0.3) + 0 * t),
     "logit": ("a ~ LogitNormal(1, 1.5)", "a*t", lambda eta, t: special.expit(1 + 1.5 * eta) * t),
 }
 
@@ -122,3 +123,12 @@ def test_a_thin_curved_posterior():
         return stats.norm.logpdf(rows.y, 2 * factor, np.hypot(0.5 * factor, 0.003))
 
     assert_agrees(csaem.loglik(model, table, seed=1), on_grid(table, given))
+
+
+def test_correlations_do_not_depend_on_the_order_in_which_means_resolve():
+    model = csaem.Model(
+        "a ~ Normal(0, 1)\nb ~ Normal(m3, 1)\nc ~ Normal(0, 1)\nm3 = m2\nm2 = m1\nm1 = 0\n"
+        "corr(a, b) = 0.6\ncorr(a, c) = 0.6\nobserve y ~ Normal(b + c, 1)"
+    )
+    found = csaem.loglik(model, studies.design(1, [0]).assign(y=2))
+    assert_agrees(found, stats.norm.logpdf(2, 0, np.sqrt(3)))

@@ -71,3 +71,9 @@ def test_an_undefined_measurement_is_an_error():
     model = csaem.Model("observe y ~ Normal(log(t - 1), 1)")
     with pytest.raises(csaem.DataError, match=r"row 1: y .* cannot be drawn"):
         csaem.simulate(model, studies.design(1, [2, 0]))
+
+
+def test_an_unrelated_id_column_is_not_read_back_as_the_subject():
+    design = pd.DataFrame({"Plot": [7, 7, 8], "ID": [1, 2, 3], "time": [1, 2, 1]})
+    table = csaem.simulate(studies.model("ou"), csaem.read_data(design, id="Plot"))
+    assert csaem.read_data(table).subjects.tolist() == [7, 8]

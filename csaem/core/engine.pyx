@@ -123,10 +123,10 @@ cdef class Engine:
         return loglik
 
     def predict(self, theta, eta):
-        """Each measurement's mean and SD given the earlier ones: [rows][outputs][2]."""
+        """[rows][outputs][3]: a measurement's mean and SD given earlier ones; 1 while possible."""
         cdef double *at = self.parameters(theta)
         cdef double *effects = self.one_draw(eta)
-        moments = np.empty((self.n_rows, self.program.n_outputs, 2))
+        moments = np.empty((self.n_rows, self.program.n_outputs, 3))
         cdef double *out = output(moments)
         cdef int status
         with nogil:

@@ -23,6 +23,7 @@ THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}([,.]\d{3})+")
 class Sheet(NamedTuple):
     frame: pd.DataFrame  # indexed by line number
     decimal: str
+    n_comments: int = 0
 
 
 class _Header(NamedTuple):
@@ -44,9 +45,12 @@ def read_delimited(
 
     stream.seek(0)
     body = "".join(itertools.islice(stream, header.line, None))
+    n_comments = 0
+    if "#" in body and re.search(r"^[^#\s]", body, re.MULTILINE):  # else subjects are named #1, #2
+        body, n_comments = re.subn(r"^#.*", "", body, flags=re.MULTILINE)
     decimal = decimal or _decimal_mark(body[:_SAMPLE_CHARACTERS], header.separator)
     frame = _parse(body, header, source, find_column(header.names, subject), decimal)
-    return Sheet(frame, decimal)
+    return Sheet(frame, decimal, n_comments)
 
 
 def _split(line: str, separator: str) -> list[str]:
@@ -97,15 +101,10 @@ def _parse(
 ) -> pd.DataFrame:
     width = len(header.names)
 
-    def misshapen(offset: int, count: int | str) -> DataError:
+    def misshapen(offset: int, count: int) -> DataError:
         cause = f"there are {count} cells, but the header has {width}"
-        advice = " Write a missing value as '.'." if header.separator == _ALIGNED else ""
-        return DataError(f"{source}, line {header.line + offset}: {cause}.{advice}")
-
-    if header.separator == _ALIGNED:
-        for offset, line in enumerate(body.split("\n"), 1):
-            if len(line.split()) not in (0, width) and len(_split(line, _ALIGNED)) != width:
-                raise misshapen(offset, len(_split(line, _ALIGNED)))
+        advice = "Write a missing value as '.'" if count < width else "Every column needs a name"
+        return DataError(f"{source}, line {header.line + offset}: {cause}. {advice}.")
 
     # A made-up first row fixes the width, with room for rows that end in a spare separator.
     ruler = header.separator.replace(_ALIGNED, " ").join(['""'] * (width + 1))
@@ -127,12 +126,20 @@ def _parse(
         )
     except pd.errors.ParserError as error:
         if found := re.search(r"in line (\d+), saw (\d+)", str(error)):
-            raise misshapen(int(found[1]) - 1, found[2]) from None
+            raise misshapen(int(found[1]) - 1, int(found[2])) from None
         row = re.search(r"starting at row (\d+)", str(error))
         place = f", line {header.line + int(row[1])}" if row else ""
         raise DataError(f"{source}{place}: a quotation mark is never closed.") from None
     if len(spilled := np.flatnonzero(frame.pop(keys[-1]).notna())):
         raise misshapen(spilled[0], width + 1)
+    # A short row is padded on the right, though the cell that it lacks may be anywhere.
+    last = max(i for i, name in enumerate(header.names) if name or not i)
+    if len(padded := np.flatnonzero(frame[keys[last]].isna())) > 1:
+        lines = ["", *body.split("\n")]
+        for offset in padded.tolist():
+            cells = _split(lines[offset], header.separator)
+            if len(cells) <= last and any(cells) and cells[0].upper() != "C":
+                raise misshapen(offset, len(cells))
     frame.index += header.line
     frame.columns = pd.Index(header.names)
     return frame.iloc[1:]

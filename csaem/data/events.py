@@ -16,6 +16,7 @@ class Timeline:
         self.order = np.lexsort((data.time, data.subject_of_row))
         self.subject = data.subject_of_row[self.order]
         self.first_row = np.searchsorted(self.subject, np.arange(len(data.subjects) + 1))
+        self.is_first = np.diff(self.subject, prepend=-1) > 0
         self.time = data.time[self.order]
         self.start_time = self.time[self.first_row[:-1]]
         if start_time is not None:
@@ -46,6 +47,13 @@ class Timeline:
     def varies(self, covariate: Floats) -> bool:
         return bool((covariate != covariate[self.first_row[self.subject]]).any())
 
+    def repeats(self, values: Floats) -> Mask:
+        """The rows that give a subject's last known value again, at the same time."""
+        rows, repeats = np.flatnonzero(~np.isnan(values)), np.zeros(len(values), dtype=bool)
+        same = [np.diff(x[rows]) == 0 for x in (values, self.time, self.subject)]
+        repeats[rows[1:]] = np.logical_and.reduce(same)
+        return repeats
+
     def pack(self, fixed: list[Floats], varying: list[Floats], values: list[Floats]) -> Events:
         def stacked(columns: list[Floats]) -> Floats:
             return np.column_stack(columns) if columns else np.empty((len(self.time), 0))
@@ -67,5 +75,5 @@ class Timeline:
         gap[self.first_row[:-1]] = self.time[self.first_row[:-1]] - self.start_time
         rounding = np.minimum(4 * np.spacing(np.abs(self.time)), 1e-10 * gap)
         is_new = ~(np.abs(np.diff(gap, prepend=np.nan)) <= rounding)
-        is_new[self.first_row[:-1]] = True
+        is_new |= self.is_first
         return gap[np.maximum.accumulate(np.where(is_new, np.arange(len(gap)), 0))]

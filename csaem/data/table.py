@@ -53,7 +53,8 @@ class Data:
     """What `read_data` returns.
 
     `frame` holds the rows in their original order, indexed by line number if they came from a
-    file. `subjects` lists the subjects in order of appearance.
+    file. `subjects` lists the subjects in order of appearance. `notes` tells of choices made in
+    reading, which a fit's summary repeats.
     """
 
     def __init__(
@@ -70,13 +71,15 @@ class Data:
             raise DataError(f"{source} has no rows of data.")
         self.subject_column = None
         if subject_names:
-            advice = "Name it with id= (--id), or read a single series with id=False (--single)."
+            advice = "Name it with read_data(id=...) or --id; for one series, id=False or --single."
             self.subject_column = self._require(subject_names, "subject", advice)
-        self.time_column = self._require(time_names, "time", "Name it with time= (--time).")
-        if comment := self.find(["C"]):
-            self.frame = self.frame[(self.text(comment).str.upper() != "C").to_numpy(bool)]
-            if self.frame.empty:
-                raise DataError(f"{source} has no rows of data but those marked C.")
+        self.time_column = self._require(
+            time_names, "time", "Name it with read_data(time=...) or --time."
+        )
+        n_comments = sheet.n_comments + self._drop_comments()
+        self.notes = [f"{n_comments} commented row(s) were left out."] * (n_comments > 0)
+        if len(subject_names) > 1 and sum(bool(self.find([n])) for n in subject_names) > 1:
+            self.notes.append(f"The subjects are those of column {self.subject_column}.")
         self.subject_of_row, self.subjects = self._number_subjects()
         self.time = self.numbers(self.time_column)
         self.refuse(np.isnan(self.time), "the time is missing.")
@@ -132,6 +135,8 @@ class Data:
             return f"{cause} The table's decimal mark is '{self._decimal}', with no other marks."
         if cell[0] in "<>" or cell.upper() in ("BLQ", "BQL", "LLOQ"):
             return f"{cause} csaem cannot yet fit censored values."
+        if column == self.time_column and not any(map(str.isdigit, cell)):
+            return f"{cause} If this row holds units or a second header, remove it."
         if column == self.time_column:
             return f"{cause} Give dates and clock times as the time since the start."
         return f"{cause} Write a missing value as NA, or leave it empty."
@@ -145,11 +150,25 @@ class Data:
             f"Its columns are {listing(self.columns)}. {advice}"
         )
 
+    def _drop_comments(self) -> int:
+        """NONMEM marks comments by a C in column C. One that holds other letters is a covariate."""
+        if not (column := self.find(["C"])):
+            return 0
+        text = self.text(column)
+        is_comment = (text.str.upper() == "C").to_numpy(bool)
+        if text[~is_comment].str.match(r"[^\W\d]").any():
+            return 0
+        if is_comment.all():
+            raise DataError(f"{self._source} has no rows of data but those marked C.")
+        self.frame = self.frame[~is_comment]
+        return int(is_comment.sum())
+
     def _number_subjects(self) -> tuple[Indices, pd.Index]:
         if self.subject_column is None:
             return np.zeros(len(self.frame), dtype=np.int64), pd.Index([1], name="id")
         codes, labels = pd.factorize(self.frame[self.subject_column])
-        tidy = pd.Index([x.strip() if isinstance(x, str) else x for x in labels], dtype=object)
+        is_text = any(isinstance(x, str) for x in labels)
+        tidy = pd.Index([str(x).strip() if is_text else x for x in labels], dtype=object)
         self.refuse((codes < 0) | np.append(tidy == "", True)[codes], "the subject is missing.")
         merged, subjects = pd.factorize(tidy)
         if all(isinstance(x, str) and x.isdecimal() and x == str(int(x[:18])) for x in subjects):

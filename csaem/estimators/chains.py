@@ -4,6 +4,7 @@ import numpy as np
 
 from ..binding import Problem
 from ..core.layout import Chains, Floats, Mask
+from ..impossible import impossibility
 from ..seeds import Seed
 from .peaks import possible_effects
 
@@ -22,7 +23,7 @@ class EffectChains:
         n, d = self._engine.n_subjects, self._engine.n_effects
         eta, possible = possible_effects(problem, theta, seed)
         if not possible.all():
-            raise problem.impossibility(theta, int(possible.argmin()))
+            raise impossibility(problem, theta, int(possible.argmin()))
         self._chains = Chains(
             eta=np.repeat(eta, count, axis=1),
             spread=np.tile(FIRST_SPREAD * np.eye(d), (n, count, 1, 1)),

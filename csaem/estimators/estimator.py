@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
@@ -73,7 +74,7 @@ class Estimator(ABC):
             # does not.
             for other in elsewhere(RETRIES if fit.inseparable else 0, "try"):
                 if other.loglik > fit.loglik + 0.1 and _n_inseparable(other) < _n_inseparable(fit):
-                    fit = other
+                    fit = replace(other, was_restarted=True)
                 if not fit.inseparable:
                     break
             return fit

@@ -19,6 +19,11 @@ from .surface import Place, Surface, Survey
 SETTLED, SETTLED_UNDER_NOISE = 1e-6, 1e-3
 NEGLIGIBLE = 0.02
 MOST_EXCESS = 3.0  # of the integration error over its tolerance
+MOST_MISSES = 25  # times that a closer look at the integrals may turn up something new
+INACCURATE = (
+    "the effects could not be integrated out accurately enough to be sure of the maximum and its "
+    "standard errors"
+)
 
 
 @dataclass(frozen=True)
@@ -42,7 +47,7 @@ class Finish:
     ) -> None:
         self._surface, self._trace, self._progress = surface, trace, progress
         self._edges, self._ridges = Edges(surface), Ridges(surface)
-        self._budget, self._n_steps = budget, 0
+        self._budget, self._n_steps, self._n_misses = budget, 0, 0
         # A step costs in proportion to the data, so a large study stops a little sooner.
         self._settled = np.clip(2e-9 * surface.problem.engine.n_rows, SETTLED, SETTLED_UNDER_NOISE)
         self._latest: Survey | None = None
@@ -111,14 +116,16 @@ class Finish:
     def _missed_mass(self, survey: Survey) -> Place | None:
         place = self._surface.scout(survey.place)
         has_changed = abs(place.value - survey.place.value) > 2 * LEVEL + survey.noise
-        return place if has_changed or self._surface.audit(place) else None
+        if not (has_changed or self._surface.audit(place)):
+            return None
+        self._n_misses += 1
+        if self._n_misses > MOST_MISSES:
+            raise _Stopped(INACCURATE)
+        return place
 
 
 def _check_evidence(survey: Survey) -> None:
     if survey.integral.excess > MOST_EXCESS:
-        raise _Stopped(
-            "the effects could not be integrated out accurately enough to be sure of the maximum "
-            "and its standard errors"
-        )
+        raise _Stopped(INACCURATE)
     if not (survey.quadratic.principal()[0] > 0).all():
         raise _Stopped("the likelihood is level here, but does not curve down in every direction")

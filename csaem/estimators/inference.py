@@ -16,7 +16,7 @@ def conclude(
 ) -> Fit:
     problem, space, place = surface.problem, surface.space, outcome.place
     names = [p.name for p in problem.parameters]
-    integral = outcome.survey.integral if outcome.survey else surface.integral(place)
+    integral = surface.conclude(place)
     covariance = _covariance(space, outcome)
     ranges = {p.name: (p.lower, p.upper) for p in problem.parameters}
     ranges |= dict(zip(space.names, zip(space.lower.tolist(), space.upper.tolist())))
@@ -26,6 +26,8 @@ def conclude(
         data=problem.data,
         estimator=estimator,
         seed=seed,
+        n_subjects=int((problem.n_measurements > 0).sum()),
+        n_measurements=int(problem.n_measurements.sum()),
         estimates=dict(zip(names, place.theta.tolist())),
         covariance=pd.DataFrame(covariance, names, names),
         ranges=ranges,
@@ -34,6 +36,7 @@ def conclude(
         failure=outcome.failure,
         fixed=[name for name in names if name not in space.names and name not in unused],
         unused=unused,
+        notes=problem.notes,
         at_edge={
             name: ranges[name][int(side > 0)]
             for name, side in zip(space.names, outcome.edge_side)

@@ -4,6 +4,7 @@ Each subject stands on its own rung of the ladder of rules, and only those that 
 the error are moved up.
 """
 
+import copy
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -15,7 +16,6 @@ from ..seeds import Seed
 from .rules import Ladder, Rung
 
 MOST_NUMBERS_AT_ONCE = 2**21
-MOST_AUDITS = 20
 
 # Turns errors[..., points] into components[..., any] in units of what is tolerable.
 Gauge = Callable[[Floats], Floats]
@@ -39,9 +39,8 @@ def single(theta: Floats) -> Points:
 class Marginal:
     def __init__(self, problem: Problem, seed: Seed) -> None:
         self._problem, self._engine = problem, problem.engine
-        self._ladder = Ladder(self._engine.n_effects, seed)
+        self._seed, self._ladder = seed, Ladder(self._engine.n_effects, seed)
         self.tolerance = 0.03 * max(1, np.sqrt(self._engine.n_subjects / 200))
-        self._n_audits = 0
         self.reset()
 
     def reset(self) -> None:
@@ -64,7 +63,8 @@ class Marginal:
 
     def integrate(self, points: Points, peaks: Peaks, gauge: Gauge | None = None) -> Integral:
         """Without a gauge, only the error at point 0 counts."""
-        guide = np.where(self._problem.population.moves_peaks, points.anchor, points.anchor[0])
+        # Effects can make up for a change in a location, as in CL_pop*exp(eta), but not in a scale.
+        guide = np.where(self._problem.population.is_scale, points.anchor[0], points.anchor)
         points = points._replace(guide=guide) if (guide != guide[0]).any() else points
         n, _, d = peaks.centre.shape
         by_subject, parts = self._problem.log_jacobian.copy(), []
@@ -95,6 +95,15 @@ class Marginal:
         totals = by_subject.sum() + rises
         return Integral(totals, by_subject, moments, float(error), float(excess), blame, is_random)
 
+    def conclude(self, theta: Floats, peaks: Peaks) -> Integral:
+        """The value to report. Refining stops where errors happen to look small, so the sampled
+        subjects are drawn afresh, on their next net."""
+        final = copy.copy(self)
+        final._ladder = Ladder(self._engine.n_effects, self._seed.branch("conclusion"))
+        is_sampled = self._level >= self._ladder.first_net
+        final._level = np.minimum(self._level + is_sampled, self._ladder.top)
+        return final.integrate(single(theta), peaks)
+
     def refine(self, integral: Integral, allowed: float, *, frugal: bool = False) -> bool:
         """Moves up the subjects that keep the excess above `allowed`, unless none of them can.
         If `frugal`, only the cheap rungs are used."""
@@ -112,33 +121,33 @@ class Marginal:
         self._match_moments(chosen, integral.moments[chosen])
         return True
 
-    def audit(self, theta: Floats, peaks: Peaks) -> bool:
-        """Rules can agree with each other because all stop short of a long tail. So a much wider
-        one is asked, and the subjects on which it disagrees are refined. Returns if any were."""
+    def audit(self, theta: Floats, peaks: Peaks) -> float:
+        """Rules can agree by chance, or because all stop short of a long tail. So a much wider one
+        is asked. If it disagrees, the subjects concerned are refined and the gap is returned."""
         points, (n, d, _) = single(theta), self._reshape.shape
         missed, wider, moments = np.zeros(n), self._level.copy(), np.full((n, d + 1, d), np.nan)
-        spread = np.append(np.full(d, 1 + 4 / max(d, 3)), 1)
         for subjects, rung in self._batches(1):
             wider[subjects] = level = self._ladder.much_wider(int(self._level[subjects[0]]))
-            rules = self._ladder[level].rules
-            if rung.is_random:
-                values, sums = self._apply(rules, points, peaks, subjects, self._reshape * spread)
-                estimate, errors, sums = _average(values, sums)
-                doubt = 3 * np.linalg.norm(errors[..., 0], axis=0)
-                gap = estimate[:, 0] - self._estimate(rung, points, peaks, subjects)
-                missed[subjects] = np.maximum(gap - doubt, 0)
-                moments[subjects] = sums * spread[0] * spread[::-1, None]
-            elif self._ladder[level] is not rung:
-                estimate = self._estimate(self._ladder[level], points, peaks, subjects)
-                missed[subjects] = np.abs(estimate - self._estimate(rung, points, peaks, subjects))
+            own, auditor = self._estimate(rung, points, peaks, subjects), self._ladder[level]
+            if not auditor.is_random:
+                missed[subjects] = np.abs(self._estimate(auditor, points, peaks, subjects) - own)
+                continue
+            spread = np.append(np.full(d, 1 + 4 / max(d, 3)), 1)
+            values, sums = self._apply(
+                auditor.rules, points, peaks, subjects, self._reshape * spread
+            )
+            estimate, errors, sums = _average(values, sums)
+            # Sampling errs by missing mass, so only a higher answer counts against a net.
+            gap = estimate[:, 0] - own if rung.is_random else np.abs(estimate[:, 0] - own)
+            missed[subjects] = np.maximum(gap - 3 * np.linalg.norm(errors[..., 0], axis=0), 0)
+            moments[subjects] = sums * spread[0] * spread[::-1, None]
         allowed = self.tolerance / 5
-        if not missed.sum() > allowed or self._n_audits == MOST_AUDITS:
-            return False
-        self._n_audits += 1
+        if not missed.sum() > allowed:
+            return 0.0
         chosen = np.flatnonzero(missed > allowed / (2 * n))
         self._level[chosen] = wider[chosen]
         self._match_moments(chosen, moments[chosen])
-        return True
+        return float(missed.sum())
 
     def _estimate(self, rung: Rung, points: Points, peaks: Peaks, subjects: Indices) -> Floats:
         """At point 0, without the rule that only measures a grid's error."""

@@ -68,6 +68,11 @@ def scout(engine: Engine, theta: Floats, peaks: Peaks, seed: Seed) -> Peaks:
     return _distinct(Peaks(*(np.concatenate(pair, axis=1) for pair in both)))
 
 
+def are_resolved(peaks: Peaks) -> bool:
+    """On a narrower peak, rounding makes up spikes of likelihood."""
+    return bool((peaks.root[:, 0].diagonal(axis1=1, axis2=2) > 1e-9).all())
+
+
 def _best(
     engine: Engine, theta: Floats, guesses: Floats, groups: int, handicap: Floats | float = 0
 ) -> Floats:

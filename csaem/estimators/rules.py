@@ -34,6 +34,7 @@ class Ladder:
         self._grids = list(itertools.pairwise(sides)) if len(sides) > 2 else []
         last = sides[-1] ** n_effects if self._grids else 0
         self._nets = [size for size in NET_SIZES if size * REPLICATES >= last and n_effects]
+        self.first_net = len(self._grids)
         self.top = len(self._grids) + len(self._nets) - 1
         sizes = [fine**n_effects for _, fine in self._grids] + [REPLICATES * n for n in self._nets]
         self.top_cheap = sum(size <= CHEAP for size in sizes) - 1
@@ -46,7 +47,7 @@ class Ladder:
 
     def much_wider(self, level: int) -> int:
         """A grid that reaches about twice as far, or along one axis the widest; or the next net."""
-        if level >= len(self._grids):
+        if level >= len(self._grids) - 1:
             return min(level + 1, self.top)
         return min(level + (2 if self._d > 1 else self.top), len(self._grids) - 1)
 

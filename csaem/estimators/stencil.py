@@ -92,7 +92,9 @@ class Stencil:
                 quadratic = self._learn(values, u, factor, moved, order)
                 factor = self._factor(u, block)
                 change = ((axes @ factor) ** 2).sum(axis=1)
-                if ((change > 1e-3) & (change < 100)).all():
+                if not (change < 100).all():
+                    quadratic = None  # the axes were too long for it to mean anything
+                elif (change > 1e-3).all():
                     break
             else:
                 self._shorten(values, factor, order)

@@ -9,7 +9,7 @@ from ..binding import Problem
 from ..core.layout import Floats, Mask, Peaks, Points
 from ..seeds import Seed
 from . import peaks
-from .marginal import Integral, Marginal, single
+from .marginal import Integral, Marginal
 from .quadratic import Quadratic
 from .space import Space
 from .stencil import Stencil, along_axes
@@ -17,7 +17,6 @@ from .stencil import Stencil, along_axes
 GRADIENT_TOLERANCE = 0.05  # in standard errors; it costs half its square in log-likelihood
 INFORMATION_TOLERANCE = 0.05  # relative; half as much in a standard error
 STALE_AFTER = 2.0  # rise in log-likelihood, after which the rules are chosen afresh
-NARROWEST_PEAK = 1e-9  # below this, rounding makes up spikes of likelihood
 SHORT_STEP = 0.2  # relative
 SHRUNK = 0.8  # the posterior variance of a deviate, above which the data barely hold its effect
 
@@ -81,11 +80,11 @@ class Surface:
         found = peaks.scout(self.problem.engine, place.theta, place.peaks, seed)
         return self._place(place.u, place.theta, found)
 
-    def audit(self, place: Place) -> bool:
+    def audit(self, place: Place) -> float:
         return self._marginal.audit(place.theta, place.peaks)
 
-    def integral(self, place: Place) -> Integral:
-        return self._marginal.integrate(single(place.theta), place.peaks)
+    def conclude(self, place: Place) -> Integral:
+        return self._marginal.conclude(place.theta, place.peaks)
 
     def survey(self, place: Place, moved: Mask, *, is_rising: bool) -> Survey | None:
         """Refines the rules until their errors are small beside what is left to gain. While rough
@@ -127,17 +126,16 @@ class Surface:
         return integral.excess > 0.01 and self._marginal.refine(integral, integral.excess / 3)
 
     def _place(self, u: Floats, theta: Floats, found: Peaks) -> Place:
-        is_resolved = (found.root[:, 0].diagonal(axis1=1, axis2=2) > NARROWEST_PEAK).all()
-        return Place(
-            u, theta, found, self._marginal.value(theta, found) if is_resolved else -np.inf
-        )
+        value = self._marginal.value(theta, found) if peaks.are_resolved(found) else -np.inf
+        return Place(u, theta, found, value)
 
     def _direct(self, place: Place) -> Mask:
         """An effect that the data barely hold is better held by its deviate, at the price of
         running the filter for its parameters."""
         population = self.problem.population
-        variance = (place.peaks.root[self._measured, 0] ** 2).sum(axis=2).mean(axis=0)
-        return self.space.direct(population.direct_with(variance > SHRUNK))
+        variance = (place.peaks.root[self._measured, 0] ** 2).sum(axis=2)
+        typical = np.where(population.has_own_sd, variance.max(axis=0), variance.mean(axis=0))
+        return self.space.direct(population.direct_with(typical > SHRUNK))
 
 
 def _gauge(errors: Floats, bend: float) -> Floats:

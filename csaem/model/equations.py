@@ -75,6 +75,9 @@ class Equations:
         self.states = [self._state(s, starts) for s in self._of_kind("equation")]
         outputs = by_name(self._of_kind("observe"), "is already observed")
         self.outputs = [self._output(s) for s in outputs.values()]
+        used = {name for s in self._statements for name in s.names}
+        idle = [s for s in self._of_kind("definition") if s.name not in used]
+        self.notes = [f"{s.name} (model line {s.line}) is defined but never used." for s in idle]
 
     def _of_kind(self, kind: Kind) -> list[Statement]:
         return [s for s in self._statements if s.kind == kind]
@@ -99,9 +102,18 @@ class Equations:
         pairs = self._correlated_pairs()
         order = [s.name for s in self._of_kind("effect")]
 
+        blocks = {name: {name} for name in order}
+        for later, earlier in pairs:
+            joined = blocks[later] | blocks[earlier]
+            blocks |= dict.fromkeys(joined, joined)
+
         def needs(s: Statement) -> list[str]:
-            mine = [(earlier, c) for (later, earlier), c in pairs.items() if later == s.name]
-            return [*s.names, *(name for earlier, c in mine for name in (earlier, *c.names))]
+            """An effect's row of the Cholesky factor needs every earlier row of its block."""
+            if s.kind != "effect":
+                return list(s.names)
+            above = [name for name in order[: order.index(s.name)] if name in blocks[s.name]]
+            given = [name for (later, _), c in pairs.items() if later == s.name for name in c.names]
+            return [*s.names, *above, *given]
 
         derived = {n: s for n, s in scope.declared.items() if s.kind in ("definition", "effect")}
         for s in in_order(derived, needs):
@@ -190,6 +202,8 @@ class Equations:
         statements = by_name(self._of_kind("start"), "already has a start")
         for s in statements.values():
             if s.name not in states:
+                if forgetful := self._scope.declared.get(f"d{s.name}"):
+                    raise fault(forgetful.line, f"an equation needs dt: d{s.name} = (...)*dt")
                 hint = suggestion(s.name, states) or f" It needs an equation: d{s.name} = (...)*dt"
                 raise fault(s.line, f"'{s.name}' has a start but is not a state.{hint}")
         resolved = {name: self._scope.resolve(s) for name, s in statements.items()}

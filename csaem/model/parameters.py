@@ -44,7 +44,7 @@ def with_values(
     result = np.array(theta, dtype=float)
     for name, value in () if values is None else values.items():
         if name not in index:
-            hint = suggestion(str(name), index) or f" It has {listing(index) or 'none'}."
+            hint = f"{suggestion(str(name), index)} Its parameters are {listing(index) or 'none'}."
             raise ModelError(f"In {role}: the model has no parameter '{name}'.{hint}")
         if objection := parameters[index[name]].objection(value, edge_allowed=edges):
             raise ModelError(f"In {role}: {objection}")

@@ -10,12 +10,13 @@ import numpy as np
 
 from ..core.layout import Mask
 from .equations import Effect, Equations
-from .expressions import Expr, nodes_of
+from .expressions import Expr, inputs_of, nodes_of
 from .linear import LinearSystem
 
 
 class Population:
-    """The effects' distribution, given which covariates vary in time. Masks are over parameters."""
+    """The effects' distribution, given which covariates vary in time. Masks are over parameters,
+    except `has_own_sd`, which marks the effects whose SD differs between subjects."""
 
     def __init__(self, equations: Equations, system: LinearSystem, varying: list[Expr]) -> None:
         self._parameters = equations.parameter_symbols
@@ -37,6 +38,11 @@ class Population:
         self._direct = self._among(system.results, {e.normal for e in held})
         self._of_effect = [self._among(x.normal for x in _block(e, effects)) for e in effects]
 
+        covariates = [*inputs_of(self.results, "column"), *inputs_of(self.results, "level")]
+        self.has_own_sd = np.array(
+            [r[e.deviate].uses(covariates) for e, r in zip(effects, roots)], bool
+        )
+
         locations = [x for s in system.states for x in (s.drift, s.start)]
         locations += [output.location for output in equations.outputs]
         spreads = {x for e in [*effects, *equations.random_starts] for x in e.root.values()}
@@ -44,11 +50,6 @@ class Population:
             [p.upper == np.inf and p.lower == 0 for p in equations.parameters], bool
         )
         self.is_scale = positive & ~self._among(locations, spreads)
-
-    @property
-    def moves_peaks(self) -> Mask:
-        """The parameters that a subject's effects can make up for, as in CL = CL_pop*exp(eta)."""
-        return self._direct & ~self.is_scale
 
     def direct_with(self, loose: Mask) -> Mask:
         """The direct parameters, once the `loose` effects are held by their deviates too."""

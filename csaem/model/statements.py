@@ -65,8 +65,11 @@ def _statement(reader: Reader) -> Statement:
             raise reader.fault("csaem cannot yet draw an effect anew on each occasion.")
         return effect
     if reader.peek().text == "/" and reader.peek(1).text == "dt":
-        raise reader.fault(f"write the equation as '{name} = (...)*dt'.")
+        state = reader.peek(3).text if reader.peek(2).text == "(" else ""
+        raise reader.fault(f"write the equation as '{name}{state} = (...)*dt'.")
     if not reader.accept("="):
+        if reader.peek().text == "," and reader.peek().line == 1:
+            raise reader.fault("this looks like a table. The model comes first, then the data.")
         raise reader.unexpected("'=' or '~'")
     return _assignment(reader, name)
 

@@ -23,6 +23,8 @@ class Fit:
     data: Data
     estimator: str
     seed: int
+    n_subjects: int  # with at least one measurement
+    n_measurements: int
     estimates: dict[str, float]
     covariance: pd.DataFrame
     ranges: dict[str, tuple[float, float]]
@@ -31,10 +33,12 @@ class Fit:
     failure: str | None
     fixed: list[str]
     unused: list[str]
+    notes: list[str]  # on how the model and the table were read
     at_edge: dict[str, float]
     inseparable: list[list[str]]
     individuals: pd.DataFrame
     trace: pd.DataFrame
+    was_restarted: bool = False  # because the given start led to a plateau
     n_starts: int = 1
     others: list["Fit"] = field(default_factory=list)  # the fits from the other starts
 
@@ -51,15 +55,6 @@ class Fit:
     def se(self) -> dict[str, float]:
         variances = self.covariance.to_numpy().diagonal()
         return {name: math.sqrt(variance) for name, variance in zip(self.estimates, variances)}
-
-    @property
-    def n_subjects(self) -> int:
-        """Those with at least one measurement."""
-        return int((self.individuals.iloc[:, -2] > 0).sum())
-
-    @property
-    def n_measurements(self) -> int:
-        return int(self.individuals.iloc[:, -2].sum())
 
     @property
     def n_parameters(self) -> int:

@@ -71,8 +71,10 @@ def _notes(fit: "Fit") -> list[str]:
         else:
             notes.append(
                 f"The data cannot separate {listing(group)}: other combinations of them fit as "
-                "well. Fix one of them, or simplify the model."
+                "well. Fix all but what the data can determine, or simplify the model."
             )
+    if fit.was_restarted:
+        notes.append("The given start led to a plateau, so this is from another, which got higher.")
     if fit.unused:
         notes.append(f"No measurement depends on {listing(fit.unused)}.")
-    return notes
+    return notes + fit.notes

@@ -1,0 +1,38 @@
+"""Explains why a subject's data have a likelihood of zero."""
+
+import numpy as np
+
+from .binding import Problem
+from .core.layout import Floats
+from .errors import DataError
+
+
+def impossibility(problem: Problem, theta: Floats, subject: int) -> DataError:
+    """Names the first measurement that the filter cannot take, at the subject's typical effects."""
+    engine, events = problem.engine, problem.engine.events
+    rows = slice(*events.first_row[subject : subject + 2])
+    eta = np.zeros((engine.n_subjects, engine.n_effects))
+    mean, sd, is_possible = np.moveaxis(engine.predict(theta, eta)[rows], -1, 0)
+    row, index = np.unravel_index(is_possible.argmin(), is_possible.shape)
+    output, mean, sd = problem.model.equations.outputs[index], mean[row, index], sd[row, index]
+    if not np.isfinite(mean):
+        cause = (
+            f"its mean is {mean}. Look for a division by 0, the log of a value that is not "
+            "positive, a negative SD, or correlations that contradict each other"
+        )
+    elif output.scale is None and np.isfinite(sd):
+        cause = (
+            f"it is exact, but its value is already known to be {mean:g}. If this is the first "
+            f"row, make the start random, or start from the data: X(first) = {output.name}"
+        )
+    else:
+        cause = (
+            f"its SD is not a positive number, while its mean is {mean:g}. If the SD is "
+            "proportional to the mean, add a constant part, or leave this row out. For an SD "
+            f"fixed at 0, write: observe {output.name} = ..., without a distribution"
+        )
+    return problem.data.fault(
+        int(problem.timeline.order[rows][row]),
+        f"the measurement of {output.name} (model line {output.line}) is impossible at the "
+        f"starting values: {cause}.",
+    )
