@@ -142,7 +142,8 @@ class Marginal:
             missed[subjects] = np.maximum(gap - 3 * np.linalg.norm(errors[..., 0], axis=0), 0)
             moments[subjects] = sums * spread[0] * spread[::-1, None]
         allowed = self.tolerance / 5
-        if not missed.sum() > allowed:
+        mendable = missed[wider > self._level].sum()
+        if not (mendable > allowed or missed.sum() > self.tolerance):
             return 0.0
         chosen = np.flatnonzero(missed > allowed / (2 * n))
         self._level[chosen] = wider[chosen]
