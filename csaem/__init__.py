@@ -14,6 +14,9 @@ if TYPE_CHECKING:
     from .errors import DataError as DataError
     from .errors import ModelError as ModelError
     from .estimators.saem_mcmc import SaemMcmc as SaemMcmc
+    from .filtering import Filtered as Filtered
+    from .filtering import ParticleFilter as ParticleFilter
+    from .filtering import particle_filter as particle_filter
     from .fitting import fit as fit
     from .likelihood import Loglik as Loglik
     from .likelihood import loglik as loglik
@@ -24,13 +27,16 @@ if TYPE_CHECKING:
 _HOMES = {
     "Data": "data.table",
     "DataError": "errors",
+    "Filtered": "filtering",
     "Fit": "results.fit",
     "Loglik": "likelihood",
     "Model": "model.model",
     "ModelError": "errors",
+    "ParticleFilter": "filtering",
     "SaemMcmc": "estimators.saem_mcmc",
     "fit": "fitting",
     "loglik": "likelihood",
+    "particle_filter": "filtering",
     "read_data": "data.table",
     "simulate": "simulation",
 }

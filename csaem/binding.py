@@ -26,10 +26,20 @@ DataSource = Data | pd.DataFrame | FilePath
 
 
 class Problem:
-    """A model bound to data. With `design`, the measurements are not read, and need not exist."""
+    """A model bound to data.
+
+    With `design`, the measurements are not read, and need not exist. With `by_kalman`, a model that
+    needs particles is refused.
+    """
 
     def __init__(
-        self, model: Model, data: DataSource, threads: int | None, *, design: bool = False
+        self,
+        model: Model,
+        data: DataSource,
+        threads: int | None,
+        *,
+        design: bool = False,
+        by_kalman: bool = True,
     ) -> None:
         if not isinstance(model, Model):
             raise ModelError("The model must be a csaem.Model, as from Model.from_file(path).")
@@ -41,6 +51,11 @@ class Problem:
         self._columns = {name: self._covariate_column(name) for name in equations.column_lines}
         self.system = system = model.system
         self.timeline = Timeline(data, equations.start_time if system.states else None)
+        if by_kalman and system.obstacle:
+            line, cause = system.obstacle
+            raise fault(line, f"{cause}. csaem cannot yet fit that; csaem.particle_filter runs it.")
+        if equations.is_discrete:
+            self.timeline.require_whole_steps()
         self.may_measure = measurement_rows(self.timeline, self._columns.values())
 
         covariates = self._read_covariates()

@@ -27,7 +27,7 @@ def simulate(
     their column is empty or absent. `params` gives values by name; any that it leaves out keep
     their declared ones. With `hidden`, the states and effects are added as columns.
     """
-    problem, root = Problem(model, data, threads, design=True), Seed.given(seed)
+    problem, root = Problem(model, data, threads, design=True, by_kalman=False), Seed.given(seed)
     engine, timeline, theta = problem.engine, problem.timeline, problem.theta(params)
     eta = _normals(root.key("effects"), engine.n_subjects, engine.n_effects)
     states, moments = engine.simulate(theta, eta, root.key("paths"))

@@ -44,7 +44,9 @@ enum {
 typedef struct {
     int32_t n_parameters, n_effects, n_fixed, n_varying, n_states, n_noisy, n_outputs;
     int32_t n_constants, n_registers;
-    int32_t steady; /* the dynamics are the same in every interval of a subject */
+    int32_t steady;    /* the dynamics are the same in every interval of a subject */
+    int32_t discrete;  /* they are one unit of time's F, c and Q */
+    int32_t nonlinear; /* and these use the states, which must then be known and not merely normal */
     const double *constants;
     const cs_section *sections;
 } cs_program;
@@ -101,6 +103,15 @@ typedef struct {
     double *loglik; /* [subjects][count], given the effects */
 } cs_chains;
 
+typedef struct {
+    int32_t count, is_guided;
+    double threshold; /* the effective share of the particles below which they are resampled */
+    uint64_t key;
+    double *loglik;    /* [subjects] */
+    double *summaries; /* [rows][n + 1]: the states' means, and the effective number; or NULL */
+    double *path;      /* [rows][n + d]: one draw of the states and eta; or NULL */
+} cs_particles;
+
 /* Kernels that return int return a cs_status. Each is described where it is defined. */
 typedef struct {
     const char *name;
@@ -119,6 +130,7 @@ typedef struct {
     int (*predict)(const cs_problem *, const double *theta, const double *eta, double *moments);
     int (*simulate)(const cs_problem *, const double *theta, const double *eta, uint64_t key,
                     double *states, double *moments);
+    int (*particle_filter)(const cs_problem *, const double *theta, const cs_particles *);
     int (*effects)(const cs_problem *, const double *theta, const double *eta, double *values);
     int (*carry)(const cs_problem *, const double *from, const double *to, int32_t count,
                  double *eta);

@@ -11,8 +11,7 @@
 typedef struct {
     walk walk;
     vd *covariance; /* [vector][m][m] */
-    /* -2 loglik is `deviance` plus the log of `product`, which saves a logarithm per measurement.
-     */
+    /* -2 loglik is `deviance` plus the log of `product`: one logarithm for all measurements. */
     row deviance, product;
     double *moments; /* if set, gets what `predict` describes */
 } kalman;
@@ -67,7 +66,8 @@ INLINE void measure(kalman *k, int m, int64_t j, int output) {
             variance += h[i] * cross[i];
             parts += h[i] * h[i] * p[i * m + i];
         }
-        if (m > 1) variance = keep(~MASK(variance < ROUNDING * parts) | MASK(error_variance > 0), variance);
+        vu is_residue = MASK(variance < ROUNDING * parts) & MASK(error_variance == 0);
+        if (m > 1) variance = keep(~is_residue, variance);
         if (k->moments) mean.v[v] = location->v[v], sd.v[v] = vsqrt(variance);
 
         /* An exact measurement of a value that is already known says nothing, if it agrees. */
@@ -95,34 +95,50 @@ INLINE void measure(kalman *k, int m, int64_t j, int output) {
         record(b, j, recorded[i], k->moments + 3 * output + i, 3 * n_outputs);
 }
 
-INLINE void filter_rows(kalman *k, int n, int m) {
+INLINE void predict_leg(kalman *k, int n, int m) {
     walk *w = &k->walk;
     vd local[SMALL * SMALL], *product = m <= SMALL ? local : w->scratch;
+    for (int v = 0; v < w->block.n_vectors; v++) {
+        const vd *f = move_states(w, n, m, v);
+        move_covariance(n, m, f, k->covariance + v * m * m, f + n * n + n, product);
+    }
+}
+
+INLINE void clear_loglik(kalman *k) {
+    for (int v = 0; v < k->walk.block.n_vectors; v++)
+        k->deviance.v[v] = splat(0), k->product.v[v] = splat(1);
+}
+
+/* Of the measurements since it was cleared. A lane on which the model is undefined gets -inf. */
+INLINE vd filter_loglik(const kalman *k, int v) {
+    vd value = -0.5 * (k->deviance.v[v] + log_normal_range(k->product.v[v], splat(0)));
+    return choose(MASK(value < INFINITY), value, splat(-INFINITY));
+}
+
+static void start_filter(kalman *k) {
+    block *b = &k->walk.block;
+    int m = b->program->n_noisy;
+    const int32_t *start = start_walk(&k->walk);
+    for (int v = 0; v < b->n_vectors; v++)
+        for (int i = 0; i < m * m; i++) k->covariance[v * m * m + i] = b->registers[start[i]].v[v];
+    clear_loglik(k);
+}
+
+INLINE void filter_rows(kalman *k, int n, int m) {
+    walk *w = &k->walk;
     for (int64_t j = 0; j < w->block.n_rows; j++) {
-        while (next_leg(w, n, m, j))
-            for (int v = 0; v < w->block.n_vectors; v++) {
-                const vd *f = move_states(w, n, m, v);
-                move_covariance(n, m, f, k->covariance + v * m * m, f + n * n + n, product);
-            }
+        while (next_leg(w, n, m, j)) predict_leg(k, n, m);
         for (int output = 0; output < w->block.program->n_outputs; output++)
             measure(k, m, j, output);
     }
 }
 
-/* Filters the block's lanes. A lane on which the model is undefined gets -inf. */
 static void kalman_filter(kalman *k, row *loglik) {
     block *b = &k->walk.block;
     int n = b->program->n_states, m = b->program->n_noisy;
-    const int32_t *start = start_walk(&k->walk);
-    for (int v = 0; v < b->n_vectors; v++) {
-        k->deviance.v[v] = splat(0), k->product.v[v] = splat(1);
-        for (int i = 0; i < m * m; i++) k->covariance[v * m * m + i] = b->registers[start[i]].v[v];
-    }
+    start_filter(k);
 #define FOR_SIZE(states, noisy) if (n == states && m == noisy) filter_rows(k, states, noisy); else
     FOR_SIZE(0, 0) FOR_SIZE(1, 0) FOR_SIZE(1, 1) FOR_SIZE(2, 0) FOR_SIZE(2, 1) FOR_SIZE(2, 2)
     FOR_SIZE(3, 0) filter_rows(k, n, m);
-    for (int v = 0; v < b->n_vectors; v++) {
-        vd value = -0.5 * (k->deviance.v[v] + vlog(k->product.v[v]));
-        loglik->v[v] = choose(MASK(value < INFINITY), value, splat(-INFINITY));
-    }
+    for (int v = 0; v < b->n_vectors; v++) loglik->v[v] = filter_loglik(k, v);
 }

@@ -4,6 +4,7 @@
 #include "integrate.h"
 #include "likelihood.h"
 #include "metropolis.h"
+#include "particles.h"
 #include "population.h"
 #include "random.h"
 #include "resample.h"
@@ -22,6 +23,7 @@ const cs_kernels TABLE = {
     .conditional = conditional,
     .predict = predict,
     .simulate = simulate,
+    .particle_filter = particle_filter,
     .effects = effects,
     .carry = carry,
     .metropolis = metropolis,

@@ -32,7 +32,6 @@ typedef struct {
 
 #define THIN_AXIS 0.05 /* of the population's SD */
 #define FINE_RULE 200
-#define AT(pointer) (*(vd *)(pointer))
 
 /* Turns points of the unit cube into independent draws with tails heavier than exponential, after
  * a random digital shift, which keeps a Sobol net a net. */

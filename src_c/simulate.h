@@ -1,5 +1,6 @@
 /* Draws one path per subject from the exact transitions. */
 #pragma once
+#include "noise.h"
 #include "random.h"
 #include "walk.h"
 
@@ -9,21 +10,6 @@ typedef struct {
     uint64_t key;
     double *states, *moments;
 } simulate_job;
-
-/* Adds root * z to one vector of states, where root root' is a covariance that may be singular. */
-static void add_noise(block *b, int v, const vd *covariance, const row *z, vd *root) {
-    int m = b->program->n_noisy;
-    for (int i = 0; i < m; i++)
-        for (int j = 0; j <= i; j++) {
-            vd rest = covariance[i * m + j];
-            for (int k = 0; k < j; k++) rest -= root[i * m + k] * root[j * m + k];
-            if (j < i)
-                root[i * m + j] = keep(MASK(root[j * m + j] != 0), rest / root[j * m + j]);
-            else
-                root[i * m + i] = keep(~MASK(rest <= 1e-14 * covariance[i * m + i]), vsqrt(rest));
-            b->states[i].v[v] += root[i * m + j] * z[j].v[v];
-        }
-}
 
 static void simulate_task(const void *shared, cs_worker *worker, int64_t index) {
     const simulate_job *job = shared;
@@ -42,13 +28,13 @@ static void simulate_task(const void *shared, cs_worker *worker, int64_t index) 
     for (int i = 0; i < m; i++) draw_normal(&random, z + i);
     for (int v = 0; v < b->n_vectors; v++) {
         for (int i = 0; i < m * m; i++) covariance[i] = b->registers[start[i]].v[v];
-        add_noise(b, v, covariance, z, root);
+        add_noise(b, m, v, covariance, z, root);
     }
     for (int64_t j = 0; j < b->n_rows; j++) {
         while (next_leg(w, n, m, j)) {
             for (int i = 0; i < m; i++) draw_normal(&random, z + i);
             for (int v = 0; v < b->n_vectors; v++)
-                add_noise(b, v, move_states(w, n, m, v) + n * n + n, z, root);
+                add_noise(b, m, v, move_states(w, n, m, v) + n * n + n, z, root);
         }
         for (int i = 0; i < n; i++) record(b, j, b->states + i, job->states + i, n);
         for (int output = 0; output < p->n_outputs; output++) {

@@ -24,7 +24,10 @@ static vd vpow(vd x, vd y) {
 
 /* Neighbouring lanes often share an argument, such as the time, and then share the call. */
 static void map_scalar(double (*function)(double), const row *a, row *out, int n_vectors) {
-    out->lane[0] = function(a->lane[0]);
+    vu differs = {0};
+    for (int v = 0; v < n_vectors; v++) differs |= MASK(a->v[v] != a->lane[0]);
+    fill(out->lane, n_vectors * WIDTH, function(a->lane[0]));
+    if (!any(differs)) return;
     for (int i = 1; i < n_vectors * WIDTH; i++)
         out->lane[i] = a->lane[i] == a->lane[i - 1] ? out->lane[i - 1] : function(a->lane[i]);
 }

@@ -124,3 +124,9 @@ INLINE void transition(int n, int m, const vd *system, vd h, vd *out, vd *scratc
     else
         matrix_transition(n, m, system, h, out, scratch);
 }
+
+/* In discrete time the system is its own transition, for the lanes that take a step. */
+INLINE void discrete_transition(int n, int m, const vd *system, vd h, vd *out) {
+    for (int i = 0; i < transition_size(n, m); i++)
+        out[i] = choose(MASK(h > 0), system[i], splat(i < n * n && i % (n + 1) == 0));
+}

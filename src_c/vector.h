@@ -21,6 +21,7 @@ typedef union {
 } row;
 
 #define MASK(comparison) ((vu)(comparison))
+#define AT(pointer) (*(vd *)(pointer)) /* which must be aligned */
 #define SIGN_BIT 0x8000000000000000u
 #define BITS_OF_ONE 0x3ff0000000000000u
 

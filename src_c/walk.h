@@ -1,7 +1,7 @@
-/* Takes a block of lanes through their subjects' rows, one exact linear transition at a time.
+/* Takes a block of lanes through their subjects' rows, one normal transition at a time.
  *
  * The way to the next row is one leg, or several where the dynamics switch on the way. Switching
- * times may depend on effects, so each lane keeps its own clock.
+ * times may depend on effects, so each lane keeps its own clock. In discrete time a leg is one step.
  *
  * Functions take the number of states n and of noisy states m as arguments, so that a caller can
  * have them compiled for constant small sizes, with the matrices in processor registers.
@@ -54,7 +54,10 @@ INLINE void compute_transitions(walk *w, int n, int m) {
     for (int v = 0; v < b->n_vectors; v++) {
         if (n > SMALL) cs_checkpoint(b->worker);
         for (int i = 0; i < size; i++) system[i] = b->registers[dynamics[i]].v[v];
-        transition(n, m, system, w->step.v[v], out, out + size);
+        if (b->program->discrete)
+            discrete_transition(n, m, system, w->step.v[v], out);
+        else
+            transition(n, m, system, w->step.v[v], out, out + size);
         for (int i = 0; i < size; i++) w->transitions[v * size + i] = out[i];
     }
     w->has_transitions = b->program->steady;
@@ -80,6 +83,25 @@ static void step_to_switch(walk *w, int64_t j, row *step) {
     w->arrived = !any(short_of_row);
 }
 
+/* Moves each clock by one unit unless it is at row `j`, and sets the model's time to the new one. */
+INLINE void step_by_one(walk *w, int64_t j, row *step) {
+    block *b = &w->block;
+    load_by_row(b, &w->until, b->events->time, 1, j, NULL);
+    vu short_of_row = {0};
+    for (int v = 0; v < b->n_vectors; v++) {
+        step->v[v] = keep(MASK(w->now.v[v] + 0.5 < w->until.v[v]), splat(1));
+        b->time->v[v] = w->now.v[v] += step->v[v];
+        short_of_row |= MASK(w->now.v[v] + 0.5 < w->until.v[v]);
+    }
+    w->arrived = !any(short_of_row);
+    if (!w->arrived) cs_checkpoint(b->worker);
+}
+
+/* Whether a step in discrete time remains before row `j`, in a block of one subject. */
+INLINE int has_step_left(const walk *w, int64_t j) {
+    return w->now.lane[0] + 0.5 < w->block.events->time[w->block.runs->first_row + j];
+}
+
 /* Prepares `transitions` for the next leg towards row `j` and returns 1; or, once there, loads the
  * row's time and covariates and returns 0. Until then the previous row's covariates hold. */
 INLINE int next_leg(walk *w, int n, int m, int64_t j) {
@@ -93,7 +115,9 @@ INLINE int next_leg(walk *w, int n, int m, int64_t j) {
     }
     row step;
     w->arrived = 1;
-    if (w->n_switches)
+    if (b->program->discrete)
+        step_by_one(w, j, &step);
+    else if (w->n_switches)
         step_to_switch(w, j, &step);
     else
         load_by_row(b, &step, b->events->gap, 1, j, &(double){0});

@@ -112,6 +112,9 @@ GOOD = "k = Positive(1)\nb ~ Normal(0, k)\ndX = (b - k*X)*dt + dW\nobserve y ~ N
         ("observe x ~ Normal(exp(X), 1)", "not linear in the states that have noise"),
         ("observe x ~ Normal(X, X)", "SD of x depends on a state"),
         ("observe x ~ Poisson(X)", "cannot yet fit Poisson"),
+        ("prior b ~ Normal(0, 1)", "'b' is not a parameter"),
+        ("prior k ~ Gama(1, 1)", "Did you mean 'Gamma'"),
+        ("prior k**2 ~ Gamma(0, 1)", r"Gamma.shape, rate. with plain numbers, both positive"),
         ("dose X", "not yet support dosing"),
         ("a ~ Normal(0, 1) per x", "cannot yet draw an effect anew"),
     ],
@@ -123,7 +126,13 @@ def test_faults_name_the_line_and_the_cause(fifth_line, cause):
 
 
 @pytest.mark.parametrize(
-    "text, cause", [("# only this", "empty"), ("k = 1", "measures nothing"), ("m.sde", "from_file")]
+    "text, cause",
+    [
+        ("# only this", "empty"),
+        ("k = 1", "measures nothing"),
+        ("m.sde", "from_file"),
+        (GOOD + "next Y = Y", "line 3: .*all in continuous time"),
+    ],
 )
 def test_faults_of_the_whole_model(text, cause):
     with pytest.raises(csaem.ModelError, match=cause):

@@ -64,7 +64,7 @@ cdef class Engine:
         p.n_fixed, p.n_varying = program.n_fixed, program.n_varying
         p.n_states, p.n_noisy, p.n_outputs = program.n_states, program.n_noisy, program.n_outputs
         p.n_constants, p.n_registers = len(program.constants), program.n_registers
-        p.steady = program.steady
+        p.steady, p.discrete, p.nonlinear = program.steady, program.discrete, program.nonlinear
         p.constants = doubles(program.constants, p.n_constants)
         self.sections = <cs_section *>PyMem_Calloc(len(program.sections), sizeof(cs_section))
         if not self.sections:
@@ -147,6 +147,23 @@ cdef class Engine:
             status = self.run.simulate(&self.problem, at, effects, key, path, out)
         check(status)
         return states, moments
+
+    def particle_filter(self, theta, particles):
+        """Each subject's estimated log-likelihood. The arrays in `particles` are filled in."""
+        cdef double *at = self.parameters(theta)
+        cdef cs_particles p
+        cdef int n = self.problem.program.n_states, status
+        p.count, p.is_guided, p.threshold, p.key, summaries, path = particles
+        if p.count < 1:
+            raise ValueError("a filter needs a particle")
+        loglik = np.empty(self.n_subjects)
+        p.loglik = output(loglik)
+        p.summaries = NULL if summaries is None else doubles(summaries, self.n_rows, n + 1)
+        p.path = NULL if path is None else doubles(path, self.n_rows, n + self.n_effects)
+        with nogil:
+            status = self.run.particle_filter(&self.problem, at, &p)
+        check(status)
+        return loglik
 
     def effects(self, theta, eta):
         """The effects on their declared scales."""

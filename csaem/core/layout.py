@@ -29,6 +29,8 @@ class Program:
     n_outputs: int
     n_registers: int
     steady: bool
+    discrete: bool
+    nonlinear: bool
     constants: Floats
     sections: list[Section]
 
@@ -73,3 +75,12 @@ class Chains(NamedTuple):
     eta: Floats
     spread: Floats
     loglik: Floats
+
+
+class Particles(NamedTuple):
+    size: int
+    is_guided: bool
+    threshold: float
+    key: int
+    summaries: Floats | None
+    path: Floats | None

@@ -15,7 +15,7 @@ cdef extern from "engine.h" nogil:
 
     ctypedef struct cs_program:
         int32_t n_parameters, n_effects, n_fixed, n_varying, n_states, n_noisy, n_outputs
-        int32_t n_constants, n_registers, steady
+        int32_t n_constants, n_registers, steady, discrete, nonlinear
         const double *constants
         const cs_section *sections
 
@@ -63,6 +63,14 @@ cdef extern from "engine.h" nogil:
         double *spread
         double *loglik
 
+    ctypedef struct cs_particles:
+        int32_t count, is_guided
+        double threshold
+        uint64_t key
+        double *loglik
+        double *summaries
+        double *path
+
     ctypedef struct cs_kernels:
         const char *name
         void (*apply)(int32_t, int64_t, const double *, const double *, const double *, double *) nogil
@@ -76,6 +84,7 @@ cdef extern from "engine.h" nogil:
         int (*predict)(const cs_problem *, const double *, const double *, double *) nogil
         int (*simulate)(const cs_problem *, const double *, const double *, uint64_t, double *,
                         double *) nogil
+        int (*particle_filter)(const cs_problem *, const double *, const cs_particles *) nogil
         int (*effects)(const cs_problem *, const double *, const double *, double *) nogil
         int (*carry)(const cs_problem *, const double *, const double *, int32_t, double *) nogil
         int (*metropolis)(const cs_problem *, const double *, const cs_chains *, int32_t, double,

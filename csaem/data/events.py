@@ -1,10 +1,13 @@
 """Orders a table's rows by subject and time, and packs them for the engine."""
 
 import numpy as np
+import pandas as pd
 
 from ..core.layout import Events, Floats, Mask
 from ..errors import DataError
 from .table import Data
+
+MOST_STEPS = 100_000_000
 
 
 class Timeline:
@@ -30,6 +33,17 @@ class Timeline:
     def refuse(self, faulty: Mask, cause: str) -> None:
         if faulty.any():
             raise self.data.fault(int(self.order[faulty].min()), cause)
+
+    def require_whole_steps(self) -> None:
+        steps = self.time - self.start_time[self.subject]
+        cause = "with 'next', a row must come a whole number of time units after the start"
+        self.refuse(np.abs(steps - np.round(steps)) > 1e-6, f"{cause}.")
+        self.refuse(steps > MOST_STEPS, f"{cause}, and at most {MOST_STEPS:,}.")
+
+    def index(self) -> pd.MultiIndex:
+        subjects = self.data.subjects
+        names = [subjects.name, self.data.time_column]
+        return pd.MultiIndex.from_arrays([subjects[self.subject], self.time], names=names)
 
     def covariate(self, values: Floats, column: str) -> Floats:
         """Each value holds until the subject's next one; the first also holds before its row."""

@@ -7,6 +7,7 @@ from ..errors import ModelError, suggestion
 from .distributions import EFFECTS, MEASUREMENTS, NORMAL, STARTS, Family, as_scale
 from .expressions import Expr, Graph, affine, inputs_of, rewrite
 from .parameters import Parameter
+from .priors import LAWS, Prior
 from .scope import Scope, by_name, in_order
 from .statements import Kind, Statement, parse
 from .tokens import fault
@@ -34,6 +35,8 @@ class Effect:
 
 @dataclass(frozen=True)
 class State:
+    """In discrete time, `drift` and `noise` are the next value's mean and SD."""
+
     name: str
     symbol: Expr
     drift: Expr
@@ -72,9 +75,12 @@ class Equations:
         self.random_starts: list[Effect] = []
         self.start_time = self._start_time()
         starts = self._resolve_starts()
+        self.is_discrete = any(s.is_discrete for s in self._statements)
         self.states = [self._state(s, starts) for s in self._of_kind("equation")]
         outputs = by_name(self._of_kind("observe"), "is already observed")
         self.outputs = [self._output(s) for s in outputs.values()]
+        priors = by_name(self._of_kind("prior"), "already has a prior")
+        self.priors = {name: self._prior(s) for name, s in priors.items()}
         used = {name for s in self._statements for name in s.names}
         idle = [s for s in self._of_kind("definition") if s.name not in used]
         self.notes = [f"{s.name} (model line {s.line}) is defined but never used." for s in idle]
@@ -189,6 +195,20 @@ class Equations:
             raise fault(s.line, f"the starting value of {objection}")
         return parameter
 
+    def _prior(self, s: Statement) -> Prior:
+        lower = {p.name: p.lower for p in self.parameters}
+        if s.name not in lower:
+            raise fault(s.line, f"'{s.name}' is not a parameter.{suggestion(s.name, lower)}")
+        if s.power != 1 and lower[s.name] < 0:
+            raise fault(s.line, f"a prior on a power needs '{s.name}' to be positive.")
+        law = LAWS[s.form]
+        numbers = tuple(x.value for x in self._scope.resolve(s) if x.value is not None)
+        is_complete = len(numbers) == len(s.args) == law.arguments.count(",") + 1
+        if not (is_complete and law.is_proper(*numbers)):
+            cause = f"write {s.form}({law.arguments}) with plain numbers, {law.condition}."
+            raise fault(s.line, cause)
+        return Prior(law, numbers, s.power)
+
     def _start_time(self) -> float | None:
         starts = self._of_kind("start")
         for s in starts:
@@ -222,7 +242,13 @@ class Equations:
         return {name: values[self.graph.input("state", name)] for name in states}
 
     def _state(self, s: Statement, starts: dict[str, Expr]) -> State:
-        (right,) = self._scope.resolve(s)
+        right, *sd = self._scope.resolve(s)
+        symbol = self._scope.meanings[s.name]
+        if s.is_discrete:
+            noise = {s.name: as_scale(x, may_be_zero=True) for x in sd}
+            return State(s.name, symbol, right, noise, starts[s.name], s.line)
+        if self.is_discrete:
+            raise fault(s.line, "a model's states are all in continuous time, or all 'next'.")
         differentials = inputs_of([right], "differential")
         terms = affine(right, differentials)
         if terms is None or terms[-1] is not self.graph.zero:
@@ -233,7 +259,7 @@ class Equations:
             )
         factors = {name: term for (name,), term in zip(differentials.values(), terms)}
         drift = factors.pop("dt", self.graph.zero)
-        return State(s.name, self._scope.meanings[s.name], drift, factors, starts[s.name], s.line)
+        return State(s.name, symbol, drift, factors, starts[s.name], s.line)
 
     def _output(self, s: Statement) -> Output:
         args = self._scope.resolve(s)

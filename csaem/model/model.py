@@ -6,7 +6,7 @@ from typing import Self
 from ..errors import ModelError
 from ..files import FilePath, read_text
 from .equations import Equations
-from .linear import LinearSystem, linear_system
+from .structure import System, system_of
 
 
 class Model:
@@ -31,8 +31,8 @@ class Model:
         return {p.name: p.start for p in self.equations.parameters}
 
     @cached_property
-    def system(self) -> LinearSystem:
-        return linear_system(self.equations)
+    def system(self) -> System:
+        return system_of(self.equations)
 
     def __reduce__(self) -> tuple[type[Self], tuple[str]]:
         return type(self), (self.text,)

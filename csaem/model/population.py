@@ -11,14 +11,14 @@ import numpy as np
 from ..core.layout import Mask
 from .equations import Effect, Equations
 from .expressions import Expr, inputs_of, nodes_of
-from .linear import LinearSystem
+from .structure import System
 
 
 class Population:
     """The effects' distribution, given which covariates vary in time. Masks are over parameters,
     except `has_own_sd`, which marks the effects whose SD differs between subjects."""
 
-    def __init__(self, equations: Equations, system: LinearSystem, varying: list[Expr]) -> None:
+    def __init__(self, equations: Equations, system: System, varying: list[Expr]) -> None:
         self._parameters = equations.parameter_symbols
         effects, graph = system.effects, equations.graph
         unsteady = [*varying, *(e.deviate for e in [*equations.effects, *equations.random_starts])]

@@ -67,7 +67,8 @@ class Scope:
         names = inputs_of(statement.args, "name")
         meanings = {node: self.meanings[name] for node, (name,) in names.items()}
         resolved = [rewrite(arg, meanings.get) for arg in statement.args]
-        if statement.kind != "equation" and (found := inputs_of(resolved, "differential")):
+        is_differential = statement.kind == "equation" and not statement.is_discrete
+        if not is_differential and (found := inputs_of(resolved, "differential")):
             ((name,), *_) = found.values()
             cause = f"'{name}' belongs in an equation such as dX = (...)*dt + gamma*dW."
             raise fault(statement.line, cause)

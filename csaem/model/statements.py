@@ -9,9 +9,10 @@ from ..errors import listing, suggestion
 from .distributions import EFFECTS, MEASUREMENTS, STARTS, UNSUPPORTED_MEASUREMENTS
 from .expressions import Expr, Graph
 from .grammar import Reader
+from .priors import LAWS
 from .tokens import tokenize
 
-Kind = Literal["parameter", "definition", "effect", "corr", "equation", "start", "observe"]
+Kind = Literal["parameter", "definition", "effect", "corr", "equation", "start", "observe", "prior"]
 
 PARAMETER_FORMS = {
     "Real": "Real(start)",
@@ -21,9 +22,7 @@ PARAMETER_FORMS = {
 BROWNIAN = re.compile(r"dW[0-9]*")
 _UNSUPPORTED = {
     "dose": "dosing records; start a state at the dose instead, as in A(0) = Dose",
-    "next": "discrete-time states",
     "reset": "resets",
-    "prior": "priors",
 }
 
 
@@ -37,6 +36,8 @@ class Statement:
     args: list[Expr]
     partner: str = ""  # a correlation's second effect
     time: float | None = None  # a start's; None for each subject's first row
+    power: float = 1  # of the parameter that a prior is on
+    is_discrete: bool = False  # whether an equation gives the next value
     line: int = 0
     names: dict[str, int] = field(default_factory=dict)  # those that `args` use, with their lines
 
@@ -77,11 +78,35 @@ def _statement(reader: Reader) -> Statement:
 def _keyword_statement(reader: Reader, keyword: str) -> Statement:
     if keyword in _UNSUPPORTED:
         raise reader.fault(f"csaem does not yet support {_UNSUPPORTED[keyword]}.")
-    if keyword != "observe":
-        if hint := suggestion(keyword, ["observe"]):
+    readers = {"observe": _observation, "next": _next, "prior": _prior}
+    if keyword not in readers:
+        if hint := suggestion(keyword, readers):
             raise reader.fault(f"no statement starts with '{keyword}'.{hint}")
         raise reader.unexpected("'=' or '~'")
-    name = reader.name()
+    return readers[keyword](reader, reader.name())
+
+
+def _next(reader: Reader, name: str) -> Statement:
+    if reader.accept("="):
+        return Statement("equation", name, "", [reader.expression()], is_discrete=True)
+    reader.expect("~")
+    form, args = _distribution(reader, ["Normal"], "a next value")
+    return Statement("equation", name, form, args, is_discrete=True)
+
+
+def _prior(reader: Reader, name: str) -> Statement:
+    power = reader.expression().value if reader.accept("**", "^") else 1
+    if not power:
+        raise reader.fault(f"a prior is on a parameter or a power of it, such as {name}**2.")
+    reader.expect("~")
+    form = reader.name("a distribution")
+    if form not in LAWS:
+        hint = suggestion(form, LAWS) or f" There are {listing(LAWS)}."
+        raise reader.fault(f"'{form}' is not a distribution for a prior.{hint}")
+    return Statement("prior", name, form, reader.arguments(), power=power)
+
+
+def _observation(reader: Reader, name: str) -> Statement:
     if reader.peek().text == "(":
         raise reader.fault("csaem cannot yet pick an output's rows; give each output a column.")
     if reader.accept("="):

@@ -1,4 +1,4 @@
-"""Lays a linear system out as registers and sections of instructions.
+"""Lays a system out as registers and sections of instructions.
 
 Whatever stays the same throughout a subject is hoisted into the first section, and runs once.
 """
@@ -9,12 +9,12 @@ from ..core import native
 from ..core.layout import Program, Section
 from .equations import Equations
 from .expressions import Expr, nodes_of
-from .linear import LinearSystem
+from .structure import System
 
 
 def build_program(
     equations: Equations,
-    system: LinearSystem,
+    system: System,
     population: list[Expr],
     fixed: list[Expr],
     varying: list[Expr],
@@ -50,6 +50,8 @@ def build_program(
         n_outputs=len(equations.outputs),
         n_registers=len(layout),
         steady=not any(x.uses(changing) for x in system.dynamics),
+        discrete=equations.is_discrete,
+        nonlinear=system.step_obstacle is not None,
         constants=np.array([node.value for node in constants], dtype=float),
         sections=[
             section(hoisted, []),

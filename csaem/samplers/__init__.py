@@ -1,14 +1,19 @@
-"""Compiled samplers for densities of your own."""
+"""Compiled samplers for densities of your own, and chains on top of the particle filter."""
 
 from .importance import WeightedDraws, importance_sampling, resample
 from .markov import Draws, RandomWalk, gibbs, metropolis
+from .particle_mcmc import ParameterDraws, Paths, pimh, pmmh
 
 __all__ = [
     "Draws",
+    "ParameterDraws",
+    "Paths",
     "RandomWalk",
     "WeightedDraws",
     "gibbs",
     "importance_sampling",
     "metropolis",
+    "pimh",
+    "pmmh",
     "resample",
 ]

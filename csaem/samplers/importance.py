@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from ..core import native, sweeps
 from ..core.layout import Floats, Indices
-from ..options import whole_number
+from ..options import one_of, whole_number
 from ..seeds import Seed
 from .markov import LogDensity
 
@@ -67,11 +67,10 @@ def resample(
     Multinomial draws are independent. Systematic ones give each index within 1 of its expected
     number of times. By default there are as many as there are weights, which need not sum to 1.
     """
-    if scheme not in ("systematic", "multinomial"):
-        raise ValueError(f"scheme must be 'systematic' or 'multinomial', not {scheme!r}.")
+    systematic = one_of(scheme, "scheme", ["systematic", "multinomial"]) == "systematic"
     sizes = np.asarray(weights, dtype=float)
     if sizes.ndim != 1 or not (sizes.size and sizes.min() >= 0 and 0 < sizes.max() < np.inf):
         raise ValueError("weights must be a list of finite numbers, none negative and not all 0.")
     count = len(sizes) if count is None else whole_number(count, "count", least=1)
-    key, systematic = Seed.given(seed).key("resample"), scheme == "systematic"
+    key = Seed.given(seed).key("resample")
     return native.resample(sizes / sizes.max(), key, count, systematic=systematic).astype(np.int64)

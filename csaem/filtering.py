@@ -1,0 +1,129 @@
+"""The particle filter, for models whose path the Kalman filter cannot integrate out."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from .binding import DataSource, Problem
+from .core.layout import Floats, Particles
+from .errors import DataError
+from .model.model import Model
+from .model.parameters import Values
+from .model.tokens import fault
+from .options import one_of, whole_number
+from .seeds import Seed
+
+Proposal = Literal["bootstrap", "optimal"]
+Resampling = Literal["adaptive", "always"]
+
+THRESHOLDS = {"adaptive": 0.5, "always": np.inf}  # of the effective share of the particles
+MOST_NUMBERS = 500_000_000  # that one subject's particles may hold: 4 GB
+
+
+@dataclass(frozen=True, eq=False)
+class Filtered:
+    """One run of the filter. `loglik` is the log of an unbiased estimate of the likelihood.
+
+    The tables are indexed by subject and time: `means` has the states' means given the data so
+    far, and `path`, if it was asked for, one draw of them given all the data.
+    """
+
+    loglik: float
+    by_subject: "pd.Series[float]" = field(repr=False)
+    means: pd.DataFrame = field(repr=False)
+    effective_size: "pd.Series[float]" = field(repr=False)
+    path: pd.DataFrame | None = field(repr=False)
+
+
+class ParticleFilter:
+    """A filter bound to a model and a table, to be run many times. See `particle_filter`."""
+
+    def __init__(
+        self,
+        model: Model,
+        data: DataSource,
+        *,
+        particles: int = 1000,
+        proposal: Proposal = "bootstrap",
+        resample: Resampling = "adaptive",
+        threads: int | None = None,
+    ) -> None:
+        self._count = whole_number(particles, "particles", least=1)
+        self._is_guided = one_of(proposal, "proposal", ["bootstrap", "optimal"]) == "optimal"
+        self._threshold = THRESHOLDS[one_of(resample, "resample", THRESHOLDS)]
+        self.problem = problem = Problem(model, data, threads, by_kalman=False)
+        if self._is_guided and (obstacle := problem.system.measurement_obstacle):
+            raise fault(obstacle.line, f"{obstacle.cause}, so there is no optimal proposal.")
+        for output in model.equations.outputs:
+            if output.scale is None and not self._is_guided:
+                cause = f"no particle would hit the exact {output.name}. Use proposal='optimal'."
+                raise fault(output.line, cause)
+        self.state_names = [state.name for state in problem.system.states]
+        self._width = len(self.state_names) + problem.engine.n_effects
+        self._longest = int(np.diff(problem.timeline.first_row).max())
+        self._check_memory(2)
+
+    def loglik(self, params: Values | None = None, *, seed: int | None = None) -> float:
+        """The estimate alone, in memory that does not grow with the rows."""
+        return float(self.sweep(self.problem.theta(params), Seed.given(seed).key("filter")).sum())
+
+    def run(
+        self, params: Values | None = None, *, path: bool = False, seed: int | None = None
+    ) -> Filtered:
+        problem, n = self.problem, len(self.state_names)
+        summaries = np.full((problem.engine.n_rows, n + 1), np.nan)
+        drawn = self.empty_path() if path else None
+        loglik = self.sweep(problem.theta(params), Seed.given(seed).key("filter"), summaries, drawn)
+        index = problem.timeline.index()
+        return Filtered(
+            loglik=float(loglik.sum()),
+            by_subject=pd.Series(loglik, problem.data.subjects, name="loglik"),
+            means=pd.DataFrame(summaries[:, :n], index, self.state_names),
+            effective_size=pd.Series(summaries[:, n], index, name="effective_size"),
+            path=None if drawn is None else pd.DataFrame(drawn[:, :n], index, self.state_names),
+        )
+
+    def empty_path(self) -> Floats:
+        """Room for the states, and then the deviates, at each row."""
+        self._check_memory(self._longest + 1)
+        return np.full((self.problem.engine.n_rows, self._width), np.nan)
+
+    def sweep(
+        self, theta: Floats, key: int, summaries: Floats | None = None, path: Floats | None = None
+    ) -> Floats:
+        """Each subject's estimate, with nothing converted: for samplers built on the filter."""
+        options = Particles(self._count, self._is_guided, self._threshold, key, summaries, path)
+        return self.problem.engine.particle_filter(theta, options) + self.problem.log_jacobian
+
+    def _check_memory(self, generations: int) -> None:
+        if generations * (self._width + 1) * self._count > MOST_NUMBERS:
+            raise DataError(f"{self._count:,} particles would need over 4 GB for one subject.")
+
+
+def particle_filter(
+    model: Model,
+    data: DataSource,
+    params: Values | None = None,
+    *,
+    particles: int = 1000,
+    proposal: Proposal = "bootstrap",
+    resample: Resampling = "adaptive",
+    path: bool = False,
+    seed: int | None = None,
+    threads: int | None = None,
+) -> Filtered:
+    """Runs a particle filter on each subject. Every particle draws its own effects.
+
+    params: values by name; any that it leaves out keep their declared ones.
+    proposal: "bootstrap" moves particles by the model alone. "optimal" also looks at the coming
+        measurement, which must be linear in the noisy states.
+    resample: "adaptive" resamples systematically when fewer than half the particles are effective,
+        and "always" after every row.
+    path: whether to draw a path too, which keeps every row's particles in memory.
+    """
+    bound = ParticleFilter(
+        model, data, particles=particles, proposal=proposal, resample=resample, threads=threads
+    )
+    return bound.run(params, path=path, seed=seed)
