@@ -13,7 +13,10 @@ if TYPE_CHECKING:
     from .data.table import read_data as read_data
     from .errors import DataError as DataError
     from .errors import ModelError as ModelError
+    from .estimators.approach import Recipe as Recipe
+    from .estimators.saem_da import SaemDa as SaemDa
     from .estimators.saem_mcmc import SaemMcmc as SaemMcmc
+    from .estimators.saem_pmcmc import SaemPmcmc as SaemPmcmc
     from .filtering import Filtered as Filtered
     from .filtering import ParticleFilter as ParticleFilter
     from .filtering import particle_filter as particle_filter
@@ -33,7 +36,10 @@ _HOMES = {
     "Model": "model.model",
     "ModelError": "errors",
     "ParticleFilter": "filtering",
+    "Recipe": "estimators.approach",
+    "SaemDa": "estimators.saem_da",
     "SaemMcmc": "estimators.saem_mcmc",
+    "SaemPmcmc": "estimators.saem_pmcmc",
     "fit": "fitting",
     "loglik": "likelihood",
     "particle_filter": "filtering",

@@ -1,23 +1,26 @@
 """Joins a model to a table: gives each column its role, and builds the engine for the pair."""
 
+import copy
 import os
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from .core.engine import Engine
-from .core.layout import Floats
+from .core.layout import Floats, Program
 from .data.columns import MEASUREMENT
 from .data.events import Timeline
 from .data.records import measurement_rows
 from .data.table import Data, read_data
-from .errors import DataError, ModelError, listing, nearest, suggestion
+from .errors import DataError, listing, nearest, suggestion
 from .files import FilePath
 from .model.equations import Output
 from .model.expressions import Expr, inputs_of
-from .model.model import Model
+from .model.model import Model, checked_model
 from .model.parameters import Values, with_values
 from .model.population import Population
+from .model.structure import System
 from .model.tape import build_program
 from .model.tokens import fault
 from .options import whole_number
@@ -28,8 +31,8 @@ DataSource = Data | pd.DataFrame | FilePath
 class Problem:
     """A model bound to data.
 
-    With `design`, the measurements are not read, and need not exist. With `by_kalman`, a model that
-    needs particles is refused.
+    With `design`, the measurements are not read, and need not exist. `system` may give another
+    reading of the model than its own.
     """
 
     def __init__(
@@ -39,21 +42,16 @@ class Problem:
         threads: int | None,
         *,
         design: bool = False,
-        by_kalman: bool = True,
+        system: System | None = None,
     ) -> None:
-        if not isinstance(model, Model):
-            raise ModelError("The model must be a csaem.Model, as from Model.from_file(path).")
-        self.model = model
+        self.model = checked_model(model)
         self.data = data = data if isinstance(data, Data) else read_data(data)
         equations = model.equations
         self.parameters = equations.parameters
         self.notes = [*data.notes, *equations.notes]
         self._columns = {name: self._covariate_column(name) for name in equations.column_lines}
-        self.system = system = model.system
+        self.system = system = system or model.system
         self.timeline = Timeline(data, equations.start_time if system.states else None)
-        if by_kalman and system.obstacle:
-            line, cause = system.obstacle
-            raise fault(line, f"{cause}. csaem cannot yet fit that; csaem.particle_filter runs it.")
         if equations.is_discrete:
             self.timeline.require_whole_steps()
         self.may_measure = measurement_rows(self.timeline, self._columns.values())
@@ -67,15 +65,27 @@ class Problem:
         self.log_jacobian = np.zeros(len(data.subjects))
         values = [
             np.full(len(data.time), np.nan) if design else self._read_measurements(output)
-            for output in equations.outputs
+            for output in system.outputs
         ]
         events = self.timeline.pack(
             [covariates[x] for x in fixed], [covariates[x] for x in varying], values
         )
-        program = build_program(equations, system, self.population.results, fixed, varying)
-        self.engine = Engine(program, events, _thread_count(threads))
+        self._covariates = fixed, varying
+        self.engine = Engine(self.program_for(system), events, _thread_count(threads))
         measured = (~np.isnan(events.values)).sum(axis=1)
         self.n_measurements = np.add.reduceat(measured, events.first_row[:-1])
+
+    def program_for(self, system: System) -> Program:
+        """For the problem's own system, or one with the same inputs."""
+        results = self.population.results
+        return build_program(self.model.equations, system, results, *self._covariates)
+
+    def with_substeps(self, substeps: Floats) -> "Problem":
+        """The same problem with so many steps on the way to each row."""
+        twin, engine = copy.copy(self), self.engine
+        events = replace(engine.events, substeps=np.where(engine.events.gap > 0, substeps, 1.0))
+        twin.engine = Engine(engine.program, events, engine.threads)
+        return twin
 
     def theta(self, params: Values | None) -> Floats:
         """The declared values, with `params` written over them."""
@@ -112,7 +122,9 @@ class Problem:
             column = self._columns[name]
             values = self._indicator(name, *level) if level else data.numbers(column)
             covariates[symbol] = self.timeline.covariate(values, column)
-        return covariates
+        return covariates | dict.fromkeys(
+            inputs_of(roots, "row of"), self.may_measure.astype(float)
+        )
 
     def _start_columns(self) -> list[str]:
         return [self._columns[name] for (name,) in inputs_of(self.system.start, "column").values()]
@@ -133,7 +145,7 @@ class Problem:
         return np.where(text == "", np.nan, text == level)
 
     def _read_measurements(self, output: Output) -> Floats:
-        """The output's measurements, on the scale where they are normal."""
+        """The output's measurements, transformed as its distribution takes them."""
         data, timeline, family = self.data, self.timeline, output.family
         column = self.measurement_column(output)
         if column is None:
@@ -143,7 +155,7 @@ class Problem:
         values = np.where(self.may_measure, data.numbers(column)[timeline.order], np.nan)
         if column != data.find([output.name]):
             self.notes.append(f"No column is called {output.name}, so {column} was read for it.")
-        if output.scale is None:
+        if output.is_exact:
             values[timeline.repeats(values)] = np.nan  # an exact value says nothing twice
         measured = ~np.isnan(values)
         if column in self._start_columns():
@@ -155,16 +167,14 @@ class Problem:
             )
         if not measured.any():
             raise DataError(f"Column '{column}' holds no measurements.")
-        with np.errstate(all="ignore"):
-            normal = family.to_normal(values)
         timeline.refuse(
-            measured & ~np.isfinite(normal),
+            measured & ~(family.admits(values) & np.isfinite(values)),
             f"the value in column '{column}' must be {family.support} to be {family.name} "
             f"(model line {output.line}).",
         )
         slopes = family.log_slope(values[measured])
         self.log_jacobian += np.bincount(timeline.subject[measured], slopes, len(data.subjects))
-        return normal
+        return family.transform(values)
 
 
 def _thread_count(threads: int | None) -> int:

@@ -7,15 +7,16 @@ import numpy as np
 import pandas as pd
 
 from .binding import DataSource, Problem
-from .core.layout import Floats, Particles
+from .core.layout import Floats, Kind, Proposal, Swarms
 from .errors import DataError
 from .model.model import Model
 from .model.parameters import Values
 from .model.tokens import fault
 from .options import one_of, whole_number
 from .seeds import Seed
+from .substeps import MODERATE, MOST_SUBSTEPS, with_enough_steps, with_equal_steps
 
-Proposal = Literal["bootstrap", "optimal"]
+ProposalName = Literal["bootstrap", "optimal"]
 Resampling = Literal["adaptive", "always"]
 
 THRESHOLDS = {"adaptive": 0.5, "always": np.inf}  # of the effective share of the particles
@@ -46,24 +47,33 @@ class ParticleFilter:
         data: DataSource,
         *,
         particles: int = 1000,
-        proposal: Proposal = "bootstrap",
+        proposal: ProposalName = "bootstrap",
         resample: Resampling = "adaptive",
+        substeps: int | None = None,
         threads: int | None = None,
     ) -> None:
         self._count = whole_number(particles, "particles", least=1)
-        self._is_guided = one_of(proposal, "proposal", ["bootstrap", "optimal"]) == "optimal"
-        self._threshold = THRESHOLDS[one_of(resample, "resample", THRESHOLDS)]
-        self.problem = problem = Problem(model, data, threads, by_kalman=False)
-        if self._is_guided and (obstacle := problem.system.measurement_obstacle):
-            raise fault(obstacle.line, f"{obstacle.cause}, so there is no optimal proposal.")
-        for output in model.equations.outputs:
-            if output.scale is None and not self._is_guided:
+        is_optimal = one_of(proposal, "proposal", ["bootstrap", "optimal"]) == "optimal"
+        threshold = THRESHOLDS[one_of(resample, "resample", THRESHOLDS)]
+        self.problem = problem = Problem(model, data, threads)
+        for output, measurement in zip(problem.system.outputs, problem.system.measurements):
+            if is_optimal and measurement.kind is Kind.GENERAL:
+                cause = f"{output.name} is not normal and linear in the states that have noise"
+                raise fault(output.line, f"{cause}, so there is no optimal proposal.")
+            if output.is_exact and not is_optimal:
                 cause = f"no particle would hit the exact {output.name}. Use proposal='optimal'."
                 raise fault(output.line, cause)
+        self._substeps = substeps
+        if substeps is not None:
+            whole_number(substeps, "substeps", least=1, most=MOST_SUBSTEPS)
+        self._stepped: Problem | None = None
         self.state_names = [state.name for state in problem.system.states]
         self._width = len(self.state_names) + problem.engine.n_effects
         self._longest = int(np.diff(problem.timeline.first_row).max())
         self._check_memory(2)
+        each = np.ones(problem.engine.n_subjects, np.int64)
+        kind = Proposal.OPTIMAL if is_optimal else Proposal.BOOTSTRAP
+        self._swarms = Swarms(kind, self._count * each, np.zeros(len(each)), threshold, 0)
 
     def loglik(self, params: Values | None = None, *, seed: int | None = None) -> float:
         """The estimate alone, in memory that does not grow with the rows."""
@@ -94,8 +104,14 @@ class ParticleFilter:
         self, theta: Floats, key: int, summaries: Floats | None = None, path: Floats | None = None
     ) -> Floats:
         """Each subject's estimate, with nothing converted: for samplers built on the filter."""
-        options = Particles(self._count, self._is_guided, self._threshold, key, summaries, path)
-        return self.problem.engine.particle_filter(theta, options) + self.problem.log_jacobian
+        if self._stepped is None:  # chosen once, so that a chain has one target
+            self._stepped = (
+                with_enough_steps(self.problem, theta, None, MODERATE, Seed(0))
+                if self._substeps is None
+                else with_equal_steps(self.problem, self._substeps)
+            )
+        engine = self._stepped.engine.using(self._swarms._replace(key=key))
+        return engine.particle_filter(theta, summaries, path) + self.problem.log_jacobian
 
     def _check_memory(self, generations: int) -> None:
         if generations * (self._width + 1) * self._count > MOST_NUMBERS:
@@ -108,8 +124,9 @@ def particle_filter(
     params: Values | None = None,
     *,
     particles: int = 1000,
-    proposal: Proposal = "bootstrap",
+    proposal: ProposalName = "bootstrap",
     resample: Resampling = "adaptive",
+    substeps: int | None = None,
     path: bool = False,
     seed: int | None = None,
     threads: int | None = None,
@@ -121,9 +138,17 @@ def particle_filter(
         measurement, which must be linear in the noisy states.
     resample: "adaptive" resamples systematically when fewer than half the particles are effective,
         and "always" after every row.
+    substeps: the steps between rows of a nonlinear SDE. By default, enough that halving them
+        barely moves a path at the first parameters that the filter is run at.
     path: whether to draw a path too, which keeps every row's particles in memory.
     """
     bound = ParticleFilter(
-        model, data, particles=particles, proposal=proposal, resample=resample, threads=threads
+        model,
+        data,
+        particles=particles,
+        proposal=proposal,
+        resample=resample,
+        substeps=substeps,
+        threads=threads,
     )
     return bound.run(params, path=path, seed=seed)

@@ -1,8 +1,12 @@
 """`csaem.fit`: a fit with nothing to choose or tune."""
 
 from .binding import DataSource
+from .core.layout import Motion
+from .estimators.estimator import Estimator
+from .estimators.saem_da import SaemDa
 from .estimators.saem_mcmc import SaemMcmc
-from .model.model import Model
+from .estimators.saem_pmcmc import SaemPmcmc
+from .model.model import Model, checked_model
 from .model.parameters import Values
 from .results.fit import Fit
 
@@ -15,7 +19,8 @@ def fit(
     start: Values | None = None,
     fixed: Values | None = None,
     starts: int = 1,
-    max_iterations: int = SaemMcmc.max_iterations,
+    precision: float = Estimator.precision,
+    max_iterations: int = Estimator.max_iterations,
     threads: int | None = None,
     progress: bool | None = None,
 ) -> Fit:
@@ -27,11 +32,16 @@ def fit(
     fixed: values at which to hold parameters. A variance may be held at 0.
     starts: how many starts to search from; all but the first are scattered. The highest maximum is
         returned, and `Fit.maxima` lists them all.
+    precision: divides the Monte Carlo and integration errors that are aimed at. With particles, 2
+        takes about four times as long, and 0.5 a third.
     max_iterations: limits SAEM's burn-in, and again the steps of the finish.
     threads: by default one for each core. The result does not depend on it.
     progress: by default a bar appears after a second, in a terminal or a notebook.
     """
-    return SaemMcmc(max_iterations=max_iterations).fit(
+    system = checked_model(model).system
+    by_particles = SaemPmcmc if system.motion is Motion.LINEAR else SaemDa
+    estimator = by_particles if system.needs_particles else SaemMcmc
+    return estimator(max_iterations=max_iterations, precision=precision).fit(
         model,
         data,
         seed=seed,

@@ -14,13 +14,23 @@ def impossibility(problem: Problem, theta: Floats, subject: int) -> DataError:
     eta = np.zeros((engine.n_subjects, engine.n_effects))
     mean, sd, is_possible = np.moveaxis(engine.predict(theta, eta)[rows], -1, 0)
     row, index = np.unravel_index(is_possible.argmin(), is_possible.shape)
-    output, mean, sd = problem.model.equations.outputs[index], mean[row, index], sd[row, index]
+    output, mean, sd = problem.system.outputs[index], mean[row, index], sd[row, index]
+    if is_possible.all():
+        name = problem.data.subjects[subject]
+        return DataError(
+            f"No path of subject {name} could be found on which its measurements are possible at "
+            "the starting values. Try others, with more noise."
+        )
     if not np.isfinite(mean):
         cause = (
             f"its mean is {mean}. Look for a division by 0, the log of a value that is not "
-            "positive, a negative SD, or correlations that contradict each other"
+            "positive, a negative SD, a state that blows up, or correlations that contradict each "
+            "other"
         )
-    elif output.scale is None and np.isfinite(sd):
+    elif not output.family.is_normal:
+        arguments = ", ".join(output.family.arguments)
+        cause = f"{output.family.name}({arguments}) cannot give this value, with a mean of {mean:g}"
+    elif output.is_exact and np.isfinite(sd):
         cause = (
             f"it is exact, but its value is already known to be {mean:g}. If this is the first "
             f"row, make the start random, or start from the data: X(first) = {output.name}"

@@ -5,12 +5,17 @@ from typing import NamedTuple
 import numpy as np
 
 from .binding import DataSource, Problem
+from .core.layout import Floats
 from .estimators import peaks
 from .estimators.history import Progress
 from .estimators.marginal import Marginal, single
+from .estimators.particle_marginal import ParticleMarginal
+from .estimators.steps import LARGEST_RISE, MOST_HALVINGS
 from .model.model import Model
 from .model.parameters import Values
+from .options import positive_number
 from .seeds import Seed
+from .substeps import COARSE, has_substeps, with_enough_steps, with_halved_steps
 
 MOST_SCOUTINGS, QUIET_SCOUTINGS = 20, 2
 MOST_AUDITS = 20
@@ -30,37 +35,70 @@ def loglik(
     params: Values | None = None,
     *,
     seed: int | None = None,
+    precision: float = 1.0,
     threads: int | None = None,
     progress: bool | None = None,
 ) -> Loglik:
     """The log-likelihood with paths and effects integrated out, with all its constants.
 
     `params` gives values by name; any that it leaves out keep their declared ones. Where the data
-    are impossible, the value is -inf.
+    are impossible, the value is -inf. `precision` divides the error that is aimed at.
     """
     problem, root = Problem(model, data, threads), Seed.given(seed)
-    engine, theta = problem.engine, problem.theta(params)
+    theta, precision = problem.theta(params), positive_number(precision, "precision")
     with np.errstate(all="ignore"), Progress(progress) as bar:
-        guesses, possible = peaks.possible_effects(problem, theta, root)
-        if not possible.all():
-            return Loglik(-np.inf, 0.0)
-        found = peaks.peaks_near(engine, theta, guesses)
-        marginal = Marginal(problem, root)
-        value, n_quiet = marginal.value(theta, found), 0
-        for attempt in range(MOST_SCOUTINGS):
-            found = peaks.scout(engine, theta, found, root.branch("scout", attempt))
-            last, value = value, marginal.value(theta, found)
-            n_quiet = n_quiet + 1 if abs(value - last) < marginal.tolerance / 30 else 0
-            if n_quiet == QUIET_SCOUTINGS:
-                break
-        if not peaks.are_resolved(found):
-            return Loglik(value, np.inf)
-        for _ in range(MOST_AUDITS):
+        find = _by_particles if problem.system.needs_particles else _exactly
+        return find(problem, theta, root, precision, bar)
+
+
+def _exactly(
+    problem: Problem, theta: Floats, seed: Seed, precision: float, bar: Progress
+) -> Loglik:
+    engine = problem.engine
+    guesses, possible = peaks.possible_effects(engine, theta, seed)
+    if not possible.all():
+        return Loglik(-np.inf, 0.0)
+    found = peaks.peaks_near(engine, theta, guesses)
+    marginal = Marginal(problem, seed, precision)
+    value, n_quiet = marginal.value(theta, found), 0
+    for attempt in range(MOST_SCOUTINGS):
+        found = peaks.scout(engine, theta, found, seed.branch("scout", attempt))
+        last, value = value, marginal.value(theta, found)
+        n_quiet = n_quiet + 1 if abs(value - last) < marginal.tolerance / 30 else 0
+        if n_quiet == QUIET_SCOUTINGS:
+            break
+    if not peaks.are_resolved(found):
+        return Loglik(value, np.inf)
+    for _ in range(MOST_AUDITS):
+        integral = marginal.integrate(single(theta), found)
+        while integral.excess > SHARPNESS and marginal.refine(integral, SHARPNESS):
+            bar.show("log-likelihood", SHARPNESS / integral.excess)
             integral = marginal.integrate(single(theta), found)
-            while integral.excess > SHARPNESS and marginal.refine(integral, SHARPNESS):
-                bar.show("log-likelihood", SHARPNESS / integral.excess)
-                integral = marginal.integrate(single(theta), found)
-            if not (missed := marginal.audit(theta, found)):
-                break
-        integral = marginal.conclude(theta, found)
-        return Loglik(float(integral.totals[0]), max(integral.error, missed))
+        if not (missed := marginal.audit(theta, found)):
+            break
+    integral = marginal.conclude(theta, found)
+    return Loglik(float(integral.totals[0]), max(integral.error, missed))
+
+
+def _by_particles(
+    problem: Problem, theta: Floats, seed: Seed, precision: float, bar: Progress
+) -> Loglik:
+    """Halves the sub-steps until that no longer matters. A third of the last change is taken to be
+    still to come, and counted as error."""
+    problem, coarser = with_enough_steps(problem, theta, None, COARSE, seed), np.inf
+    for halving in range(MOST_HALVINGS + 1):
+        bar.show("log-likelihood", halving / MOST_HALVINGS)
+        engine, stream = problem.engine, seed.branch("steps", halving)
+        found = peaks.peaks_near(engine, theta, peaks.possible_effects(engine, theta, stream)[0])
+        for attempt in range(QUIET_SCOUTINGS):
+            found = peaks.scout(engine, theta, found, stream.branch("scout", attempt))
+        marginal = ParticleMarginal(problem, stream, precision)
+        marginal.tune(theta, found)
+        marginal.audit(theta, marginal.adopt(found))
+        integral = marginal.conclude(theta, marginal.adopt(found))
+        value = float(np.nan_to_num(integral.totals[0], nan=-np.inf, neginf=-np.inf))
+        change = abs(value - coarser) if has_substeps(problem) and value != coarser else 0.0
+        if change <= LARGEST_RISE * marginal.tolerance + integral.error:
+            break
+        problem, coarser = with_halved_steps(problem), value
+    return Loglik(value, float(np.hypot(integral.error, change / 3)) if value > -np.inf else 0.0)

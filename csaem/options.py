@@ -1,13 +1,26 @@
 """Checks of the plain options that the public functions share."""
 
+import math
 import numbers
 from collections.abc import Collection
 
 
-def whole_number(value: object, name: str, *, least: int) -> int:
+def whole_number(value: object, name: str, *, least: int, most: float = math.inf) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
         raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    if int(value) > most:
+        raise ValueError(f"{name} may be at most {most:,}.")
     return int(value)
+
+
+def positive_number(value: object, name: str) -> float:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, numbers.Real)
+        or not 0 < float(value) < math.inf
+    ):
+        raise ValueError(f"{name} must be a positive number, not {value!r}.")
+    return float(value)
 
 
 def one_of(value: str, name: str, allowed: Collection[str]) -> str:

@@ -10,6 +10,7 @@ from .data.columns import SUBJECT, TIME, folded
 from .model.model import Model
 from .model.parameters import Values
 from .seeds import Seed
+from .substeps import FINE, with_enough_steps
 
 
 def simulate(
@@ -21,33 +22,41 @@ def simulate(
     hidden: bool = False,
     threads: int | None = None,
 ) -> pd.DataFrame:
-    """The table with new effects, paths and measurements, drawn exactly.
+    """The table with new effects, paths and measurements.
+
+    Linear equations are drawn exactly, and others in steps so fine that halving them no longer
+    moves the paths.
 
     The table gives the subjects, times and covariates. Missing measurements stay missing, unless
     their column is empty or absent. `params` gives values by name; any that it leaves out keep
     their declared ones. With `hidden`, the states and effects are added as columns.
     """
-    problem, root = Problem(model, data, threads, design=True, by_kalman=False), Seed.given(seed)
-    engine, timeline, theta = problem.engine, problem.timeline, problem.theta(params)
-    eta = _normals(root.key("effects"), engine.n_subjects, engine.n_effects)
-    states, moments = engine.simulate(theta, eta, root.key("paths"))
-    errors = _normals(root.key("errors"), engine.n_rows, moments.shape[1])
+    problem, root = Problem(model, data, threads, design=True), Seed.given(seed)
+    timeline, theta = problem.timeline, problem.theta(params)
+    eta = _normals(root.key("effects"), problem.engine.n_subjects, problem.engine.n_effects)
+    engine = with_enough_steps(problem, theta, eta, FINE, root).engine
+    states, arguments = engine.simulate(theta, eta, root.key("paths"))
 
     columns = {}
-    for k, output in enumerate(model.equations.outputs):
+    for k, output in enumerate(problem.system.outputs):
+        given = arguments[:, k, : len(output.args)]
+        is_defined = np.isfinite(given).all(axis=1)
+        values = np.full(engine.n_rows, np.nan)
         with np.errstate(all="ignore"):
-            values = output.family.from_normal(moments[:, k, 0] + moments[:, k, 1] * errors[:, k])
+            values[is_defined] = output.family.draw(
+                root.generator("errors", k), *given[is_defined].T
+            )
         column, wanted = problem.measurement_column(output), problem.may_measure
         if column and not (missing := np.isnan(problem.data.numbers(column))).all():
             wanted = wanted & ~missing[timeline.order]
         timeline.refuse(
             wanted & ~np.isfinite(values),
-            f"{output.name} (model line {output.line}) cannot be drawn, since its mean is not a "
-            "finite number or its SD is not positive.",
+            f"{output.name} (model line {output.line}) cannot be drawn, since an argument of its "
+            "distribution is not a finite number or is out of range, or the path blew up.",
         )
         columns[column or output.name] = np.where(wanted, values, np.nan)
     if hidden:
-        effects = engine.effects(theta, eta)[timeline.subject]
+        effects = engine.effects(theta, eta)[0][timeline.subject]
         names = [s.name for s in problem.system.states] + [e.name for e in problem.system.effects]
         for name, values in zip(names, [*states.T, *effects.T]):
             taken = name in columns or problem.data.find([name])

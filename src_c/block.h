@@ -15,7 +15,7 @@ typedef struct {
     const cs_program *program;
     const cs_events *events;
     cs_worker *worker;
-    row *registers, *parameters, *eta, *fixed, *varying, *time, *states;
+    row *registers, *parameters, *eta, *fixed, *varying, *time, *clock, *step, *measured, *states;
     int n_lanes, n_vectors, n_runs;
     int64_t n_rows; /* of the longest subject */
     run runs[LANES];
@@ -32,7 +32,8 @@ static void open_block(block *b, const cs_problem *problem, cs_worker *worker) {
     b->fixed = b->eta + p->n_effects;
     b->varying = b->fixed + p->n_fixed;
     b->time = b->varying + p->n_varying;
-    b->states = b->time + 1;
+    b->clock = b->time + 1, b->step = b->time + 2, b->measured = b->time + 3;
+    b->states = b->measured + 1;
     row *constants = b->states + p->n_states;
     for (int k = 0; k < p->n_constants; k++) fill(constants[k].lane, LANES, p->constants[k]);
     clear_block(b);
@@ -89,7 +90,8 @@ static void seal_block(block *b) {
     const cs_program *p = b->program;
     b->n_vectors = (int)pieces(b->n_lanes, WIDTH);
     int spare = b->n_vectors * WIDTH - b->n_lanes;
-    b->runs[b->n_runs - 1].count += spare;
+    run *last = b->runs + b->n_runs - 1;
+    last->count = b->n_lanes + spare - last->first;
     for (row *input = b->parameters; input < b->fixed; input++)
         fill(input->lane + b->n_lanes, spare, input->lane[b->n_lanes - 1]);
     for (int k = 0; k < p->n_fixed; k++)
@@ -102,4 +104,22 @@ INLINE const int32_t *run_section(block *b, int index) {
     const cs_section *section = b->program->sections + index;
     if (section->n_code) interpret(section->code, section->n_code, b->registers, b->n_vectors);
     return section->results;
+}
+
+INLINE const int32_t *run_output(block *b, int output, int section) {
+    return run_section(b, CS_OUTPUTS + output * CS_SECTIONS_PER_OUTPUT + section);
+}
+
+/* Loads an output's measurements on row `j`, and returns whether any lane has one. */
+INLINE int load_measured(block *b, int64_t j, int output) {
+    load_by_row(b, b->measured, b->events->values + output, b->program->n_outputs, j,
+                &(double){NAN});
+    vu known = {0};
+    for (int v = 0; v < b->n_vectors; v++) known |= MASK(b->measured->v[v] == b->measured->v[v]);
+    return any(known);
+}
+
+INLINE void copy_rows(const block *b, int count, const row *from, row *to) {
+    for (int i = 0; i < count; i++)
+        for (int v = 0; v < b->n_vectors; v++) to[i].v[v] = from[i].v[v];
 }

@@ -138,7 +138,7 @@ static void plan_step(climber *c, double *scratch) {
     }
 }
 
-static void take_step(climber *c) {
+static void take_best_length(climber *c) {
     int best = 0;
     for (int l = 1; l < N_LENGTHS; l++)
         if (c->heights[l] > c->heights[best]) best = l;
@@ -202,7 +202,7 @@ static void climb_task(const void *shared, cs_worker *worker, int64_t index) {
         }
         measure_trials(job, q, climbers, n, N_LENGTHS);
         for (climber *c = climbers; c < end; c++)
-            if (!c->is_done) take_step(c);
+            if (!c->is_done) take_best_length(c);
     }
     for (climber *c = climbers; c < end; c++) c->is_done = !isfinite(*c->height);
     for (int round = 0; any_left(climbers, n) && round < MOST_WIDENINGS; round++) {

@@ -19,11 +19,12 @@ typedef struct {
 static void complete_task(const void *shared, cs_worker *worker, int64_t index) {
     const complete_job *job = shared;
     const cs_points *points = job->points;
-    int d = job->problem->program.n_effects, size = job->problem->program.n_parameters;
+    int d = job->problem->program.n_effects;
     int count = job->count, lanes = count * points->n_groups;
     int64_t begin = index * job->subjects_per_task;
     int64_t end = smaller(job->problem->events.n_subjects, begin + job->subjects_per_task);
     queue *q = open_queue(job->problem, worker);
+    use_particles(q, job->problem, points->n_groups > 1 ? KEEP_NORMALS : 0);
     carriages *c = open_carriages(job->problem, points, worker);
     double *logliks = SCRATCH(worker, double, job->batch * lanes);
     vd *total = SCRATCH(worker, vd, c->n_vectors);
@@ -32,10 +33,8 @@ static void complete_task(const void *shared, cs_worker *worker, int64_t index) 
     for (int64_t first = begin; first < end; first += job->batch) {
         int64_t stop = smaller(end, first + job->batch);
         for (int64_t s = first; s < stop; s++)
-            for (int g = 0; g < points->n_groups; g++)
-                request(q, s, points->anchor + g * size,
-                        packed_effects(job->eta + s * count * d, d), count,
-                        logliks + (s - first) * lanes + g * count);
+            request_groups(q, s, points, packed_effects(job->eta + s * count * d, d), count,
+                           logliks + (s - first) * lanes, count);
         flush(q);
         for (int64_t s = first; s < stop; s++) {
             const double *loglik = logliks + (s - first) * lanes, *eta = job->eta + s * count * d;
@@ -54,7 +53,7 @@ static void complete_task(const void *shared, cs_worker *worker, int64_t index) 
 static int complete(const cs_problem *problem, const cs_points *points, int32_t count,
                     const double *eta, double *total) {
     int64_t n = problem->events.n_subjects;
-    int batch = items_per_task((int64_t)count * points->n_groups);
+    int batch = items_per_task(problem, count, points->n_groups);
     int64_t each = batch * pieces(pieces(n, batch), MOST_PARTIAL_SUMS), n_tasks = pieces(n, each);
     double *partial = malloc(sizeof(double) * (size_t)(n_tasks * points->count));
     if (!partial) return CS_NO_MEMORY;

@@ -15,7 +15,7 @@
 #define CS_OPERATIONS(X)                                                                          \
     X(add) X(sub) X(mul) X(div) X(neg) X(pow) X(sqrt) X(abs) X(min) X(max) X(lt) X(le) X(eq)      \
     X(where) X(exp) X(expm1) X(log) X(log1p) X(sin) X(cos) X(tan) X(asin) X(acos) X(atan) X(sinh) \
-    X(cosh) X(tanh) X(erf) X(floor)
+    X(cosh) X(tanh) X(erf) X(floor) X(lgamma)
 
 typedef struct {
     int32_t op, out, a, b, c;
@@ -28,25 +28,52 @@ typedef struct {
     int32_t n_code, n_results;
 } cs_section;
 
-/* With d effects and n states, of which the first m are noisy, the sections' results are: */
+/* How states move between rows. With n states, of which the first m are noisy, and q normals to a
+ * step, the results of CS_DYNAMICS and then of CS_SLOPES are: */
 enum {
-    CS_SUBJECT,     /* none: the work that every later section shares */
-    CS_POPULATION,  /* mean[d], root[d][d]: the effects are mean + root * eta; stands alone */
-    CS_EFFECTS,     /* the effects on their declared scales */
-    CS_START,       /* mean[n], covariance[m][m] */
-    CS_SWITCHES,    /* the times at which the dynamics jump */
-    CS_DYNAMICS,    /* slope[n][n], offset[n], diffusion[m][m] */
-    CS_MEASUREMENT, /* location, scale, gradient[m]; one section per output */
+    CS_LINEAR,  /* slope[n][n], offset[n], diffusion[m][m]; in discrete time, a step's F, c and Q */
+    CS_EULER,   /* the same, but a leg is one Euler step */
+    CS_ODE,     /* drift[n]; its slopes[n][n] */
+    CS_STEPPED, /* a step's mean[n], root[m][q], and bend[m][q (q + 1) / 2] if any; slopes[m][m] */
 };
 
-/* Registers hold, in order: parameters, eta, fixed covariates, varying covariates, time, states,
- * constants, and intermediate values. */
+/* Kinds of output. */
+enum {
+    CS_NORMAL,  /* linear in the noisy states, with an SD that is free of them and may be 0 */
+    CS_KNOWN,   /* any distribution that is free of the noisy states */
+    CS_GENERAL, /* any other */
+};
+
+/* With d effects, the sections' results are: */
+enum {
+    CS_SUBJECT,    /* none: the work that every later section shares */
+    CS_POPULATION, /* mean[d], root[d][d]: the effects are mean + root * eta; stands alone */
+    CS_EFFECTS,    /* the effects on their declared scales, and then on the normal scale */
+    CS_START,      /* mean[n], root[m][q] */
+    CS_STATES,     /* the states on their declared scales */
+    CS_SWITCHES,   /* the times at which the dynamics jump */
+    CS_RESETS,     /* what multiplies each state after a row; none if that is always 1 */
+    CS_LEG,        /* none: the work that a leg's steps share */
+    CS_DYNAMICS,
+    CS_SLOPES,  /* follows CS_DYNAMICS */
+    CS_OUTPUTS, /* the first of each output's own, which are: */
+};
+enum {
+    CS_AS_NORMAL, /* location, scale, gradient[m] of the measurement, or of a normal stand-in */
+    CS_DENSITY,   /* its log density; none if it is exact */
+    CS_ARGUMENTS, /* those of its distribution */
+    CS_SECTIONS_PER_OUTPUT,
+};
+
+/* Registers hold, in order: parameters, eta, fixed covariates, varying covariates, time, the clock
+ * and length of a step, the measurement, states, constants, and intermediate values. */
 typedef struct {
-    int32_t n_parameters, n_effects, n_fixed, n_varying, n_states, n_noisy, n_outputs;
+    int32_t n_parameters, n_effects, n_fixed, n_varying, n_states, n_noisy, n_noises, n_outputs;
     int32_t n_constants, n_registers;
-    int32_t steady;    /* the dynamics are the same in every interval of a subject */
-    int32_t discrete;  /* they are one unit of time's F, c and Q */
-    int32_t nonlinear; /* and these use the states, which must then be known and not merely normal */
+    int32_t motion;
+    int32_t steady;       /* the dynamics are the same in every interval of a subject */
+    int32_t discrete;     /* a leg is one unit of time */
+    const int32_t *kinds; /* [n_outputs] */
     const double *constants;
     const cs_section *sections;
 } cs_program;
@@ -60,11 +87,27 @@ typedef struct {
     const double *gap;        /* [rows], since the previous row or the start */
     const double *varying;    /* [rows][n_varying] */
     const double *values;     /* [rows][n_outputs], on the normal scale; NaN if missing */
+    const double *substeps;   /* [rows], in each leg towards the row */
+    int64_t most_rows;        /* of a subject */
+    int64_t most_slots;       /* see `lay_slots` */
 } cs_events;
+
+/* What particles know of the data when they move. */
+enum { CS_BOOTSTRAP, CS_OPTIMAL, CS_GUIDED };
+
+/* The particle filters that estimate the likelihood given the effects. */
+typedef struct {
+    int32_t proposal, most; /* the largest count */
+    const int64_t *count;   /* [subjects]; a subject with no particles is left out */
+    const double *trust;    /* [subjects], from 0 to 1: how closely the guide is followed */
+    double threshold;       /* the effective share of the particles below which they resample */
+    uint64_t key;
+} cs_swarms;
 
 typedef struct {
     cs_program program;
     cs_events events;
+    cs_swarms swarms; /* if `most` is 0, the likelihood is the Gaussian filter's */
     cs_crew crew;
 } cs_problem;
 
@@ -101,16 +144,8 @@ typedef struct {
     double *eta;    /* [subjects][count][d] */
     double *spread; /* [subjects][count][d][d]: a proposal adds spread * z */
     double *loglik; /* [subjects][count], given the effects */
+    double *path;   /* [rows][n], for one chain a subject under particles; or NULL */
 } cs_chains;
-
-typedef struct {
-    int32_t count, is_guided;
-    double threshold; /* the effective share of the particles below which they are resampled */
-    uint64_t key;
-    double *loglik;    /* [subjects] */
-    double *summaries; /* [rows][n + 1]: the states' means, and the effective number; or NULL */
-    double *path;      /* [rows][n + d]: one draw of the states and eta; or NULL */
-} cs_particles;
 
 /* Kernels that return int return a cs_status. Each is described where it is defined. */
 typedef struct {
@@ -129,13 +164,18 @@ typedef struct {
                        double *loglik);
     int (*predict)(const cs_problem *, const double *theta, const double *eta, double *moments);
     int (*simulate)(const cs_problem *, const double *theta, const double *eta, uint64_t key,
-                    double *states, double *moments);
-    int (*particle_filter)(const cs_problem *, const double *theta, const cs_particles *);
+                    int32_t merged, double *states, double *arguments);
+    int (*particle_filter)(const cs_problem *, const double *theta, double *loglik,
+                           double *summaries, double *path);
+    int (*draw_paths)(const cs_problem *, const double *theta, const double *eta, uint64_t key,
+                      double *path);
+    int (*gibbs)(const cs_problem *, const double *theta, double *eta, const double *walk,
+                 int32_t sweeps, uint64_t key, double *values);
     int (*effects)(const cs_problem *, const double *theta, const double *eta, double *values);
     int (*carry)(const cs_problem *, const double *from, const double *to, int32_t count,
                  double *eta);
     int (*metropolis)(const cs_problem *, const double *theta, const cs_chains *, int32_t steps,
-                      double adaptation, uint64_t key);
+                      int32_t n_fresh, double adaptation, uint64_t key);
     int (*complete)(const cs_problem *, const cs_points *, int32_t count, const double *eta,
                     double *total);
     int (*climb)(const cs_problem *, const double *theta, int64_t n, const int64_t *subjects,

@@ -116,7 +116,7 @@ static cloud *open_clouds(const integrate_job *job, cs_worker *worker, int64_t f
 static void integrate_task(const void *shared, cs_worker *worker, int64_t index) {
     const integrate_job *job = shared;
     const cs_points *points = job->points;
-    int d = job->problem->program.n_effects, size = job->problem->program.n_parameters;
+    int d = job->problem->program.n_effects;
     int64_t first = index * job->batch;
     int n = (int)smaller(job->batch, job->n - first);
     queue *q = open_queue(job->problem, worker);
@@ -129,13 +129,13 @@ static void integrate_task(const void *shared, cs_worker *worker, int64_t index)
     for (cloud *c = clouds; c < clouds + n; c++) probe_peak(job, q, c);
     flush(q);
     for (cloud *c = clouds; c < clouds + n; c++) lay_nodes(job, q, c, scratch, map);
-    for (cloud *c = clouds; c < clouds + n; c++)
-        for (int g = 0; g < points->n_groups; g++) {
-            find_shift(job, c, g);
-            effect_view eta = {c->eta, 1, c->stride, c->shift + g * d};
-            request(q, c->subject, points->anchor + g * size, eta, c->count,
-                    c->loglik + g * c->stride);
-        }
+    use_particles(q, job->problem, points->n_groups > 1 ? KEEP_NORMALS : 0);
+    reseed(q, job->rule->key);
+    for (cloud *c = clouds; c < clouds + n; c++) {
+        for (int g = 0; g < points->n_groups; g++) find_shift(job, c, g);
+        effect_view eta = {c->eta, 1, c->stride, c->shift};
+        request_groups(q, c->subject, points, eta, c->count, c->loglik, c->stride);
+    }
     flush(q);
     for (int i = 0; i < n; i++) {
         cloud *c = clouds + i;
@@ -158,7 +158,7 @@ static int integrate(const cs_problem *problem, const cs_points *points, const c
     int64_t lanes = (int64_t)rule->count * points->n_groups;
     int64_t probes = n_bend_probes(problem->program.n_effects);
     integrate_job job = {problem, points, peaks, reshape, rule, n, which, loglik, moments,
-                         items_per_task(lanes), probes <= 2 * rule->count ? (int)probes : 0};
+                         items_per_task(problem, rule->count, points->n_groups), probes <= 2 * rule->count ? (int)probes : 0};
     double sums = 2. * (double)n * rule->count * points->count;
     return cs_run(&problem->crew, integrate_task, &job, pieces(n, job.batch),
                   walk_nanoseconds(problem, (double)(n * lanes)) + sums);

@@ -43,21 +43,56 @@ INLINE void shrink_covariance(int m, vd *p, const vd *h, const vd *cross, const 
         for (int j = 0; j < i; j++) p[j * m + i] = p[i * m + j];
 }
 
+/* Adds `square` and the log of `factor` to -2 loglik. */
+INLINE void add_deviance(kalman *k, int v, vd square, vd factor) {
+    vd exponent;
+    k->product.v[v] = split_exponent(k->product.v[v] * factor, &exponent);
+    k->deviance.v[v] += square + exponent * LOG_2;
+}
+
+/* Adds a normal measurement's density, and returns the lanes on which it counts. On the others,
+ * the residual becomes 0 and the variance 1. */
+INLINE vu add_normal(kalman *k, int v, vd y, vd *residual, vd *variance) {
+    /* An exact measurement of a value that is already known says nothing, if it agrees. */
+    vu known = MASK(*variance == 0) & MASK(vabs(*residual) <= 1e-9 * vabs(y));
+    vu counts = MASK(y == y) & ~known;
+    vu proper = MASK(*variance > 0x1p-1000) & MASK(*variance < 0x1p1000);
+    *variance = choose(counts, *variance, splat(1));
+    *residual = keep(counts, choose(proper, *residual, splat(NAN)));
+    vd square = *residual * *residual * (1 / *variance);
+    add_deviance(k, v, square + keep(counts, splat(LOG_2PI)), *variance);
+    return counts;
+}
+
+/* Adds the density of the loaded measurement, at the states as they are. */
+static void add_density(kalman *k, int output) {
+    block *b = &k->walk.block;
+    const row *density = b->registers + *run_output(b, output, CS_DENSITY);
+    for (int v = 0; v < b->n_vectors; v++)
+        k->deviance.v[v] -= keep(MASK(b->measured->v[v] == b->measured->v[v]), 2 * density->v[v]);
+}
+
+static void record_moments(const kalman *k, int64_t j, int output, const row *mean, const row *sd) {
+    const block *b = &k->walk.block;
+    row possible;
+    for (int v = 0; v < b->n_vectors; v++)
+        possible.v[v] = keep(MASK(k->deviance.v[v] < INFINITY), splat(1));
+    const row *recorded[] = {mean, sd, &possible};
+    for (int i = 0; i < 3; i++)
+        record(b, j, recorded[i], k->moments + 3 * output + i, 3 * b->program->n_outputs);
+}
+
 INLINE void measure(kalman *k, int m, int64_t j, int output) {
     block *b = &k->walk.block;
-    int n_outputs = b->program->n_outputs;
-    row values, mean, sd, possible;
-    load_by_row(b, &values, b->events->values + output, n_outputs, j, &(double){NAN});
-    vu measured = {0};
-    for (int v = 0; v < b->n_vectors; v++) measured |= MASK(values.v[v] == values.v[v]);
-    if (!any(measured) && !k->moments) return;
+    row mean, sd;
+    if (!load_measured(b, j, output) && !k->moments) return;
 
-    const int32_t *results = run_section(b, CS_MEASUREMENT + output);
+    const int32_t *results = run_output(b, output, CS_AS_NORMAL);
     const row *location = b->registers + results[0], *scale = b->registers + results[1];
     vd local[3 * SMALL], *h = m <= SMALL ? local : k->walk.scratch;
     vd *cross = h + m, *gain = cross + m;
     for (int v = 0; v < b->n_vectors; v++) {
-        vd *p = k->covariance + v * m * m, y = values.v[v];
+        vd *p = k->covariance + v * m * m, y = b->measured->v[v];
         vd error_variance = scale->v[v] * scale->v[v], variance = error_variance, parts = {0};
         for (int i = 0; i < m; i++) h[i] = b->registers[results[2 + i]].v[v];
         for (int i = 0; i < m; i++) {
@@ -70,19 +105,9 @@ INLINE void measure(kalman *k, int m, int64_t j, int output) {
         if (m > 1) variance = keep(~is_residue, variance);
         if (k->moments) mean.v[v] = location->v[v], sd.v[v] = vsqrt(variance);
 
-        /* An exact measurement of a value that is already known says nothing, if it agrees. */
         vd residual = y - location->v[v];
-        vu known = MASK(variance == 0) & MASK(vabs(residual) <= 1e-9 * vabs(y));
-        vu counts = MASK(y == y) & ~known;
-        vu proper = MASK(variance > 0x1p-1000) & MASK(variance < 0x1p1000);
-        variance = choose(counts, variance, splat(1));
-        residual = keep(counts, choose(proper, residual, splat(NAN)));
-
-        vd precision = 1 / variance, exponent;
-        k->product.v[v] = split_exponent(k->product.v[v] * variance, &exponent);
-        k->deviance.v[v] +=
-            residual * residual * precision + exponent * LOG_2 + keep(counts, splat(LOG_2PI));
-        if (k->moments) possible.v[v] = keep(MASK(k->deviance.v[v] < INFINITY), splat(1));
+        vu counts = add_normal(k, v, y, &residual, &variance);
+        vd precision = 1 / variance;
         for (int i = 0; i < m; i++) {
             gain[i] = keep(counts, cross[i] * precision);
             h[i] = keep(counts, h[i]), cross[i] = keep(counts, cross[i]);
@@ -90,9 +115,7 @@ INLINE void measure(kalman *k, int m, int64_t j, int output) {
         }
         shrink_covariance(m, p, h, cross, gain, keep(counts, error_variance));
     }
-    const row *recorded[] = {&mean, &sd, &possible};
-    for (int i = 0; k->moments && i < 3; i++)
-        record(b, j, recorded[i], k->moments + 3 * output + i, 3 * n_outputs);
+    if (k->moments) record_moments(k, j, output, &mean, &sd);
 }
 
 INLINE void predict_leg(kalman *k, int n, int m) {
@@ -117,10 +140,15 @@ INLINE vd filter_loglik(const kalman *k, int v) {
 
 static void start_filter(kalman *k) {
     block *b = &k->walk.block;
-    int m = b->program->n_noisy;
-    const int32_t *start = start_walk(&k->walk);
+    int m = b->program->n_noisy, q = b->program->n_noises;
+    const int32_t *root = start_walk(&k->walk);
     for (int v = 0; v < b->n_vectors; v++)
-        for (int i = 0; i < m * m; i++) k->covariance[v * m * m + i] = b->registers[start[i]].v[v];
+        for (int i = 0; i < m * m; i++) {
+            vd sum = {0};
+            for (int l = 0; l < q; l++)
+                sum += b->registers[root[i / m * q + l]].v[v] * b->registers[root[i % m * q + l]].v[v];
+            k->covariance[v * m * m + i] = sum;
+        }
     clear_loglik(k);
 }
 
@@ -133,12 +161,12 @@ INLINE void filter_rows(kalman *k, int n, int m) {
     }
 }
 
-static void kalman_filter(kalman *k, row *loglik) {
+/* For linear dynamics with normal outputs and no resets. */
+static void kalman_filter(kalman *k) {
     block *b = &k->walk.block;
     int n = b->program->n_states, m = b->program->n_noisy;
     start_filter(k);
 #define FOR_SIZE(states, noisy) if (n == states && m == noisy) filter_rows(k, states, noisy); else
     FOR_SIZE(0, 0) FOR_SIZE(1, 0) FOR_SIZE(1, 1) FOR_SIZE(2, 0) FOR_SIZE(2, 1) FOR_SIZE(2, 2)
     FOR_SIZE(3, 0) filter_rows(k, n, m);
-    for (int v = 0; v < b->n_vectors; v++) loglik->v[v] = filter_loglik(k, v);
 }

@@ -1,10 +1,12 @@
 /* Every kernel, gathered into one table. Each isa_*.c compiles this for its own vector width. */
 #include "climb.h"
 #include "complete.h"
+#include "ffbs.h"
+#include "filtering.h"
+#include "gibbs.h"
 #include "integrate.h"
 #include "likelihood.h"
 #include "metropolis.h"
-#include "particles.h"
 #include "population.h"
 #include "random.h"
 #include "resample.h"
@@ -24,6 +26,8 @@ const cs_kernels TABLE = {
     .predict = predict,
     .simulate = simulate,
     .particle_filter = particle_filter,
+    .draw_paths = draw_paths,
+    .gibbs = gibbs,
     .effects = effects,
     .carry = carry,
     .metropolis = metropolis,

@@ -4,68 +4,149 @@
  * blocks. They know nothing of how a lane is computed.
  */
 #pragma once
-#include "kalman.h"
-
-typedef struct {
-    kalman filter;
-    int n_requests;
-    struct {
-        double *loglik;
-        int count;
-    } requests[LANES];
-} queue;
-
-static queue *open_queue(const cs_problem *problem, cs_worker *worker) {
-    queue *q = SCRATCH(worker, queue, 1);
-    open_kalman(&q->filter, problem, worker);
-    q->n_requests = 0;
-    return q;
-}
-
-/* Answers every request so far. */
-static void flush(queue *q) {
-    if (!q->n_requests) return;
-    row loglik;
-    kalman_filter(&q->filter, &loglik);
-    const double *from = loglik.lane;
-    for (int r = 0; r < q->n_requests; r++)
-        for (int i = 0; i < q->requests[r].count; i++) q->requests[r].loglik[i] = *from++;
-    q->n_requests = 0;
-    clear_block(&q->filter.walk.block);
-    cs_checkpoint(q->filter.walk.block.worker);
-}
+#include "replay.h"
 
 /* Effect k of lane i is at[i * lane_stride + k * effect_stride], plus shift[k] if there is one. */
 typedef struct {
     const double *at;
     int lane_stride, effect_stride;
-    const double *shift;
+    const double *shift; /* [groups][d] */
 } effect_view;
 
-/* Asks for `count` lanes of one subject; `loglik` holds them after the next flush. */
+typedef struct {
+    effect_view eta;
+    int count, group_stride;
+    double *loglik;
+} order;
+
+typedef struct {
+    guide guide;
+    block *block;
+    int n_orders, capacity;
+    order orders[LANES];
+    /* With particles: */
+    filters *filters;
+    const double *anchor; /* [n_groups][parameters], for all the lanes in the block */
+    int n_groups;
+    double *path; /* if set, [rows][n] gets a draw for each lane's subject */
+    uint64_t key, counter, streams[LANES];
+    int64_t subject; /* whose streams `counter` is giving out */
+} queue;
+
+/* The queue answers with the Gaussian filter, until it is told to use particles. */
+static queue *open_queue(const cs_problem *problem, cs_worker *worker) {
+    queue *q = SCRATCH(worker, queue, 1);
+    open_mover(&q->guide.mover, problem, worker);
+    q->block = block_of(steps_of(&q->guide.mover));
+    q->n_orders = 0, q->capacity = LANES, q->filters = NULL, q->path = NULL;
+    return q;
+}
+
+/* Has no effect on a problem without swarms. `flags` are a swarm's. */
+static void use_particles(queue *q, const cs_problem *problem, int flags) {
+    if (!problem->swarms.most) return;
+    q->filters = open_filters(&q->guide, problem, flags, q->block->worker);
+    q->capacity = q->filters->capacity;
+    q->key = problem->swarms.key, q->subject = -1;
+}
+
+/* Gives later filters other streams. */
+static void reseed(queue *q, uint64_t key) {
+    if (q->filters) q->key = stream_counter(q->filters->settings->key, key), q->subject = -1;
+}
+
+INLINE void load_effects(block *b, const order *o, int group, int first) {
+    int d = b->program->n_effects;
+    for (int k = 0; k < d; k++) {
+        const double *from = o->eta.at + k * o->eta.effect_stride;
+        double shift = o->eta.shift ? o->eta.shift[group * d + k] : 0, *to = b->eta[k].lane + first;
+        for (int i = 0; i < o->count; i++) to[i] = from[i * o->eta.lane_stride] + shift;
+    }
+}
+
+static void deliver(queue *q, int group, const row *loglik) {
+    const double *from = loglik->lane;
+    for (const order *o = q->orders; o < q->orders + q->n_orders; o++)
+        for (int i = 0; i < o->count; i++) o->loglik[group * o->group_stride + i] = *from++;
+}
+
+static void answer_by_particles(queue *q) {
+    block *b = q->block;
+    row loglik;
+    run_filters(q->filters, q->anchor, q->streams, q->path);
+    if (q->n_groups == 1) deliver(q, 0, &q->filters->loglik);
+    for (int group = 0; q->n_groups > 1 && group < q->n_groups; group++) {
+        const double *theta = q->anchor + group * b->program->n_parameters;
+        for (int k = 0; k < b->program->n_parameters; k++) fill(b->parameters[k].lane, LANES, theta[k]);
+        for (int i = 0, first = 0; i < q->n_orders; first += q->orders[i++].count)
+            load_effects(b, q->orders + i, group, first);
+        replay(q->filters, group == 0, &loglik);
+        deliver(q, group, &loglik);
+    }
+}
+
+/* Answers every request so far. */
+static void flush(queue *q) {
+    if (!q->n_orders) return;
+    if (q->filters) {
+        answer_by_particles(q);
+    } else {
+        gaussian *g = &q->guide.mover.gaussian;
+        row loglik;
+        gaussian_filter(g);
+        for (int v = 0; v < q->block->n_vectors; v++) loglik.v[v] = filter_loglik(&g->steps.filter, v);
+        deliver(q, 0, &loglik);
+    }
+    q->n_orders = 0;
+    clear_block(q->block);
+    cs_checkpoint(q->block->worker);
+}
+
+INLINE void add_order(queue *q, int64_t subject, const double *theta, int n_groups, order all) {
+    block *b = q->block;
+    if (q->filters && !q->filters->settings->count[subject]) return;
+    if (q->filters && subject != q->subject)
+        q->subject = subject, q->counter = stream_counter(q->key, (uint64_t)subject);
+    for (int done = 0; done < all.count;) {
+        order *o = q->orders + q->n_orders++;
+        *o = all;
+        o->count = (int)smaller(all.count - done, q->capacity - b->n_lanes);
+        o->eta.at += done * all.eta.lane_stride, o->loglik += done;
+        int first = add_lanes(b, subject, theta, o->count);
+        load_effects(b, o, 0, first);
+        for (int i = 0; q->filters && i < o->count; i++) q->streams[first + i] = split_mix(&q->counter);
+        q->anchor = theta, q->n_groups = n_groups, done += o->count;
+        if (b->n_lanes == q->capacity) flush(q);
+    }
+}
+
+/* Asks for `count` lanes of one subject; `loglik` holds them after the next flush. With particles,
+ * all requests until then must have the same parameters. */
 INLINE void request(queue *q, int64_t subject, const double *theta, effect_view eta, int count,
                     double *loglik) {
-    block *b = &q->filter.walk.block;
-    for (int done = 0, taken; done < count; done += taken) {
-        taken = (int)smaller(count - done, LANES - b->n_lanes);
-        int first = add_lanes(b, subject, theta, taken);
-        for (int k = 0; k < b->program->n_effects; k++) {
-            const double *from = eta.at + done * eta.lane_stride + k * eta.effect_stride;
-            double shift = eta.shift ? eta.shift[k] : 0, *to = b->eta[k].lane + first;
-            for (int i = 0; i < taken; i++) to[i] = from[i * eta.lane_stride] + shift;
-        }
-        q->requests[q->n_requests].loglik = loglik + done;
-        q->requests[q->n_requests++].count = taken;
-        if (b->n_lanes == LANES) flush(q);
+    add_order(q, subject, theta, 1, (order){eta, count, 0, loglik});
+}
+
+/* The same lanes at each group's anchor, into loglik[groups][stride]. */
+INLINE void request_groups(queue *q, int64_t subject, const cs_points *points, effect_view eta,
+                           int count, double *loglik, int stride) {
+    const cs_program *p = q->block->program;
+    if (q->filters) {
+        add_order(q, subject, points->anchor, points->n_groups, (order){eta, count, stride, loglik});
+        return;
     }
+    for (int g = 0; g < points->n_groups; g++, eta.shift = eta.shift ? eta.shift + p->n_effects : NULL)
+        request(q, subject, points->anchor + g * p->n_parameters, eta, count, loglik + g * stride);
 }
 
 INLINE effect_view packed_effects(const double *eta, int d) {
     return (effect_view){eta, d, 1, NULL};
 }
 
-/* How many items of so many lanes each make a task that fills its blocks. */
-static int items_per_task(int64_t lanes_each) { return (int)pieces(4 * LANES, lanes_each); }
+/* How many items, of so many lanes in each of so many groups, make a task that fills its blocks. */
+static int items_per_task(const cs_problem *problem, int64_t lanes, int n_groups) {
+    return (int)(problem->swarms.most ? pieces(LANES, lanes) : pieces(4 * LANES, lanes * n_groups));
+}
 
 typedef struct {
     const cs_problem *problem;
@@ -76,9 +157,10 @@ typedef struct {
 
 static void conditional_task(const void *shared, cs_worker *worker, int64_t index) {
     const likelihood_job *job = shared;
-    int d = job->problem->program.n_effects, size = items_per_task(job->count);
+    int d = job->problem->program.n_effects, size = items_per_task(job->problem, job->count, 1);
     int64_t end = smaller(job->problem->events.n_subjects, (index + 1) * size);
     queue *q = open_queue(job->problem, worker);
+    use_particles(q, job->problem, 0);
     for (int64_t s = index * size; s < end; s++)
         request(q, s, job->theta, packed_effects(job->eta + s * job->count * d, d), job->count,
                 job->out + s * job->count);
@@ -90,18 +172,17 @@ static int conditional(const cs_problem *problem, const double *theta, int32_t c
                        const double *eta, double *loglik) {
     int64_t n = problem->events.n_subjects;
     likelihood_job job = {problem, theta, eta, count, loglik};
-    return cs_run(&problem->crew, conditional_task, &job, pieces(n, items_per_task(count)),
+    return cs_run(&problem->crew, conditional_task, &job, pieces(n, items_per_task(problem, count, 1)),
                   walk_nanoseconds(problem, (double)n * count));
 }
 
 static void predict_task(const void *shared, cs_worker *worker, int64_t index) {
     const likelihood_job *job = shared;
-    kalman *k = SCRATCH(worker, kalman, 1);
-    row loglik;
-    open_kalman(k, job->problem, worker);
-    k->moments = job->out;
-    add_subjects(&k->walk.block, index, job->theta, job->eta);
-    kalman_filter(k, &loglik);
+    gaussian *g = SCRATCH(worker, gaussian, 1);
+    open_gaussian(g, job->problem, worker);
+    g->steps.filter.moments = job->out;
+    add_subjects(block_of(&g->steps), index, job->theta, job->eta);
+    gaussian_filter(g);
 }
 
 /* moments[rows][outputs][3]: each measurement's mean and SD given the earlier ones and

@@ -1,4 +1,5 @@
-/* exp and log on vectors, to a few units in the last place, over the whole range of doubles. */
+/* exp and log on vectors, to a few units in the last place, over the whole range of doubles; and
+ * the log of the gamma function. */
 #pragma once
 #include "vector.h"
 
@@ -73,4 +74,16 @@ INLINE vd vlog(vd x) {
     vd result = log_normal_range(choose(tiny, x * 0x1p54, x), keep(tiny, splat(-54)));
     vd special = choose(MASK(x == 0), splat(-INFINITY), choose(MASK(x < 0), splat(NAN), x));
     return choose(MASK(x > 0) & MASK(x < INFINITY), result, special);
+}
+
+/* For positive x: Stirling's series, eight further on if x is small. */
+static vd vlgamma(vd x) {
+    static const double series[] = {1. / 12,    -1. / 360, 1. / 1260,
+                                    -1. / 1680, 1. / 1188, -691. / 360360};
+    vu small = MASK(x < 1e3);
+    vd rising = x, far = x + keep(small, splat(8)), inverse = 1 / far;
+    for (int k = 1; k < 8; k++) rising *= x + k;
+    vd value = (far - 0.5) * vlog(far) - far + 0.5 * LOG_2PI - keep(small, vlog(rising));
+    value += inverse * polynomial(inverse * inverse, series, 6);
+    return choose(MASK(x > 0), value, splat(NAN));
 }

@@ -160,11 +160,12 @@ static void effects_task(const void *shared, cs_worker *worker, int64_t index) {
     run_section(b, CS_SUBJECT);
     const int32_t *results = run_section(b, CS_EFFECTS);
     for (int lane = 0; lane < b->n_lanes; lane++)
-        for (int k = 0; k < d; k++)
-            job->values[(index * LANES + lane) * d + k] = b->registers[results[k]].lane[lane];
+        for (int k = 0; k < 2 * d; k++)
+            job->values[(index * LANES + lane) * 2 * d + k] = b->registers[results[k]].lane[lane];
 }
 
-/* values[subjects][d]: the effects on their declared scales, at each subject's first row. */
+/* values[subjects][2][d]: the effects at each subject's first row, on their declared scales and on
+ * the normal one. */
 static int effects(const cs_problem *problem, const double *theta, const double *eta,
                    double *values) {
     int64_t n = problem->events.n_subjects;

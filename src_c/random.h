@@ -22,15 +22,19 @@ static uint64_t split_mix(uint64_t *counter) {
 
 static uint64_t stream_counter(uint64_t key, uint64_t number) { return key ^ split_mix(&number); }
 
-/* Gives `count` lanes the streams numbered from `first`. */
-static void open_streams(streams *s, uint64_t key, int64_t first, int count) {
-    s->n_vectors = (int)pieces(count, WIDTH);
+/* Gives `count` lanes, which follow the first `lane`, the streams numbered from `first`. */
+static void add_streams(streams *s, int lane, uint64_t key, int64_t first, int count) {
+    s->n_vectors = (int)pieces(lane + count, WIDTH);
     s->has_spare = 0;
-    for (int lane = 0; lane < s->n_vectors * WIDTH; lane++) {
-        uint64_t counter = stream_counter(key, (uint64_t)(first + lane));
+    for (; lane < s->n_vectors * WIDTH; lane++) {
+        uint64_t counter = stream_counter(key, (uint64_t)first++);
         for (int word = 0; word < 4; word++)
             s->state[lane / WIDTH][word][lane % WIDTH] = split_mix(&counter);
     }
+}
+
+static void open_streams(streams *s, uint64_t key, int64_t first, int count) {
+    add_streams(s, 0, key, first, count);
 }
 
 INLINE vu rotate(vu x, int bits) { return x << bits | x >> (64 - bits); }

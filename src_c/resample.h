@@ -2,6 +2,16 @@
 #pragma once
 #include "random.h"
 
+/* Replaces values by their running sums. Each group of four waits only for the last one's total. */
+static void accumulate(int count, double *x) {
+    double total = 0;
+    for (int k = 0; k < count; k += 4) {
+        double second = x[k] + x[k + 1], third = second + x[k + 2], fourth = third + x[k + 3];
+        x[k] += total, x[k + 1] = total + second, x[k + 2] = total + third;
+        x[k + 3] = total += fourth;
+    }
+}
+
 /* `running` holds the weights' running sums; the last is positive. One uniform `u` places `count`
  * evenly spaced pointers, so each number of offspring is within 1 of its expectation. */
 static void resample_systematic(int32_t n, const double *running, double u, int32_t count,

@@ -1,57 +1,75 @@
-/* Draws one path per subject from the exact transitions. */
+/* Draws one path per subject. */
 #pragma once
-#include "noise.h"
 #include "random.h"
-#include "walk.h"
+#include "steps.h"
 
 typedef struct {
     const cs_problem *problem;
     const double *theta, *eta;
     uint64_t key;
-    double *states, *moments;
+    int merged;
+    double *states, *arguments;
 } simulate_job;
+
+enum { MOST_ARGUMENTS = 3 };
+
+/* Sets z[q] to sums of `count` normals each, scaled to be standard. `z` has room for one more. */
+static void draw_merged(streams *random, int q, int count, row *z) {
+    for (int draw = 0; draw < count; draw++)
+        for (int k = 0; k < q; k++) {
+            draw_normal(random, z + q);
+            for (int v = 0; v < random->n_vectors; v++)
+                z[k].v[v] = z[q].v[v] / sqrt(count) + (draw ? z[k].v[v] : splat(0));
+        }
+}
+
+static void end_steps(stepper *s, const row *z) {
+    for (int v = 0; v < block_of(s)->n_vectors; v++) {
+        for (int k = 0; k < s->q; k++) s->scratch[k] = z[k].v[v];
+        end_step(s, s->m, s->q, v, s->scratch, 1);
+    }
+}
 
 static void simulate_task(const void *shared, cs_worker *worker, int64_t index) {
     const simulate_job *job = shared;
     const cs_program *p = &job->problem->program;
-    int n = p->n_states, m = p->n_noisy;
-    walk *w = SCRATCH(worker, walk, 1);
-    block *b = &w->block;
-    row *z = SCRATCH(worker, row, m);
-    vd *covariance = SCRATCH(worker, vd, m * m), *root = SCRATCH(worker, vd, m * m);
+    stepper *s = SCRATCH(worker, stepper, 1);
+    block *b = block_of(s);
+    row *z = SCRATCH(worker, row, p->n_noises + 1);
     streams random;
 
-    open_walk(w, job->problem, worker);
+    open_stepper(s, job->problem, worker);
     add_subjects(b, index, job->theta, job->eta);
     open_streams(&random, job->key, index * LANES, b->n_lanes);
-    const int32_t *start = start_walk(w);
-    for (int i = 0; i < m; i++) draw_normal(&random, z + i);
-    for (int v = 0; v < b->n_vectors; v++) {
-        for (int i = 0; i < m * m; i++) covariance[i] = b->registers[start[i]].v[v];
-        add_noise(b, m, v, covariance, z, root);
-    }
+    start_steps(s);
+    draw_merged(&random, s->q, 1, z);
+    end_steps(s, z);
     for (int64_t j = 0; j < b->n_rows; j++) {
-        while (next_leg(w, n, m, j)) {
-            for (int i = 0; i < m; i++) draw_normal(&random, z + i);
-            for (int v = 0; v < b->n_vectors; v++)
-                add_noise(b, m, v, move_states(w, n, m, v) + n * n + n, z, root);
+        for (rest(s); next_step(s, j); forget_step(s)) {
+            take_step(s);
+            draw_merged(&random, s->q, job->merged, z);
+            end_steps(s, z);
         }
-        for (int i = 0; i < n; i++) record(b, j, b->states + i, job->states + i, n);
+        const int32_t *values = run_section(b, CS_STATES);
+        for (int i = 0; i < s->n; i++) record(b, j, b->registers + values[i], job->states + i, s->n);
         for (int output = 0; output < p->n_outputs; output++) {
-            const int32_t *results = run_section(b, CS_MEASUREMENT + output);
-            for (int i = 0; i < 2; i++)
-                record(b, j, b->registers + results[i], job->moments + 2 * output + i,
-                       2 * p->n_outputs);
+            int index = CS_OUTPUTS + output * CS_SECTIONS_PER_OUTPUT + CS_ARGUMENTS;
+            const int32_t *results = run_section(b, index);
+            for (int i = 0; i < p->sections[index].n_results; i++)
+                record(b, j, b->registers + results[i], job->arguments + MOST_ARGUMENTS * output + i,
+                       MOST_ARGUMENTS * p->n_outputs);
         }
+        leave_row(s);
     }
 }
 
-/* Given eta[subjects][d], sets states[rows][n], and each measurement's location and scale in
- * moments[rows][outputs][2]. */
+/* Given eta[subjects][d], sets states[rows][n], and the arguments of each measurement's distribution
+ * in arguments[rows][outputs][3]. A step takes the normals of `merged` finer ones, so that paths
+ * with different steps can be compared. */
 static int simulate(const cs_problem *problem, const double *theta, const double *eta, uint64_t key,
-                    double *states, double *moments) {
+                    int32_t merged, double *states, double *arguments) {
     int64_t n = problem->events.n_subjects;
-    simulate_job job = {problem, theta, eta, key, states, moments};
+    simulate_job job = {problem, theta, eta, key, merged, states, arguments};
     return cs_run(&problem->crew, simulate_task, &job, pieces(n, LANES),
                   walk_nanoseconds(problem, (double)n));
 }

@@ -67,6 +67,7 @@ static void interpret(const cs_instruction *code, int n_code, row *registers, in
             VECTOR_CASE(exp, vexp(x))
             VECTOR_CASE(expm1, vexpm1(x))
             VECTOR_CASE(log, vlog(x))
+            VECTOR_CASE(lgamma, vlgamma(x))
             SCALAR_CASE(log1p)
             SCALAR_CASE(sin)
             SCALAR_CASE(cos)

@@ -130,3 +130,8 @@ INLINE void discrete_transition(int n, int m, const vd *system, vd h, vd *out) {
     for (int i = 0; i < transition_size(n, m); i++)
         out[i] = choose(MASK(h > 0), system[i], splat(i < n * n && i % (n + 1) == 0));
 }
+
+INLINE void euler_transition(int n, int m, const vd *system, vd h, vd *out) {
+    for (int i = 0; i < transition_size(n, m); i++)
+        out[i] = system[i] * h + (double)(i < n * n && i % (n + 1) == 0);
+}

@@ -30,6 +30,7 @@ INLINE vd choose(vu mask, vd yes, vd no) { return (vd)((mask & (vu)yes) | (~mask
 INLINE vd keep(vu mask, vd x) { return (vd)(mask & (vu)x); }
 INLINE int any(vu mask) { return VECTOR_ANY(mask); }
 INLINE vd vabs(vd x) { return (vd)((vu)x & ~SIGN_BIT); }
+INLINE vu is_finite(vd x) { return MASK(vabs(x) < INFINITY); }
 INLINE vd vsqrt(vd x) { return VECTOR_SQRT(x); }
 
 /* Both give `x` if either argument is NaN. */
@@ -50,6 +51,12 @@ INLINE double largest_lane(vd x) {
 
 INLINE int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 INLINE int64_t pieces(int64_t total, int64_t size) { return (total + size - 1) / size; }
+
+INLINE vd inner(int n, const vd *x, const vd *y) {
+    vd total = n ? x[0] * y[0] : splat(0);
+    for (int i = 1; i < n; i++) total += x[i] * y[i];
+    return total;
+}
 
 INLINE void fill(double *to, int count, double value) {
     if (count < WIDTH) {

@@ -20,6 +20,7 @@ typedef struct {
     vd *scratch;
 } walk;
 
+INLINE int is_linear(const cs_program *p) { return p->motion <= CS_EULER; }
 INLINE int walk_scratch(int n) { return 2 * transition_size(n, n) + transition_scratch(n); }
 enum { SMALL_SCRATCH = 7 * SMALL * SMALL + 4 * SMALL };
 
@@ -32,7 +33,7 @@ static void open_walk(walk *w, const cs_problem *problem, cs_worker *worker) {
 }
 
 /* Seals the block and sets the states to their starts' means. Returns the registers of the starts'
- * covariance. */
+ * root. */
 static const int32_t *start_walk(walk *w) {
     block *b = &w->block;
     seal_block(b);
@@ -48,6 +49,7 @@ static const int32_t *start_walk(walk *w) {
 
 INLINE void compute_transitions(walk *w, int n, int m) {
     block *b = &w->block;
+    run_section(b, CS_LEG);
     const int32_t *dynamics = run_section(b, CS_DYNAMICS);
     int size = transition_size(n, m);
     vd local[SMALL_SCRATCH], *system = n <= SMALL ? local : w->scratch, *out = system + size;
@@ -56,6 +58,8 @@ INLINE void compute_transitions(walk *w, int n, int m) {
         for (int i = 0; i < size; i++) system[i] = b->registers[dynamics[i]].v[v];
         if (b->program->discrete)
             discrete_transition(n, m, system, w->step.v[v], out);
+        else if (b->program->motion == CS_EULER)
+            euler_transition(n, m, system, w->step.v[v], out);
         else
             transition(n, m, system, w->step.v[v], out, out + size);
         for (int i = 0; i < size; i++) w->transitions[v * size + i] = out[i];
@@ -97,13 +101,9 @@ INLINE void step_by_one(walk *w, int64_t j, row *step) {
     if (!w->arrived) cs_checkpoint(b->worker);
 }
 
-/* Whether a step in discrete time remains before row `j`, in a block of one subject. */
-INLINE int has_step_left(const walk *w, int64_t j) {
-    return w->now.lane[0] + 0.5 < w->block.events->time[w->block.runs->first_row + j];
-}
-
-/* Prepares `transitions` for the next leg towards row `j` and returns 1; or, once there, loads the
- * row's time and covariates and returns 0. Until then the previous row's covariates hold. */
+/* Sets `step` to the next leg towards row `j`, with its `transitions` if they are linear, and
+ * returns 1; or, once there, loads the row's time and covariates and returns 0. Until then the
+ * previous row's covariates hold. */
 INLINE int next_leg(walk *w, int n, int m, int64_t j) {
     block *b = &w->block;
     if (w->arrived || !n) {
@@ -126,7 +126,7 @@ INLINE int next_leg(walk *w, int n, int m, int64_t j) {
         if (w->has_transitions) changed |= MASK(step.v[v] != w->step.v[v]);
         w->step.v[v] = step.v[v];
     }
-    if (!w->has_transitions || any(changed)) compute_transitions(w, n, m);
+    if (is_linear(b->program) && (!w->has_transitions || any(changed))) compute_transitions(w, n, m);
     return 1;
 }
 
@@ -150,5 +150,8 @@ static void record(const block *b, int64_t j, const row *value, double *to, int 
 static double walk_nanoseconds(const cs_problem *problem, double lanes) {
     const cs_events *e = &problem->events;
     double n = problem->program.n_states;
-    return lanes * (2 + n * n * n) * (double)e->first_row[e->n_subjects] / (double)e->n_subjects;
+    double steps = (double)e->first_row[e->n_subjects] / (double)e->n_subjects;
+    if (problem->program.motion == CS_STEPPED) steps = (double)e->most_slots;
+    if (problem->program.motion == CS_ODE) steps *= 20;
+    return lanes * (2 + n * n * n) * steps * (1 + 2. * problem->swarms.most);
 }

@@ -17,7 +17,7 @@ def run(text, y, count, stages):
         np.zeros((1, count, d)), np.tile(np.eye(d), (1, count, 1, 1)), np.empty((1, count))
     )
     for key, (steps, adaptation) in enumerate(stages):
-        engine.metropolis(np.empty(0), chains, steps, adaptation, key)
+        engine.metropolis(np.empty(0), chains, steps, 1, adaptation, key)
     np.testing.assert_allclose(chains.loglik, engine.conditional(np.empty(0), chains.eta))
     return chains.eta[0]
 

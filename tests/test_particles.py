@@ -196,8 +196,6 @@ def test_the_same_bits_on_any_number_of_threads(growth):
 
 def test_what_cannot_be_run_is_explained(growth):
     model, table, _ = growth
-    with pytest.raises(csaem.ModelError, match=r"line 6: .*not linear.*particle_filter runs it"):
-        csaem.fit(model, table)
     with pytest.raises(csaem.ModelError, match=r"line 8: .*no optimal proposal"):
         csaem.particle_filter(model, table, proposal="optimal")
     with pytest.raises(csaem.ModelError, match="Use proposal='optimal'"):

@@ -53,6 +53,7 @@ def test_a_fit_without_a_seed_keeps_the_one_that_repeats_it():
 def test_ctrl_c_stops_a_kernel_that_would_run_for_hours(threads):
     problem = Problem(studies.model("ou"), studies.table("ou"), threads)
     chains = Chains(np.zeros((20, 16, 2)), np.tile(np.eye(2), (20, 16, 1, 1)), np.empty((20, 16)))
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt):
-        problem.engine.metropolis(problem.theta(None), chains, 2**31 - 1, 0, 1)
+        problem.engine.metropolis(problem.theta(None), chains, 2**31 - 1, 1, 0, 1)

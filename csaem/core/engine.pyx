@@ -42,19 +42,38 @@ cdef class Engine:
     cdef cs_problem problem
     cdef const cs_kernels *run
     cdef cs_section *sections
+    cdef object owners  # of the memory that `problem` points into
     cdef readonly object program, events
-    cdef readonly int64_t n_subjects, n_rows
-    cdef readonly int n_effects
+    cdef readonly int64_t n_subjects, n_rows, most_slots
+    cdef readonly int n_effects, threads
 
-    def __cinit__(self, program, events, int threads):
+    def __init__(self, program, events, int threads):
         self.run = kernels()
-        self.program, self.events = program, events
+        self.program, self.events, self.threads = program, events, threads
         self.n_subjects, self.n_rows = len(events.start_time), len(events.time)
         self.n_effects = program.n_effects
         self.problem.crew.threads = threads
         self.problem.crew.interrupted = interrupted
         self.load_program(&self.problem.program, program)
         self.load_events(&self.problem.events, events)
+        self.count_slots(&self.problem.events)
+
+    def using(self, swarms):
+        """The same engine, with likelihoods given the effects estimated by particle filters."""
+        cdef Engine twin = Engine.__new__(Engine)
+        twin.run, twin.problem, twin.owners = self.run, self.problem, (self, swarms)
+        twin.program, twin.events, twin.threads = self.program, self.events, self.threads
+        twin.n_subjects, twin.n_rows, twin.n_effects = self.n_subjects, self.n_rows, self.n_effects
+        twin.most_slots = self.most_slots
+        cdef cs_swarms *s = &twin.problem.swarms
+        s.proposal, s.threshold, s.key = swarms.proposal, swarms.threshold, swarms.key
+        s.count = <int64_t *>address(swarms.sizes, np.int64, (self.n_subjects,))
+        s.trust = doubles(swarms.trust, self.n_subjects)
+        for subject in range(self.n_subjects):
+            if not 0 <= s.count[subject] < 2**30:
+                raise ValueError("a filter's size is out of range")
+            s.most = max(s.most, s.count[subject], 1)
+        return twin
 
     def __dealloc__(self):
         PyMem_Free(self.sections)
@@ -62,9 +81,11 @@ cdef class Engine:
     cdef load_program(self, cs_program *p, program):
         p.n_parameters, p.n_effects = program.n_parameters, program.n_effects
         p.n_fixed, p.n_varying = program.n_fixed, program.n_varying
-        p.n_states, p.n_noisy, p.n_outputs = program.n_states, program.n_noisy, program.n_outputs
+        p.n_states, p.n_noisy, p.n_noises = program.n_states, program.n_noisy, program.n_noises
+        p.n_outputs = len(program.kinds)
+        p.kinds = <int32_t *>address(program.kinds, np.int32, (p.n_outputs,))
         p.n_constants, p.n_registers = len(program.constants), program.n_registers
-        p.steady, p.discrete, p.nonlinear = program.steady, program.discrete, program.nonlinear
+        p.motion, p.steady, p.discrete = program.motion, program.steady, program.discrete
         p.constants = doubles(program.constants, p.n_constants)
         self.sections = <cs_section *>PyMem_Calloc(len(program.sections), sizeof(cs_section))
         if not self.sections:
@@ -88,6 +109,22 @@ cdef class Engine:
         e.gap = doubles(events.gap, self.n_rows)
         e.varying = doubles(events.varying, self.n_rows, p.n_varying)
         e.values = doubles(events.values, self.n_rows, p.n_outputs)
+        e.substeps = doubles(events.substeps, self.n_rows)
+
+    cdef count_slots(self, cs_events *e):
+        """What `lay_slots` would need for all subjects at once."""
+        cdef cs_program *p = &self.problem.program
+        cdef int64_t subject, i, j
+        e.most_rows = np.diff(self.events.first_row).max()
+        cdef double[::1] steps = np.ones(e.most_rows)
+        cdef double[::1] legs = np.full(e.most_rows, 1.0 + p.sections[<int>CS_SWITCHES].n_results)
+        for subject in range(e.n_subjects):
+            for i in range(e.first_row[subject], e.first_row[subject + 1]):
+                j = i - e.first_row[subject]
+                steps[j] = max(steps[j], e.substeps[i])
+                if p.discrete:
+                    legs[j] = max(legs[j], <double><int64_t>(e.gap[i] + 0.5))
+        self.most_slots = e.most_slots = int(np.dot(steps, legs)) + e.most_rows
 
     cdef double *parameters(self, theta) except NULL:
         return doubles(theta, self.problem.program.n_parameters)
@@ -115,7 +152,7 @@ cdef class Engine:
         cdef double *at = self.parameters(theta)
         cdef double *effects = self.draws(eta)
         cdef int count = eta.shape[1], status
-        loglik = np.empty((self.n_subjects, count))
+        loglik = np.zeros((self.n_subjects, count))
         cdef double *out = output(loglik)
         with nogil:
             status = self.run.conditional(&self.problem, at, count, effects, out)
@@ -126,7 +163,7 @@ cdef class Engine:
         """[rows][outputs][3]: a measurement's mean and SD given earlier ones; 1 while possible."""
         cdef double *at = self.parameters(theta)
         cdef double *effects = self.one_draw(eta)
-        moments = np.empty((self.n_rows, self.program.n_outputs, 3))
+        moments = np.empty((self.n_rows, len(self.program.kinds), 3))
         cdef double *out = output(moments)
         cdef int status
         with nogil:
@@ -134,48 +171,72 @@ cdef class Engine:
         check(status)
         return moments
 
-    def simulate(self, theta, eta, uint64_t key):
-        """Drawn states[rows][states], and the measurements' locations and scales given them."""
+    def simulate(self, theta, eta, uint64_t key, int merged=1):
+        """Drawn states[rows][states], and the measurements' arguments[rows][outputs][3]."""
         cdef double *at = self.parameters(theta)
         cdef double *effects = self.one_draw(eta)
         states = np.empty((self.n_rows, self.program.n_states))
-        moments = np.empty((self.n_rows, self.program.n_outputs, 2))
+        arguments = np.zeros((self.n_rows, len(self.program.kinds), 3))
         cdef double *path = output(states)
-        cdef double *out = output(moments)
+        cdef double *out = output(arguments)
         cdef int status
         with nogil:
-            status = self.run.simulate(&self.problem, at, effects, key, path, out)
+            status = self.run.simulate(&self.problem, at, effects, key, max(merged, 1), path, out)
         check(status)
-        return states, moments
+        return states, arguments
 
-    def particle_filter(self, theta, particles):
-        """Each subject's estimated log-likelihood. The arrays in `particles` are filled in."""
+    def particle_filter(self, theta, summaries, path):
+        """Each subject's estimated log-likelihood. The arrays that are not None are filled in."""
         cdef double *at = self.parameters(theta)
-        cdef cs_particles p
         cdef int n = self.problem.program.n_states, status
-        p.count, p.is_guided, p.threshold, p.key, summaries, path = particles
-        if p.count < 1:
-            raise ValueError("a filter needs a particle")
+        cdef cs_swarms *s = &self.problem.swarms
+        if not s.most or s.proposal == CS_GUIDED or self.owners[1].sizes.min() < 1:
+            raise ValueError("every subject needs particles, which cannot be guided")
         loglik = np.empty(self.n_subjects)
-        p.loglik = output(loglik)
-        p.summaries = NULL if summaries is None else doubles(summaries, self.n_rows, n + 1)
-        p.path = NULL if path is None else doubles(path, self.n_rows, n + self.n_effects)
+        cdef double *out = output(loglik)
+        cdef double *means = NULL if summaries is None else doubles(summaries, self.n_rows, n + 1)
+        cdef double *drawn = NULL if path is None else doubles(path, self.n_rows, n + self.n_effects)
         with nogil:
-            status = self.run.particle_filter(&self.problem, at, &p)
+            status = self.run.particle_filter(&self.problem, at, out, means, drawn)
         check(status)
         return loglik
 
-    def effects(self, theta, eta):
-        """The effects on their declared scales."""
+    def draw_paths(self, theta, eta, uint64_t key):
+        """states[rows][states] given the data and the effects, by the Gaussian filter."""
         cdef double *at = self.parameters(theta)
         cdef double *effects = self.one_draw(eta)
-        values = np.empty_like(eta)
-        cdef double *out = self.one_draw(values)
+        states = np.empty((self.n_rows, self.program.n_states))
+        cdef double *out = output(states)
+        cdef int status
+        with nogil:
+            status = self.run.draw_paths(&self.problem, at, effects, key, out)
+        check(status)
+        return states
+
+    def gibbs(self, theta, eta, walk, int sweeps, uint64_t key):
+        """Renews `eta`, and the path that the events hold as their first output."""
+        if self.program.n_states != 1:
+            raise ValueError("the sweep is for one state")
+        cdef double *at = self.parameters(theta)
+        cdef double *effects = self.one_draw(eta)
+        cdef double *steps = doubles(walk, self.n_effects)
+        cdef double *values = output(self.events.values)
+        cdef int status
+        with nogil:
+            status = self.run.gibbs(&self.problem, at, effects, steps, sweeps, key, values)
+        check(status)
+
+    def effects(self, theta, eta):
+        """The effects on their declared scales, and on the normal one."""
+        cdef double *at = self.parameters(theta)
+        cdef double *effects = self.one_draw(eta)
+        values = np.empty((self.n_subjects, 2, self.n_effects))
+        cdef double *out = output(values)
         cdef int status
         with nogil:
             status = self.run.effects(&self.problem, at, effects, out)
         check(status)
-        return values
+        return values[:, 0], values[:, 1]
 
     def carry(self, old, new, eta):
         """The deviates that give, under `new`, the effects that `eta` gave under `old`."""
@@ -189,7 +250,7 @@ cdef class Engine:
         check(status)
         return carried
 
-    def metropolis(self, theta, chains, int steps, double adaptation, uint64_t key):
+    def metropolis(self, theta, chains, int steps, int n_fresh, double adaptation, uint64_t key):
         """Advances the chains in place."""
         cdef double *at = self.parameters(theta)
         cdef cs_chains c
@@ -197,8 +258,13 @@ cdef class Engine:
         c.eta, c.count = self.draws(chains.eta), chains.eta.shape[1]
         c.spread = doubles(chains.spread, self.n_subjects, c.count, d, d)
         c.loglik = doubles(chains.loglik, self.n_subjects, c.count)
+        c.path = NULL
+        if chains.path is not None:
+            if c.count != 1 or not self.problem.swarms.most:
+                raise ValueError("paths need particles, and one chain a subject")
+            c.path = doubles(chains.path, self.n_rows, self.program.n_states)
         with nogil:
-            status = self.run.metropolis(&self.problem, at, &c, steps, adaptation, key)
+            status = self.run.metropolis(&self.problem, at, &c, steps, n_fresh, adaptation, key)
         check(status)
 
     def complete(self, points, eta):

@@ -1,6 +1,7 @@
 """The arrays that the engine takes. src_c/engine.h has the same structs, with their shapes."""
 
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,27 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 Indices = NDArray[np.int64]
 Mask = NDArray[np.bool_]
+
+
+class Motion(IntEnum):
+    LINEAR = 0
+    EULER = 1
+    ODE = 2
+    STEPPED = 3
+
+
+class Kind(IntEnum):
+    """Of an output."""
+
+    NORMAL = 0
+    KNOWN = 1
+    GENERAL = 2
+
+
+class Proposal(IntEnum):
+    BOOTSTRAP = 0
+    OPTIMAL = 1
+    GUIDED = 2
 
 
 class Section(NamedTuple):
@@ -26,11 +48,12 @@ class Program:
     n_varying: int
     n_states: int
     n_noisy: int
-    n_outputs: int
+    n_noises: int
     n_registers: int
+    motion: Motion
     steady: bool
     discrete: bool
-    nonlinear: bool
+    kinds: NDArray[np.int32]
     constants: Floats
     sections: list[Section]
 
@@ -44,6 +67,15 @@ class Events:
     gap: Floats
     varying: Floats
     values: Floats
+    substeps: Floats
+
+
+class Swarms(NamedTuple):
+    proposal: Proposal
+    sizes: Indices
+    trust: Floats
+    threshold: float
+    key: int
 
 
 class Points(NamedTuple):
@@ -75,12 +107,4 @@ class Chains(NamedTuple):
     eta: Floats
     spread: Floats
     loglik: Floats
-
-
-class Particles(NamedTuple):
-    size: int
-    is_guided: bool
-    threshold: float
-    key: int
-    summaries: Floats | None
-    path: Floats | None
+    path: Floats | None = None

@@ -3,7 +3,7 @@ from libc.stdint cimport int32_t, int64_t, uint64_t
 
 cdef extern from "engine.h" nogil:
     enum:
-        CS_DONE, CS_INTERRUPTED, CS_NO_MEMORY
+        CS_DONE, CS_INTERRUPTED, CS_NO_MEMORY, CS_SWITCHES, CS_GUIDED
 
     ctypedef struct cs_instruction:
         pass
@@ -14,8 +14,9 @@ cdef extern from "engine.h" nogil:
         int32_t n_code, n_results
 
     ctypedef struct cs_program:
-        int32_t n_parameters, n_effects, n_fixed, n_varying, n_states, n_noisy, n_outputs
-        int32_t n_constants, n_registers, steady, discrete, nonlinear
+        int32_t n_parameters, n_effects, n_fixed, n_varying, n_states, n_noisy, n_noises, n_outputs
+        int32_t n_constants, n_registers, motion, steady, discrete
+        const int32_t *kinds
         const double *constants
         const cs_section *sections
 
@@ -28,6 +29,15 @@ cdef extern from "engine.h" nogil:
         const double *gap
         const double *varying
         const double *values
+        const double *substeps
+        int64_t most_rows, most_slots
+
+    ctypedef struct cs_swarms:
+        int32_t proposal, most
+        const int64_t *count
+        const double *trust
+        double threshold
+        uint64_t key
 
     ctypedef struct cs_crew:
         int32_t threads
@@ -36,6 +46,7 @@ cdef extern from "engine.h" nogil:
     ctypedef struct cs_problem:
         cs_program program
         cs_events events
+        cs_swarms swarms
         cs_crew crew
 
     ctypedef struct cs_points:
@@ -62,13 +73,6 @@ cdef extern from "engine.h" nogil:
         double *eta
         double *spread
         double *loglik
-
-    ctypedef struct cs_particles:
-        int32_t count, is_guided
-        double threshold
-        uint64_t key
-        double *loglik
-        double *summaries
         double *path
 
     ctypedef struct cs_kernels:
@@ -82,13 +86,16 @@ cdef extern from "engine.h" nogil:
                                      int32_t *) nogil
         int (*conditional)(const cs_problem *, const double *, int32_t, const double *, double *) nogil
         int (*predict)(const cs_problem *, const double *, const double *, double *) nogil
-        int (*simulate)(const cs_problem *, const double *, const double *, uint64_t, double *,
-                        double *) nogil
-        int (*particle_filter)(const cs_problem *, const double *, const cs_particles *) nogil
+        int (*simulate)(const cs_problem *, const double *, const double *, uint64_t, int32_t,
+                        double *, double *) nogil
+        int (*particle_filter)(const cs_problem *, const double *, double *, double *, double *) nogil
+        int (*draw_paths)(const cs_problem *, const double *, const double *, uint64_t, double *) nogil
+        int (*gibbs)(const cs_problem *, const double *, double *, const double *, int32_t, uint64_t,
+                     double *) nogil
         int (*effects)(const cs_problem *, const double *, const double *, double *) nogil
         int (*carry)(const cs_problem *, const double *, const double *, int32_t, double *) nogil
-        int (*metropolis)(const cs_problem *, const double *, const cs_chains *, int32_t, double,
-                          uint64_t) nogil
+        int (*metropolis)(const cs_problem *, const double *, const cs_chains *, int32_t, int32_t,
+                          double, uint64_t) nogil
         int (*complete)(const cs_problem *, const cs_points *, int32_t, const double *, double *) nogil
         int (*climb)(const cs_problem *, const double *, int64_t, const int64_t *, double *,
                      double *, double *) nogil

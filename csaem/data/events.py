@@ -80,6 +80,7 @@ class Timeline:
             gap=self._gaps(),
             varying=stacked(varying),
             values=stacked(values),
+            substeps=np.ones(len(self.time)),
         )
 
     def _gaps(self) -> Floats:

@@ -1,27 +1,32 @@
-"""SAEM's simulation step where the likelihood given the effects is exact."""
+"""SAEM's default simulation steps: Metropolis-Hastings on each subject's effects."""
 
 import numpy as np
 
 from ..binding import Problem
+from ..core.engine import Engine
 from ..core.layout import Chains, Floats, Mask
 from ..impossible import impossibility
 from ..seeds import Seed
 from .peaks import possible_effects
+from .tuning import Tuning
 
 FIRST_SPREAD = 0.5
 ADAPTATION = 0.8
+PMMH_VARIANCE, MOST_PMMH_PARTICLES = 1.0, 128
+TUNE_EVERY = 4  # iterations
 
 
 class EffectChains:
-    """Adaptive Metropolis-Hastings chains on each subject's effects."""
+    """Adaptive chains, where the likelihood given the effects is exact."""
 
     def __init__(
         self, problem: Problem, theta: Floats, direct: Mask, count: int, steps: int, seed: Seed
     ) -> None:
-        self._engine, self._theta, self._direct = problem.engine, theta, direct
+        self.problem, self._theta, self._direct = problem, theta, direct
         self._steps, self._seed = steps, seed
-        n, d = self._engine.n_subjects, self._engine.n_effects
-        eta, possible = possible_effects(problem, theta, seed)
+        n, d = problem.engine.n_subjects, problem.engine.n_effects
+        self.engine = self._engine_for(theta, np.zeros((n, d)), 0)
+        eta, possible = possible_effects(self.engine, theta, seed)
         if not possible.all():
             raise impossibility(problem, theta, int(possible.argmin()))
         self._chains = Chains(
@@ -33,11 +38,40 @@ class EffectChains:
     def at(self, theta: Floats) -> Floats:
         """The chains' present effects, as deviates under `theta`."""
         old = np.where(self._direct, theta, self._theta)
-        return self._engine.carry(old, theta, self._chains.eta)
+        return self.engine.carry(old, theta, self._chains.eta)
 
     def draw(self, theta: Floats, iteration: int) -> Floats:
         self._chains, self._theta = self._chains._replace(eta=self.at(theta)), theta
-        steps = self._steps * (1 if iteration else 3)
-        key = self._seed.key("chains", iteration)
-        self._engine.metropolis(theta, self._chains, steps, ADAPTATION, key)
+        self.engine = self._engine_for(theta, self._chains.eta[:, 0], iteration + 1)
+        self._advance(theta, iteration, self._seed.key("chains", iteration))
         return self._chains.eta
+
+    def _engine_for(self, theta: Floats, eta: Floats, iteration: int) -> Engine:
+        return self.problem.engine
+
+    def _advance(self, theta: Floats, iteration: int, key: int) -> None:
+        steps = self._steps * (1 if iteration else 3)
+        self.engine.metropolis(theta, self._chains, steps, 1, ADAPTATION, key)
+
+
+class ParticleChains(EffectChains):
+    """The same chains on a particle filter's estimate: particle marginal Metropolis-Hastings."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        theta: Floats,
+        direct: Mask,
+        count: int,
+        steps: int,
+        seed: Seed,
+        particles: int | None = None,
+    ) -> None:
+        self._tuning = Tuning(problem.engine.n_subjects, particles)
+        super().__init__(problem, theta, direct, count, steps, seed)
+
+    def _engine_for(self, theta: Floats, eta: Floats, iteration: int) -> Engine:
+        engine, seed = self.problem.engine, self._seed.branch("particles", iteration)
+        if iteration % TUNE_EVERY == 0:
+            self._tuning.tune(engine, theta, eta, seed, PMMH_VARIANCE, MOST_PMMH_PARTICLES)
+        return self._tuning.applied(engine, seed.key())

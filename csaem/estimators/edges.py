@@ -7,7 +7,7 @@ end the way back is searched.
 
 import numpy as np
 
-from .newton import LEVEL, profile
+from .newton import profile
 from .surface import Place, Surface, Survey
 
 EDGE = 20.0  # on the log or logit scale
@@ -45,12 +45,14 @@ class Edges:
                 continue
             (low, fallen_below), (high, fallen_above) = (self._scan(here, k, s) for s in (-1, 1))
             best = low if low.value > high.value else high
-            if best.value > here.value + LEVEL + survey.noise:
+            if best.value > here.value + self._surface.level + survey.noise:
                 return best
             if bool(fallen_below) != bool(fallen_above) and self._releases[k] < MOST_RELEASES:
                 side = 1 if fallen_below else -1
                 edge = self._at_edge(here, k, side)
-                if edge.value > here.value - LEVEL / 2 and not self._way_in(survey, edge, k, side):
+                if edge.value > here.value - self._surface.level / 2 and not self._way_in(
+                    survey, edge, k, side
+                ):
                     self.side[k] = side
                     return edge
         return None
@@ -62,14 +64,14 @@ class Edges:
     def _way_in(self, survey: Survey, edge: Place, k: int, side: float) -> Place | None:
         """A place off the edge that is better, or is as good once the others have adapted."""
         best, fallen = self._scan(edge, k, -side)
-        if best.value > edge.value + LEVEL:
+        if best.value > edge.value + self._surface.level:
             return best
         if fallen is None:
             return self._surface.slide(edge, k, self._surface.start[k])
         if abs(fallen.u[k] - edge.u[k]) < EDGE / 4:  # the likelihood is still climbing out here
             return edge
         adapted = profile(self._surface, fallen, survey.quadratic.moved, k, edge.value)
-        return adapted if adapted.value > edge.value - LEVEL / 2 else None
+        return adapted if adapted.value > edge.value - self._surface.level / 2 else None
 
     def _scan(self, origin: Place, k: int, side: float) -> tuple[Place, Place | None]:
         """Moves one coordinate until the likelihood falls. Returns the best place on the way, and

@@ -3,44 +3,69 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ..binding import DataSource, Problem
 from ..core.layout import Floats
 from ..errors import DataError
-from ..model.model import Model
+from ..model.model import Model, checked_model
 from ..model.parameters import Values, with_values
-from ..options import whole_number
+from ..model.structure import System
+from ..options import positive_number, whole_number
 from ..results.fit import Fit, best_of
 from ..seeds import Seed
+from ..substeps import COARSE, with_enough_steps, with_equal_steps
+from .approach import PUBLISHED, Approach, Recipe, Start
 from .finish import Finish
 from .history import Progress, Step
 from .inference import conclude
+from .particle_marginal import marginal_of
 from .space import Space
+from .steps import StepCheck
 from .surface import Surface
 
 SCATTER = np.log(20)
 RETRIES = 4
 
 
+@dataclass(frozen=True, kw_only=True)
 class Estimator(ABC):
-    """An estimator's constructor only holds settings; `fit` does the work."""
+    """An estimator's constructor only holds settings; `fit` does the work.
 
-    max_iterations: int
+    max_iterations: limits SAEM's burn-in, and again the steps of the finish.
+    precision: divides the Monte Carlo and integration errors that are aimed at.
+    finish: whether Newton steps follow SAEM. Without them, a fit never claims to have converged.
+    recipe: the length of a run of one of the thesis's methods.
+    """
+
+    max_iterations: int = 200
+    precision: float = 1.0
+    finish: bool = True
+    recipe: Recipe = PUBLISHED
+
+    def __post_init__(self) -> None:
+        whole_number(self.max_iterations, "max_iterations", least=0)
+        positive_number(self.precision, "precision")
+        for name, value in Recipe(*self.recipe)._asdict().items():
+            whole_number(value, name, least=0, most=10**9)
 
     @abstractmethod
-    def _approach(
-        self,
-        problem: Problem,
-        space: Space,
-        u: Floats,
-        seed: Seed,
-        trace: list[Step],
-        progress: Progress,
-    ) -> tuple[Floats, Floats]:
-        """Coordinates near the maximum, and draws of each subject's deviates there."""
+    def _approach(self, start: Start) -> Approach:
+        """Runs SAEM."""
+
+    def _system(self, model: Model) -> System:
+        """How this estimator reads the model."""
+        return model.system
+
+    @property
+    def _fixed_substeps(self) -> int | None:
+        return None
+
+    @property
+    def _fixed_particles(self) -> int | None:
+        return None
 
     def fit(
         self,
@@ -56,7 +81,7 @@ class Estimator(ABC):
     ) -> Fit:
         """Finds the maximum-likelihood estimates. See `csaem.fit` for the arguments."""
         root, starts = Seed.given(seed), whole_number(starts, "starts", least=1)
-        problem = Problem(model, data, threads)
+        problem = Problem(model, data, threads, system=self._system(checked_model(model)))
         space, theta = _space(problem, start, fixed)
         with np.errstate(all="ignore"), Progress(progress) as bar:
             first = space.coordinates(theta)
@@ -83,10 +108,20 @@ class Estimator(ABC):
         self, problem: Problem, space: Space, start: Floats, seed: Seed, progress: Progress
     ) -> Fit:
         trace = [Step("start", np.nan, space.theta(start))]
-        u, draws = self._approach(problem, space, start, seed, trace, progress)
-        surface = Surface(problem, space, start, seed)
-        outcome = Finish(surface, self.max_iterations, trace, progress).run(surface.enter(u, draws))
+        problem = self._stepped(problem, space.theta(start), None, seed)
+        u, draws = self._approach(Start(problem, space, start, seed, trace, progress))
+        problem = self._stepped(problem, space.theta(u), np.ascontiguousarray(draws[:, 0]), seed)
+        marginal = marginal_of(problem, seed, self.precision, self._fixed_particles)
+        surface = Surface(marginal, space, start, seed)
+        steps = StepCheck(surface, is_fixed=self._fixed_substeps is not None)
+        finish = Finish(surface, steps, self.max_iterations, trace, progress)
+        outcome = (finish.run if self.finish else finish.stop_short)(surface.enter(u, draws))
         return conclude(surface, outcome, trace, type(self).__name__, seed.number)
+
+    def _stepped(self, problem: Problem, theta: Floats, eta: Floats | None, seed: Seed) -> Problem:
+        if self._fixed_substeps:
+            return with_equal_steps(problem, self._fixed_substeps)
+        return with_enough_steps(problem, theta, eta, COARSE, seed)
 
 
 def _n_inseparable(fit: Fit) -> int:

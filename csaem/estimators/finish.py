@@ -1,18 +1,21 @@
 """Takes a fit from near the maximum to the maximum, and gathers the evidence that it is one.
 
-A vanishing gradient is not enough: a subject's posterior may have a peak that was missed, and edges
-and ridges both pass for maxima. Each is tested, and the climb goes on from whatever turns up.
+A vanishing gradient is not enough: the sub-steps may be too long, a subject's posterior may have a
+peak that was missed, and edges and ridges both pass for maxima. Each is tested, and the climb goes
+on from whatever turns up.
 """
 
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ..core.layout import Floats
 from .edges import Edges
 from .history import Progress, Step
-from .newton import LEVEL, advance
+from .newton import advance
 from .ridges import Ridges
+from .steps import StepCheck
 from .surface import Place, Surface, Survey
 
 # Log-likelihood left to gain: the aim, and what will do if the steps no longer deliver.
@@ -43,13 +46,16 @@ class _Stopped(Exception):
 
 class Finish:
     def __init__(
-        self, surface: Surface, budget: int, trace: list[Step], progress: Progress
+        self, surface: Surface, steps: StepCheck, budget: int, trace: list[Step], progress: Progress
     ) -> None:
         self._surface, self._trace, self._progress = surface, trace, progress
         self._edges, self._ridges = Edges(surface), Ridges(surface)
         self._budget, self._n_steps, self._n_misses = budget, 0, 0
         # A step costs in proportion to the data, so a large study stops a little sooner.
         self._settled = np.clip(2e-9 * surface.problem.engine.n_rows, SETTLED, SETTLED_UNDER_NOISE)
+        if surface.marginal.is_rough:
+            self._settled = NEGLIGIBLE / surface.marginal.precision**2
+        self._steps = steps
         self._latest: Survey | None = None
 
     def run(self, place: Place) -> Outcome:
@@ -59,17 +65,32 @@ class Finish:
             while onward := self._reconsider(survey):
                 self._spend(survey)
                 survey = self._ascend(onward)
-            _check_evidence(survey)
+            _check_evidence(survey, self._steps.failure)
+            place = self._polished(survey)
         except _Stopped as reason:
-            failure = str(reason)
-        place = self._latest.place if self._latest else place
+            failure, place = str(reason), self._latest.place if self._latest else place
         return Outcome(place, self._latest, self._edges.side, self._ridges.groups, failure)
+
+    def stop_short(self, place: Place) -> Outcome:
+        """Takes no step, and says how far short of the maximum that leaves the fit."""
+        failure = "these settings stop without the finish"
+        with suppress(_Stopped):
+            gain = self._survey(place, is_rising=True).gain
+            failure += f", with about {gain:.2g} of log-likelihood still to gain"
+        return Outcome(place, self._latest, self._edges.side, [], failure)
+
+    def _polished(self, survey: Survey) -> Place:
+        """A rough surface is left sooner, with a last step that is too short to need checking."""
+        if not self._surface.marginal.is_rough:
+            return survey.place
+        u = survey.place.u + survey.quadratic.step(0.2, 1.0)
+        return replace(survey.place, u=u, theta=self._surface.space.theta(u))
 
     def _ascend(self, place: Place) -> Survey:
         radius, n_idle = 1.0, 0
         while True:
             survey = self._survey(place, is_rising=not n_idle)
-            if survey.gain < (SETTLED_UNDER_NOISE if survey.integral.is_random else self._settled):
+            if survey.gain < max(self._settled, SETTLED_UNDER_NOISE * survey.integral.is_random):
                 return survey
             if n_idle >= 2 and survey.gain < NEGLIGIBLE:
                 return survey
@@ -110,12 +131,15 @@ class Finish:
 
     def _reconsider(self, survey: Survey) -> Place | None:
         return (
-            self._missed_mass(survey) or self._edges.review(survey) or self._ridges.review(survey)
+            self._steps.review(survey)
+            or self._missed_mass(survey)
+            or self._edges.review(survey)
+            or self._ridges.review(survey)
         )
 
     def _missed_mass(self, survey: Survey) -> Place | None:
         place = self._surface.scout(survey.place)
-        has_changed = abs(place.value - survey.place.value) > 2 * LEVEL + survey.noise
+        has_changed = abs(place.value - survey.place.value) > 2 * self._surface.level + survey.noise
         if not (has_changed or self._surface.audit(place)):
             return None
         self._n_misses += 1
@@ -124,7 +148,9 @@ class Finish:
         return place
 
 
-def _check_evidence(survey: Survey) -> None:
+def _check_evidence(survey: Survey, step_failure: str | None) -> None:
+    if step_failure:
+        raise _Stopped(step_failure)
     if survey.integral.excess > MOST_EXCESS:
         raise _Stopped(INACCURATE)
     if not (survey.quadratic.principal()[0] > 0).all():

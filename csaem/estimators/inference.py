@@ -5,8 +5,10 @@ import pandas as pd
 
 from ..core.layout import Floats
 from ..results.fit import Fit
+from ..substeps import typical_substeps
 from .finish import Outcome
 from .history import Step
+from .marginal import Integral
 from .space import Space
 from .surface import Surface
 
@@ -43,8 +45,9 @@ def conclude(
             if side
         },
         inseparable=[[space.names[k] for k in sorted(ridge)] for ridge in outcome.ridges],
-        individuals=_individuals(surface, outcome, integral.by_subject),
+        individuals=_individuals(surface, outcome, integral),
         trace=_trace(trace, names),
+        substeps=typical_substeps(problem),
     )
 
 
@@ -68,13 +71,15 @@ def _covariance(space: Space, outcome: Outcome) -> Floats:
     return np.where(known & known[:, None], root @ root.T, covariance)
 
 
-def _individuals(surface: Surface, outcome: Outcome, loglik: Floats) -> pd.DataFrame:
+def _individuals(surface: Surface, outcome: Outcome, integral: Integral) -> pd.DataFrame:
     problem, place = surface.problem, outcome.place
-    centre, _, log_mass = place.peaks
-    eta = centre[np.arange(len(centre)), log_mass.argmax(axis=1)]
-    values = problem.engine.effects(place.theta, eta)
+    eta = surface.marginal.individuals(place.peaks, integral)
+    values = problem.engine.effects(place.theta, eta)[0]
     table = pd.DataFrame(values, problem.data.subjects, [e.name for e in problem.system.effects])
-    for name, column in {"measurements": problem.n_measurements, "loglik": loglik}.items():
+    for name, column in {
+        "measurements": problem.n_measurements,
+        "loglik": integral.by_subject,
+    }.items():
         table.insert(table.shape[1], name, column, allow_duplicates=True)
     return table
 

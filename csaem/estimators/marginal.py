@@ -7,10 +7,12 @@ the error are moved up.
 import copy
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
 from ..binding import Problem
+from ..core.engine import Engine
 from ..core.layout import Floats, Indices, Mask, Peaks, Points, Rule
 from ..seeds import Seed
 from .rules import Ladder, Rung
@@ -37,16 +39,39 @@ def single(theta: Floats) -> Points:
 
 
 class Marginal:
-    def __init__(self, problem: Problem, seed: Seed) -> None:
-        self._problem, self._engine = problem, problem.engine
-        self._seed, self._ladder = seed, Ladder(self._engine.n_effects, seed)
-        self.tolerance = 0.03 * max(1, np.sqrt(self._engine.n_subjects / 200))
+    aim = 0.03  # the error of the log-likelihood, in a small study at a precision of 1
+    slack = 1.0  # how much more error a value may have while its derivatives are wanted
+    is_rough = False  # whether the value jumps as the parameters move
+
+    def __init__(self, problem: Problem, seed: Seed, precision: float) -> None:
+        self.problem, self.precision, self._seed = problem, precision, seed
+        n, d = problem.engine.n_subjects, problem.engine.n_effects
+        self._ladder = Ladder(d, seed, is_rough=self.is_rough)
+        self.tolerance = self.aim * max(1, np.sqrt(n / 200)) / precision
         self.reset()
+
+    def _engine(self) -> Engine:
+        return self.problem.engine
+
+    def tune(self, theta: Floats, peaks: Peaks) -> None:
+        """Suits the likelihood given the effects to these parameters. An exact one needs none."""
+
+    def adopt(self, peaks: Peaks) -> Peaks:
+        """The peaks to lay nodes over, given those that were found."""
+        return peaks
+
+    def rise(self, points: Points, peaks: Peaks) -> float | None:
+        """From the first of two points to the second, if that is known better than their values."""
+        return None
+
+    def individuals(self, peaks: Peaks, integral: Integral) -> Floats:
+        """Each subject's most probable deviates."""
+        return peaks.centre[np.arange(len(peaks.centre)), peaks.log_mass.argmax(axis=1)]
 
     def reset(self) -> None:
         """Forgets how the posteriors were shaped, as after a long step."""
-        n, d = self._engine.n_subjects, self._engine.n_effects
-        self._level = np.where(self._problem.n_measurements > 0, 0, -1)
+        n, d = self.problem.engine.n_subjects, self.problem.engine.n_effects
+        self._level = np.where(self.problem.n_measurements > 0, 0, -1)
         # From the curvature at a main peak to the moments that the posterior turned out to have.
         self._reshape = np.tile(np.eye(d, d + 1), (n, 1, 1))
 
@@ -56,7 +81,7 @@ class Marginal:
         return self._level > 1
 
     def value(self, theta: Floats, peaks: Peaks) -> float:
-        total = float(self._problem.log_jacobian.sum())
+        total = float(self.problem.log_jacobian.sum())
         for subjects, rung in self._batches(1):
             total += self._estimate(rung, single(theta), peaks, subjects).sum()
         return total if np.isfinite(total) else -np.inf
@@ -64,12 +89,13 @@ class Marginal:
     def integrate(self, points: Points, peaks: Peaks, gauge: Gauge | None = None) -> Integral:
         """Without a gauge, only the error at point 0 counts."""
         # Effects can make up for a change in a location, as in CL_pop*exp(eta), but not in a scale.
-        guide = np.where(self._problem.population.is_scale, points.anchor[0], points.anchor)
+        guide = np.where(self.problem.population.is_scale, points.anchor[0], points.anchor)
         points = points._replace(guide=guide) if (guide != guide[0]).any() else points
         n, _, d = peaks.centre.shape
-        by_subject, parts = self._problem.log_jacobian.copy(), []
+        by_subject, parts = self.problem.log_jacobian.copy(), []
         moments = np.tile(np.eye(d + 1, d, -1), (n, 1, 1))
         rises, is_random = np.zeros(len(points.theta)), False
+        tolerance = self.tolerance * (self.slack if gauge else 1)
         # Errors of a grid may all lean one way, so their sum counts as well as their squares.
         lean = np.zeros(1)
         for subjects, rung in self._batches(len(points.theta)):
@@ -78,7 +104,7 @@ class Marginal:
                 estimate, errors, moments[subjects] = _average(values, sums)
             else:
                 estimate, errors, moments[subjects] = values[0], values[1:] - values[0], sums[0]
-            gauged = errors[..., :1] / self.tolerance
+            gauged = errors[..., :1] / tolerance
             if gauge:
                 gauged = np.concatenate([gauged, gauge(errors)], axis=-1)
             gauged = np.nan_to_num(gauged, nan=1e30, posinf=1e30, neginf=-1e30)
@@ -88,7 +114,7 @@ class Marginal:
             lean = lean + (0 if rung.is_random else gauged.sum(axis=(0, 1)))
             is_random |= rung.is_random
         variance = np.maximum(sum(squares.sum(axis=0) for _, squares in parts), lean**2)
-        error, excess = np.sqrt(variance[0]) * self.tolerance, np.sqrt(variance.max())
+        error, excess = np.sqrt(variance[0]) * tolerance, np.sqrt(variance.max())
         blame = np.zeros(n)
         for subjects, squares in parts:
             blame[subjects] = squares @ (variance / (excess**2 or 1))
@@ -98,11 +124,16 @@ class Marginal:
     def conclude(self, theta: Floats, peaks: Peaks) -> Integral:
         """The value to report. Refining stops where errors happen to look small, so the sampled
         subjects are drawn afresh, on their next net."""
-        final = copy.copy(self)
-        final._ladder = Ladder(self._engine.n_effects, self._seed.branch("conclusion"))
+        final = self._afresh()
         is_sampled = self._level >= self._ladder.first_net
         final._level = np.minimum(self._level + is_sampled, self._ladder.top)
         return final.integrate(single(theta), peaks)
+
+    def _afresh(self) -> Self:
+        twin, seed = copy.copy(self), self._seed.branch("conclusion")
+        twin._ladder = Ladder(self.problem.engine.n_effects, seed, is_rough=self.is_rough)
+        twin._level, twin._reshape = self._level.copy(), self._reshape.copy()
+        return twin
 
     def refine(self, integral: Integral, allowed: float, *, frugal: bool = False) -> bool:
         """Moves up the subjects that keep the excess above `allowed`, unless none of them can.
@@ -182,7 +213,8 @@ class Marginal:
         present[:, 0] = True
         row, rank = np.nonzero(present)
         which, main = subjects[row] * present.shape[1] + rank, np.flatnonzero(rank == 0)
-        results = [self._engine.integrate(points, peaks, reshape, rule, which) for rule in rules]
+        engine = self._engine()
+        results = [engine.integrate(points, peaks, reshape, rule, which) for rule in rules]
         loglik, moments = (np.array(part) for part in zip(*results))
         if len(which) > len(subjects):
             return np.logaddexp.reduceat(loglik, main, axis=1), moments[:, main]

@@ -7,7 +7,6 @@ import numpy as np
 from ..core.layout import Mask
 from .surface import Place, Surface, Survey
 
-LEVEL = 2e-3  # a difference in log-likelihood so small that the data do not mind
 LARGEST_RADIUS = 2.0
 MOST_PROFILE_STEPS = 15
 
@@ -25,7 +24,7 @@ def advance(surface: Surface, survey: Survey, radius: float) -> Advance:
         step = quadratic.step(radius, 0.01 * min(survey.gain, 10))
         length = float(np.abs(step / quadratic.reach).max(initial=0))
         promised = 0.5 * float(quadratic.gradient @ step)
-        if not promised > min(1e-3 * survey.gain, LEVEL):
+        if not promised > min(1e-3 * survey.gain, surface.level):
             return Advance(here, 1.0, False)
         there = surface.move(here, here.u + step)
         rise = there.value - here.value
@@ -38,13 +37,15 @@ def advance(surface: Surface, survey: Survey, radius: float) -> Advance:
         radius = length / 4
 
 
-def profile(surface: Surface, place: Place, moved: Mask, k: int, level: float) -> Place:
-    """Climbs with coordinate `k` held, until it is clear how its best compares with `level`."""
+def profile(surface: Surface, place: Place, moved: Mask, k: int, target: float) -> Place:
+    """Climbs with coordinate `k` held, until it is clear how its best compares with `target`."""
     others, radius = moved & (np.arange(len(moved)) != k), 1.0
     for _ in range(MOST_PROFILE_STEPS):
-        if place.value > level + 10 * LEVEL or not (survey := surface.glance(place, others)):
+        if place.value > target + 10 * surface.level or not (
+            survey := surface.glance(place, others)
+        ):
             break
-        if survey.gain < max(LEVEL / 100, (level - place.value) / 10):
+        if survey.gain < max(surface.level / 100, (target - place.value) / 10):
             break
         place, radius, has_risen = advance(surface, survey, radius)
         if not has_risen:

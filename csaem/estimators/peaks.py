@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from ..binding import Problem
 from ..core.engine import Engine
 from ..core.layout import Floats, Mask, Peaks
 from ..seeds import Seed
@@ -12,10 +11,9 @@ SCOUTS, DRAWS_PER_SCOUT = 4, 8
 LEAST_LOG_SHARE, MAIN_PEAKS_LEAD = -10, 2
 
 
-def possible_effects(problem: Problem, theta: Floats, seed: Seed) -> tuple[Floats, Mask]:
+def possible_effects(engine: Engine, theta: Floats, seed: Seed) -> tuple[Floats, Mask]:
     """Deviates[subjects][1][effects] under which a subject's data are possible, and whether any
     were found. They are zero wherever that will do."""
-    engine = problem.engine
     eta = np.zeros((engine.n_subjects, 1, engine.n_effects))
     possible = np.isfinite(engine.conditional(theta, eta)[:, 0])
     for attempt in range(0 if possible.all() else 16):

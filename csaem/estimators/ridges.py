@@ -7,7 +7,7 @@ looks like a ridge. So wherever the curvature is doubtful, the crest is followed
 import numpy as np
 
 from ..core.layout import Floats
-from .newton import LEVEL, profile
+from .newton import profile
 from .surface import Place, Surface, Survey
 
 # Distances along a crest, in units of a coordinate's reach.
@@ -30,7 +30,7 @@ class Ridges:
 
     def review(self, survey: Survey) -> Place | None:
         """Returns the place to go on from, if a ridge or a way up was found."""
-        here, tolerance = survey.place, LEVEL + survey.noise
+        here, tolerance = survey.place, self._surface.level + survey.noise
         cleared: set[int] = set()
         for k in survey.quadratic.doubtful():
             if k in cleared:
@@ -65,7 +65,10 @@ class Ridges:
         expected_fall = (
             0.5 * (level[-1].u[k] - survey.place.u[k]) ** 2 / survey.quadratic.variances()[k]
         )
-        return expected_fall > 5 * (LEVEL + survey.noise) or survey.quadratic.principal()[0][0] <= 0
+        return (
+            expected_fall > 5 * (self._surface.level + survey.noise)
+            or survey.quadratic.principal()[0][0] <= 0
+        )
 
     def _heading(self, survey: Survey, k: int) -> Floats:
         """How the other coordinates follow this one along the crest."""
@@ -80,7 +83,7 @@ class Ridges:
         for target in here.u[k] + side * survey.quadratic.reach[k] * self._waypoints(k):
             path.append(self._reach(survey, path[-1], k, target, heading))
             heading = (path[-1].u - path[-2].u) / (target - path[-2].u[k])
-            if abs(path[-1].value - here.value) > 5 * (LEVEL + survey.noise):
+            if abs(path[-1].value - here.value) > 5 * (self._surface.level + survey.noise):
                 break
         return path[1:]
 

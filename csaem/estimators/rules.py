@@ -17,7 +17,7 @@ GRID_SIDES = (3, 5, 7, 11, 17, 27, 43)
 LARGEST_GRID = 5000
 CHEAP = 2048  # nodes
 REPLICATES = 8
-NET_SIZES = tuple(2**k for k in range(5, 15))
+NET_SIZES = tuple(2**k for k in range(3, 15))
 
 
 class Rung(NamedTuple):
@@ -28,12 +28,14 @@ class Rung(NamedTuple):
 
 
 class Ladder:
-    def __init__(self, n_effects: int, seed: Seed) -> None:
+    def __init__(self, n_effects: int, seed: Seed, *, is_rough: bool) -> None:
+        """A rough integrand, such as a particle filter's estimate, takes only nets."""
         self._d, self._seed = n_effects, seed
         sides = [side for side in GRID_SIDES if side**n_effects <= LARGEST_GRID]
-        self._grids = list(itertools.pairwise(sides)) if len(sides) > 2 else []
+        self._grids = list(itertools.pairwise(sides)) if len(sides) > 2 and not is_rough else []
         last = sides[-1] ** n_effects if self._grids else 0
-        self._nets = [size for size in NET_SIZES if size * REPLICATES >= last and n_effects]
+        smooth = [size for size in NET_SIZES if size * REPLICATES >= last and n_effects]
+        self._nets = list(NET_SIZES) if is_rough else [size for size in smooth if size >= 32]
         self.first_net = len(self._grids)
         self.top = len(self._grids) + len(self._nets) - 1
         sizes = [fine**n_effects for _, fine in self._grids] + [REPLICATES * n for n in self._nets]
@@ -70,6 +72,8 @@ def _grid(side: int, d: int) -> Rule:
 
 @cache
 def _net(size: int, d: int) -> Floats:
+    if not d:
+        return np.empty((0, size))
     from scipy.stats import qmc  # slow to import, and most fits never need it
 
     return np.ascontiguousarray(qmc.Sobol(d, rng=0).random(size).T)

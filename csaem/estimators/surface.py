@@ -12,8 +12,9 @@ from . import peaks
 from .marginal import Integral, Marginal
 from .quadratic import Quadratic
 from .space import Space
-from .stencil import Stencil, along_axes
+from .stencil import Stencil, along_axes, anchored
 
+LEVEL, ROUGH_LEVEL = 2e-3, 0.02
 GRADIENT_TOLERANCE = 0.05  # in standard errors; it costs half its square in log-likelihood
 INFORMATION_TOLERANCE = 0.05  # relative; half as much in a standard error
 STALE_AFTER = 2.0  # rise in log-likelihood, after which the rules are chosen afresh
@@ -37,21 +38,22 @@ class Survey:
     quadratic: Quadratic
     integral: Integral
     gain: float
-
-    @property
-    def noise(self) -> float:
-        """How far apart values near here can be by integration error alone, on the same rules."""
-        return self.integral.error * (1 if self.integral.is_random else 0.1)
+    noise: float  # how far apart values near here can be by integration error alone
 
 
 class Surface:
-    def __init__(self, problem: Problem, space: Space, start: Floats, seed: Seed) -> None:
-        self.problem, self.space, self.start = problem, space, start
+    def __init__(self, marginal: Marginal, space: Space, start: Floats, seed: Seed) -> None:
+        self.marginal, self.space, self.start = marginal, space, start
         self._seed, self._n_scouted = seed, 0
-        self._marginal = Marginal(problem, seed)
         self._value_at_reset = -np.inf
         self._stencil = Stencil(space, start)
-        self._measured = problem.n_measurements > 0
+        self._measured = self.problem.n_measurements > 0
+        # A difference in log-likelihood so small that the data do not mind, or that it is not seen.
+        self.level = ROUGH_LEVEL / marginal.precision if marginal.is_rough else LEVEL
+
+    @property
+    def problem(self) -> Problem:
+        return self.marginal.problem
 
     def enter(self, u: Floats, guesses: Floats) -> Place:
         theta = self.space.theta(u)
@@ -63,11 +65,14 @@ class Surface:
         is_short = (
             np.abs(u - origin.u) <= SHORT_STEP * np.where(self.space.is_bounded, 1, np.abs(u))
         ).all()
-        keep_shape = self._marginal.is_hard & is_short
+        keep_shape = self.marginal.is_hard & is_short
         found = peaks.follow(
             self.problem.engine, origin.peaks, origin.theta, theta, direct, keep_shape
         )
-        return self._place(u, theta, found)
+        both = anchored(np.array([origin.theta, theta]), direct, np.arange(2), np.arange(2))
+        if (rise := self.marginal.rise(both, origin.peaks)) is None:
+            return self._place(u, theta, found)
+        return Place(u, theta, self.marginal.adopt(found), origin.value + rise)
 
     def slide(self, origin: Place, k: int, value: float) -> Place:
         """Moves one coordinate."""
@@ -78,23 +83,36 @@ class Surface:
         self._n_scouted += 1
         seed = self._seed.branch("scout", self._n_scouted)
         found = peaks.scout(self.problem.engine, place.theta, place.peaks, seed)
+        if all(map(np.array_equal, self.marginal.adopt(found), place.peaks)):
+            return place
         return self._place(place.u, place.theta, found)
 
+    def use_steps(self, problem: Problem, place: Place) -> Place:
+        """Changes to the same problem with other sub-steps."""
+        self.marginal.problem = problem
+        found = peaks.peaks_near(problem.engine, place.theta, place.peaks.centre)
+        self.marginal.tune(place.theta, found)
+        self._value_at_reset = np.nan
+        return replace(place, peaks=self.marginal.adopt(found))
+
     def audit(self, place: Place) -> float:
-        return self._marginal.audit(place.theta, place.peaks)
+        return self.marginal.audit(place.theta, place.peaks)
 
     def conclude(self, place: Place) -> Integral:
-        return self._marginal.conclude(place.theta, place.peaks)
+        return self.marginal.conclude(place.theta, place.peaks)
 
     def survey(self, place: Place, moved: Mask, *, is_rising: bool) -> Survey | None:
         """Refines the rules until their errors are small beside what is left to gain. While rough
         steps are still paying, it stops at the cheap ones."""
         if is_stale := place.value > self._value_at_reset + STALE_AFTER:
-            self._marginal.reset()
-        while survey := self.glance(place, moved):
+            self.marginal.reset()
+            self.marginal.tune(place.theta, place.peaks)
+            place = replace(place, peaks=self.marginal.adopt(place.peaks))
+        is_stale |= bool(np.isnan(self._value_at_reset))
+        while survey := self._expand(place, moved):
             allowed = max(1, 0.5 + 5 * np.sqrt(survey.gain) + survey.gain)
             integral, frugal = survey.integral, is_rising and survey.gain > 0.02
-            if integral.excess <= allowed or not self._marginal.refine(
+            if integral.excess <= allowed or not self.marginal.refine(
                 integral, allowed, frugal=frugal
             ):
                 break
@@ -105,28 +123,36 @@ class Surface:
 
     def glance(self, place: Place, moved: Mask) -> Survey | None:
         """A survey with the rules as they are, so that its value compares with earlier ones."""
+        survey = self._expand(place, moved)
+        return replace(survey, place=place) if survey and self.marginal.is_rough else survey
+
+    def _expand(self, place: Place, moved: Mask) -> Survey | None:
         if place.value == -np.inf:
             return None
         integrals: list[Integral] = []
 
         def function(points: Points, bend: float) -> Floats:
-            gauge = partial(_gauge, bend=bend)
-            integrals[:] = [self._marginal.integrate(points, place.peaks, gauge)]
+            gauge = partial(_gauge, bend=bend, precision=self.marginal.precision)
+            integrals[:] = [self.marginal.integrate(points, place.peaks, gauge)]
             return integrals[0].totals
 
         quadratic = self._stencil.expand(function, place.u, moved, self._direct(place))
         if quadratic is None:
             return None
         place = replace(place, value=quadratic.value)
-        return Survey(place, quadratic, integrals[0], quadratic.gain())
+        integral = integrals[0]
+        # On a rough surface, nearby values come from replays, whose error is within its level.
+        share = 0 if self.marginal.is_rough else 1 if integral.is_random else 0.1
+        return Survey(place, quadratic, integral, quadratic.gain(), share * integral.error)
 
     def sharpen(self, survey: Survey) -> bool:
         """Refines the rules beyond the usual tolerance, if their error can matter at all."""
         integral = survey.integral
-        return integral.excess > 0.01 and self._marginal.refine(integral, integral.excess / 3)
+        return integral.excess > 0.01 and self.marginal.refine(integral, integral.excess / 3)
 
     def _place(self, u: Floats, theta: Floats, found: Peaks) -> Place:
-        value = self._marginal.value(theta, found) if peaks.are_resolved(found) else -np.inf
+        found = self.marginal.adopt(found)
+        value = self.marginal.value(theta, found) if peaks.are_resolved(found) else -np.inf
         return Place(u, theta, found, value)
 
     def _direct(self, place: Place) -> Mask:
@@ -138,8 +164,8 @@ class Surface:
         return self.space.direct(population.direct_with(typical > SHRUNK))
 
 
-def _gauge(errors: Floats, bend: float) -> Floats:
+def _gauge(errors: Floats, bend: float, precision: float) -> Floats:
     """The stencil's axes make the information about `bend` times the identity."""
     slopes, bends = along_axes(errors)
     slopes /= np.sqrt(bend) * GRADIENT_TOLERANCE
-    return np.concatenate([slopes, bends / (bend * INFORMATION_TOLERANCE)], axis=-1)
+    return precision * np.concatenate([slopes, bends / (bend * INFORMATION_TOLERANCE)], axis=-1)

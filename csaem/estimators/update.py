@@ -9,8 +9,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..binding import Problem
 from ..core.layout import Floats, Mask
+from .chains import EffectChains
 from .quadratic import Quadratic
 from .space import Space
 from .stencil import Stencil, anchored
@@ -24,9 +24,9 @@ FEWEST_ITERATIONS, WINDOW = 8, 3
 
 
 class NewtonUpdate:
-    def __init__(self, problem: Problem, space: Space, u: Floats, direct: Mask) -> None:
-        self._engine, self._space, self._direct = problem.engine, space, direct
-        self._is_scale = problem.population.is_scale[space.index]
+    def __init__(self, chains: EffectChains, space: Space, u: Floats, direct: Mask) -> None:
+        self._chains, self._space, self._direct = chains, space, direct
+        self._is_scale = chains.problem.population.is_scale[space.index]
         self._stencil = Stencil(space, u)
         self._drifts: list[float] = []
         self.u = u
@@ -49,11 +49,11 @@ class NewtonUpdate:
 
     def _expand(self, eta: Floats, moved: Mask) -> Quadratic | None:
         return self._stencil.expand(
-            lambda points, _: self._engine.complete(points, eta), self.u, moved, self._direct
+            lambda points, _: self._chains.engine.complete(points, eta), self.u, moved, self._direct
         )
 
     def __call__(self, eta: Floats, iteration: int, gain: float) -> Floats:
-        engine, space, is_scale = self._engine, self._space, self._is_scale
+        engine, space, is_scale = self._chains.engine, self._space, self._is_scale
         quadratic = self._expand(eta, np.ones(len(self.u), dtype=bool))
         if quadratic is None:
             self._drifts.append(0)

@@ -4,8 +4,9 @@ import math
 from dataclasses import dataclass
 
 from ..errors import ModelError, suggestion
-from .distributions import EFFECTS, MEASUREMENTS, NORMAL, STARTS, Family, as_scale
+from .distributions import EFFECTS, STARTS, as_scale
 from .expressions import Expr, Graph, affine, inputs_of, rewrite
+from .measurements import MEASUREMENTS, NORMAL, POSITIVE, Family
 from .parameters import Parameter
 from .priors import LAWS, Prior
 from .scope import Scope, by_name, in_order
@@ -42,6 +43,9 @@ class State:
     drift: Expr
     noise: dict[str, Expr]  # by Brownian motion
     start: Expr
+    value: Expr  # on the declared scale, which the symbol need not be on
+    is_discrete: bool
+    reset_after: str | None  # an output
     line: int
 
 
@@ -49,9 +53,12 @@ class State:
 class Output:
     name: str
     family: Family
-    location: Expr
-    scale: Expr | None  # None if measured exactly
+    args: list[Expr]
     line: int
+
+    @property
+    def is_exact(self) -> bool:
+        return self.family.is_normal and self.args[1].value == 0
 
 
 class Equations:
@@ -76,8 +83,11 @@ class Equations:
         self.start_time = self._start_time()
         starts = self._resolve_starts()
         self.is_discrete = any(s.is_discrete for s in self._statements)
-        self.states = [self._state(s, starts) for s in self._of_kind("equation")]
         outputs = by_name(self._of_kind("observe"), "is already observed")
+        resets = self._resolve_resets(list(starts), list(outputs))
+        self.states = [
+            self._state(s, starts[s.name], resets.get(s.name)) for s in self._of_kind("equation")
+        ]
         self.outputs = [self._output(s) for s in outputs.values()]
         priors = by_name(self._of_kind("prior"), "already has a prior")
         self.priors = {name: self._prior(s) for name, s in priors.items()}
@@ -241,12 +251,20 @@ class Equations:
             values[self.graph.input("state", s.name)] = args[0]
         return {name: values[self.graph.input("state", name)] for name in states}
 
-    def _state(self, s: Statement, starts: dict[str, Expr]) -> State:
+    def _resolve_resets(self, states: list[str], outputs: list[str]) -> dict[str, str]:
+        resets = by_name(self._of_kind("reset"), "is already reset")
+        for s in resets.values():
+            for name, known, role in (s.name, states, "a state"), (s.partner, outputs, "an output"):
+                if name not in known:
+                    raise fault(s.line, f"'{name}' is not {role}.{suggestion(name, known)}")
+        return {name: s.partner for name, s in resets.items()}
+
+    def _state(self, s: Statement, start: Expr, reset: str | None) -> State:
         right, *sd = self._scope.resolve(s)
         symbol = self._scope.meanings[s.name]
         if s.is_discrete:
-            noise = {s.name: as_scale(x, may_be_zero=True) for x in sd}
-            return State(s.name, symbol, right, noise, starts[s.name], s.line)
+            noise = {s.name: as_scale(sd[0], may_be_zero=True)} if sd else {}
+            return State(s.name, symbol, right, noise, start, symbol, True, reset, s.line)
         if self.is_discrete:
             raise fault(s.line, "a model's states are all in continuous time, or all 'next'.")
         differentials = inputs_of([right], "differential")
@@ -259,14 +277,15 @@ class Equations:
             )
         factors = {name: term for (name,), term in zip(differentials.values(), terms)}
         drift = factors.pop("dt", self.graph.zero)
-        return State(s.name, symbol, drift, factors, starts[s.name], s.line)
+        return State(s.name, symbol, drift, factors, start, symbol, False, reset, s.line)
 
     def _output(self, s: Statement) -> Output:
         args = self._scope.resolve(s)
         if not s.form:
-            return Output(s.name, NORMAL, args[0], None, s.line)
-        if args[1].value is not None and args[1].value <= 0:
-            cause = f"an SD must be positive. For no error at all, write: observe {s.name} = ..."
-            raise fault(s.line, cause)
-        scale = as_scale(args[1], may_be_zero=False)
-        return Output(s.name, MEASUREMENTS[s.form], args[0], scale, s.line)
+            return Output(s.name, NORMAL, [args[0], self.graph.zero], s.line)
+        family = MEASUREMENTS[s.form]
+        for name, x in zip(family.arguments, args):
+            if name in POSITIVE and x.value is not None and x.value <= 0:
+                hint = f" For no error at all, write: observe {s.name} = ..." * (name == "sd")
+                raise fault(s.line, f"the {name} of {s.form} must be positive.{hint}")
+        return Output(s.name, family, family.checked(args), s.line)

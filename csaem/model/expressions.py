@@ -148,12 +148,20 @@ def inputs_of(roots: Iterable[Expr], kind: str) -> dict[Expr, tuple[str, ...]]:
 
 def rewrite(root: Expr, replace: Callable[[Expr], Expr | None]) -> Expr:
     """The expression with the nodes that `replace` has an answer for swapped for that answer."""
+    return _rewritten([root], replace)[0]
+
+
+def substitute(roots: list[Expr], values: Mapping[Expr, Expr]) -> list[Expr]:
+    return _rewritten(roots, values.get)
+
+
+def _rewritten(roots: list[Expr], replace: Callable[[Expr], Expr | None]) -> list[Expr]:
     new: dict[Expr, Expr] = {}
-    for node in nodes_of([root]):
+    for node in nodes_of(roots):
         new[node] = replace(node) or (
-            root.graph.apply(node.op, *(new[x] for x in node.args)) if node.args else node
+            node.graph.apply(node.op, *(new[x] for x in node.args)) if node.args else node
         )
-    return new[root]
+    return [new[root] for root in roots]
 
 
 def evaluate(root: Expr, inputs: Mapping[Expr, ArrayLike]) -> ArrayLike:

@@ -47,3 +47,9 @@ class Model:
         }
         shown = "; ".join(f"{kind} {', '.join(names)}" for kind, names in parts.items() if names)
         return f"<Model: {shown}>"
+
+
+def checked_model(model: object) -> Model:
+    if not isinstance(model, Model):
+        raise ModelError("The model must be a csaem.Model, as from Model.from_file(path).")
+    return model

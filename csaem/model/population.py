@@ -11,6 +11,7 @@ import numpy as np
 from ..core.layout import Mask
 from .equations import Effect, Equations
 from .expressions import Expr, inputs_of, nodes_of
+from .measurements import POSITIVE
 from .structure import System
 
 
@@ -43,8 +44,13 @@ class Population:
             [r[e.deviate].uses(covariates) for e, r in zip(effects, roots)], bool
         )
 
-        locations = [x for s in system.states for x in (s.drift, s.start)]
-        locations += [output.location for output in equations.outputs]
+        locations = [x for s in equations.states for x in (s.drift, s.start)]
+        locations += [
+            x
+            for output in system.outputs
+            for name, x in zip(output.family.arguments, output.args)
+            if name not in POSITIVE
+        ]
         spreads = {x for e in [*effects, *equations.random_starts] for x in e.root.values()}
         positive = np.array(
             [p.upper == np.inf and p.lower == 0 for p in equations.parameters], bool

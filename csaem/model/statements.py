@@ -6,13 +6,16 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from ..errors import listing, suggestion
-from .distributions import EFFECTS, MEASUREMENTS, STARTS, UNSUPPORTED_MEASUREMENTS
+from .distributions import EFFECTS, STARTS
 from .expressions import Expr, Graph
 from .grammar import Reader
+from .measurements import MEASUREMENTS
 from .priors import LAWS
 from .tokens import tokenize
 
-Kind = Literal["parameter", "definition", "effect", "corr", "equation", "start", "observe", "prior"]
+Kind = Literal[
+    "parameter", "definition", "effect", "corr", "equation", "start", "observe", "reset", "prior"
+]
 
 PARAMETER_FORMS = {
     "Real": "Real(start)",
@@ -22,7 +25,6 @@ PARAMETER_FORMS = {
 BROWNIAN = re.compile(r"dW[0-9]*")
 _UNSUPPORTED = {
     "dose": "dosing records; start a state at the dose instead, as in A(0) = Dose",
-    "reset": "resets",
 }
 
 
@@ -34,7 +36,7 @@ class Statement:
     name: str
     form: str
     args: list[Expr]
-    partner: str = ""  # a correlation's second effect
+    partner: str = ""  # a correlation's second effect, or a reset's output
     time: float | None = None  # a start's; None for each subject's first row
     power: float = 1  # of the parameter that a prior is on
     is_discrete: bool = False  # whether an equation gives the next value
@@ -78,7 +80,7 @@ def _statement(reader: Reader) -> Statement:
 def _keyword_statement(reader: Reader, keyword: str) -> Statement:
     if keyword in _UNSUPPORTED:
         raise reader.fault(f"csaem does not yet support {_UNSUPPORTED[keyword]}.")
-    readers = {"observe": _observation, "next": _next, "prior": _prior}
+    readers = {"observe": _observation, "next": _next, "reset": _reset, "prior": _prior}
     if keyword not in readers:
         if hint := suggestion(keyword, readers):
             raise reader.fault(f"no statement starts with '{keyword}'.{hint}")
@@ -92,6 +94,11 @@ def _next(reader: Reader, name: str) -> Statement:
     reader.expect("~")
     form, args = _distribution(reader, ["Normal"], "a next value")
     return Statement("equation", name, form, args, is_discrete=True)
+
+
+def _reset(reader: Reader, name: str) -> Statement:
+    reader.expect("after")
+    return Statement("reset", name, "", [], partner=reader.name("an output's name"))
 
 
 def _prior(reader: Reader, name: str) -> Statement:
@@ -115,11 +122,6 @@ def _observation(reader: Reader, name: str) -> Statement:
         return Statement("observe", name, "", [reader.expression()])
     if not reader.accept("~"):
         raise reader.unexpected("'~' or '='")
-    if reader.peek().text in UNSUPPORTED_MEASUREMENTS:
-        raise reader.fault(
-            f"csaem cannot yet fit {reader.peek().text} measurements, which need a particle "
-            f"filter. It fits {listing([*MEASUREMENTS, 'exact'])} ones."
-        )
     return Statement("observe", name, *_distribution(reader, MEASUREMENTS, "a measurement"))
 
 
@@ -131,8 +133,10 @@ def _distribution(reader: Reader, known: Collection[str], role: str) -> tuple[st
         hint = suggestion(form, known) or f" There are {listing(known)}."
         raise reader.fault(f"'{form}' is not a distribution for {role}.{hint}")
     args = reader.arguments()
-    if len(args) != 2:
-        raise reader.fault(f"{form} takes a mean and an SD, but has {len(args)} argument(s).")
+    wanted = MEASUREMENTS[form].arguments if form in MEASUREMENTS else ("mean", "sd")
+    if len(args) != len(wanted):
+        cause = f"write {form}({', '.join(wanted)}); this has {len(args)} argument(s)."
+        raise reader.fault(cause)
     return form, args
 
 

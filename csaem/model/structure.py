@@ -1,19 +1,24 @@
-"""What kind of model the equations make, and so which filters can run it."""
+"""What kind of model the equations make, and so how its likelihood is computed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from ..errors import ModelError
+from ..core.layout import Kind, Motion
+from .calculus import jacobian
 from .equations import Effect, Equations, Output, State
 from .expressions import Expr, affine, nodes_of, rewrite
+from .positive import on_log_scales, truncated
+from .scheme import weak_step
 from .tokens import fault
 
 
-class Obstacle(NamedTuple):
-    """Why the Kalman filter does not apply."""
+class Measurement(NamedTuple):
+    """An output's three sections of the tape."""
 
-    line: int
-    cause: str
+    kind: Kind
+    normal: list[Expr]
+    density: list[Expr]
+    arguments: list[Expr]
 
 
 @dataclass(frozen=True)
@@ -22,70 +27,107 @@ class System:
 
     effects: list[Effect]
     states: list[State]  # the noisy ones first
+    outputs: list[Output]
     n_noisy: int
+    n_noises: int
+    motion: Motion
     start: list[Expr]
     switches: list[Expr]
+    resets: list[Expr]
     dynamics: list[Expr]
-    measurements: list[list[Expr]]
-    step_obstacle: Obstacle | None  # a step in discrete time that is not linear
-    measurement_obstacle: Obstacle | None
+    slopes: list[Expr]
+    measurements: list[Measurement]
 
     @property
-    def obstacle(self) -> Obstacle | None:
-        return self.step_obstacle or self.measurement_obstacle
+    def needs_particles(self) -> bool:
+        is_general = any(m.kind is Kind.GENERAL for m in self.measurements)
+        return self.n_noisy > 0 and (self.motion is Motion.STEPPED or is_general)
 
     @property
     def results(self) -> list[Expr]:
         """All that the likelihood given the effects depends on."""
-        measured = [x for measurement in self.measurements for x in measurement]
-        return [*self.start, *self.switches, *self.dynamics, *measured]
+        measured = [x for measurement in self.measurements for x in measurement.arguments]
+        return [*self.start, *self.switches, *self.resets, *self.dynamics, *measured]
+
+    def with_output(self, output: Output) -> "System":
+        """With one more output, which is taken before the others."""
+        measurement = _measurement(output, self.states[: self.n_noisy])
+        return replace(
+            self, outputs=[output, *self.outputs], measurements=[measurement, *self.measurements]
+        )
 
 
-def system_of(equations: Equations) -> System:
+def system_of(equations: Equations, *, impute: bool = False) -> System:
     """Random starts are left to the filter, unless they are better treated as effects: because
-    they are not normal, or because the Kalman filter then applies."""
-    normal = [s for s in equations.random_starts if affine(s.value, [s.deviate])]
-    if not all(affine(s.start, [x.deviate for x in normal]) for s in equations.states):
+    they are not normal, or because no particles are then needed.
+
+    With `impute`, noisy equations are taken in sub-steps even if their transition is known.
+    """
+    states, outputs = on_log_scales(equations)
+    normal = [
+        x for x in equations.random_starts if all(affine(s.start, [x.deviate]) for s in states)
+    ]
+    if not all(affine(s.start, [x.deviate for x in normal]) for s in states):
         normal = []
-    system = _system(equations, normal)
-    if system.measurement_obstacle and normal:
-        exact = any(output.scale is None for output in equations.outputs)
-        if not exact and not (other := _system(equations, [])).obstacle:
-            return other
+    system = _system(equations, states, outputs, normal, impute)
+    if system.needs_particles and normal and not any(output.is_exact for output in outputs):
+        other = _system(equations, states, outputs, [], impute)
+        return system if other.needs_particles else other
     return system
 
 
-def _system(equations: Equations, filtered: list[Effect]) -> System:
-    deviates = [s.deviate for s in filtered]
-    noisy = _noisy_states(equations.states, deviates)
-    states = [*noisy, *(s for s in equations.states if s not in noisy)]
-    rows, obstacle = _linear_rows(equations, states)
-    measured = [_measurement(output, noisy) for output in equations.outputs]
-    switches = (
-        [] if equations.is_discrete else [x for s in states for x in _switches(s, equations.time)]
-    )
+def _system(
+    equations: Equations,
+    states: list[State],
+    outputs: list[Output],
+    filtered: list[Effect],
+    impute: bool,
+) -> System:
+    graph, deviates = equations.graph, [s.deviate for s in filtered]
+    noisy = _noisy_states(states, deviates)
+    states, m = [*noisy, *(s for s in states if s not in noisy)], len(noisy)
+    symbols = [s.symbol for s in states]
+    motions = list(dict.fromkeys(name for s in noisy for name in s.noise))
+    switches: list[Expr] = []
+    if not equations.is_discrete:
+        states, switches = _with_clock(truncated(states), equations.time)
+
+    linear = None if impute and m and not equations.is_discrete else _linear(states, m, motions)
+    width = m if linear is not None else max(len(motions), len(deviates))
+    motions += [""] * (width - len(motions)) if linear is None else []
+    if linear is not None:
+        motion, dynamics = Motion.LINEAR, linear
+    elif equations.is_discrete:
+        roots = [s.noise.get(name, graph.zero) for s in noisy for name in motions]
+        motion, dynamics = Motion.STEPPED, [*(s.drift for s in states), *roots]
+    elif m:
+        motion, dynamics = Motion.STEPPED, weak_step(states, m, motions)
+    else:
+        motion, dynamics = Motion.ODE, [s.drift for s in states]
+    n_sloped = {Motion.STEPPED: m, Motion.ODE: len(states)}.get(motion, 0)
+
+    exact = [output for output in outputs if output.is_exact]
+    if motion is Motion.STEPPED and m and len(exact) > width:
+        cause = "a nonlinear model needs a Brownian motion of its own for each exact output."
+        raise fault(exact[width].line, cause)
+    starts = [affine(s.start, deviates) or [] for s in states]
+    padding = [graph.zero] * (width - len(deviates))
+    kept = [
+        1 - graph.input("row of", s.reset_after) if s.reset_after else graph.one for s in states
+    ]
     return System(
         effects=[*equations.effects, *(s for s in equations.random_starts if s not in filtered)],
         states=states,
-        n_noisy=len(noisy),
-        start=_start(states, len(noisy), deviates),
-        switches=list(dict.fromkeys(switches)),
-        dynamics=[
-            *(x for row in rows for x in row[:-1]),
-            *(row[-1] for row in rows),
-            *_diffusion(noisy),
-        ],
-        measurements=[results for results, _ in measured],
-        step_obstacle=obstacle,
-        measurement_obstacle=next((obstacle for _, obstacle in measured if obstacle), None),
-    )
-
-
-def _unsupported(line: int, what: str) -> ModelError:
-    return fault(
-        line,
-        f"{what}. csaem cannot yet fit that: so far it fits equations that are linear in the "
-        "states, with additive noise.",
+        outputs=outputs,
+        n_noisy=m,
+        n_noises=width,
+        motion=motion,
+        start=[*(t[-1] for t in starts), *(x for t in starts[:m] for x in t[:-1] + padding)],
+        switches=switches,
+        resets=kept if any(s.reset_after for s in states) else [],
+        dynamics=dynamics,
+        slopes=jacobian(dynamics[:n_sloped], symbols[:n_sloped]),
+        measurements=[_measurement(_floored(output, states), noisy) for output in outputs],
     )
 
 
@@ -97,80 +139,82 @@ def _noisy_states(states: list[State], deviates: list[Expr]) -> list[State]:
     return noisy
 
 
-def _outer_square(rows: list[list[Expr]]) -> list[Expr]:
-    """R R', flattened."""
-    return [
-        a[0].graph.total(x * y for x, y in (zip(a, b) if i <= j else zip(b, a)))
-        for i, a in enumerate(rows)
-        for j, b in enumerate(rows)
-    ]
-
-
-def _start(states: list[State], n_noisy: int, deviates: list[Expr]) -> list[Expr]:
-    terms = [affine(state.start, deviates) or [] for state in states]
-    return [t[-1] for t in terms] + _outer_square(
-        [[t[0].graph.zero, *t[:-1]] for t in terms[:n_noisy]]
-    )
-
-
-def _linear_rows(
-    equations: Equations, states: list[State]
-) -> tuple[list[list[Expr]], Obstacle | None]:
-    """Each state's slopes and offset. A step that is not linear is all offset."""
-    symbols, rows = [s.symbol for s in states], []
-    for state in states:
-        split = affine(state.drift, symbols)
-        if split and not any(factor.uses(symbols) for factor in state.noise.values()):
-            rows.append(split)
-            continue
-        cause = f"the noise of {state.name} depends on a state"
-        if not split:
-            part = "next value" if equations.is_discrete else "drift"
-            cause = f"the {part} of {state.name} is not linear in the states"
-        if not equations.is_discrete:
-            raise _unsupported(state.line, cause)
-        no_slopes = [equations.graph.zero] * len(states)
-        return [[*no_slopes, s.drift] for s in states], Obstacle(state.line, cause)
-    return rows, None
-
-
-def _diffusion(noisy: list[State]) -> list[Expr]:
-    motions = ["", *dict.fromkeys(name for s in noisy for name in s.noise)]
-    return _outer_square(
-        [[s.noise.get(name, s.symbol.graph.zero) for name in motions] for s in noisy]
-    )
-
-
-def _switches(state: State, time: Expr) -> list[Expr]:
-    """The times at which comparisons on t change, which must be its only use."""
-    parts = [state.drift, *state.noise.values()]
-    crossings = {}
-    for node in nodes_of(parts):
-        is_test = node.op in ("lt", "le", "eq") and node.uses([time])
+def _with_clock(states: list[State], time: Expr) -> tuple[list[State], list[Expr]]:
+    """Comparisons on t keep the leg's time, which lies between switches; any other t becomes the
+    running clock. Also returns the times at which the comparisons switch."""
+    symbols, crossings = [s.symbol for s in states], {}
+    for node in nodes_of(x for s in states for x in (s.drift, *s.noise.values())):
+        is_test = node.op in ("lt", "le", "eq") and node.uses([time]) and not node.uses(symbols)
         if is_test and (line := affine(node.args[0] - node.args[1], [time])):
             crossings[node] = -line[1] / line[0]
-    stand_ins = {node: time.graph.input("switch", node.number) for node in crossings}
-    if any(rewrite(part, stand_ins.get).uses([time]) for part in parts):
-        raise _unsupported(
-            state.line,
-            f"d{state.name} uses t other than in a comparison such as where(t < 2, a, b)",
+    moved = {node: node for node in crossings} | {time: time.graph.input("clock")}
+    states = [
+        replace(
+            s,
+            drift=rewrite(s.drift, moved.get),
+            noise={name: rewrite(g, moved.get) for name, g in s.noise.items()},
         )
-    return list(crossings.values())
+        for s in states
+    ]
+    return states, list(dict.fromkeys(crossings.values()))
 
 
-def _measurement(output: Output, noisy: list[State]) -> tuple[list[Expr], Obstacle | None]:
-    symbols, zero = [s.symbol for s in noisy], output.location.graph.zero
-    if not output.scale and not output.location.uses(symbols):
+def _linear(states: list[State], n_noisy: int, motions: list[str]) -> list[Expr] | None:
+    """slope[n][n], offset[n] and diffusion[m][m], if these are constant between switches."""
+    if not states:
+        return []
+    graph, symbols = states[0].symbol.graph, [s.symbol for s in states]
+    clock, rows = graph.input("clock"), []
+    for s in states:
+        terms = affine(s.drift, symbols)
+        if not terms or s.drift.uses([clock]):
+            return None
+        if any(g.uses([*symbols, clock]) for g in s.noise.values()):
+            return None
+        rows.append(terms)
+    roots = [[s.noise.get(name, graph.zero) for name in motions] for s in states[:n_noisy]]
+    diffusion = [
+        graph.total(x * y for x, y in (zip(a, b) if i <= j else zip(b, a)))
+        for i, a in enumerate(roots)
+        for j, b in enumerate(roots)
+    ]
+    return [*(x for row in rows for x in row[:-1]), *(row[-1] for row in rows), *diffusion]
+
+
+def _floored(output: Output, states: list[State]) -> Output:
+    """A measurement sees a truncated state as the equations do, unless it is linear in it."""
+    floors = {s.symbol: s.value for s in states if s.value.op == "max"}
+    args = [x if affine(x, floors) else rewrite(x, floors.get) for x in output.args]
+    return replace(output, args=args)
+
+
+def _measurement(output: Output, noisy: list[State]) -> Measurement:
+    symbols, args, family = [s.symbol for s in noisy], output.args, output.family
+    y = args[0].graph.input("measured")
+    if output.is_exact and not args[0].uses(symbols):
         raise fault(
             output.line,
             f"{output.name} is measured exactly, but no system noise reaches it, so the data have "
             f"no likelihood. Add a dW term, or write: observe {output.name} ~ Normal(..., sigma)",
         )
-    split, cause = affine(output.location, symbols), None
-    if not split:
-        cause = f"{output.name} is not linear in the states that have noise"
-    elif output.scale and output.scale.uses(symbols):
-        cause = f"the SD of {output.name} depends on a state that has noise"
-    gradient = split[:-1] if split else [zero] * len(symbols)
-    obstacle = Obstacle(output.line, cause) if cause else None
-    return [output.location, output.scale or zero, *gradient], obstacle
+    mean, variance, link_slope = family.moments(y, *args)
+    terms = affine(mean, symbols)
+    density = [] if output.is_exact else [family.log_density(y, *args)]
+    if family.is_normal and terms and not variance.uses(symbols):
+        return Measurement(Kind.NORMAL, [*args, *terms[:-1]], density, args)
+    if output.is_exact:
+        raise fault(
+            output.line,
+            f"{output.name} is measured exactly, so it must be linear in the states that have "
+            "noise. Transform the column so that it is, or give it a small error.",
+        )
+    slopes, is_known = jacobian([mean], symbols), not any(x.uses(symbols) for x in args)
+    if link_slope and terms:
+        variance = variance.then("max", 0.5)  # or a count of 0 would pass for an exact measurement
+    elif link_slope and not is_known:
+        # Newton's step on a log or logit overshoots from afar. This bounds it, with the same score.
+        residual = y - mean
+        share = link_slope / link_slope.then("max", (link_slope + residual.then("abs") - 1) / 2)
+        mean, variance = y - residual * share, variance * share
+    normal = [mean, variance.then("sqrt"), *slopes]
+    return Measurement(Kind.KNOWN if is_known else Kind.GENERAL, normal, density, args)

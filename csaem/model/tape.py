@@ -1,7 +1,10 @@
 """Lays a system out as registers and sections of instructions.
 
-Whatever stays the same throughout a subject is hoisted into the first section, and runs once.
+Whatever stays the same throughout a subject, or throughout a leg, is hoisted into a section of its
+own, and runs once.
 """
+
+from collections.abc import Collection
 
 import numpy as np
 
@@ -20,42 +23,58 @@ def build_program(
     varying: list[Expr],
 ) -> Program:
     """`fixed` and `varying` are the covariates, in the order of the events' columns."""
-    changing = [*varying, equations.time, *(state.symbol for state in system.states)]
+    graph, states = equations.graph, [state.symbol for state in system.states]
+    clock, step, measured = map(graph.input, ("clock", "step", "measured"))
+    changing = [*varying, equations.time, clock, step, measured, *states]
     inputs = [*equations.parameter_symbols, *(e.deviate for e in system.effects), *fixed, *changing]
-    values = [effect.value for effect in system.effects]
-    later = [values, system.start, system.switches, system.dynamics, *system.measurements]
+    before = [
+        [*(e.value for e in system.effects), *(e.normal for e in system.effects)],
+        system.start,
+        [state.value for state in system.states],
+        system.switches,
+        system.resets,
+    ]
+    after = [part for m in system.measurements for part in (m.normal, m.density, m.arguments)]
+    moving = [*system.dynamics, *system.slopes]
+    roots = [*moving, *(x for results in [*before, *after] for x in results)]
 
-    nodes = nodes_of([*population, *values, *system.results])
+    nodes = nodes_of([*population, *roots])
     constants = [node for node in nodes if node.value is not None]
     layout = [*inputs, *constants, *(node for node in nodes if node.args)]
     register = {node: number for number, node in enumerate(layout)}
 
-    def section(steps: list[Expr], results: list[Expr]) -> Section:
+    def section(wanted: list[Expr], done: Collection[Expr], *, is_read: bool = True) -> Section:
         code = [
             [native.OPCODES[node.op], register[node], *[register[x] for x in node.args * 3][:3]]
-            for node in steps
+            for node in nodes_of(wanted, done)
             if node.args
         ]
-        registers = [register[x] for x in results]
+        registers = [register[x] for x in wanted if is_read]
         return Section(np.array(code, np.int32).reshape(-1, 5), np.array(registers, np.int32))
 
-    hoisted = [node for node in nodes_of([*values, *system.results]) if not node.uses(changing)]
+    by_subject = {node for node in nodes_of(roots) if not node.uses(changing)}
+    by_leg = {node for node in nodes_of(moving) if not node.uses([clock, *states])}
     return Program(
         n_parameters=len(equations.parameters),
         n_effects=len(system.effects),
         n_fixed=len(fixed),
         n_varying=len(varying),
-        n_states=len(system.states),
+        n_states=len(states),
         n_noisy=system.n_noisy,
-        n_outputs=len(equations.outputs),
+        n_noises=system.n_noises,
         n_registers=len(layout),
+        motion=system.motion,
         steady=not any(x.uses(changing) for x in system.dynamics),
         discrete=equations.is_discrete,
-        nonlinear=system.step_obstacle is not None,
+        kinds=np.array([m.kind for m in system.measurements], np.int32),
         constants=np.array([node.value for node in constants], dtype=float),
         sections=[
-            section(hoisted, []),
-            section(nodes_of(population), population),
-            *(section(nodes_of(results, set(hoisted)), results) for results in later),
+            section(list(by_subject), (), is_read=False),
+            section(population, ()),
+            *(section(results, by_subject) for results in before),
+            section(list(by_leg), by_subject, is_read=False),
+            section(system.dynamics, by_leg),
+            section(system.slopes, {*by_leg, *nodes_of(system.dynamics)}),
+            *(section(results, by_subject) for results in after),
         ],
     )

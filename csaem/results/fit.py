@@ -38,6 +38,7 @@ class Fit:
     inseparable: list[list[str]]
     individuals: pd.DataFrame
     trace: pd.DataFrame
+    substeps: int | None  # in a typical interval, if the equations were taken in sub-steps
     was_restarted: bool = False  # because the given start led to a plateau
     n_starts: int = 1
     others: list["Fit"] = field(default_factory=list)  # the fits from the other starts

@@ -3,6 +3,7 @@
 from .importance import WeightedDraws, importance_sampling, resample
 from .markov import Draws, RandomWalk, gibbs, metropolis
 from .particle_mcmc import ParameterDraws, Paths, pimh, pmmh
+from .smoothing import ffbs
 
 __all__ = [
     "Draws",
@@ -10,6 +11,7 @@ __all__ = [
     "Paths",
     "RandomWalk",
     "WeightedDraws",
+    "ffbs",
     "gibbs",
     "importance_sampling",
     "metropolis",

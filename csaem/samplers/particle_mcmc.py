@@ -48,7 +48,7 @@ def pimh(
     path, proposed = bound.empty_path(), bound.empty_path()
     loglik = bound.sweep(theta, root.key("start"), path=path)
     if not np.isfinite(loglik).all():
-        name = problem.data.subjects[np.isfinite(loglik).argmin()]
+        name = problem.data.subjects[int(np.isfinite(loglik).argmin())]
         raise ModelError(f"Every particle of subject {name} is impossible at these parameters.")
     kept, n_accepted = np.empty((*path.shape, draws)), 0.0
     for step in range(-whole_number(burn_in, "burn_in", least=0), draws * thin):

@@ -1,0 +1,101 @@
+"""Chooses each subject's particle filter by trying it out.
+
+The log of an unbiased estimate is low by about half its variance, and lower still if the filter
+misses some of the likelihood altogether. So of two filters, the higher on average is the better.
+"""
+
+import numpy as np
+
+from ..core.engine import Engine
+from ..core.layout import Floats, Indices, Proposal, Swarms
+from ..errors import DataError
+from ..seeds import Seed
+
+FEWEST = 8  # particles
+TRIALS = 16
+DOUBTS = (0.5, 0.15, 0.0)  # degrees of trust to try when the guide does poorly
+POOR = 1.0  # variance with the fewest particles
+SECOND_OPINION = 128  # particles
+RESAMPLE_BELOW = 0.6
+LOST = -1e9  # stands for the log of an estimate of 0
+MOST_BYTES = 2**30  # for one thread's guide, and again for its particles
+
+
+class Tuning:
+    def __init__(self, n_subjects: int, sizes: int | None = None) -> None:
+        """With `sizes`, only the trust in the guide is chosen."""
+        self.sizes: Indices = np.full(n_subjects, sizes or FEWEST)
+        self.trust = np.ones(n_subjects)
+        self._is_misled = np.zeros(n_subjects, dtype=bool)
+        self._is_sized = sizes is not None
+
+    def applied(self, engine: Engine, key: int) -> Engine:
+        return _filters(engine, np.minimum(self.sizes, _room(engine)), self.trust.copy(), key)
+
+    def tune(
+        self, engine: Engine, theta: Floats, eta: Floats, seed: Seed, aim: float, most: int
+    ) -> None:
+        """Aims at a variance at eta[subjects][effects], with at most so many particles."""
+        trials = _Trials(engine, theta, eta, seed)
+        sizes, trust = np.full(len(eta), FEWEST), np.where(self._is_misled, 0.0, 1.0)
+        logs = trials.run(sizes, trust)
+        if (is_poor := (_spread(logs) > POOR) & ~self._is_misled).any():
+            sizes[is_poor] *= 4
+            logs[is_poor] = trials.run(sizes * is_poor, trust)[is_poor]
+            for doubt in DOUBTS:
+                rival = trials.run(sizes * is_poor, np.full(len(eta), doubt))
+                noise = np.sqrt(rival.var(axis=1) / TRIALS)
+                is_better = is_poor & (rival.mean(axis=1) - noise > logs.mean(axis=1))
+                logs[is_better], trust[is_better] = rival[is_better], doubt
+        self.trust, most = trust, min(most, _room(engine))
+        while not self._is_sized and (short := (_spread(logs) > 2 * aim) & (sizes < most)).any():
+            factor = 2 ** np.clip(np.round(np.log2(_spread(logs)[short] / aim)), 1, 3)
+            sizes[short] = np.minimum(sizes[short] * factor, most)
+            logs[short] = trials.run(sizes * short, trust)[short]
+        if not self._is_sized:
+            self.sizes = sizes
+
+    def audit(self, engine: Engine, theta: Floats, eta: Floats, seed: Seed) -> bool:
+        """A guide that follows one of several possible paths looks precise, but is too low. Returns
+        whether unguided particles clearly find more for any subject, which is then left to them."""
+        trials, is_guided = _Trials(engine, theta, eta, seed), self.trust > 0
+        own = trials.run(self.sizes * is_guided, self.trust)
+        sizes = np.maximum(self.sizes, SECOND_OPINION)
+        rival = trials.run(sizes * is_guided, np.zeros(len(eta)))
+        noise = np.sqrt((own.var(axis=1) + rival.var(axis=1)) / TRIALS)
+        lead = rival.mean(axis=1) - own.mean(axis=1) - own.var(axis=1) / 2
+        is_misled = is_guided & (lead > 0.02 + 4.5 * noise)
+        self._is_misled |= is_misled
+        return bool(is_misled.any())
+
+
+class _Trials:
+    def __init__(self, engine: Engine, theta: Floats, eta: Floats, seed: Seed) -> None:
+        self._engine, self._theta, self._seed, self._n_runs = engine, theta, seed, 0
+        self._eta = np.repeat(eta[:, None], TRIALS, axis=1)
+
+    def run(self, sizes: Indices, trust: Floats) -> Floats:
+        """Log estimates[subjects][trials]. A subject with no particles is left out."""
+        self._n_runs += 1
+        sizes = np.minimum(sizes, _room(self._engine))
+        engine = _filters(self._engine, sizes, trust, self._seed.key(self._n_runs))
+        return np.maximum(engine.conditional(self._theta, self._eta), LOST)
+
+
+def _spread(logs: Floats) -> Floats:
+    return logs.var(axis=1, ddof=1) + (logs == LOST).sum(axis=1)
+
+
+def _filters(engine: Engine, sizes: Indices, trust: Floats, key: int) -> Engine:
+    return engine.using(Swarms(Proposal.GUIDED, sizes, trust, RESAMPLE_BELOW, key))
+
+
+def _room(engine: Engine) -> int:
+    """The most particles whose normals can be kept."""
+    m, q = engine.program.n_noisy, engine.program.n_noises
+    if 64 * engine.most_slots * (3 * m * (m + 1) + (m + 16) * q) > MOST_BYTES:
+        raise DataError(
+            f"A subject would take {engine.most_slots:,} steps, which is more than particles can "
+            "be guided through. Split long series into several subjects."
+        )
+    return max(MOST_BYTES // (8 * engine.most_slots * max(q, 1)) // 64 * 64, 64)

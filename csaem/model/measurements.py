@@ -1,0 +1,169 @@
+"""The distributions of measurements. A new one is one more entry in MEASUREMENTS."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ..core.layout import Floats, Mask
+from .distributions import as_scale
+from .expressions import Expr
+
+AS_GOOD_AS_INFINITE = 1e7  # degrees of freedom, or size: beyond it, rounding swamps the density
+
+
+class Moments(NamedTuple):
+    """A normal measurement that could stand in for this one, to guide particles by."""
+
+    mean: Expr
+    variance: Expr
+    link_slope: Expr | None = None  # of a count's mean, against its log or logit
+
+
+@dataclass(frozen=True)
+class Family:
+    """The functions take the measurement, after `transform`, and then the arguments."""
+
+    name: str
+    arguments: tuple[str, ...]
+    log_density: Callable[..., Expr]
+    moments: Callable[..., Moments]
+    draw: Callable[..., Floats]  # from a generator and the arguments, on the data's scale
+    support: str = "finite"
+    admits: Callable[[Floats], Mask] = np.isfinite
+    is_normal: bool = False
+    transform: Callable[[Floats], Floats] = np.asarray
+    log_slope: Callable[[Floats], Floats] = np.zeros_like  # of the transform
+
+    def checked(self, args: list[Expr]) -> list[Expr]:
+        """The arguments, with NaN where one that must be positive is not."""
+        pairs = zip(self.arguments, args)
+        return [as_scale(x, may_be_zero=False) if name in POSITIVE else x for name, x in pairs]
+
+
+POSITIVE = ("sd", "scale", "df", "size")
+
+
+def _times_log(count: Expr, x: Expr) -> Expr:
+    return count.then("eq", 0).then("where", 0, count * x.then("log"))
+
+
+def _log_factorial(count: Expr) -> Expr:
+    return (count + 1).then("lgamma")
+
+
+def _normal(y: Expr, mean: Expr, sd: Expr) -> Expr:
+    z = (y - mean) * (math.sqrt(0.5) / sd)
+    return -(sd.then("log") + math.log(2 * math.pi) / 2) - z * z
+
+
+def _student(y: Expr, df: Expr, location: Expr, scale: Expr) -> Expr:
+    df, z = df.then("min", AS_GOOD_AS_INFINITE), (y - location) / scale
+    constant = ((df + 1) / 2).then("lgamma") - (df / 2).then("lgamma")
+    constant -= (df * math.pi).then("log") / 2 + scale.then("log")
+    return constant - (df + 1) / 2 * (z * z / df + 1).then("log")
+
+
+def _student_moments(y: Expr, df: Expr, location: Expr, scale: Expr) -> Moments:
+    """The further off a measurement is, the less it pulls."""
+    residual = y - location
+    return Moments(location, (scale * scale * (df + 2) + residual * residual) / (df + 1))
+
+
+def _poisson(y: Expr, mean: Expr) -> Expr:
+    return _times_log(y, mean) - mean.then("max", 0) - _log_factorial(y)
+
+
+def _negative_binomial(y: Expr, mean: Expr, size: Expr) -> Expr:
+    size = size.then("min", AS_GOOD_AS_INFINITE)
+    ways = (y + size).then("lgamma") - size.then("lgamma") - _log_factorial(y)
+    spread = (mean.then("max", 0) / size + 1).then("log")
+    return ways + _times_log(y, mean) - y * size.then("log") - (y + size) * spread
+
+
+def _trials(y: Expr, n: Expr, p: Expr) -> Expr:
+    p = p.then("max", 0).then("min", 1)
+    return _times_log(y, p) + _times_log(n - y, 1 - p)
+
+
+def _binomial(y: Expr, n: Expr, p: Expr) -> Expr:
+    return _log_factorial(n) - _log_factorial(y) - _log_factorial(n - y) + _trials(y, n, p)
+
+
+def _binomial_moments(y: Expr, n: Expr, p: Expr) -> Moments:
+    variance = n * p * (1 - p)
+    return Moments(n * p, variance, variance)
+
+
+def _is_count(y: Floats) -> Mask:
+    return (y >= 0) & (y == np.floor(y))
+
+
+def _draw_poisson(generator: np.random.Generator, mean: Floats) -> Floats:
+    return np.where(mean < 1e18, generator.poisson(mean.clip(0, 1e18)), np.nan)
+
+
+def _draw_binomial(generator: np.random.Generator, n: Floats, p: Floats) -> Floats:
+    is_valid = _is_count(n) & (n < 1e18)
+    drawn = generator.binomial(np.where(is_valid, n, 0).astype(np.int64), p.clip(0, 1))
+    return np.where(is_valid, drawn, np.nan)
+
+
+_COUNT = "a whole number that is not negative"
+NORMAL = Family(
+    "Normal",
+    ("mean", "sd"),
+    _normal,
+    lambda y, mean, sd: Moments(mean, sd * sd),
+    lambda generator, mean, sd: generator.normal(mean, sd),
+    is_normal=True,
+)
+LOG_NORMAL = replace(
+    NORMAL,
+    name="LogNormal",
+    draw=lambda generator, mean, sd: generator.lognormal(mean, sd),
+    support="positive",
+    admits=lambda y: y > 0,
+    transform=np.log,
+    log_slope=lambda y: -np.log(y),
+)
+_OTHERS = [
+    Family(
+        "StudentT",
+        ("df", "location", "scale"),
+        _student,
+        _student_moments,
+        lambda generator, df, location, scale: location + scale * generator.standard_t(df),
+    ),
+    Family(
+        "Poisson",
+        ("mean",),
+        _poisson,
+        lambda y, mean: Moments(mean, mean, mean),
+        _draw_poisson,
+        _COUNT,
+        _is_count,
+    ),
+    Family(
+        "NegativeBinomial",
+        ("mean", "size"),
+        _negative_binomial,
+        lambda y, mean, size: Moments(mean, mean + mean * mean / size, mean),
+        lambda generator, mean, size: _draw_poisson(generator, mean * generator.gamma(size) / size),
+        _COUNT,
+        _is_count,
+    ),
+    Family(
+        "Bernoulli",
+        ("p",),
+        lambda y, p: _trials(y, p.graph.one, p),
+        lambda y, p: _binomial_moments(y, p.graph.one, p),
+        lambda generator, p: _draw_binomial(generator, np.ones_like(p), p),
+        "0 or 1",
+        lambda y: (y == 0) | (y == 1),
+    ),
+    Family("Binomial", ("n", "p"), _binomial, _binomial_moments, _draw_binomial, _COUNT, _is_count),
+]
+MEASUREMENTS = {family.name: family for family in [NORMAL, LOG_NORMAL, *_OTHERS]}

@@ -1,0 +1,112 @@
+"""Keeps states on the side of zero where the model is defined.
+
+A state that is a factor of its own drift and noise never changes sign. It is carried by its log,
+which is exact, and often makes the equation linear. Any other state that the equations need to be
+positive is read as zero whenever a step overshoots: "full truncation".
+"""
+
+from dataclasses import replace
+
+from .calculus import quotient, split_exponential
+from .equations import Equations, Output, State
+from .expressions import Expr, inputs_of, nodes_of, rewrite
+from .measurements import LOG_NORMAL
+
+FLOOR = 1e-300  # not 0, so that X log(X) and the slope of sqrt(X) stay finite
+
+
+def on_log_scales(equations: Equations) -> tuple[list[State], list[Output]]:
+    """The model with each geometric state's symbol standing for the log of its growth."""
+    deviates = [start.deviate for start in equations.random_starts]
+    states = [_by_log(state, deviates) or state for state in equations.states]
+    symbols, values = [s.symbol for s in states], {s.symbol: s.value for s in states}
+
+    def expand_log(node: Expr) -> Expr | None:
+        if node.op != "log":
+            return None
+        exponent, factor = split_exponential(node.args[0], symbols)
+        return None if factor is node.args[0] else exponent + factor.then("log")
+
+    def moved(x: Expr) -> Expr:
+        return rewrite(rewrite(x, values.get), expand_log)
+
+    def moved_output(output: Output) -> Output:
+        args = [moved(x) for x in output.args]
+        exponent, factor = split_exponential(args[0], symbols)
+        if output.is_exact and factor is not args[0] and not factor.uses(symbols):
+            return replace(output, family=LOG_NORMAL, args=[exponent + factor.then("log"), args[1]])
+        return replace(output, args=args)
+
+    if equations.is_discrete:
+        return states, [moved_output(output) for output in equations.outputs]
+    return (
+        [
+            replace(s, drift=moved(s.drift), noise={k: moved(g) for k, g in s.noise.items()})
+            for s in states
+        ],
+        [moved_output(output) for output in equations.outputs],
+    )
+
+
+def _by_log(state: State, deviates: list[Expr]) -> State | None:
+    """Itô's formula for X = c exp(L), where c is what the start has besides an exponential."""
+    x, graph = state.symbol, state.symbol.graph
+    drift, *noise = (quotient(part, x) for part in [state.drift, *state.noise.values()])
+    exponent, factor = split_exponential(state.start, deviates)
+    is_steady = not any(inputs_of([factor], kind) for kind in ("column", "level", "time"))
+    has_sign = is_steady and factor is not graph.zero and not factor.uses(deviates)
+    rates = [g for g in noise if g]
+    if state.is_discrete or state.reset_after or not (drift and has_sign and rates == noise != []):
+        return None
+    return replace(
+        state,
+        drift=drift - graph.total(g * g for g in rates) / 2,
+        noise=dict(zip(state.noise, rates)),
+        start=exponent,
+        value=factor * x.then("exp"),
+    )
+
+
+def truncated(states: list[State]) -> list[State]:
+    """The states with floors under those that need them, and under roots in the noise."""
+    parts = [x for state in states for x in (state.drift, *state.noise.values())]
+    guarded = [node for node in nodes_of(parts) if node.op == "where"]
+    bases = [n.args[0] for n in nodes_of(parts, guarded) if n.op in ("sqrt", "log", "pow")]
+    floors = {
+        s.symbol: s.symbol.then("max", FLOOR)
+        for s in states
+        if _is_quiet_at_zero(s) and any(_is_odd_factor(s.symbol, base) for base in bases)
+    }
+    symbols = [s.symbol for s in states]
+
+    def floor_root(node: Expr) -> Expr | None:
+        base = node.args[0] if node.op == "sqrt" and node.uses(symbols) else None
+        return base and (base if base in floors.values() else base.then("max", FLOOR)).then("sqrt")
+
+    return [
+        replace(
+            s,
+            drift=rewrite(s.drift, floors.get),
+            noise={k: rewrite(rewrite(g, floors.get), floor_root) for k, g in s.noise.items()},
+            value=rewrite(s.value, floors.get),
+        )
+        for s in states
+    ]
+
+
+def _is_quiet_at_zero(state: State) -> bool:
+    """Whether the state's own noise vanishes there, so that only a coarse step can cross."""
+    zero = state.symbol.graph.zero
+
+    def at_zero(node: Expr) -> Expr | None:
+        is_power = node.op == "pow" and quotient(node.args[0], state.symbol)
+        return zero if node is state.symbol or is_power else None
+
+    return all(rewrite(g, at_zero) is zero for g in state.noise.values())
+
+
+def _is_odd_factor(x: Expr, base: Expr) -> bool:
+    rest = quotient(base, x)
+    if rest is None or base is x.graph.zero:
+        return False
+    return not quotient(rest, x) and rest.op != "neg" and (rest.value or 1) > 0

@@ -1,0 +1,47 @@
+"""Paths given the data, by forward filtering with backward sampling."""
+
+import numpy as np
+import pandas as pd
+
+from ..binding import DataSource, Problem
+from ..core.layout import Motion
+from ..errors import ModelError
+from ..estimators.chains import EffectChains
+from ..model.model import Model
+from ..model.parameters import Values
+from ..options import whole_number
+from ..seeds import Seed
+
+STEPS_PER_EFFECT = 100
+
+
+def ffbs(
+    model: Model,
+    data: DataSource,
+    params: Values | None = None,
+    *,
+    draws: int = 1,
+    seed: int | None = None,
+    threads: int | None = None,
+) -> dict[str, pd.DataFrame]:
+    """For each state, a table with a row for each subject and time, and a column for each draw.
+
+    The equations must be linear and the measurements normal. Rows without a measurement get a
+    draw too. Given the effects a draw is exact; each one's effects come from a chain of its own.
+    """
+    draws, root = whole_number(draws, "draws", least=1), Seed.given(seed)
+    problem = Problem(model, data, threads)
+    if problem.system.needs_particles or problem.system.motion is not Motion.LINEAR:
+        raise ModelError("ffbs needs linear equations and normal measurements. Use pimh instead.")
+    engine, theta = problem.engine, problem.theta(params)
+    steps = STEPS_PER_EFFECT * engine.n_effects
+    eta = EffectChains(problem, theta, np.ones(len(theta), bool), draws, steps, root).draw(theta, 0)
+    paths = np.stack(
+        [
+            engine.draw_paths(theta, np.ascontiguousarray(eta[:, k]), root.key("path", k))
+            for k in range(draws)
+        ],
+        axis=-1,
+    )
+    index = problem.timeline.index()
+    return {s.name: pd.DataFrame(paths[:, i], index) for i, s in enumerate(problem.system.states)}

@@ -1,0 +1,85 @@
+"""Chooses how many steps a nonlinear SDE takes between rows.
+
+A path is drawn twice from the same Brownian motion, the second time in steps of half the length.
+Steps are halved until the two agree.
+"""
+
+import numpy as np
+
+from .binding import Problem
+from .core import native
+from .core.layout import Floats, Motion
+from .seeds import Seed
+
+# How far the two paths may typically lie apart, against how far a path moves between rows.
+COARSE, MODERATE, FINE = 0.1, 0.02, 0.002
+MOST_DOUBLINGS = {COARSE: 6, MODERATE: 8, FINE: 11}
+LONGEST_GAP = 32  # in typical gaps; a longer one starts with no more steps than this
+MOST_SUBSTEPS = 1_000_000
+
+
+def has_substeps(problem: Problem) -> bool:
+    return problem.system.motion is Motion.STEPPED and not problem.model.equations.is_discrete
+
+
+def typical_substeps(problem: Problem) -> int | None:
+    events = problem.engine.events
+    return (
+        int(np.median(events.substeps[events.gap > 0]))
+        if has_substeps(problem) and events.gap.any()
+        else None
+    )
+
+
+def with_equal_steps(problem: Problem, count: int) -> Problem:
+    if not has_substeps(problem):
+        return problem
+    return problem.with_substeps(np.full(problem.engine.n_rows, float(count)))
+
+
+def with_halved_steps(problem: Problem) -> Problem:
+    return problem.with_substeps(2 * problem.engine.events.substeps)
+
+
+def with_enough_steps(
+    problem: Problem, theta: Floats, eta: Floats | None, tolerance: float, seed: Seed
+) -> Problem:
+    """Without `eta`, the effects are drawn. If no steps will do, as when the equations explode, the
+    result has the ones that came closest."""
+    if not has_substeps(problem):
+        return problem
+    engine, key = problem.engine, seed.key("steps")
+    if eta is None:
+        shape = engine.n_subjects, engine.n_effects
+        eta = native.draw(seed.key("effects"), shape[0] * shape[1], normal=True).reshape(shape)
+    gap = engine.events.gap
+    typical = np.median(gap[gap > 0]) if gap.any() else 1
+    problem = problem.with_substeps(2 * np.clip(np.round(gap / typical), 1, LONGEST_GAP))
+    tried = []
+    for _ in range(MOST_DOUBLINGS[tolerance]):
+        finer = with_halved_steps(problem)
+        coarse = problem.engine.simulate(theta, eta, key, 2)[0]
+        tried.append(
+            (_distance(problem, coarse, finer.engine.simulate(theta, eta, key)[0]), problem)
+        )
+        if tried[-1][0] <= (0, tolerance):
+            break
+        problem = finer
+    return min(tried, key=lambda pair: pair[0])[1]
+
+
+def _distance(problem: Problem, coarse: Floats, fine: Floats) -> tuple[float, float]:
+    """The share of the values that were lost, and the worst state's median gap among the others.
+    Paths of a chaotic system part however fine the steps, so each subject's first rows count."""
+    timeline = problem.timeline
+    is_early = np.arange(len(fine)) - timeline.first_row[timeline.subject] < 20
+    is_early &= problem.engine.events.gap > 0
+    with np.errstate(all="ignore"):
+        gaps, moves = np.abs(coarse - fine), np.abs(np.diff(fine, axis=0, prepend=fine[:1]))
+        moves[timeline.is_first] = np.abs(fine[timeline.is_first])
+        is_sound = np.isfinite(gaps + moves).all(axis=1)
+        if not (counted := is_sound & is_early).any():
+            return float(1 - is_sound.mean()), 0
+        scale = moves[counted].mean(axis=0) + 1e-6 * np.abs(fine[counted]).mean(axis=0)
+        typical = np.quantile(gaps[counted], 0.75, axis=0)
+        return float(1 - is_sound.mean()), float(np.nan_to_num(typical / scale).max())

@@ -1,0 +1,97 @@
+/* Finds advice for a block of lanes, each a subject with given effects.
+ *
+ * The Gaussian filter gives the first path to linearise about. Each later pass follows the last
+ * advice without noise, and linearises about where that leads: Gauss-Newton on the whole path.
+ */
+#pragma once
+#include "propose.h"
+
+typedef struct {
+    mover mover;
+    slots layout;
+    advice first, own; /* `first` is for the lanes' first parameters, and leads to each `own` */
+    vd *tangents;
+} guide;
+
+static void open_guide(guide *g, const cs_problem *problem, int n_vectors, cs_worker *worker) {
+    const cs_program *p = &problem->program;
+    open_advice(&g->first, problem, n_vectors, worker);
+    open_advice(&g->own, problem, n_vectors, worker);
+    int64_t size = tangent_size(p->n_noisy, p->n_noises);
+    g->tangents = SCRATCH(worker, vd, problem->events.most_slots * n_vectors * size);
+}
+
+static vd *tangents_at(guide *g, int64_t slot) {
+    stepper *s = steps_of(&g->mover);
+    return g->tangents + slot * g->own.n_vectors * tangent_size(s->m, s->q);
+}
+
+static void record_lines(stepper *s, advice *a, int64_t j) {
+    block *b = block_of(s);
+    for (int output = 0; output < b->program->n_outputs; output++) {
+        load_measured(b, j, output);
+        vd *line = row_at(a, b->program, j, 0) + output * line_size(s->m);
+        find_lines(s, output, line, row_size(b->program));
+    }
+}
+
+static const int32_t *record_leaving(stepper *s, advice *a, int64_t j) {
+    block *b = block_of(s);
+    a->n_legs[j] = s->n_legs;
+    const int32_t *kept = leave_row(s);
+    for (int v = 0; v < b->n_vectors; v++)
+        for (int i = 0; i < s->m; i++)
+            row_at(a, b->program, j, v)[row_size(b->program) - s->m + i] =
+                kept ? b->registers[kept[i]].v[v] : splat(1);
+    return kept;
+}
+
+static void conclude_pass(guide *g, advice *a) {
+    stepper *s = steps_of(&g->mover);
+    FOR_NOISE(s, look_back, s, &g->layout, g->tangents, &g->mover.trust, a);
+    g->mover.advice = a;
+}
+
+/* Sets `to` from the path that the `first` advice leads along. They may be the same. */
+static void revise_advice(guide *g, advice *to) {
+    mover *p = &g->mover;
+    stepper *s = steps_of(p);
+    block *b = block_of(s);
+    int has_general = 0;
+    for (int output = 0; output < b->program->n_outputs; output++)
+        has_general |= b->program->kinds[output] == CS_GENERAL;
+    p->advice = &g->first, p->z = NULL;
+    start_steps(s);
+    for (int64_t j = 0; j < b->n_rows; j++) {
+        while (next_step(s, j)) {
+            vd *tangents = tangents_at(g, propose_step(p, j));
+            FOR_NOISE(s, find_tangents, s, tangents);
+        }
+        heed_normals(p, j);
+        for (int pass = 0; pass <= has_general; pass++) {
+            const vd *lines = row_at(pass ? to : &g->first, b->program, j, 0);
+            end_guided(p, row_slot(&g->layout, j), NULL, lines);
+            record_lines(s, to, j);
+        }
+        record_leaving(s, to, j);
+    }
+    conclude_pass(g, to);
+}
+
+/* Sets the `first` advice, for the lanes that the mover's block holds. */
+static void find_advice(guide *g) {
+    mover *p = &g->mover;
+    stepper *s = steps_of(p);
+    block *b = block_of(s);
+    start_steps(s);
+    for (int64_t j = 0; j < b->n_rows; j++) {
+        while (next_step(s, j))
+            gaussian_step(s, tangents_at(g, step_slot(&g->layout, j, s->n_legs - 1, s->taken - 1)));
+        for (int output = 0; output < b->program->n_outputs; output++)
+            gaussian_measure(&p->gaussian, j, output);
+        record_lines(s, &g->first, j);
+        apply_resets(s, record_leaving(s, &g->first, j), s->filter.covariance, 1);
+    }
+    conclude_pass(g, &g->first);
+    revise_advice(g, &g->first);
+}

@@ -1,0 +1,178 @@
+/* Solves a nonlinear ODE over one leg, with each lane choosing its own steps.
+ *
+ * The linearly implicit midpoint rule is run with more and more pieces and extrapolated to
+ * infinitely many (Bader and Deuflhard), so stiff and mild equations take the same path. The
+ * tolerance is tight because the likelihood is differenced.
+ */
+#pragma once
+#include "block.h"
+
+enum { ODE_STAGES = 6, ODE_FEWEST_STAGES = 3, ODE_MOST_STEPS = 20000 };
+static const int ODE_PIECES[ODE_STAGES] = {2, 4, 6, 8, 10, 12};
+#define ODE_TOLERANCE 1e-8
+
+typedef struct {
+    row length, next, left, clock, error; /* this step; the next to try; the rest of the leg */
+    row *origin, *drift, *peak;           /* [n]; `peak` is a state's largest size so far */
+    row *slopes, *factors;                /* [n][n] */
+    row *increment, *moved, *solved;      /* [n] */
+    row *table;                           /* [stages][n]: the last row of the extrapolation */
+} solver;
+
+static solver *open_solver(const block *b) {
+    int n = b->program->n_states;
+    solver *o = SCRATCH(b->worker, solver, 1);
+    o->origin = SCRATCH(b->worker, row, n * (6 + 2 * n + ODE_STAGES));
+    o->drift = o->origin + n, o->peak = o->drift + n, o->slopes = o->peak + n;
+    o->factors = o->slopes + n * n, o->increment = o->factors + n * n;
+    o->moved = o->increment + n, o->solved = o->moved + n, o->table = o->solved + n;
+    return o;
+}
+
+static void start_solver(solver *o, const block *b) {
+    fill(o->next.lane, LANES, INFINITY);
+    memset(o->peak, 0, sizeof(row) * (size_t)b->program->n_states);
+}
+
+/* L and U of I - h J, with U's diagonal inverted. A poor pivot only costs a rejected step. */
+INLINE void factor_step(int n, const row *slopes, vd h, row *lu, int v) {
+    for (int i = 0; i < n; i++) {
+        for (int j = 0; j < n; j++) {
+            vd rest = (double)(i == j) - h * slopes[i * n + j].v[v];
+            for (int k = 0; k < smaller(i, j); k++) rest -= lu[i * n + k].v[v] * lu[k * n + j].v[v];
+            lu[i * n + j].v[v] = j < i ? rest * lu[j * n + j].v[v] : j == i ? 1 / rest : rest;
+        }
+    }
+}
+
+INLINE void solve_factored(int n, const row *lu, row *x, int v) {
+    for (int i = 1; i < n; i++)
+        for (int k = 0; k < i; k++) x[i].v[v] -= lu[i * n + k].v[v] * x[k].v[v];
+    for (int i = n - 1; i >= 0; i--) {
+        for (int k = i + 1; k < n; k++) x[i].v[v] -= lu[i * n + k].v[v] * x[k].v[v];
+        x[i].v[v] *= lu[i * n + i].v[v];
+    }
+}
+
+/* Sets `moved` to the change in the states over `length`, taken in `count` pieces. */
+INLINE void midpoint_rule(solver *o, block *b, int n, int count) {
+    for (int piece = 0; piece <= count; piece++) {
+        const int32_t *drift = piece ? run_section(b, CS_DYNAMICS) : NULL;
+        for (int v = 0; v < b->n_vectors; v++) {
+            vd h = o->length.v[v] * (1. / count);
+            if (!piece) factor_step(n, o->slopes, h, o->factors, v);
+            for (int i = 0; i < n; i++)
+                o->solved[i].v[v] = piece ? h * b->registers[drift[i]].v[v] - o->increment[i].v[v]
+                                          : h * o->drift[i].v[v];
+            solve_factored(n, o->factors, o->solved, v);
+            for (int i = 0; i < n; i++) {
+                vd step = o->solved[i].v[v];
+                if (piece && piece < count) step = o->increment[i].v[v] + 2 * step;
+                o->increment[i].v[v] = step;
+                o->moved[i].v[v] = piece ? o->moved[i].v[v] + step : step;
+                b->states[i].v[v] = o->origin[i].v[v] + o->moved[i].v[v];
+            }
+            b->clock->v[v] = o->clock.v[v] + h * (double)(piece + 1);
+        }
+    }
+}
+
+/* Adds a stage to the table, and returns whether every lane is now within tolerance. */
+INLINE int extrapolate(solver *o, const block *b, int n, int stage) {
+    vu fails = {0};
+    for (int v = 0; v < b->n_vectors; v++) {
+        vd error = {0}, largest = splat(1e-280);
+        for (int i = 0; i < n; i++)
+            largest = vmax(largest, o->peak[i].v[v] + vabs(o->moved[i].v[v]));
+        for (int i = 0; i < n; i++) {
+            vd value = o->moved[i].v[v], change = {0}, origin = o->origin[i].v[v];
+            for (int k = 0; k < stage; k++) {
+                double ratio = (double)ODE_PIECES[stage] / ODE_PIECES[stage - k - 1];
+                change = (value - o->table[k * n + i].v[v]) * (1 / (ratio * ratio - 1));
+                o->table[k * n + i].v[v] = value;
+                value += change;
+            }
+            o->table[stage * n + i].v[v] = value;
+            vd size = vmax(vabs(origin + value), vabs(origin));
+            size += 1e-5 * o->peak[i].v[v] + 1e-14 * largest;
+            error += vabs(change) / size;
+        }
+        o->error.v[v] = keep(MASK(o->length.v[v] > 0), error * (1 / ODE_TOLERANCE));
+        fails |= ~MASK(o->error.v[v] <= 1);
+    }
+    return !any(fails);
+}
+
+/* Reads the drift and its slopes where the step begins, and sets its length. */
+static void plan_ode_step(solver *o, block *b, int n) {
+    const int32_t *drift = run_section(b, CS_DYNAMICS), *slopes = run_section(b, CS_SLOPES);
+    for (int v = 0; v < b->n_vectors; v++) {
+        vd left = o->left.v[v], h = o->next.v[v];
+        for (int i = 0; i < n * n; i++) {
+            vd slope = b->registers[slopes[i]].v[v];
+            o->slopes[i].v[v] = keep(is_finite(slope), slope);
+        }
+        for (int i = 0; i < n; i++) {
+            o->drift[i].v[v] = b->registers[drift[i]].v[v];
+            o->origin[i].v[v] = b->states[i].v[v];
+            o->peak[i].v[v] = vmax(vabs(b->states[i].v[v]), o->peak[i].v[v]);
+            /* An implicit step would damp fast growth, and look accurate. */
+            vd growth = keep(MASK(o->drift[i].v[v] != 0), o->slopes[i * n + i].v[v]);
+            h = choose(MASK(growth * h > 2), vmax(2 / growth, 1e-3 * h), h);
+        }
+        o->length.v[v] = choose(MASK(left < 1.1 * h), left, h);
+        o->clock.v[v] = b->clock->v[v];
+    }
+}
+
+/* Takes the step on the lanes where it was accurate. Returns whether any have further to go. */
+static int close_ode_step(solver *o, block *b, int n, int stage, const row *span, int is_last) {
+    vu goes_on = {0};
+    for (int v = 0; v < b->n_vectors; v++) {
+        vd h = o->length.v[v], error = o->error.v[v];
+        vu accepted = MASK(error <= 1) & MASK(h > 0);
+        vd factor = 0.85 * vexp(vlog(error) * (-1. / (2 * stage + 1)));
+        factor = choose(MASK(error == error), vmin(vmax(factor, splat(0.1)), splat(4)), splat(0.1));
+        if (stage < ODE_STAGES - 2) factor *= 1.7;
+        vu was_cut = (accepted & MASK(h == o->left.v[v])) | MASK(h == 0);
+        o->next.v[v] = choose(was_cut, vmax(h * factor, o->next.v[v]), h * factor);
+        o->left.v[v] -= keep(accepted, h);
+        vu is_lost = MASK(o->left.v[v] > 0) & ~MASK(o->next.v[v] > 1e-15 * span->v[v]);
+        if (is_last) is_lost = MASK(o->left.v[v] > 0);
+        for (int i = 0; i < n; i++) {
+            vd x = o->origin[i].v[v] + keep(accepted, o->table[stage * n + i].v[v]);
+            b->states[i].v[v] = choose(is_lost, splat(NAN), x);
+        }
+        o->left.v[v] = keep(~is_lost, o->left.v[v]);
+        b->clock->v[v] = o->clock.v[v] + keep(accepted, h);
+        goes_on |= MASK(o->left.v[v] > 0);
+    }
+    return any(goes_on);
+}
+
+INLINE int try_stages(solver *o, block *b, int n) {
+    for (int stage = 0;; stage++) {
+        midpoint_rule(o, b, n, ODE_PIECES[stage]);
+        int is_accurate = extrapolate(o, b, n, stage);
+        if ((is_accurate && stage >= ODE_FEWEST_STAGES - 1) || stage == ODE_STAGES - 1)
+            return stage;
+    }
+}
+
+/* Moves the states by `span`, from the block's clock. A lane that cannot get there gets NaN. */
+static void solve_leg(solver *o, block *b, const row *span) {
+    int n = b->program->n_states;
+    for (int v = 0; v < b->n_vectors; v++) {
+        o->left.v[v] = span->v[v];
+        for (int i = 0; i < n; i++) o->left.v[v] = keep(is_finite(b->states[i].v[v]), o->left.v[v]);
+        /* A first step of no round length cannot fall in time with a periodic input. */
+        vu is_first = MASK(o->next.v[v] == INFINITY) & MASK(span->v[v] > 0);
+        o->next.v[v] = choose(is_first, 0.618 * span->v[v], o->next.v[v]);
+    }
+    for (int step = 1, goes_on = 1; goes_on; step++) {
+        plan_ode_step(o, b, n);
+        int stage = n == 1 ? try_stages(o, b, 1) : n == 2 ? try_stages(o, b, 2) : try_stages(o, b, n);
+        goes_on = close_ode_step(o, b, n, stage, span, step == ODE_MOST_STEPS);
+        if (step % 16 == 0) cs_checkpoint(b->worker);
+    }
+}

@@ -1,0 +1,179 @@
+/* Moves a block of particles from one row to the next, and weighs them.
+ *
+ * Every step is driven by standard normals z. Unguided, they are the step's own noise. Under advice
+ * the noise is centre + root * z instead, which is its distribution given the later data if the
+ * advice is right, and the weight makes up the difference. The same code draws z for a filter,
+ * replays a stored z at other parameters, and follows z = 0 to find a path to linearise about.
+ */
+#pragma once
+#include "advice.h"
+#include "gaussian.h"
+#include "random.h"
+
+typedef struct {
+    gaussian gaussian;
+    int proposal;
+    const slots *layout;  /* NULL if nothing is read or stored by slot */
+    const advice *advice; /* NULL if unguided */
+    const int *owner;     /* [vectors]: each one's lane in the advice; NULL if the lanes match */
+    streams *random;      /* draws z, if set */
+    double *z;            /* normal k of a slot begins at slot * slot_stride + k * noise_stride */
+    int64_t slot_stride, noise_stride;
+    row trust, promise; /* the log of the advice's likelihood, at the row just reached */
+} mover;
+
+static stepper *steps_of(mover *p) { return &p->gaussian.steps; }
+
+static void open_mover(mover *p, const cs_problem *problem, cs_worker *worker) {
+    open_gaussian(&p->gaussian, problem, worker);
+    p->proposal = problem->swarms.proposal;
+    p->layout = NULL, p->advice = NULL, p->owner = NULL, p->random = NULL, p->z = NULL;
+}
+
+/* Copies a vector's numbers from `at`, where the advice's first vector has its `size`. */
+INLINE void read_advice(const mover *p, int v, const vd *at, int size, int count, vd *to) {
+    if (!p->owner) {
+        for (int i = 0; i < count; i++) to[i] = at[v * size + i];
+        return;
+    }
+    const double *own = (const double *)(at + p->owner[v] / WIDTH * size) + p->owner[v] % WIDTH;
+    for (int i = 0; i < count; i++) to[i] = splat(own[i * WIDTH]);
+}
+
+/* The distribution of a pending step's noise, as lines are taken into account one by one. */
+typedef struct {
+    vd *mean, *loadings; /* the step's own, [m] and [m][q] */
+    vd *centre, *root, *through, *own;
+    vd shrinkage; /* the squared determinant of `root` */
+} belief;
+
+INLINE void heed_line(belief *e, const vd *a, vd y, vd error, int m, int q) {
+    project(m, q, e->loadings, a, e->through);
+    vd residual = y - inner(m, a, e->mean) - inner(q, e->through, e->centre);
+    vd total = error + project(q, q, e->root, e->through, e->own);
+    e->shrinkage *= condition(q, q, e->centre, e->root, e->own, residual, error, total);
+}
+
+/* Ends the pending step under the advice in `slot`, and at a row also under `at_row`'s lines. */
+INLINE void steer(mover *p, int64_t slot, const double *z, const vd *at_row, int m, int q) {
+    stepper *s = steps_of(p);
+    block *b = block_of(s);
+    WORKSPACE(ahead, s, m, q);
+    vd *line = ahead + ahead_size(m), *noise = line + line_size(m);
+    belief e = {.mean = noise + q};
+    e.loadings = e.mean + m, e.centre = e.loadings + m * q, e.root = e.centre + q;
+    e.through = e.root + q * q, e.own = e.through + q;
+    for (int v = 0; v < b->n_vectors; v++) {
+        for (int i = 0; i < m; i++) e.mean[i] = s->mean[i].v[v];
+        for (int i = 0; i < m * q; i++) e.loadings[i] = s->root[i].v[v];
+        for (int k = 0; k < q; k++) e.centre[k] = splat(0);
+        for (int k = 0; k < q * q; k++) e.root[k] = splat(k % (q + 1) == 0);
+        e.shrinkage = splat(1);
+        read_advice(p, v, ahead_at(p->advice, m, slot, 0), ahead_size(m), ahead_size(m), ahead);
+        for (int i = 0; i < m; i++)
+            heed_line(&e, ahead + i * (m + 1), ahead[i * (m + 1) + m], splat(1), m, q);
+        for (int output = 0; at_row && output < b->program->n_outputs; output++) {
+            if (b->program->kinds[output] != CS_GENERAL) continue;
+            read_advice(p, v, at_row + output * line_size(m), row_size(b->program), m + 2, line);
+            heed_line(&e, line, line[m], line[m + 1] / vmax(p->trust.v[v], splat(1e-20)), m, q);
+        }
+        for (int k = 0; k < q; k++) e.own[k] = z ? AT(z + k * p->noise_stride + v * WIDTH) : splat(0);
+        for (int k = 0; k < q; k++) noise[k] = e.centre[k] + inner(q, e.root + k * q, e.own);
+        vu ends = at_row ? ~(vu){0} : s->moves[v];
+        add_deviance(&s->filter, v, keep(ends, inner(q, noise, noise) - inner(q, e.own, e.own)),
+                     choose(ends, 1 / e.shrinkage, splat(1)));
+        end_step(s, m, q, v, noise, z && !at_row);
+        if (!at_row) continue;
+        p->promise.v[v] = splat(0);
+        for (const vd *a = ahead; a < ahead + ahead_size(m); a += m + 1) {
+            vd miss = a[m];
+            for (int i = 0; i < m; i++) miss -= a[i] * b->states[i].v[v];
+            p->promise.v[v] -= 0.5 * miss * miss;
+        }
+    }
+}
+
+static void end_guided(mover *p, int64_t slot, const double *z, const vd *at_row) {
+    FOR_NOISE(steps_of(p), steer, p, slot, z, at_row);
+}
+
+INLINE void end_unguided(mover *p, const double *z, int is_bent, int m, int q) {
+    stepper *s = steps_of(p);
+    WORKSPACE(noise, s, m, q);
+    for (int v = 0; v < block_of(s)->n_vectors; v++) {
+        for (int k = 0; k < q; k++) noise[k] = AT(z + k * p->noise_stride + v * WIDTH);
+        end_step(s, m, q, v, noise, is_bent);
+    }
+}
+
+static const double *normals_for(mover *p, int64_t slot) {
+    double *z = p->z ? p->z + slot * p->slot_stride : NULL;
+    for (int k = 0; p->random && k < steps_of(p)->q; k++)
+        draw_normal(p->random, (row *)(z + k * p->noise_stride));
+    return z;
+}
+
+/* Ends what is pending and takes the step that `next_step` prepared. Returns its slot. */
+static int64_t propose_step(mover *p, int64_t j) {
+    stepper *s = steps_of(p);
+    int leg = s->n_legs - 1, step = s->taken - 1;
+    int64_t slot = p->layout ? step_slot(p->layout, j, leg, step) : 0;
+    if (s->is_pending && p->advice) {
+        /* At other parameters a switch may have crossed a row, and added a leg. */
+        int64_t advised = step_slot(p->layout, j, (int)smaller(leg, p->advice->n_legs[j] - 1), step);
+        end_guided(p, advised, normals_for(p, slot), NULL);
+    } else if (s->is_pending) {
+        FOR_NOISE(s, end_unguided, p, normals_for(p, slot), 1);
+    }
+    take_step(s);
+    return slot;
+}
+
+/* Conditions the pending step on a normal output, exactly, and adds its predictive density. */
+INLINE void heed_normal(mover *p, int output, int m, int q) {
+    stepper *s = steps_of(p);
+    block *b = block_of(s);
+    copy_rows(b, s->n, s->mean, b->states);
+    const int32_t *results = run_output(b, output, CS_AS_NORMAL);
+    WORKSPACE(mean, s, m, q);
+    vd *root = mean + m, *a = root + m * q, *loading = a + m;
+    for (int v = 0; v < b->n_vectors; v++) {
+        for (int i = 0; i < m; i++) mean[i] = s->mean[i].v[v], a[i] = b->registers[results[2 + i]].v[v];
+        for (int i = 0; i < m * q; i++) root[i] = s->root[i].v[v];
+        vd y = b->measured->v[v], residual = y - b->registers[results[0]].v[v];
+        vd scale = b->registers[results[1]].v[v], error = scale * scale;
+        vd total = error + project(m, q, root, a, loading);
+        vu counts = add_normal(&s->filter, v, y, &residual, &total);
+        for (int k = 0; k < q; k++) loading[k] = keep(counts, loading[k]);
+        condition(m, q, mean, root, loading, residual, choose(counts, error, splat(1)), total);
+        for (int i = 0; i < m; i++) s->mean[i].v[v] = mean[i];
+        for (int i = 0; i < m * q; i++) s->root[i].v[v] = root[i];
+    }
+}
+
+static int is_heeded(mover *p, int output) {
+    stepper *s = steps_of(p);
+    return p->proposal != CS_BOOTSTRAP && s->m && block_of(s)->program->kinds[output] == CS_NORMAL;
+}
+
+static void heed_normals(mover *p, int64_t j) {
+    stepper *s = steps_of(p);
+    for (int output = 0; output < block_of(s)->program->n_outputs; output++)
+        if (is_heeded(p, output) && load_measured(block_of(s), j, output))
+            FOR_NOISE(s, heed_normal, p, output);
+}
+
+/* Takes the particles to row `j`, and adds their log weights to the filter's log-likelihood. */
+static void propose_row(mover *p, int64_t j) {
+    stepper *s = steps_of(p);
+    block *b = block_of(s);
+    while (next_step(s, j)) propose_step(p, j);
+    heed_normals(p, j);
+    int64_t slot = p->layout ? row_slot(p->layout, j) : 0;
+    if (p->advice)
+        end_guided(p, slot, normals_for(p, slot), row_at(p->advice, b->program, j, 0));
+    else
+        FOR_NOISE(s, end_unguided, p, normals_for(p, slot), 0);
+    for (int output = 0; output < b->program->n_outputs; output++)
+        if (!is_heeded(p, output) && load_measured(b, j, output)) add_density(&s->filter, output);
+}

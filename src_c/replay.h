@@ -1,0 +1,141 @@
+/* Estimates a block of lanes' likelihoods by particle filters, at many nearby parameter vectors.
+ *
+ * Resampling makes a filter's estimate rough in the parameters, so the filters run only at the
+ * first. A few of each one's paths are then replayed at the others: from the same normals z, under
+ * advice found afresh, and with no resampling. The mean ratio of their weights is smooth, and
+ * unbiased for the ratio of the likelihoods. Since z, unlike the path itself, says next to nothing
+ * about the parameters, it stays precise however fine the steps are.
+ */
+#pragma once
+#include "guide.h"
+#include "swarm.h"
+
+enum { FEWEST_PATHS = 2, MOST_PATHS = 8, PARTICLES_PER_PATH = 16 };
+#define ADVICE_BYTES 64e6 /* beyond this, fewer lanes go at once */
+
+typedef struct {
+    guide *guide;
+    swarm *swarm;
+    const cs_swarms *settings;
+    int capacity, n_paths;
+    double *z; /* [paths][slots][q][capacity] */
+    row loglik, base[MOST_PATHS];
+} filters;
+
+static filters *open_filters(guide *g, const cs_problem *problem, int flags, cs_worker *worker) {
+    const cs_program *p = &problem->program;
+    int m = p->n_noisy, q = p->n_noises, n_paths = flags & KEEP_NORMALS ? MOST_PATHS : 0;
+    filters *f = SCRATCH(worker, filters, 1);
+    f->guide = g, f->settings = &problem->swarms;
+    f->swarm = open_swarm(problem, flags, worker);
+    double each = 8. * (double)problem->events.most_slots *
+                  (2 * ahead_size(m) + tangent_size(m, q) + n_paths * q);
+    f->capacity = LANES;
+    while (f->capacity > GRAIN && f->capacity * each > ADVICE_BYTES) f->capacity /= 2;
+    f->z = SCRATCH(worker, double, problem->events.most_slots * n_paths * q * f->capacity);
+    open_slots(&g->layout, &problem->events, worker);
+    open_guide(g, problem, f->capacity / WIDTH, worker);
+    g->mover.layout = f->swarm->mover.layout = &g->layout;
+    return f;
+}
+
+static int is_guided(filters *f) {
+    return f->settings->proposal == CS_GUIDED && steps_of(&f->guide->mover)->m;
+}
+
+static double *path_normals(filters *f, int path) {
+    stepper *s = steps_of(&f->guide->mover);
+    return f->z + path * block_of(s)->events->most_slots * s->q * f->capacity;
+}
+
+/* Keeps the normals that led to some of a finished filter's particles. */
+static void trace_normals(filters *f, flock *from, int lane) {
+    swarm *s = f->swarm;
+    const int64_t *first = f->guide->layout.first;
+    int q = steps_of(&s->mover)->q;
+    int32_t chosen[MOST_PATHS];
+    choose_particles(s, from, f->n_paths, chosen);
+    for (int path = 0; path < f->n_paths; path++) {
+        double *z = path_normals(f, path) + lane;
+        int32_t k = chosen[path];
+        for (int64_t j = from->n_rows - 1; j >= 0; j--) {
+            for (int64_t i = first[j] * q; i < first[j + 1] * q; i++)
+                z[i * f->capacity] = s->z[i * s->stride + k];
+            if (j) k = ancestors_of(s, j)[k];
+        }
+        for (int64_t i = first[from->n_rows] * q, end = first[block_of(steps_of(&f->guide->mover))->n_rows] * q; i < end; i++)
+            z[i * f->capacity] = 0;
+    }
+}
+
+static void run_swarm(filters *f, double *path) {
+    swarm *s = f->swarm;
+    block *b = swarm_block(s);
+    if (!s->n_flocks) return;
+    load_by_subject(b, &s->mover.trust, f->settings->trust, 1);
+    for (int64_t j = 0; j < b->n_rows; j++) advance_swarm(s, j);
+    const run *r = b->runs;
+    for (flock *each = s->flocks; each < s->flocks + s->n_flocks; each++) {
+        int lane = s->owner[each->first / WIDTH];
+        while (each->first >= r->first + r->count) r++;
+        f->loglik.lane[lane] = each->loglik;
+        if (s->keeps_z) trace_normals(f, each, lane);
+        if (path) trace_path(s, each, path + r->first_row * b->program->n_states);
+    }
+}
+
+/* Sets `loglik` for the lanes in the guide's block, which has `theta` on all of them. With `path`,
+ * each lane draws one into its subject's rows. */
+static void run_filters(filters *f, const double *theta, const uint64_t *stream, double *path) {
+    guide *g = f->guide;
+    swarm *s = f->swarm;
+    block *b = block_of(steps_of(&g->mover));
+    seal_block(b);
+    lay_slots(&g->layout, &steps_of(&g->mover)->filter.walk);
+    load_by_subject(b, &g->mover.trust, f->settings->trust, 1);
+    if (is_guided(f)) {
+        find_advice(g);
+        revise_advice(g, &g->own);
+        s->mover.advice = &g->own;
+    }
+    f->n_paths = FEWEST_PATHS;
+    for (const run *r = b->runs; r < b->runs + b->n_runs; r++) {
+        int wanted = (int)smaller(f->settings->count[r->subject] / PARTICLES_PER_PATH, MOST_PATHS);
+        if (wanted > f->n_paths) f->n_paths = wanted;
+    }
+    clear_swarm(s, 1);
+    for (const run *r = b->runs; r < b->runs + b->n_runs; r++)
+        for (int lane = r->first; lane < smaller(r->first + r->count, b->n_lanes); lane++) {
+            int count = (int)f->settings->count[r->subject];
+            if (!has_room(s, count)) run_swarm(f, path), clear_swarm(s, count);
+            int first = add_flock(s, r->subject, theta, stream[lane], lane);
+            for (int k = 0; k < b->program->n_effects; k++)
+                fill(swarm_block(s)->eta[k].lane + first, s->size - first, b->eta[k].lane[lane]);
+        }
+    run_swarm(f, path);
+}
+
+/* The log-likelihood at the parameters and effects that the guide's block now holds. The first
+ * call after `run_filters` must be at its own. */
+static void replay(filters *f, int is_first, row *loglik) {
+    mover *p = &f->guide->mover;
+    stepper *s = steps_of(p);
+    block *b = block_of(s);
+    if (is_guided(f) && !is_first) revise_advice(f->guide, &f->guide->own);
+    p->noise_stride = f->capacity, p->slot_stride = s->q * f->capacity;
+    row top, sum;
+    for (int path = 0; path < f->n_paths; path++) {
+        p->z = path_normals(f, path);
+        start_steps(s);
+        for (int64_t j = 0; j < b->n_rows; j++) propose_row(p, j), leave_row(s);
+        for (int v = 0; v < b->n_vectors; v++) {
+            vd weight = filter_loglik(&s->filter, v);
+            if (is_first) f->base[path].v[v] = weight;
+            vd gain = keep(MASK(f->base[path].v[v] > -INFINITY), weight - f->base[path].v[v]);
+            vd highest = vmax(gain, path ? top.v[v] : splat(-1e300));
+            sum.v[v] = vexp(gain - highest) + (path ? sum.v[v] * vexp(top.v[v] - highest) : splat(0));
+            top.v[v] = highest;
+            loglik->v[v] = f->loglik.v[v] + (highest + vlog(sum.v[v] / (double)(path + 1)));
+        }
+    }
+}
