@@ -10,7 +10,7 @@
 #include "guide.h"
 #include "swarm.h"
 
-enum { FEWEST_PATHS = 2, MOST_PATHS = 8, PARTICLES_PER_PATH = 16 };
+enum { FEWEST_PATHS = 2, MOST_PATHS = 8, PARTICLES_PER_PATH = 8 };
 #define ADVICE_BYTES 64e6 /* beyond this, fewer lanes go at once */
 
 typedef struct {

@@ -45,7 +45,7 @@ static void map_scalar(double (*function)(double), const row *a, row *out, int n
         map_scalar(name, a, out, n_vectors); \
         break;
 
-static void interpret(const cs_instruction *code, int n_code, row *registers, int n_vectors) {
+INLINE void run_code(const cs_instruction *code, int n_code, row *registers, int n_vectors) {
     for (const cs_instruction *at = code; at < code + n_code; at++) {
         const row *a = registers + at->a, *b = registers + at->b, *c = registers + at->c;
         row *out = registers + at->out;
@@ -53,6 +53,9 @@ static void interpret(const cs_instruction *code, int n_code, row *registers, in
             VECTOR_CASE(add, x + y)
             VECTOR_CASE(sub, x - y)
             VECTOR_CASE(mul, x * y)
+            VECTOR_CASE(mul_add, x * y + z)
+            VECTOR_CASE(mul_sub, x * y - z)
+            VECTOR_CASE(sub_mul, z - x * y)
             VECTOR_CASE(div, x / y)
             VECTOR_CASE(neg, -x)
             VECTOR_CASE(pow, vpow(x, y))
@@ -82,6 +85,13 @@ static void interpret(const cs_instruction *code, int n_code, row *registers, in
             SCALAR_CASE(floor)
         }
     }
+}
+
+static void interpret(const cs_instruction *code, int n_code, row *registers, int n_vectors) {
+    if (n_vectors == VECTORS) /* a known count unrolls the short loops */
+        run_code(code, n_code, registers, VECTORS);
+    else
+        run_code(code, n_code, registers, n_vectors);
 }
 
 /* One operation on whole arrays. */

@@ -6,14 +6,14 @@ on from whatever turns up.
 """
 
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from ..core.layout import Floats
 from .edges import Edges
 from .history import Progress, Step
-from .newton import advance
+from .newton import advance, last_step
 from .ridges import Ridges
 from .steps import StepCheck
 from .surface import Place, Surface, Survey
@@ -53,8 +53,6 @@ class Finish:
         self._budget, self._n_steps, self._n_misses = budget, 0, 0
         # A step costs in proportion to the data, so a large study stops a little sooner.
         self._settled = np.clip(2e-9 * surface.problem.engine.n_rows, SETTLED, SETTLED_UNDER_NOISE)
-        if surface.marginal.is_rough:
-            self._settled = NEGLIGIBLE / surface.marginal.precision**2
         self._steps = steps
         self._latest: Survey | None = None
 
@@ -66,7 +64,7 @@ class Finish:
                 self._spend(survey)
                 survey = self._ascend(onward)
             _check_evidence(survey, self._steps.failure)
-            place = self._polished(survey)
+            place = last_step(self._surface, survey) or survey.place
         except _Stopped as reason:
             failure, place = str(reason), self._latest.place if self._latest else place
         return Outcome(place, self._latest, self._edges.side, self._ridges.groups, failure)
@@ -79,20 +77,13 @@ class Finish:
             failure += f", with about {gain:.2g} of log-likelihood still to gain"
         return Outcome(place, self._latest, self._edges.side, [], failure)
 
-    def _polished(self, survey: Survey) -> Place:
-        """A rough surface is left sooner, with a last step that is too short to need checking."""
-        if not self._surface.marginal.is_rough:
-            return survey.place
-        u = survey.place.u + survey.quadratic.step(0.2, 1.0)
-        return replace(survey.place, u=u, theta=self._surface.space.theta(u))
-
     def _ascend(self, place: Place) -> Survey:
         radius, n_idle = 1.0, 0
         while True:
             survey = self._survey(place, is_rising=not n_idle)
             if survey.gain < max(self._settled, SETTLED_UNDER_NOISE * survey.integral.is_random):
                 return survey
-            if n_idle >= 2 and survey.gain < NEGLIGIBLE:
+            if (n_idle >= 2 and survey.gain < NEGLIGIBLE) or last_step(self._surface, survey):
                 return survey
             self._spend(survey)
             if n_idle < 2:

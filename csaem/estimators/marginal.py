@@ -15,7 +15,7 @@ from ..binding import Problem
 from ..core.engine import Engine
 from ..core.layout import Floats, Indices, Mask, Peaks, Points, Rule
 from ..seeds import Seed
-from .rules import Ladder, Rung
+from .rules import Ladder, Rung, smooth_ladder
 
 MOST_NUMBERS_AT_ONCE = 2**21
 
@@ -29,9 +29,13 @@ class Integral:
     by_subject: Floats  # at point 0, like all that follows
     moments: Floats  # of the main peak's standardised deviates
     error: float
-    excess: float  # the worst of the gauged errors: 1 is just tolerable
+    gauged: Floats  # that error and the gauge's, in units of what is tolerable
     blame: Floats  # each subject's part in those errors
     is_random: bool
+
+    @property
+    def excess(self) -> float:
+        return float(self.gauged.max())
 
 
 def single(theta: Floats) -> Points:
@@ -39,16 +43,21 @@ def single(theta: Floats) -> Points:
 
 
 class Marginal:
-    aim = 0.03  # the error of the log-likelihood, in a small study at a precision of 1
+    # The errors aimed at, in a small study at a precision of 1.
+    value_aim = 0.03
+    gradient_aim = 0.05  # in standard errors; it costs half its square in log-likelihood
     slack = 1.0  # how much more error a value may have while its derivatives are wanted
     is_rough = False  # whether the value jumps as the parameters move
 
     def __init__(self, problem: Problem, seed: Seed, precision: float) -> None:
         self.problem, self.precision, self._seed = problem, precision, seed
-        n, d = problem.engine.n_subjects, problem.engine.n_effects
-        self._ladder = Ladder(d, seed, is_rough=self.is_rough)
-        self.tolerance = self.aim * max(1, np.sqrt(n / 200)) / precision
+        self._ladder = self._new_ladder(seed)
+        size = max(1, np.sqrt(problem.engine.n_subjects / 200))
+        self.tolerance = self.value_aim * size / precision
         self.reset()
+
+    def _new_ladder(self, seed: Seed) -> Ladder:
+        return smooth_ladder(self.problem.engine.n_effects, seed)
 
     def _engine(self) -> Engine:
         return self.problem.engine
@@ -119,19 +128,19 @@ class Marginal:
         for subjects, squares in parts:
             blame[subjects] = squares @ (variance / (excess**2 or 1))
         totals = by_subject.sum() + rises
-        return Integral(totals, by_subject, moments, float(error), float(excess), blame, is_random)
+        return Integral(totals, by_subject, moments, float(error), np.sqrt(variance), blame, is_random)
 
     def conclude(self, theta: Floats, peaks: Peaks) -> Integral:
         """The value to report. Refining stops where errors happen to look small, so the sampled
         subjects are drawn afresh, on their next net."""
-        final = self._afresh()
+        final = self._afresh(self._seed.branch("conclusion"))
         is_sampled = self._level >= self._ladder.first_net
         final._level = np.minimum(self._level + is_sampled, self._ladder.top)
         return final.integrate(single(theta), peaks)
 
-    def _afresh(self) -> Self:
-        twin, seed = copy.copy(self), self._seed.branch("conclusion")
-        twin._ladder = Ladder(self.problem.engine.n_effects, seed, is_rough=self.is_rough)
+    def _afresh(self, seed: Seed) -> Self:
+        twin = copy.copy(self)
+        twin._ladder = self._new_ladder(seed)
         twin._level, twin._reshape = self._level.copy(), self._reshape.copy()
         return twin
 

@@ -8,6 +8,7 @@ from ..core.layout import Mask
 from .surface import Place, Surface, Survey
 
 LARGEST_RADIUS = 2.0
+SAFE_LENGTH = 0.2  # in units of reach: so short a step keeps to the quadratic
 MOST_PROFILE_STEPS = 15
 
 
@@ -26,6 +27,8 @@ def advance(surface: Surface, survey: Survey, radius: float) -> Advance:
         promised = 0.5 * float(quadratic.gradient @ step)
         if not promised > min(1e-3 * survey.gain, surface.level):
             return Advance(here, 1.0, False)
+        if surface.is_last_step(survey.gain / 4) and length < SAFE_LENGTH:
+            return Advance(surface.move(here, here.u + step, promised), radius, False)
         there = surface.move(here, here.u + step)
         rise = there.value - here.value
         if rise > 0.1 * promised:
@@ -51,3 +54,14 @@ def profile(surface: Surface, place: Place, moved: Mask, k: int, target: float) 
         if not has_risen:
             break
     return place
+
+
+def last_step(surface: Surface, survey: Survey) -> Place | None:
+    """The summit, if a step that needs no checking leaves nothing worth gaining."""
+    quadratic = survey.quadratic
+    step = quadratic.step(SAFE_LENGTH, 0.1)
+    rise = float(quadratic.gradient @ step - 0.5 * step @ quadratic.information @ step)
+    is_clear = survey.gain < surface.level or not quadratic.doubtful()
+    if surface.is_last_step(survey.gain) and survey.gain - rise < surface.level and is_clear:
+        return surface.move(survey.place, survey.place.u + step, rise)
+    return None

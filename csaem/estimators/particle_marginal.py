@@ -4,6 +4,8 @@ The Gaussian filter's peaks show where to lay nodes, each of which gets a partic
 own. Replicated nets then measure the error from both sources together.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from ..binding import Problem
@@ -11,24 +13,29 @@ from ..core.engine import Engine
 from ..core.layout import Floats, Mask, Peaks, Points
 from ..seeds import Seed
 from .marginal import Integral, Marginal, single
-from .rules import NET_SIZES, REPLICATES
+from .rules import Ladder, rough_ladder
 from .tuning import Tuning
 
 FILTER_VARIANCE = 0.25
 MOST_PARTICLES = 4096
-MOST_STEPS = 4e9  # of particles, in one pass over the subjects, at a precision of 1
+NODE_COST = 60  # of guiding and replaying, in particles
+MOST_STEPS = 3e9  # of particles, in one pass over 50 subjects, at a precision of 1
+MOST_ROUNDS = 4
+NARROWEST_PEAK = 1e-8
 
 
 class ParticleMarginal(Marginal):
-    aim = 0.07
-    slack = 4.0
-    is_rough = True
+    value_aim, gradient_aim, slack, is_rough = 0.1, 0.08, 4.0, True
 
     def __init__(
         self, problem: Problem, seed: Seed, precision: float, particles: int | None = None
     ) -> None:
         self._tuning, self._n_tuned = Tuning(problem.engine.n_subjects, particles), 0
         super().__init__(problem, seed, precision)
+
+    def _new_ladder(self, seed: Seed) -> Ladder:
+        engine = self.problem.engine
+        return rough_ladder(engine.n_effects, engine.n_subjects, seed)
 
     def _engine(self) -> Engine:
         return self._tuning.applied(self.problem.engine, self._seed.key("particles"))
@@ -39,17 +46,16 @@ class ParticleMarginal(Marginal):
 
     def tune(self, theta: Floats, peaks: Peaks) -> None:
         self._n_tuned += 1
-        seed, tuning = self._seed.branch("tuning", self._n_tuned), self._tuning
-        eta = self._typical(peaks)
-        tuning.tune(self.problem.engine, theta, eta, seed, FILTER_VARIANCE, MOST_PARTICLES)
+        seed, eta = self._seed.branch("tuning", self._n_tuned), self._typical(self.adopt(peaks))
+        was_guided = self._tuning.trust > 0
+        self._tuning.tune(self.problem.engine, theta, eta, seed, FILTER_VARIANCE, MOST_PARTICLES)
+        self._reshape[was_guided != (self._tuning.trust > 0)] = np.eye(*self._reshape.shape[1:])
 
     def adopt(self, peaks: Peaks) -> Peaks:
         """Where the guide is of no use, neither are its peaks: nodes start from the population."""
-        narrowest = peaks.root[:, 0].diagonal(axis1=1, axis2=2).min(axis=1, initial=1)
-        is_astray = (
-            (self._tuning.trust == 0) | ~np.isfinite(peaks.log_mass[:, 0]) | (narrowest < 1e-8)
-        )
-        if not is_astray.any():
+        width = peaks.root[:, 0].diagonal(axis1=1, axis2=2).min(axis=1, initial=1)
+        is_sound = np.isfinite(peaks.log_mass[:, 0]) & (width > NARROWEST_PEAK)
+        if not (is_astray := ~is_sound | (self._tuning.trust == 0)).any():
             return peaks
         centre, root, log_mass = (x.copy() for x in peaks)
         centre[is_astray], root[is_astray] = 0, np.eye(centre.shape[2])
@@ -57,39 +63,35 @@ class ParticleMarginal(Marginal):
         return Peaks(centre, root, log_mass)
 
     def rise(self, points: Points, peaks: Peaks) -> float | None:
-        """From the first of two points to the second, by replay; or None if two separate values
-        would tell it better."""
-        integral = self.integrate(points, peaks, _gauge_rise)
+        """By replay, unless two separate values would tell it better."""
+        integral = self.integrate(points, peaks, lambda errors: np.diff(errors, axis=-1))
         rise = float(integral.totals[1] - integral.totals[0])
-        is_sharp = integral.excess <= 1e6 * (2 * integral.error + 0.01)
+        is_sharp = integral.gauged[1] <= 2 * integral.error + 0.01
         return rise if is_sharp and np.isfinite(rise) else None
 
     def refine(self, integral: Integral, allowed: float, *, frugal: bool = False) -> bool:
         """Errors fall as the root of the nodes, so each subject goes at once to the number that
         meets the aim for the least work."""
-        cost = (self._tuning.sizes + 40) * self._steps()
-        nodes = REPLICATES * np.take(NET_SIZES, self._level)
-        # Eight replicates give only a rough idea of one subject's variance.
-        blame = np.where(self._level < 0, 0, 0.7 * integral.blame + 0.3 * np.median(integral.blame))
-        unit = blame / blame.sum() * nodes * min(integral.excess / allowed, 4) ** 2 * 1.2
-        wanted = np.sqrt(unit / cost) * np.sqrt(unit * cost).sum()
+        events, is_measured = self.problem.engine.events, self._level >= 0
+        steps = np.add.reduceat(events.substeps + 1, events.first_row[:-1])
+        cost = (self._tuning.sizes + NODE_COST) * steps
+        fewest = self._ladder.n_nodes(0)
+        nodes = fewest * 2.0**self._level * is_measured
+        # A few replicates give only a rough idea of one subject's variance.
+        blame = integral.blame + np.median(integral.blame[is_measured])
+        variance = blame / (blame @ is_measured) * nodes * min(integral.excess / allowed, 6) ** 2
+        wanted = np.sqrt(variance / cost) * np.sqrt(variance * cost).sum() * 1.3
         budget = MOST_STEPS * self.precision**2 * max(1, len(cost) / 50) / (30 if frugal else 1)
-        wanted *= min(1, budget / (wanted @ cost))
-        levels = np.clip(
-            np.nan_to_num(np.round(np.log2(wanted / (REPLICATES * NET_SIZES[0])))),
-            0,
-            self._ladder.top,
-        )
-        chosen = np.flatnonzero((levels > self._level) & (self._level >= 0))
-        if not len(chosen) and wanted @ cost < budget / 2:
-            chosen = np.array(
-                [np.where(self._level < self._ladder.top, blame / cost / nodes, 0).argmax()]
-            )
-            levels = np.minimum(self._level + 1, self._ladder.top)
-            chosen = chosen[levels[chosen] > self._level[chosen]]
-        self._level[chosen] = levels[chosen]
-        self._match_moments(chosen, integral.moments[chosen])
-        return len(chosen) > 0
+        is_short = wanted @ cost > budget
+        levels = np.log2(wanted * min(1, budget / (wanted @ cost)) / fewest)
+        levels = np.nan_to_num(levels).clip(0, self._ladder.top)
+        for rounding in (0.5, 0.0) if not is_short else (0.9,):
+            chosen = np.flatnonzero((np.ceil(levels - rounding) > self._level) & is_measured)
+            if blame[chosen].sum() > 0.2 * blame.sum():
+                self._level[chosen] = np.ceil(levels - rounding)[chosen]
+                self._match_moments(chosen, integral.moments[chosen])
+                return True
+        return False
 
     def audit(self, theta: Floats, peaks: Peaks) -> float:
         """Looks for paths that the guide misses. The nets' heavy tails look after the effects."""
@@ -100,12 +102,23 @@ class ParticleMarginal(Marginal):
         return np.inf
 
     def conclude(self, theta: Floats, peaks: Peaks) -> Integral:
-        """A value alone needs no replays, so it can afford more nodes than a survey has."""
-        final = self._afresh()
-        integral = final.integrate(single(theta), peaks)
-        while integral.excess > 1.2 and final.refine(integral, 1):
-            integral = final.integrate(single(theta), peaks)
-        return integral
+        """Rounds of fresh draws are pooled until the error is small enough. A value needs no
+        replays, so more of the work goes into particles."""
+        twin, pooled = self._afresh(self._seed), None
+        twin._tuning = self._tuning.enlarged()
+        twin._level = np.where(self._level < 0, -1, np.maximum(self._level - 4, 0))
+        for attempt in range(MOST_ROUNDS):
+            twin = twin._afresh(self._seed.branch("conclusion", attempt))
+            latest = twin.integrate(single(theta), peaks)
+            pooled = _pooled(pooled, latest) if pooled else latest
+            if not 1.15 < pooled.excess < np.inf:
+                break
+            allowed = 1 / np.sqrt(1 - pooled.excess**-2)
+            if latest.excess > allowed and attempt < MOST_ROUNDS - 1:
+                twin.refine(latest, allowed)
+        assert pooled
+        self._reshape = twin._reshape
+        return pooled
 
     def individuals(self, peaks: Peaks, integral: Integral) -> Floats:
         """Posterior means, since the peaks are only the Gaussian filter's."""
@@ -117,10 +130,6 @@ class ParticleMarginal(Marginal):
             z = z + np.einsum("sij,sj->si", self._reshape[..., :-1], np.nan_to_num(standardised))
         return peaks.centre[:, 0] + np.einsum("sij,sj->si", peaks.root[:, 0], z)
 
-    def _steps(self) -> Floats:
-        events = self.problem.engine.events
-        return np.add.reduceat(events.substeps + 1, events.first_row[:-1])
-
 
 def marginal_of(
     problem: Problem, seed: Seed, precision: float, particles: int | None = None
@@ -130,6 +139,17 @@ def marginal_of(
     return Marginal(problem, seed, precision)
 
 
-def _gauge_rise(errors: Floats) -> Floats:
-    """Scaled so that it outweighs the error of the value itself."""
-    return 1e6 * (errors[..., 1:] - errors[..., :1])
+def _pooled(earlier: Integral, latest: Integral) -> Integral:
+    """A much rougher round is dropped, since the log of its estimate is too low."""
+    share = latest.error**2 / (earlier.error**2 + latest.error**2)
+    if not share > 0.1:
+        return latest
+    by_subject = share * earlier.by_subject + (1 - share) * latest.by_subject
+    factor = float(np.sqrt(1 - share))
+    return replace(
+        latest,
+        totals=by_subject.sum(keepdims=True),
+        by_subject=by_subject,
+        error=factor * latest.error,
+        gauged=factor * latest.gauged,
+    )

@@ -17,7 +17,7 @@ GRID_SIDES = (3, 5, 7, 11, 17, 27, 43)
 LARGEST_GRID = 5000
 CHEAP = 2048  # nodes
 REPLICATES = 8
-NET_SIZES = tuple(2**k for k in range(3, 15))
+NET_SIZES = tuple(2**k for k in range(5, 15))
 
 
 class Rung(NamedTuple):
@@ -28,24 +28,25 @@ class Rung(NamedTuple):
 
 
 class Ladder:
-    def __init__(self, n_effects: int, seed: Seed, *, is_rough: bool) -> None:
-        """A rough integrand, such as a particle filter's estimate, takes only nets."""
-        self._d, self._seed = n_effects, seed
-        sides = [side for side in GRID_SIDES if side**n_effects <= LARGEST_GRID]
-        self._grids = list(itertools.pairwise(sides)) if len(sides) > 2 and not is_rough else []
-        last = sides[-1] ** n_effects if self._grids else 0
-        smooth = [size for size in NET_SIZES if size * REPLICATES >= last and n_effects]
-        self._nets = list(NET_SIZES) if is_rough else [size for size in smooth if size >= 32]
+    def __init__(
+        self, n_effects: int, seed: Seed, sides: list[int], nets: list[int], replicates: int
+    ) -> None:
+        self._d, self._seed, self._nets, self._replicates = n_effects, seed, nets, replicates
+        self._grids = list(itertools.pairwise(sides))
         self.first_net = len(self._grids)
-        self.top = len(self._grids) + len(self._nets) - 1
-        sizes = [fine**n_effects for _, fine in self._grids] + [REPLICATES * n for n in self._nets]
-        self.top_cheap = sum(size <= CHEAP for size in sizes) - 1
+        self.top = len(self._grids) + len(nets) - 1
+        self.top_cheap = sum(self.n_nodes(level) <= CHEAP for level in range(self.top + 1)) - 1
         self._rungs: dict[int, Rung] = {}
 
     def __getitem__(self, level: int) -> Rung:
         if level not in self._rungs:
             self._rungs[level] = self._build(level)
         return self._rungs[level]
+
+    def n_nodes(self, level: int) -> int:
+        if level < self.first_net:
+            return self._grids[level][1] ** self._d
+        return self._nets[level - self.first_net] * self._replicates
 
     def much_wider(self, level: int) -> int:
         """A grid that reaches about twice as far, or along one axis the widest; or the next net."""
@@ -58,8 +59,23 @@ class Ladder:
             coarse, fine = self._grids[level]
             return Rung([_grid(fine, self._d), _grid(coarse, self._d)], is_random=False)
         net = _net(self._nets[level - len(self._grids)], self._d)
-        keys = [self._seed.key("net", level, replicate) for replicate in range(REPLICATES)]
+        keys = [self._seed.key("net", level, replicate) for replicate in range(self._replicates)]
         return Rung([Rule(net, None, key) for key in keys], is_random=True)
+
+
+def smooth_ladder(n_effects: int, seed: Seed) -> Ladder:
+    sides = [side for side in GRID_SIDES if side**n_effects <= LARGEST_GRID]
+    sides = sides if len(sides) > 2 else []
+    last = sides[-1] ** n_effects if sides else 0
+    nets = [size for size in NET_SIZES if size * REPLICATES >= last and n_effects]
+    return Ladder(n_effects, seed, sides, nets, REPLICATES)
+
+
+def rough_ladder(n_effects: int, n_subjects: int, seed: Seed) -> Ladder:
+    """For a particle filter's estimate, only nets will do. Few large ones are more precise, but it
+    takes many, over all subjects, to measure the error."""
+    replicates = 4 if n_subjects >= 12 else 8 if n_subjects >= 3 else 16
+    return Ladder(n_effects, seed, [], [size // 2 for size in NET_SIZES], replicates)
 
 
 @cache

@@ -5,11 +5,12 @@ import numpy as np
 from ..binding import Problem
 from ..core.layout import Floats
 from ..substeps import has_substeps, with_halved_steps
+from .newton import last_step
 from .surface import Place, Surface, Survey
 
 # What a halving may change: the maximum's place, as a loss of log-likelihood, and its height, in
 # tolerances. The scheme is of order 2, so a third of each change is left at the finer steps.
-LARGEST_SHIFT, LARGEST_RISE = 0.1, 5.0
+LARGEST_SHIFT, LARGEST_RISE = 0.15, 4.0
 MOST_HALVINGS = 6
 
 
@@ -34,7 +35,8 @@ class StepCheck:
                 return self._surface.use_steps(problem, coarse.place) if self._is_fixed else None
         self._coarse = self._surface.problem, survey
         self._n_halvings += 1
-        return self._surface.use_steps(with_halved_steps(self._surface.problem), survey.place)
+        summit = last_step(self._surface, survey) or survey.place
+        return self._surface.use_steps(with_halved_steps(self._surface.problem), summit)
 
     def _change(self, coarse: Survey, fine: Survey) -> str | None:
         marginal, move = self._surface.marginal, _summit(fine) - _summit(coarse)

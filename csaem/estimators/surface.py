@@ -15,8 +15,8 @@ from .space import Space
 from .stencil import Stencil, along_axes, anchored
 
 LEVEL, ROUGH_LEVEL = 2e-3, 0.02
-GRADIENT_TOLERANCE = 0.05  # in standard errors; it costs half its square in log-likelihood
 INFORMATION_TOLERANCE = 0.05  # relative; half as much in a standard error
+LAST_GAIN = 0.1
 STALE_AFTER = 2.0  # rise in log-likelihood, after which the rules are chosen afresh
 SHORT_STEP = 0.2  # relative
 SHRUNK = 0.8  # the posterior variance of a deviate, above which the data barely hold its effect
@@ -55,11 +55,18 @@ class Surface:
     def problem(self) -> Problem:
         return self.marginal.problem
 
+    def is_last_step(self, gain: float) -> bool:
+        """On a rough surface, a step that gains so little is safer than any check of it."""
+        return self.marginal.is_rough and gain < LAST_GAIN / self.marginal.precision
+
     def enter(self, u: Floats, guesses: Floats) -> Place:
         theta = self.space.theta(u)
-        return self._place(u, theta, peaks.peaks_near(self.problem.engine, theta, guesses))
+        found = peaks.peaks_near(self.problem.engine, theta, guesses)
+        self.marginal.tune(theta, found)
+        return self._place(u, theta, found)
 
-    def move(self, origin: Place, u: Floats) -> Place:
+    def move(self, origin: Place, u: Floats, rise: float | None = None) -> Place:
+        """A `rise` in the value that is given is taken on trust."""
         theta, direct = self.space.theta(u), self.space.mask(self._direct(origin))
         # The curvature at an awkward peak is erratic, and would upset the rules tuned to it.
         is_short = (
@@ -69,8 +76,10 @@ class Surface:
         found = peaks.follow(
             self.problem.engine, origin.peaks, origin.theta, theta, direct, keep_shape
         )
-        both = anchored(np.array([origin.theta, theta]), direct, np.arange(2), np.arange(2))
-        if (rise := self.marginal.rise(both, origin.peaks)) is None:
+        if rise is None:
+            both = anchored(np.array([origin.theta, theta]), direct, np.arange(2), np.arange(2))
+            rise = self.marginal.rise(both, origin.peaks)
+        if rise is None:
             return self._place(u, theta, found)
         return Place(u, theta, self.marginal.adopt(found), origin.value + rise)
 
@@ -106,12 +115,14 @@ class Surface:
         steps are still paying, it stops at the cheap ones."""
         if is_stale := place.value > self._value_at_reset + STALE_AFTER:
             self.marginal.reset()
+        if is_stale and self._value_at_reset > -np.inf:
             self.marginal.tune(place.theta, place.peaks)
             place = replace(place, peaks=self.marginal.adopt(place.peaks))
         is_stale |= bool(np.isnan(self._value_at_reset))
         while survey := self._expand(place, moved):
             allowed = max(1, 0.5 + 5 * np.sqrt(survey.gain) + survey.gain)
-            integral, frugal = survey.integral, is_rising and survey.gain > 0.02
+            allowed = 1.25 if self.is_last_step(survey.gain) else allowed
+            integral, frugal = survey.integral, is_rising and survey.gain > max(0.02, 5 * self.level)
             if integral.excess <= allowed or not self.marginal.refine(
                 integral, allowed, frugal=frugal
             ):
@@ -132,7 +143,7 @@ class Surface:
         integrals: list[Integral] = []
 
         def function(points: Points, bend: float) -> Floats:
-            gauge = partial(_gauge, bend=bend, precision=self.marginal.precision)
+            gauge = partial(_gauge, bend=bend, marginal=self.marginal)
             integrals[:] = [self.marginal.integrate(points, place.peaks, gauge)]
             return integrals[0].totals
 
@@ -164,8 +175,8 @@ class Surface:
         return self.space.direct(population.direct_with(typical > SHRUNK))
 
 
-def _gauge(errors: Floats, bend: float, precision: float) -> Floats:
+def _gauge(errors: Floats, bend: float, marginal: Marginal) -> Floats:
     """The stencil's axes make the information about `bend` times the identity."""
     slopes, bends = along_axes(errors)
-    slopes /= np.sqrt(bend) * GRADIENT_TOLERANCE
-    return precision * np.concatenate([slopes, bends / (bend * INFORMATION_TOLERANCE)], axis=-1)
+    slopes /= np.sqrt(bend) * marginal.gradient_aim
+    return marginal.precision * np.concatenate([slopes, bends / (bend * INFORMATION_TOLERANCE)], axis=-1)

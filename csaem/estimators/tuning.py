@@ -4,6 +4,9 @@ The log of an unbiased estimate is low by about half its variance, and lower sti
 misses some of the likelihood altogether. So of two filters, the higher on average is the better.
 """
 
+import copy
+from typing import Self
+
 import numpy as np
 
 from ..core.engine import Engine
@@ -14,9 +17,10 @@ from ..seeds import Seed
 FEWEST = 8  # particles
 TRIALS = 16
 DOUBTS = (0.5, 0.15, 0.0)  # degrees of trust to try when the guide does poorly
+ROUGH, WARY = 0.07, 0.8  # one particle's variance for each row; the trust beyond that
 POOR = 1.0  # variance with the fewest particles
 SECOND_OPINION = 128  # particles
-RESAMPLE_BELOW = 0.6
+RESAMPLE_BELOW = 0.8
 LOST = -1e9  # stands for the log of an estimate of 0
 MOST_BYTES = 2**30  # for one thread's guide, and again for its particles
 
@@ -32,6 +36,11 @@ class Tuning:
     def applied(self, engine: Engine, key: int) -> Engine:
         return _filters(engine, np.minimum(self.sizes, _room(engine)), self.trust.copy(), key)
 
+    def enlarged(self) -> Self:
+        twin = copy.copy(self)
+        twin.sizes = self.sizes if self._is_sized else np.where(self.sizes < 64, 4 * self.sizes, self.sizes)
+        return twin
+
     def tune(
         self, engine: Engine, theta: Floats, eta: Floats, seed: Seed, aim: float, most: int
     ) -> None:
@@ -39,6 +48,9 @@ class Tuning:
         trials = _Trials(engine, theta, eta, seed)
         sizes, trust = np.full(len(eta), FEWEST), np.where(self._is_misled, 0.0, 1.0)
         logs = trials.run(sizes, trust)
+        # A guide that is plainly imperfect does better when it leaves a little more room.
+        is_rough = FEWEST * _spread(logs) > ROUGH * np.diff(engine.events.first_row)
+        trust[is_rough] *= WARY
         if (is_poor := (_spread(logs) > POOR) & ~self._is_misled).any():
             sizes[is_poor] *= 4
             logs[is_poor] = trials.run(sizes * is_poor, trust)[is_poor]

@@ -4,6 +4,7 @@ Whatever stays the same throughout a subject, or throughout a leg, is hoisted in
 own, and runs once.
 """
 
+from collections import Counter
 from collections.abc import Collection
 
 import numpy as np
@@ -43,11 +44,12 @@ def build_program(
     layout = [*inputs, *constants, *(node for node in nodes if node.args)]
     register = {node: number for number, node in enumerate(layout)}
 
+    n_uses = Counter([*population, *roots, *(x for node in nodes for x in node.args)])
+
     def section(wanted: list[Expr], done: Collection[Expr], *, is_read: bool = True) -> Section:
         code = [
-            [native.OPCODES[node.op], register[node], *[register[x] for x in node.args * 3][:3]]
-            for node in nodes_of(wanted, done)
-            if node.args
+            [native.OPCODES[op], register[node], *[register[x] for x in args * 3][:3]]
+            for node, (op, args) in _fused(nodes_of(wanted, done), n_uses).items()
         ]
         registers = [register[x] for x in wanted if is_read]
         return Section(np.array(code, np.int32).reshape(-1, 5), np.array(registers, np.int32))
@@ -78,3 +80,16 @@ def build_program(
             *(section(results, by_subject) for results in after),
         ],
     )
+
+
+def _fused(nodes: list[Expr], n_uses: Counter[Expr]) -> dict[Expr, tuple[str, tuple[Expr, ...]]]:
+    """Each node's instruction. A product that only one sum uses is folded into it."""
+    steps = {node: (node.op, node.args) for node in nodes if node.args}
+    for node in [node for node in nodes if node.op in ("add", "sub")]:
+        left, right = node.args
+        ops = ("mul_add", "mul_add") if node.op == "add" else ("mul_sub", "sub_mul")
+        for op, product, other in zip(ops, (left, right), (right, left)):
+            if product.op == "mul" and product in steps and n_uses[product] == 1:
+                steps[node] = op, (*steps.pop(product)[1], other)
+                break
+    return steps
