@@ -3,6 +3,7 @@
 import argparse
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 import csaem
 
@@ -29,7 +30,7 @@ def _fit(arguments: argparse.Namespace) -> int:
     data = csaem.read_data(
         arguments.data, id=arguments.id, time=arguments.time, decimal=arguments.decimal
     )
-    limit = {} if arguments.max_iterations is None else {"max_iterations": arguments.max_iterations}
+    options = {name: getattr(arguments, name) for name in ("max_iterations", "precision")}
     fit = csaem.fit(
         model,
         data,
@@ -38,7 +39,7 @@ def _fit(arguments: argparse.Namespace) -> int:
         fixed=dict(arguments.fixed),
         starts=arguments.starts,
         threads=arguments.threads,
-        **limit,
+        **{name: value for name, value in options.items() if value is not None},
     )
     print(fit)
     return CONVERGED if fit.converged else NOT_CONVERGED
@@ -51,6 +52,13 @@ def _at_least(least: int) -> Callable[[str], int]:
         return int(text)
 
     return whole_number
+
+
+def _positive(text: str) -> float:
+    with suppress(ValueError):
+        if 0 < float(text) < float("inf"):
+            return float(text)
+    raise argparse.ArgumentTypeError(f"'{text}' is not a positive number")
 
 
 def _assignment(text: str) -> tuple[str, float]:
@@ -96,6 +104,7 @@ def _parser() -> argparse.ArgumentParser:
     fit.add_argument(
         "--starts", type=_at_least(1), default=1, metavar="N", help="search from N starts"
     )
+    fit.add_argument("--precision", type=_positive, metavar="X", help="divide the errors by X")
     fit.add_argument("--max-iterations", type=_at_least(0), metavar="N", help="limit the work")
     fit.add_argument("--threads", type=_at_least(1), metavar="N", help="default: one per core")
     return parser

@@ -38,7 +38,7 @@ def fit(
     threads: by default one for each core. The result does not depend on it.
     progress: by default a bar appears after a second, in a terminal or a notebook.
     """
-    system = checked_model(model).system
+    system = checked_model(model).system_at(fixed)
     by_particles = SaemPmcmc if system.motion is Motion.LINEAR else SaemDa
     estimator = by_particles if system.needs_particles else SaemMcmc
     return estimator(max_iterations=max_iterations, precision=precision).fit(

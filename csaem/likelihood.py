@@ -11,7 +11,7 @@ from .estimators.history import Progress
 from .estimators.marginal import Marginal, single
 from .estimators.particle_marginal import ParticleMarginal
 from .estimators.steps import LARGEST_RISE, MOST_HALVINGS
-from .model.model import Model
+from .model.model import Model, checked_model
 from .model.parameters import Values
 from .options import positive_number
 from .seeds import Seed
@@ -44,7 +44,8 @@ def loglik(
     `params` gives values by name; any that it leaves out keep their declared ones. Where the data
     are impossible, the value is -inf. `precision` divides the error that is aimed at.
     """
-    problem, root = Problem(model, data, threads), Seed.given(seed)
+    system = checked_model(model).system_at(params)
+    problem, root = Problem(model, data, threads, system=system), Seed.given(seed)
     theta, precision = problem.theta(params), positive_number(precision, "precision")
     with np.errstate(all="ignore"), Progress(progress) as bar:
         find = _by_particles if problem.system.needs_particles else _exactly

@@ -7,7 +7,7 @@ from .binding import DataSource, Problem
 from .core import native
 from .core.layout import Floats
 from .data.columns import SUBJECT, TIME, folded
-from .model.model import Model
+from .model.model import Model, checked_model
 from .model.parameters import Values
 from .seeds import Seed
 from .substeps import FINE, with_enough_steps
@@ -31,7 +31,8 @@ def simulate(
     their column is empty or absent. `params` gives values by name; any that it leaves out keep
     their declared ones. With `hidden`, the states and effects are added as columns.
     """
-    problem, root = Problem(model, data, threads, design=True), Seed.given(seed)
+    system = checked_model(model).system_at(params)
+    problem, root = Problem(model, data, threads, design=True, system=system), Seed.given(seed)
     timeline, theta = problem.timeline, problem.theta(params)
     eta = _normals(root.key("effects"), problem.engine.n_subjects, problem.engine.n_effects)
     engine = with_enough_steps(problem, theta, eta, FINE, root).engine

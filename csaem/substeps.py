@@ -13,7 +13,8 @@ from .seeds import Seed
 
 # How far the two paths may typically lie apart, against how far a path moves between rows.
 COARSE, MODERATE, FINE = 0.1, 0.02, 0.002
-MOST_DOUBLINGS = {COARSE: 6, MODERATE: 8, FINE: 11}
+MOST_DOUBLINGS = {COARSE: 2, MODERATE: 6, FINE: 10}  # for accuracy; stability may take more
+MOST_FOR_STABILITY = 10
 LONGEST_GAP = 32  # in typical gaps; a longer one starts with no more steps than this
 MOST_SUBSTEPS = 1_000_000
 
@@ -56,13 +57,13 @@ def with_enough_steps(
     typical = np.median(gap[gap > 0]) if gap.any() else 1
     problem = problem.with_substeps(2 * np.clip(np.round(gap / typical), 1, LONGEST_GAP))
     tried = []
-    for _ in range(MOST_DOUBLINGS[tolerance]):
+    for doublings in range(MOST_FOR_STABILITY + 1):
         finer = with_halved_steps(problem)
         coarse = problem.engine.simulate(theta, eta, key, 2)[0]
         tried.append(
             (_distance(problem, coarse, finer.engine.simulate(theta, eta, key)[0]), problem)
         )
-        if tried[-1][0] <= (0, tolerance):
+        if tried[-1][0] <= (0, tolerance if doublings < MOST_DOUBLINGS[tolerance] else 1):
             break
         problem = finer
     return min(tried, key=lambda pair: pair[0])[1]

@@ -15,12 +15,14 @@ typedef struct {
 /* Arrays have a set of numbers for each of `n_vectors`, within each slot or row. */
 typedef struct {
     int n_vectors;
-    vd *ahead;           /* [slots]: a[m] and y of m lines */
+    vd *ahead;           /* [slots]: a[m] and y of m lines; then the variance that the step before
+                          * gives to each one, on the path that was linearised about */
     vd *rows;            /* [rows]: each output's line, and what the resets keep of the states */
     int *n_legs;         /* [rows]: those that were taken */
 } advice;
 
-INLINE int ahead_size(int m) { return m * (m + 1); }
+INLINE int lines_size(int m) { return m * (m + 1); }
+INLINE int ahead_size(int m) { return lines_size(m) + m; }
 INLINE int row_size(const cs_program *p) { return p->n_outputs * line_size(p->n_noisy) + p->n_noisy; }
 
 INLINE vd *ahead_at(const advice *a, int m, int64_t slot, int v) {
@@ -94,7 +96,7 @@ INLINE void step_back(int m, int q, const vd *tangent, vd *lines, vd *work) {
     for (int k = 0; k < q * q; k++) root[k] = splat(k % (q + 1) == 0);
     for (int k = 0; k < q * (m + 1); k++) explained[k] = splat(0);
     vd check = {0};
-    for (vd *a = lines; a < lines + ahead_size(m); a += m + 1) {
+    for (vd *a = lines; a < lines + lines_size(m); a += m + 1) {
         project(m, q, g, a, loading);
         project(m, m, tangent, a, moved);
         moved[m] = a[m] - inner(m, a, c);
@@ -110,7 +112,7 @@ INLINE void step_back(int m, int q, const vd *tangent, vd *lines, vd *work) {
         }
     }
     /* Where the approximation has broken down, it has nothing to say. */
-    for (int i = 0; i < ahead_size(m); i++) lines[i] = keep(MASK(vabs(check) < 1e140), lines[i]);
+    for (int i = 0; i < lines_size(m); i++) lines[i] = keep(MASK(vabs(check) < 1e140), lines[i]);
 }
 
 /* Takes a row's resets and measurements into `lines`, each measurement with a weight of `trust`. */
@@ -120,7 +122,7 @@ static void row_back(const cs_program *p, const vd *recorded, vd trust, vd *line
         /* An exact measurement is taken for a very precise one. */
         vd floor = 1e-24 * (line[m] * line[m] + 1e-12 * inner(m, line, line)) + 1e-280;
         vd scale = vsqrt(trust / vmax(line[m + 1], floor));
-        for (int i = 0; i <= m; i++) lines[ahead_size(m) + i] = line[i] * scale;
+        for (int i = 0; i <= m; i++) lines[lines_size(m) + i] = line[i] * scale;
         merge_line(m, lines);
     }
 }
@@ -129,7 +131,7 @@ static void row_back(const cs_program *p, const vd *recorded, vd trust, vd *line
 INLINE void look_back(stepper *s, const slots *layout, const vd *tangents, const row *trust,
                       advice *a, int m, int q) {
     const block *b = block_of(s);
-    int size = ahead_size(m);
+    int size = lines_size(m);
     WORKSPACE(work, s, m, q);
     for (int64_t j = b->n_rows - 1, later = -1; j >= 0; j--) {
         int64_t slot = row_slot(layout, j);
@@ -141,6 +143,7 @@ INLINE void look_back(stepper *s, const slots *layout, const vd *tangents, const
                 if (i % (m + 1) < m) lines[i] *= kept[i % (m + 1)];
                 s->scratch[i] = lines[i];
             }
+            for (int i = 0; i < m; i++) lines[size + i] = splat(0);
             row_back(b->program, row_at(a, b->program, j, v), trust->v[v], s->scratch);
             lines = ahead_at(a, m, step_slot(layout, j, a->n_legs[j] - 1, layout->per_leg[j] - 1), v);
             for (int i = 0; i < size; i++) lines[i] = s->scratch[i];
@@ -151,8 +154,13 @@ INLINE void look_back(stepper *s, const slots *layout, const vd *tangents, const
                 slot = step_slot(layout, j, leg, step);
                 for (int v = 0; v < b->n_vectors; v++) {
                     for (int i = 0; i < size; i++) work[i] = ahead_at(a, m, later, v)[i];
-                    step_back(m, q, tangents + (slot * a->n_vectors + v) * tangent_size(m, q), work,
-                              work + size);
+                    const vd *tangent = tangents + (slot * a->n_vectors + v) * tangent_size(m, q);
+                    for (int i = 0; i < m; i++) {
+                        ahead_at(a, m, later, v)[size + i] =
+                            project(m, q, tangent + size, work + i * (m + 1), work + size);
+                        ahead_at(a, m, slot, v)[size + i] = splat(0);
+                    }
+                    step_back(m, q, tangent, work, work + size);
                     for (int i = 0; i < size; i++) ahead_at(a, m, slot, v)[i] = work[i];
                 }
             }

@@ -34,7 +34,8 @@ enum {
     CS_LINEAR,  /* slope[n][n], offset[n], diffusion[m][m]; in discrete time, a step's F, c and Q */
     CS_EULER,   /* the same, but a leg is one Euler step */
     CS_ODE,     /* drift[n]; its slopes[n][n] */
-    CS_STEPPED, /* a step's mean[n], root[m][q], and bend[m][q (q + 1) / 2] if any; slopes[m][m] */
+    CS_STEPPED, /* a step's mean[n], root[m][q], and bend[m][q (q + 1) / 2] if any; and the
+                 * slopes[m][m] of mean + root * normals */
 };
 
 /* Kinds of output. */
@@ -66,14 +67,16 @@ enum {
 };
 
 /* Registers hold, in order: parameters, eta, fixed covariates, varying covariates, time, the clock
- * and length of a step, the measurement, states, constants, and intermediate values. */
+ * and length of a step, the measurement, a step's normals, states, constants, and intermediate values. */
 typedef struct {
     int32_t n_parameters, n_effects, n_fixed, n_varying, n_states, n_noisy, n_noises, n_outputs;
     int32_t n_constants, n_registers;
     int32_t motion;
     int32_t steady;       /* the dynamics are the same in every interval of a subject */
     int32_t discrete;     /* a leg is one unit of time */
+    int32_t has_varying_noise; /* the slopes use the normals */
     const int32_t *kinds; /* [n_outputs] */
+    const int32_t *leads; /* [n_noises]: a state that each normal moves directly, or -1 */
     const double *constants;
     const cs_section *sections;
 } cs_program;

@@ -52,6 +52,18 @@ static void conclude_pass(guide *g, advice *a) {
     g->mover.advice = a;
 }
 
+/* Noise that grows with a state also stretches differences in it, so a step's slopes depend on the
+ * noise that the advice is about to choose. That of a leg's last step is taken for 0. */
+static void peek_at_noise(guide *g, int64_t j) {
+    mover *p = &g->mover;
+    stepper *s = steps_of(p);
+    memset(block_of(s)->normals, 0, sizeof(row) * (size_t)s->q);
+    if (s->taken == s->most) return;
+    p->task = PEEKING;
+    end_guided(p, advised_slot(p, j, s->taken), NULL, NULL);
+    p->task = NO_REPLAY;
+}
+
 /* Sets `to` from the path that the `first` advice leads along. They may be the same. */
 static void revise_advice(guide *g, advice *to) {
     mover *p = &g->mover;
@@ -60,12 +72,13 @@ static void revise_advice(guide *g, advice *to) {
     int has_general = 0;
     for (int output = 0; output < b->program->n_outputs; output++)
         has_general |= b->program->kinds[output] == CS_GENERAL;
-    p->advice = &g->first, p->z = NULL;
+    p->advice = &g->first, p->z = NULL, p->task = NO_REPLAY;
     start_steps(s);
     for (int64_t j = 0; j < b->n_rows; j++) {
         while (next_step(s, j)) {
-            vd *tangents = tangents_at(g, propose_step(p, j));
-            FOR_NOISE(s, find_tangents, s, tangents);
+            int64_t slot = propose_step(p, j);
+            if (b->program->has_varying_noise) peek_at_noise(g, j);
+            FOR_NOISE(s, find_tangents, s, tangents_at(g, slot));
         }
         heed_normals(p, j);
         for (int pass = 0; pass <= has_general; pass++) {

@@ -24,15 +24,14 @@ INLINE vd project(int m, int q, const vd *root, const vd *a, vd *loading) {
 }
 
 /* Potter's update on a measurement of a . x, which has the given loading, `residual` and `total`
- * variance, of which `error` is its own. Returns error / total. */
-INLINE vd condition(int m, int q, vd *mean, vd *root, const vd *loading, vd residual, vd error,
+ * variance, of which `error` is its own. */
+INLINE void condition(int m, int q, vd *mean, vd *root, const vd *loading, vd residual, vd error,
                     vd total) {
-    vd precision = 1 / total, share = error * precision, shrink = vsqrt(share);
+    vd precision = 1 / total, shrink = vsqrt(error * precision);
     for (int i = 0; i < m; i++) {
         vd gain = inner(q, root + i * q, loading) * precision;
         mean[i] += gain * residual;
         if (q == 1) root[i] *= shrink;
         for (int k = 0; q > 1 && k < q; k++) root[i * q + k] -= gain / (1 + shrink) * loading[k];
     }
-    return share;
 }

@@ -7,8 +7,8 @@
 #pragma once
 #include "block.h"
 
-enum { ODE_STAGES = 6, ODE_FEWEST_STAGES = 3, ODE_MOST_STEPS = 20000 };
-static const int ODE_PIECES[ODE_STAGES] = {2, 4, 6, 8, 10, 12};
+enum { ODE_STAGES = 5, ODE_FEWEST_STAGES = 3, ODE_MOST_STEPS = 20000 };
+static const int ODE_PIECES[ODE_STAGES] = {2, 6, 10, 14, 22};
 #define ODE_TOLERANCE 1e-8
 
 typedef struct {

@@ -4,15 +4,20 @@
  * the noise is centre + root * z instead, which is its distribution given the later data if the
  * advice is right, and the weight makes up the difference. The same code draws z for a filter,
  * replays a stored z at other parameters, and follows z = 0 to find a path to linearise about.
+ *
+ * Without advice to hold it, a replayed path can run away from the original. So where the guide has
+ * no trust, the path itself is held instead: z is swapped for where it took each leading state.
  */
 #pragma once
 #include "advice.h"
 #include "gaussian.h"
 #include "random.h"
 
+enum { NO_REPLAY, FIRST_REPLAY, LATER_REPLAY, PEEKING };
+
 typedef struct {
     gaussian gaussian;
-    int proposal;
+    int proposal, task;
     const slots *layout;  /* NULL if nothing is read or stored by slot */
     const advice *advice; /* NULL if unguided */
     const int *owner;     /* [vectors]: each one's lane in the advice; NULL if the lanes match */
@@ -26,7 +31,7 @@ static stepper *steps_of(mover *p) { return &p->gaussian.steps; }
 
 static void open_mover(mover *p, const cs_problem *problem, cs_worker *worker) {
     open_gaussian(&p->gaussian, problem, worker);
-    p->proposal = problem->swarms.proposal;
+    p->proposal = problem->swarms.proposal, p->task = NO_REPLAY;
     p->layout = NULL, p->advice = NULL, p->owner = NULL, p->random = NULL, p->z = NULL;
 }
 
@@ -44,18 +49,42 @@ INLINE void read_advice(const mover *p, int v, const vd *at, int size, int count
 typedef struct {
     vd *mean, *loadings; /* the step's own, [m] and [m][q] */
     vd *centre, *root, *through, *own;
-    vd shrinkage; /* the squared determinant of `root` */
+    vd widening; /* one over the squared determinant of `root` */
 } belief;
 
 INLINE void heed_line(belief *e, const vd *a, vd y, vd error, int m, int q) {
     project(m, q, e->loadings, a, e->through);
     vd residual = y - inner(m, a, e->mean) - inner(q, e->through, e->centre);
     vd total = error + project(q, q, e->root, e->through, e->own);
-    e->shrinkage *= condition(q, q, e->centre, e->root, e->own, residual, error, total);
+    condition(q, q, e->centre, e->root, e->own, residual, error, total);
+    e->widening *= total / error;
+}
+
+/* A line's variance is partly that of the noise still to come, which the advice took from the path
+ * that it was found on. That part is rescaled to the particle's `own` noise. Without this, weights
+ * are heavy-tailed wherever the noise depends on the states. */
+INLINE vd local_error(const stepper *s, vd own, vd usual) {
+    vd share = vmin(usual * (double)(s->most - s->taken + 1), splat(1));
+    return 1 + share * (vmin(vmax(own / (usual + 1e-200), splat(0.05)), splat(1e4)) - 1);
+}
+
+/* On the lanes that hold their path, sets the noise that does so, and the weight of that. */
+INLINE void hold_path(mover *p, int v, vu ends, double *z, vd *noise, int q) {
+    stepper *s = steps_of(p);
+    for (int k = 0; k < q; k++) {
+        int i = block_of(s)->program->leads[k];
+        if (i < 0) continue;
+        vd mean = s->mean[i].v[v], size = s->root[i * q + k].v[v];
+        vd *stored = (vd *)(z + k * p->noise_stride + v * WIDTH);
+        vu holds = ends & MASK(p->trust.v[v] == 0) & MASK(vabs(size) > 1e-9 * vabs(mean) + 1e-100);
+        if (p->task == FIRST_REPLAY) *stored = choose(holds, mean + size * *stored, *stored);
+        noise[k] = choose(holds, (*stored - mean) / size, noise[k]);
+        add_deviance(&s->filter, v, keep(holds, noise[k] * noise[k]), choose(holds, size * size, splat(1)));
+    }
 }
 
 /* Ends the pending step under the advice in `slot`, and at a row also under `at_row`'s lines. */
-INLINE void steer(mover *p, int64_t slot, const double *z, const vd *at_row, int m, int q) {
+INLINE void steer(mover *p, int64_t slot, double *z, const vd *at_row, int m, int q) {
     stepper *s = steps_of(p);
     block *b = block_of(s);
     WORKSPACE(ahead, s, m, q);
@@ -68,24 +97,36 @@ INLINE void steer(mover *p, int64_t slot, const double *z, const vd *at_row, int
         for (int i = 0; i < m * q; i++) e.loadings[i] = s->root[i].v[v];
         for (int k = 0; k < q; k++) e.centre[k] = splat(0);
         for (int k = 0; k < q * q; k++) e.root[k] = splat(k % (q + 1) == 0);
-        e.shrinkage = splat(1);
+        e.widening = splat(1);
         read_advice(p, v, ahead_at(p->advice, m, slot, 0), ahead_size(m), ahead_size(m), ahead);
-        for (int i = 0; i < m; i++)
-            heed_line(&e, ahead + i * (m + 1), ahead[i * (m + 1) + m], splat(1), m, q);
+        for (int i = 0; i < m; i++) {
+            const vd *a = ahead + i * (m + 1);
+            vd error = splat(1);
+            if (b->program->has_varying_noise)
+                error = local_error(s, project(m, q, e.loadings, a, e.through), ahead[lines_size(m) + i]);
+            heed_line(&e, a, a[m], error, m, q);
+        }
         for (int output = 0; at_row && output < b->program->n_outputs; output++) {
             if (b->program->kinds[output] != CS_GENERAL) continue;
             read_advice(p, v, at_row + output * line_size(m), row_size(b->program), m + 2, line);
-            heed_line(&e, line, line[m], line[m + 1] / vmax(p->trust.v[v], splat(1e-20)), m, q);
+            for (int i = 0; i <= m; i++) line[i] *= vsqrt(p->trust.v[v]);
+            heed_line(&e, line, line[m], line[m + 1], m, q);
         }
         for (int k = 0; k < q; k++) e.own[k] = z ? AT(z + k * p->noise_stride + v * WIDTH) : splat(0);
         for (int k = 0; k < q; k++) noise[k] = e.centre[k] + inner(q, e.root + k * q, e.own);
+        if (p->task == PEEKING) {
+            for (int k = 0; k < q; k++) b->normals[k].v[v] = noise[k];
+            continue;
+        }
         vu ends = at_row ? ~(vu){0} : s->moves[v];
-        add_deviance(&s->filter, v, keep(ends, inner(q, noise, noise) - inner(q, e.own, e.own)),
-                     choose(ends, 1 / e.shrinkage, splat(1)));
+        vu is_held = MASK(p->trust.v[v] == 0);
+        add_deviance(&s->filter, v, keep(ends & ~is_held, inner(q, noise, noise) - inner(q, e.own, e.own)),
+                     choose(ends, e.widening, splat(1)));
+        if (p->task != NO_REPLAY && any(is_held)) hold_path(p, v, ends, z, noise, q);
         end_step(s, m, q, v, noise, z && !at_row);
         if (!at_row) continue;
         p->promise.v[v] = splat(0);
-        for (const vd *a = ahead; a < ahead + ahead_size(m); a += m + 1) {
+        for (const vd *a = ahead; a < ahead + lines_size(m); a += m + 1) {
             vd miss = a[m];
             for (int i = 0; i < m; i++) miss -= a[i] * b->states[i].v[v];
             p->promise.v[v] -= 0.5 * miss * miss;
@@ -93,7 +134,7 @@ INLINE void steer(mover *p, int64_t slot, const double *z, const vd *at_row, int
     }
 }
 
-static void end_guided(mover *p, int64_t slot, const double *z, const vd *at_row) {
+static void end_guided(mover *p, int64_t slot, double *z, const vd *at_row) {
     FOR_NOISE(steps_of(p), steer, p, slot, z, at_row);
 }
 
@@ -106,11 +147,16 @@ INLINE void end_unguided(mover *p, const double *z, int is_bent, int m, int q) {
     }
 }
 
-static const double *normals_for(mover *p, int64_t slot) {
+static double *normals_for(mover *p, int64_t slot) {
     double *z = p->z ? p->z + slot * p->slot_stride : NULL;
     for (int k = 0; p->random && k < steps_of(p)->q; k++)
         draw_normal(p->random, (row *)(z + k * p->noise_stride));
     return z;
+}
+
+/* At other parameters than the advice's, a switch may have crossed a row and added a leg. */
+static int64_t advised_slot(mover *p, int64_t j, int step) {
+    return step_slot(p->layout, j, (int)smaller(steps_of(p)->n_legs, p->advice->n_legs[j]) - 1, step);
 }
 
 /* Ends what is pending and takes the step that `next_step` prepared. Returns its slot. */
@@ -118,13 +164,10 @@ static int64_t propose_step(mover *p, int64_t j) {
     stepper *s = steps_of(p);
     int leg = s->n_legs - 1, step = s->taken - 1;
     int64_t slot = p->layout ? step_slot(p->layout, j, leg, step) : 0;
-    if (s->is_pending && p->advice) {
-        /* At other parameters a switch may have crossed a row, and added a leg. */
-        int64_t advised = step_slot(p->layout, j, (int)smaller(leg, p->advice->n_legs[j] - 1), step);
-        end_guided(p, advised, normals_for(p, slot), NULL);
-    } else if (s->is_pending) {
+    if (s->is_pending && p->advice)
+        end_guided(p, advised_slot(p, j, step), normals_for(p, slot), NULL);
+    else if (s->is_pending)
         FOR_NOISE(s, end_unguided, p, normals_for(p, slot), 1);
-    }
     take_step(s);
     return slot;
 }

@@ -123,6 +123,7 @@ static void replay(filters *f, int is_first, row *loglik) {
     block *b = block_of(s);
     if (is_guided(f) && !is_first) revise_advice(f->guide, &f->guide->own);
     p->noise_stride = f->capacity, p->slot_stride = s->q * f->capacity;
+    p->task = is_first ? FIRST_REPLAY : LATER_REPLAY;
     row top, sum;
     for (int path = 0; path < f->n_paths; path++) {
         p->z = path_normals(f, path);

@@ -84,6 +84,8 @@ cdef class Engine:
         p.n_states, p.n_noisy, p.n_noises = program.n_states, program.n_noisy, program.n_noises
         p.n_outputs = len(program.kinds)
         p.kinds = <int32_t *>address(program.kinds, np.int32, (p.n_outputs,))
+        p.leads = <int32_t *>address(program.leads, np.int32, (p.n_noises,))
+        p.has_varying_noise = program.has_varying_noise
         p.n_constants, p.n_registers = len(program.constants), program.n_registers
         p.motion, p.steady, p.discrete = program.motion, program.steady, program.discrete
         p.constants = doubles(program.constants, p.n_constants)

@@ -53,7 +53,9 @@ class Program:
     motion: Motion
     steady: bool
     discrete: bool
+    has_varying_noise: bool
     kinds: NDArray[np.int32]
+    leads: NDArray[np.int32]
     constants: Floats
     sections: list[Section]
 

@@ -12,7 +12,7 @@ from .tuning import Tuning
 
 FIRST_SPREAD = 0.5
 ADAPTATION = 0.8
-PMMH_VARIANCE, MOST_PMMH_PARTICLES = 1.0, 128
+GUIDE_COST, MOST_PMMH_PARTICLES = 10, 64
 TUNE_EVERY = 4  # iterations
 
 
@@ -73,5 +73,5 @@ class ParticleChains(EffectChains):
     def _engine_for(self, theta: Floats, eta: Floats, iteration: int) -> Engine:
         engine, seed = self.problem.engine, self._seed.branch("particles", iteration)
         if iteration % TUNE_EVERY == 0:
-            self._tuning.tune(engine, theta, eta, seed, PMMH_VARIANCE, MOST_PMMH_PARTICLES)
+            self._tuning.tune(engine, theta, eta, seed, GUIDE_COST, MOST_PMMH_PARTICLES)
         return self._tuning.applied(engine, seed.key())

@@ -55,9 +55,9 @@ class Estimator(ABC):
     def _approach(self, start: Start) -> Approach:
         """Runs SAEM."""
 
-    def _system(self, model: Model) -> System:
+    def _system(self, model: Model, fixed: Values | None) -> System:
         """How this estimator reads the model."""
-        return model.system
+        return model.system_at(fixed)
 
     @property
     def _fixed_substeps(self) -> int | None:
@@ -81,7 +81,7 @@ class Estimator(ABC):
     ) -> Fit:
         """Finds the maximum-likelihood estimates. See `csaem.fit` for the arguments."""
         root, starts = Seed.given(seed), whole_number(starts, "starts", least=1)
-        problem = Problem(model, data, threads, system=self._system(checked_model(model)))
+        problem = Problem(model, data, threads, system=self._system(checked_model(model), fixed))
         space, theta = _space(problem, start, fixed)
         with np.errstate(all="ignore"), Progress(progress) as bar:
             first = space.coordinates(theta)
@@ -133,8 +133,8 @@ def _space(problem: Problem, start: Values | None, fixed: Values | None) -> tupl
     theta = with_values(parameters, problem.theta(None), start, "start", edges=False)
     theta = with_values(parameters, theta, fixed, "fixed", edges=True)
     held = set(() if fixed is None else fixed.keys())
-    free = problem.population.used & np.array([p.name not in held for p in parameters], dtype=bool)
-    return Space(problem.model.equations, theta, free), theta
+    is_held = np.array([p.name in held for p in parameters], dtype=bool)
+    return Space(problem.model.equations, theta, problem.population.used & ~is_held, is_held), theta
 
 
 def _scattered(space: Space, u: Floats, count: int, seed: Seed) -> Iterator[Floats]:

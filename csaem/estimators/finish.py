@@ -24,8 +24,8 @@ NEGLIGIBLE = 0.02
 MOST_EXCESS = 3.0  # of the integration error over its tolerance
 MOST_MISSES = 25  # times that a closer look at the integrals may turn up something new
 INACCURATE = (
-    "the effects could not be integrated out accurately enough to be sure of the maximum and its "
-    "standard errors"
+    "the effects or paths could not be integrated out accurately enough to be sure of the maximum "
+    "and its standard errors"
 )
 
 

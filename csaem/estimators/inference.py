@@ -22,7 +22,9 @@ def conclude(
     covariance = _covariance(space, outcome)
     ranges = {p.name: (p.lower, p.upper) for p in problem.parameters}
     ranges |= dict(zip(space.names, zip(space.lower.tolist(), space.upper.tolist())))
-    unused = [name for name, used in zip(names, problem.population.used) if not used]
+    unused = [
+        name for name, used in zip(names, problem.population.used | space.is_held) if not used
+    ]
     return Fit(
         model=problem.model,
         data=problem.data,

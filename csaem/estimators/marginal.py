@@ -128,7 +128,9 @@ class Marginal:
         for subjects, squares in parts:
             blame[subjects] = squares @ (variance / (excess**2 or 1))
         totals = by_subject.sum() + rises
-        return Integral(totals, by_subject, moments, float(error), np.sqrt(variance), blame, is_random)
+        return Integral(
+            totals, by_subject, moments, float(error), np.sqrt(variance), blame, is_random
+        )
 
     def conclude(self, theta: Floats, peaks: Peaks) -> Integral:
         """The value to report. Refining stops where errors happen to look small, so the sampled

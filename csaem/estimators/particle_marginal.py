@@ -16,7 +16,6 @@ from .marginal import Integral, Marginal, single
 from .rules import Ladder, rough_ladder
 from .tuning import Tuning
 
-FILTER_VARIANCE = 0.25
 MOST_PARTICLES = 4096
 NODE_COST = 60  # of guiding and replaying, in particles
 MOST_STEPS = 3e9  # of particles, in one pass over 50 subjects, at a precision of 1
@@ -48,7 +47,7 @@ class ParticleMarginal(Marginal):
         self._n_tuned += 1
         seed, eta = self._seed.branch("tuning", self._n_tuned), self._typical(self.adopt(peaks))
         was_guided = self._tuning.trust > 0
-        self._tuning.tune(self.problem.engine, theta, eta, seed, FILTER_VARIANCE, MOST_PARTICLES)
+        self._tuning.tune(self.problem.engine, theta, eta, seed, NODE_COST, MOST_PARTICLES)
         self._reshape[was_guided != (self._tuning.trust > 0)] = np.eye(*self._reshape.shape[1:])
 
     def adopt(self, peaks: Peaks) -> Peaks:

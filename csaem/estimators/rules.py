@@ -75,7 +75,7 @@ def rough_ladder(n_effects: int, n_subjects: int, seed: Seed) -> Ladder:
     """For a particle filter's estimate, only nets will do. Few large ones are more precise, but it
     takes many, over all subjects, to measure the error."""
     replicates = 4 if n_subjects >= 12 else 8 if n_subjects >= 3 else 16
-    return Ladder(n_effects, seed, [], [size // 2 for size in NET_SIZES], replicates)
+    return Ladder(n_effects, seed, [], [2 * size // replicates for size in NET_SIZES], replicates)
 
 
 @cache

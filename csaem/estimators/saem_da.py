@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from typing import Self
 
 from ..model.model import Model
-from ..model.structure import System, system_of
+from ..model.parameters import Values
+from ..model.structure import System
 from ..options import one_of, whole_number
 from ..substeps import MOST_SUBSTEPS
 from .approach import Approach, Start, adaptive, as_published
@@ -45,8 +46,8 @@ class SaemDa(Estimator):
     def _fixed_substeps(self) -> int | None:
         return self.substeps
 
-    def _system(self, model: Model) -> System:
-        return model.system if self.variant else system_of(model.equations, impute=True)
+    def _system(self, model: Model, fixed: Values | None) -> System:
+        return model.system_at(fixed, impute=not self.variant)
 
     def _approach(self, start: Start) -> Approach:
         if self.variant:

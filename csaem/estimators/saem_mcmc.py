@@ -5,6 +5,7 @@ from typing import Literal, Self
 
 from ..errors import ModelError
 from ..model.model import Model
+from ..model.parameters import Values
 from ..model.structure import System
 from ..options import one_of, whole_number
 from .approach import Approach, Start, adaptive, as_published
@@ -36,10 +37,10 @@ class SaemMcmc(Estimator):
         """The thesis's SAEM-MCMC: 100 iterations of 100 Gibbs sweeps, and no finish."""
         return cls(sweep="gibbs", finish=False)
 
-    def _system(self, model: Model) -> System:
-        if model.system.needs_particles:
+    def _system(self, model: Model, fixed: Values | None) -> System:
+        if (system := model.system_at(fixed)).needs_particles:
             raise ModelError("SaemMcmc cannot fit a model that needs particles. Use csaem.fit.")
-        return model.system
+        return system
 
     def _approach(self, start: Start) -> Approach:
         if self.sweep == "gibbs":

@@ -14,8 +14,10 @@ from ..model.expressions import evaluate
 
 
 class Space:
-    def __init__(self, equations: Equations, theta: Floats, free: Mask) -> None:
-        """Parameters that are not `free` keep their values in `theta`."""
+    def __init__(self, equations: Equations, theta: Floats, free: Mask, is_held: Mask) -> None:
+        """Parameters that are not `free` keep their values in `theta`. Some of them are held by
+        the user's choice."""
+        self.is_held = is_held
         self._equations, self._theta = equations, theta
         self.index = np.flatnonzero(free)
         parameters = [equations.parameters[i] for i in self.index]

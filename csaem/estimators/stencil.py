@@ -14,8 +14,9 @@ from ..core.layout import Floats, Indices, Mask, Points
 from .quadratic import Quadratic
 from .space import Space
 
-BEND = 1e-3  # in log-likelihood, so an axis is about 0.03 standard errors long
-LONGEST_LOG_AXIS = 0.02
+# How far an axis bends the log-likelihood, and its greatest length on a log scale. The short ones
+# are about 0.03 standard errors long. Replayed paths have corners, which longer ones smooth over.
+SHORT_AXES, LONG_AXES = (1e-3, 0.02), (0.2, 0.07)
 ROUNDING = 3e-14  # relative; a smaller difference is taken to be none
 MOST_ATTEMPTS = 25
 
@@ -66,12 +67,12 @@ def anchored(theta: Floats, direct: Mask, group: Indices, members: Indices) -> P
 class Stencil:
     """Expands one function again and again, each time with the axes that the last time found."""
 
-    def __init__(self, space: Space, start: Floats) -> None:
-        self._space = space
+    def __init__(self, space: Space, start: Floats, axes: tuple[float, float] = SHORT_AXES) -> None:
+        self._space, (self._least_bend, self._longest) = space, axes
         self._size = np.where(space.is_bounded | (start == 0), 1, np.abs(start))
         self._width = 1e-3 * self._size  # a coordinate's standard error if the others were known
         self._roundness = np.diag(1 / self._width**2)
-        self._bend = BEND
+        self._bend = self._least_bend
 
     def expand(self, function: Function, u: Floats, moved: Mask, direct: Mask) -> Quadratic | None:
         """Returns None if the function is undefined at `u` or on every side of it."""
@@ -103,8 +104,8 @@ class Stencil:
 
     def _factor(self, u: Floats, block: tuple[Indices, ...]) -> Floats:
         """The Cholesky factor of the metric in which the axes have unit length."""
-        longest = np.maximum(0.01 * np.abs(u), self._width)
-        longest[self._space.is_bounded] = LONGEST_LOG_AXIS
+        longest = np.maximum(self._longest / 2 * np.abs(u), self._width)
+        longest[self._space.is_bounded] = self._longest
         metric = self._roundness / self._bend
         metric.flat[:: len(u) + 1] = metric.diagonal() * (1 + 1e-10) + 1 / longest**2
         return np.asarray(np.linalg.cholesky(metric[block]), dtype=float)
@@ -134,7 +135,7 @@ class Stencil:
 
         # A steep slope sets a scale where there is no curvature. The axes change by a bounded
         # factor, since what was measured along far too long or short ones means little.
-        self._bend = max(BEND, 1e-10 * magnitude)
+        self._bend = max(self._least_bend, 1e-10 * magnitude)
         sizes, vectors = np.linalg.eigh(bends)
         sizes = np.abs(sizes) + (slopes @ vectors) ** 2 / magnitude
         root = factor @ vectors * np.sqrt(np.clip(sizes, 1e-6 * self._bend, 1e6 * self._bend))

@@ -12,7 +12,7 @@ from . import peaks
 from .marginal import Integral, Marginal
 from .quadratic import Quadratic
 from .space import Space
-from .stencil import Stencil, along_axes, anchored
+from .stencil import LONG_AXES, SHORT_AXES, Stencil, along_axes, anchored
 
 LEVEL, ROUGH_LEVEL = 2e-3, 0.02
 INFORMATION_TOLERANCE = 0.05  # relative; half as much in a standard error
@@ -46,7 +46,7 @@ class Surface:
         self.marginal, self.space, self.start = marginal, space, start
         self._seed, self._n_scouted = seed, 0
         self._value_at_reset = -np.inf
-        self._stencil = Stencil(space, start)
+        self._stencil = Stencil(space, start, LONG_AXES if marginal.is_rough else SHORT_AXES)
         self._measured = self.problem.n_measurements > 0
         # A difference in log-likelihood so small that the data do not mind, or that it is not seen.
         self.level = ROUGH_LEVEL / marginal.precision if marginal.is_rough else LEVEL
@@ -122,7 +122,10 @@ class Surface:
         while survey := self._expand(place, moved):
             allowed = max(1, 0.5 + 5 * np.sqrt(survey.gain) + survey.gain)
             allowed = 1.25 if self.is_last_step(survey.gain) else allowed
-            integral, frugal = survey.integral, is_rising and survey.gain > max(0.02, 5 * self.level)
+            integral, frugal = (
+                survey.integral,
+                is_rising and survey.gain > max(0.02, 5 * self.level),
+            )
             if integral.excess <= allowed or not self.marginal.refine(
                 integral, allowed, frugal=frugal
             ):
@@ -179,4 +182,6 @@ def _gauge(errors: Floats, bend: float, marginal: Marginal) -> Floats:
     """The stencil's axes make the information about `bend` times the identity."""
     slopes, bends = along_axes(errors)
     slopes /= np.sqrt(bend) * marginal.gradient_aim
-    return marginal.precision * np.concatenate([slopes, bends / (bend * INFORMATION_TOLERANCE)], axis=-1)
+    return marginal.precision * np.concatenate(
+        [slopes, bends / (bend * INFORMATION_TOLERANCE)], axis=-1
+    )

@@ -38,13 +38,15 @@ class Tuning:
 
     def enlarged(self) -> Self:
         twin = copy.copy(self)
-        twin.sizes = self.sizes if self._is_sized else np.where(self.sizes < 64, 4 * self.sizes, self.sizes)
+        twin.sizes = (
+            self.sizes if self._is_sized else np.where(self.sizes < 64, 4 * self.sizes, self.sizes)
+        )
         return twin
 
     def tune(
-        self, engine: Engine, theta: Floats, eta: Floats, seed: Seed, aim: float, most: int
+        self, engine: Engine, theta: Floats, eta: Floats, seed: Seed, overhead: float, most: int
     ) -> None:
-        """Aims at a variance at eta[subjects][effects], with at most so many particles."""
+        """At eta[subjects][effects]. `overhead` is what else a filter costs, in particles."""
         trials = _Trials(engine, theta, eta, seed)
         sizes, trust = np.full(len(eta), FEWEST), np.where(self._is_misled, 0.0, 1.0)
         logs = trials.run(sizes, trust)
@@ -60,9 +62,13 @@ class Tuning:
                 is_better = is_poor & (rival.mean(axis=1) - noise > logs.mean(axis=1))
                 logs[is_better], trust[is_better] = rival[is_better], doubt
         self.trust, most = trust, min(most, _room(engine))
-        while not self._is_sized and (short := (_spread(logs) > 2 * aim) & (sizes < most)).any():
-            factor = 2 ** np.clip(np.round(np.log2(_spread(logs)[short] / aim)), 1, 3)
-            sizes[short] = np.minimum(sizes[short] * factor, most)
+        while not self._is_sized:
+            # Precision for the work, 1 / ((N + overhead) exp(v / N)), peaks at this N.
+            v = sizes * _spread(logs)
+            factor = 2 ** np.floor(np.log2((v + np.sqrt(v * (v + 4 * overhead))) / 2 / sizes) + 0.3)
+            if not (short := (factor > 1) & (sizes < most)).any():
+                break
+            sizes[short] = np.minimum(sizes * factor.clip(1, 4), most)[short]
             logs[short] = trials.run(sizes * short, trust)[short]
         if not self._is_sized:
             self.sizes = sizes

@@ -10,10 +10,10 @@ from dataclasses import replace
 import numpy as np
 
 from ..core.layout import Floats, Mask
-from .chains import EffectChains
+from .chains import EffectChains, ParticleChains
 from .quadratic import Quadratic
 from .space import Space
-from .stencil import Stencil, anchored
+from .stencil import LONG_AXES, SHORT_AXES, Stencil, anchored
 
 # Candidate lengths for the locations' and the scales' steps; the first is to stay.
 LENGTHS = np.array([[0, 0], [1, 1], [0.3, 1], [0.05, 1], [0.6, 0.3], [0.01, 0.05]])
@@ -27,7 +27,9 @@ class NewtonUpdate:
     def __init__(self, chains: EffectChains, space: Space, u: Floats, direct: Mask) -> None:
         self._chains, self._space, self._direct = chains, space, direct
         self._is_scale = chains.problem.population.is_scale[space.index]
-        self._stencil = Stencil(space, u)
+        self._stencil = Stencil(
+            space, u, LONG_AXES if isinstance(chains, ParticleChains) else SHORT_AXES
+        )
         self._drifts: list[float] = []
         self.u = u
 

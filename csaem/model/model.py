@@ -1,11 +1,14 @@
 """The public face of a model."""
 
+from contextlib import suppress
 from functools import cached_property
+from numbers import Real
 from typing import Self
 
 from ..errors import ModelError
 from ..files import FilePath, read_text
 from .equations import Equations
+from .parameters import Values
 from .structure import System, system_of
 
 
@@ -33,6 +36,19 @@ class Model:
     @cached_property
     def system(self) -> System:
         return system_of(self.equations)
+
+    def system_at(self, values: Values | None, *, impute: bool = False) -> System:
+        """For parameters that are held at the values. Noise that they put at 0 is left out, if what
+        remains needs no particles."""
+        system = system_of(self.equations, impute=True) if impute else self.system
+        held = dict(values.items()) if values is not None and hasattr(values, "items") else {}
+        symbols = zip(self.parameters, self.equations.parameter_symbols)
+        zeros = [x for name, x in symbols if isinstance(held.get(name), Real) and held[name] == 0]
+        if system.needs_particles and zeros:
+            with suppress(ModelError):  # such as an exact measurement with no noise left
+                if not (quiet := system_of(self.equations, zeros=zeros)).needs_particles:
+                    return quiet
+        return system
 
     def __reduce__(self) -> tuple[type[Self], tuple[str]]:
         return type(self), (self.text,)

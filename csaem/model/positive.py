@@ -15,10 +15,10 @@ from .measurements import LOG_NORMAL
 FLOOR = 1e-300  # not 0, so that X log(X) and the slope of sqrt(X) stay finite
 
 
-def on_log_scales(equations: Equations) -> tuple[list[State], list[Output]]:
+def on_log_scales(equations: Equations, states: list[State]) -> tuple[list[State], list[Output]]:
     """The model with each geometric state's symbol standing for the log of its growth."""
     deviates = [start.deviate for start in equations.random_starts]
-    states = [_by_log(state, deviates) or state for state in equations.states]
+    states = [_by_log(state, deviates) or state for state in states]
     symbols, values = [s.symbol for s in states], {s.symbol: s.value for s in states}
 
     def expand_log(node: Expr) -> Expr | None:

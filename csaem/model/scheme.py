@@ -6,10 +6,14 @@ length to either side of it. The terms are gathered by their degree in the step'
     X' = mean + root . z + sum over j <= k of bend[j, k] (z[j] z[k] - [j = k]).
 
 So a step is normal but for `bend`, which vanishes under additive noise, and a guide can shift it.
+
+A state with no noise of its own, such as a dose in the gut, may decay far faster than the rest. If
+it does so at a constant rate, that part is integrated exactly (exponential time differencing).
 """
 
 from itertools import combinations_with_replacement
 
+from .calculus import derivatives
 from .equations import State
 from .expressions import Expr, substitute
 
@@ -26,32 +30,57 @@ def weak_step(states: list[State], n_noisy: int, motions: list[str]) -> list[Exp
         moved = {s.symbol: x for s, x in zip(states, point)} | {clock: clock + h}
         return [substitute(field, moved) for field in fields]
 
-    ahead = [s.symbol + s.drift * h for s in states]
+    rates = [_constant_rate(s, [clock, *(s.symbol for s in states)]) for s in states]
+    halves = [h * _second_phi(rate * h) for rate in rates]  # h/2 where there is no such rate
+    ahead = [
+        s.symbol + s.drift * (h + rate * h * half) for s, rate, half in zip(states, rates, halves)
+    ]
     centre = read_at(ahead)
     sides = [
         [read_at([x.then(op, g * root_h) for x, g in zip(ahead, noise)]) for op in ("add", "sub")]
         for noise in fields[1:]
     ]
 
-    def over_step(field: int, i: int, length: Expr) -> Expr:
-        """The trapezoid rule, with the far end averaged over the noise."""
+    def both_ends(field: int, i: int) -> Expr:
+        """For the trapezoid rule, with the far end averaged over the noise."""
         near, far = fields[field][i], centre[field][i]
         pairs = [(a[field][i], b[field][i]) for a, b in sides if a[field][i] is not b[field][i]]
         if not pairs:
-            return near * length if far is near else (near + far) * (length / 2)
-        flanks = graph.total(a + b for a, b in pairs)
-        return (near - far * (len(pairs) - 1) + flanks * 0.5) * (length / 2)
+            return near * 2 if far is near else near + far
+        return near - far * (len(pairs) - 1) + graph.total(a + b for a, b in pairs) * 0.5
+
+    def mean_of(i: int) -> Expr:
+        x, total = states[i].symbol, both_ends(0, i)
+        if rates[i] is zero:
+            return x + total * halves[i]
+        return ahead[i] + (total - fields[0][i] * 2 - rates[i] * (ahead[i] - x)) * halves[i]
 
     def across(field: int, i: int, j: int) -> Expr:
         a, b = (side[field][i] for side in sides[j])
         return zero if a is b else a - b
 
     noisy, each = range(n_noisy), range(len(motions))
-    mean = [s.symbol + over_step(0, i, h) for i, s in enumerate(states)]
-    root = [over_step(k + 1, i, root_h) + across(0, i, k) * (h / 4) for i in noisy for k in each]
+    mean = [mean_of(i) for i in range(len(states))]
+    root = [
+        both_ends(k + 1, i) * (root_h / 2) + across(0, i, k) * (halves[i] / 2)
+        for i in noisy
+        for k in each
+    ]
     bend = [
         (across(k + 1, i, j) + (across(j + 1, i, k) if j < k else 0)) * (root_h / 4)
         for i in noisy
         for j, k in combinations_with_replacement(each, 2)
     ]
     return mean + root + (bend if any(x is not zero for x in bend) else [])
+
+
+def _constant_rate(state: State, moving: list[Expr]) -> Expr:
+    (rate,) = derivatives([state.drift], state.symbol)
+    return rate.graph.zero if state.noise or rate.uses(moving) else rate
+
+
+def _second_phi(z: Expr) -> Expr:
+    """(exp(z) - 1 - z) / z^2."""
+    return (
+        z.then("abs").then("lt", 1e-5).then("where", z / 6 + 0.5, (z.then("expm1") - z) / (z * z))
+    )

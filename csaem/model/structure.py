@@ -1,10 +1,11 @@
 """What kind of model the equations make, and so how its likelihood is computed."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from ..core.layout import Kind, Motion
-from .calculus import jacobian
+from .calculus import jacobian, quotient
 from .equations import Effect, Equations, Output, State
 from .expressions import Expr, affine, nodes_of, rewrite
 from .positive import on_log_scales, truncated
@@ -29,7 +30,7 @@ class System:
     states: list[State]  # the noisy ones first
     outputs: list[Output]
     n_noisy: int
-    n_noises: int
+    leads: list[int]  # for each of a step's normals
     motion: Motion
     start: list[Expr]
     switches: list[Expr]
@@ -37,6 +38,10 @@ class System:
     dynamics: list[Expr]
     slopes: list[Expr]
     measurements: list[Measurement]
+
+    @property
+    def n_noises(self) -> int:
+        return len(self.leads)
 
     @property
     def needs_particles(self) -> bool:
@@ -57,13 +62,22 @@ class System:
         )
 
 
-def system_of(equations: Equations, *, impute: bool = False) -> System:
+def system_of(
+    equations: Equations, *, impute: bool = False, zeros: Collection[Expr] = ()
+) -> System:
     """Random starts are left to the filter, unless they are better treated as effects: because
     they are not normal, or because no particles are then needed.
 
     With `impute`, noisy equations are taken in sub-steps even if their transition is known.
+    Noise that has one of the `zeros` as a factor is left out.
     """
-    states, outputs = on_log_scales(equations)
+    states = [
+        replace(
+            s, noise={k: g for k, g in s.noise.items() if not any(quotient(g, x) for x in zeros)}
+        )
+        for s in equations.states
+    ]
+    states, outputs = on_log_scales(equations, states)
     normal = [
         x for x in equations.random_starts if all(affine(s.start, [x.deviate]) for s in states)
     ]
@@ -86,7 +100,6 @@ def _system(
     graph, deviates = equations.graph, [s.deviate for s in filtered]
     noisy = _noisy_states(states, deviates)
     states, m = [*noisy, *(s for s in states if s not in noisy)], len(noisy)
-    symbols = [s.symbol for s in states]
     motions = list(dict.fromkeys(name for s in noisy for name in s.noise))
     switches: list[Expr] = []
     if not equations.is_discrete:
@@ -104,7 +117,6 @@ def _system(
         motion, dynamics = Motion.STEPPED, weak_step(states, m, motions)
     else:
         motion, dynamics = Motion.ODE, [s.drift for s in states]
-    n_sloped = {Motion.STEPPED: m, Motion.ODE: len(states)}.get(motion, 0)
 
     exact = [output for output in outputs if output.is_exact]
     if motion is Motion.STEPPED and m and len(exact) > width:
@@ -120,15 +132,39 @@ def _system(
         states=states,
         outputs=outputs,
         n_noisy=m,
-        n_noises=width,
+        leads=list(range(m)) if motion is Motion.LINEAR else _leads(noisy, motions),
         motion=motion,
         start=[*(t[-1] for t in starts), *(x for t in starts[:m] for x in t[:-1] + padding)],
         switches=switches,
         resets=kept if any(s.reset_after for s in states) else [],
         dynamics=dynamics,
-        slopes=jacobian(dynamics[:n_sloped], symbols[:n_sloped]),
+        slopes=_slopes(motion, dynamics, states, m, width),
         measurements=[_measurement(_floored(output, states), noisy) for output in outputs],
     )
+
+
+def _slopes(
+    motion: Motion, dynamics: list[Expr], states: list[State], m: int, q: int
+) -> list[Expr]:
+    symbols = [s.symbol for s in states]
+    if motion is not Motion.STEPPED:
+        return jacobian(dynamics, symbols) if motion is Motion.ODE else []
+    graph, roots = symbols[0].graph, dynamics[len(states) :]
+    # Only the noise as written counts: what the scheme adds to it changes nothing in the limit.
+    varies = [any(g.uses(symbols[:m]) for g in s.noise.values()) for s in states]
+    noise = [
+        graph.total(roots[i * q + k] * graph.input("normal", k) for k in range(q) if varies[i])
+        for i in range(m)
+    ]
+    return jacobian([mean + z for mean, z in zip(dynamics, noise)], symbols[:m])
+
+
+def _leads(noisy: list[State], motions: list[str]) -> list[int]:
+    leads: list[int] = []
+    for name in motions:
+        free = [i for i, s in enumerate(noisy) if name in s.noise and i not in leads]
+        leads.append(free[0] if free else -1)
+    return leads
 
 
 def _noisy_states(states: list[State], deviates: list[Expr]) -> list[State]:
@@ -208,6 +244,12 @@ def _measurement(output: Output, noisy: list[State]) -> Measurement:
             f"{output.name} is measured exactly, so it must be linear in the states that have "
             "noise. Transform the column so that it is, or give it a small error.",
         )
+    if family.is_normal and not mean.uses(symbols) and variance.uses(symbols):
+        # Only the spread tells of the states, as in stochastic volatility: a line for the log SD.
+        square, guided = (y - mean) * (y - mean) / variance, args[1].then("log")
+        weight = (square + 1).then("max", 2)
+        normal = [y - (square - 1) / weight, 1 / weight.then("sqrt"), *jacobian([guided], symbols)]
+        return Measurement(Kind.GENERAL, normal, density, args)
     slopes, is_known = jacobian([mean], symbols), not any(x.uses(symbols) for x in args)
     if link_slope and terms:
         variance = variance.then("max", 0.5)  # or a count of 0 would pass for an exact measurement

@@ -26,7 +26,8 @@ def build_program(
     """`fixed` and `varying` are the covariates, in the order of the events' columns."""
     graph, states = equations.graph, [state.symbol for state in system.states]
     clock, step, measured = map(graph.input, ("clock", "step", "measured"))
-    changing = [*varying, equations.time, clock, step, measured, *states]
+    normals = [graph.input("normal", k) for k in range(system.n_noises)]
+    changing = [*varying, equations.time, clock, step, measured, *normals, *states]
     inputs = [*equations.parameter_symbols, *(e.deviate for e in system.effects), *fixed, *changing]
     before = [
         [*(e.value for e in system.effects), *(e.normal for e in system.effects)],
@@ -55,7 +56,7 @@ def build_program(
         return Section(np.array(code, np.int32).reshape(-1, 5), np.array(registers, np.int32))
 
     by_subject = {node for node in nodes_of(roots) if not node.uses(changing)}
-    by_leg = {node for node in nodes_of(moving) if not node.uses([clock, *states])}
+    by_leg = {node for node in nodes_of(moving) if not node.uses([clock, *normals, *states])}
     return Program(
         n_parameters=len(equations.parameters),
         n_effects=len(system.effects),
@@ -69,6 +70,8 @@ def build_program(
         steady=not any(x.uses(changing) for x in system.dynamics),
         discrete=equations.is_discrete,
         kinds=np.array([m.kind for m in system.measurements], np.int32),
+        leads=np.array(system.leads, np.int32),
+        has_varying_noise=any(x.uses(normals) for x in system.slopes),
         constants=np.array([node.value for node in constants], dtype=float),
         sections=[
             section(list(by_subject), (), is_read=False),

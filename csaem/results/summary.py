@@ -14,8 +14,9 @@ def summary(fit: "Fit") -> str:
     subjects = f"{fit.n_subjects:,} subject{'s' * (fit.n_subjects != 1)}"
     size = f"{fit.n_measurements:,} measurements on {subjects}"
     error = f" ± {fit.loglik_se:.2f}" * (fit.loglik_se >= 0.005)
+    steps = f"{fit.substeps} sub-steps, " if fit.substeps else ""
     paragraphs = [
-        f"{fit.estimator} fit of {size} (seed {fit.seed})",
+        f"{fit.estimator} fit of {size} ({steps}seed {fit.seed})",
         _aligned(_rows(fit)),
         f"log-likelihood {fit.loglik:.2f}{error}   AIC {fit.aic:.2f}   BIC {fit.bic:.2f}",
         "\n".join(textwrap.fill(note, 80) for note in [fit.message, *_notes(fit)]),

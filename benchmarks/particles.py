@@ -1,0 +1,89 @@
+"""Times the particle filter beside scalar C and JAX, and a nonlinear fit against the former.
+
+Needs a C compiler and JAX. Everything runs on one thread.
+"""
+
+import ctypes
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from timing import EXAMPLES, ROOT, best_cpu_time
+
+import csaem
+
+ROWS = 100
+Filter = Callable[[int], float]  # from a seed to a log-likelihood
+
+MEMORY = """
+import resource, sys, numpy as np, pandas as pd, csaem
+model = csaem.Model.from_file(sys.argv[1])
+table = pd.DataFrame({"id": 1, "time": np.arange(int(sys.argv[2])) + 1, "y": 3.0})
+csaem.ParticleFilter(model, table, particles=100_000).loglik(seed=1)
+print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**10)
+"""
+
+
+def scalar_c(folder: str) -> ctypes.CDLL:
+    source, built = ROOT / "benchmarks" / "peers" / "growth.c", Path(folder, "growth.so")
+    subprocess.run(["cc", "-O2", "-shared", "-fPIC", source, "-o", built, "-lm"], check=True)
+    library = ctypes.CDLL(str(built))
+    library.loglik.restype = ctypes.c_double
+    library.prepare(ctypes.c_uint64(1))
+    return library
+
+
+def filters(
+    model: csaem.Model, table: pd.DataFrame, count: int, c: ctypes.CDLL
+) -> dict[str, Filter]:
+    from peers import growth_jax  # late, so that it is not counted in the memory of the children
+
+    y = table.y.to_numpy()
+    bound = csaem.ParticleFilter(model, table, particles=count, resample="always", threads=1)
+    return {
+        "csaem": lambda seed: bound.loglik(seed=seed),
+        "scalar C": lambda seed: c.loglik(y.ctypes, ROWS, count),
+        "JAX": lambda seed: float(growth_jax.loglik(y, count, seed)),
+    }
+
+
+def mean_loglik(run: Filter, repeats: int) -> float:
+    return float(np.mean([run(seed) for seed in range(repeats)]))
+
+
+def main() -> None:
+    for rows in 100, 1000, 10_000:
+        command = [sys.executable, "-c", MEMORY, str(EXAMPLES / "growth.sde"), str(rows)]
+        print(
+            f"{rows:6} rows of 100,000 particles: {float(subprocess.check_output(command)):.0f} MB"
+        )
+
+    model = csaem.Model.from_file(EXAMPLES / "growth.sde")
+    table = csaem.simulate(model, pd.DataFrame({"id": 1, "time": np.arange(ROWS) + 1}), seed=1)
+    print(f"{'particles':>9}  {'filter':10}{'ns a step':>10}{'ratio':>7}{'loglik':>9}")
+    nanoseconds = {}
+    with tempfile.TemporaryDirectory() as folder:
+        c = scalar_c(folder)
+        for count in 100, 1000, 100_000:
+            repeats = 200_000 // count
+            for name, run in filters(model, table, count, c).items():
+                seconds, loglik = best_cpu_time(partial(mean_loglik, run, repeats))
+                own = nanoseconds[name, count] = 1e9 * seconds / (repeats * count * ROWS)
+                ratio = own / nanoseconds["csaem", count]
+                print(f"{count:9}  {name:10}{own:10.1f}{ratio:7.1f}{loglik:9.2f}")
+
+    model = csaem.Model.from_file(EXAMPLES / "double_well.sde")
+    data = csaem.read_data(EXAMPLES / "double_well.csv")
+    for seed in range(1, 6):
+        seconds, fit = best_cpu_time(partial(csaem.fit, model, data, seed=seed, threads=1), 1)
+        steps = 1e9 * seconds / nanoseconds["scalar C", 1000]
+        print(f"double well: {seconds:.1f} s, or {steps:.1e} scalar C steps. {fit.message}")
+
+
+if __name__ == "__main__":
+    main()
