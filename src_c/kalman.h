@@ -13,6 +13,7 @@ typedef struct {
     vd *covariance; /* [vector][m][m] */
     /* -2 loglik is `deviance` plus the log of `product`: one logarithm for all measurements. */
     row deviance, product;
+    int has_product;
     double *moments; /* if set, gets what `predict` describes */
 } kalman;
 
@@ -46,6 +47,7 @@ INLINE void shrink_covariance(int m, vd *p, const vd *h, const vd *cross, const 
 /* Adds `square` and the log of `factor` to -2 loglik. */
 INLINE void add_deviance(kalman *k, int v, vd square, vd factor) {
     vd exponent;
+    k->has_product = 1;
     k->product.v[v] = split_exponent(k->product.v[v] * factor, &exponent);
     k->deviance.v[v] += square + exponent * LOG_2;
 }
@@ -128,13 +130,15 @@ INLINE void predict_leg(kalman *k, int n, int m) {
 }
 
 INLINE void clear_loglik(kalman *k) {
+    k->has_product = 0;
     for (int v = 0; v < k->walk.block.n_vectors; v++)
         k->deviance.v[v] = splat(0), k->product.v[v] = splat(1);
 }
 
 /* Of the measurements since it was cleared. A lane on which the model is undefined gets -inf. */
 INLINE vd filter_loglik(const kalman *k, int v) {
-    vd value = -0.5 * (k->deviance.v[v] + log_normal_range(k->product.v[v], splat(0)));
+    vd value = -0.5 * k->deviance.v[v];
+    if (k->has_product) value -= 0.5 * log_normal_range(k->product.v[v], splat(0));
     return choose(MASK(value < INFINITY), value, splat(-INFINITY));
 }
 

@@ -2,6 +2,9 @@
 #pragma once
 #include "random.h"
 
+enum { STRETCH = 8 };
+typedef int32_t stretch __attribute__((vector_size(4 * STRETCH), aligned(4), may_alias));
+
 /* Replaces values by their running sums. Each group of four waits only for the last one's total. */
 static void accumulate(int count, double *x) {
     double total = 0;
@@ -17,14 +20,21 @@ static void accumulate(int count, double *x) {
 static void resample_systematic(int32_t n, const double *running, double u, int32_t count,
                                 int32_t *ancestors) {
     double scale = count / running[n - 1];
-    memset(ancestors, 0, sizeof *ancestors * (size_t)count);
-    /* Marking where each one's offspring begin, then spreading the marks, needs no search. */
-    for (int32_t i = 0; i < n - 1 && running[i] < running[n - 1]; i++) {
-        int64_t first = (int64_t)(running[i] * scale + u);
-        if (first < count) ancestors[first] = i + 1;
+    /* Each one writes a whole stretch from where its offspring begin, and later ones write over the
+     * excess. That needs no search, and almost never a branch that depends on the weights. */
+    int64_t begin = 0;
+    int32_t i = 0, last = n - 1;
+    while (last && running[last - 1] == running[n - 1]) last--;
+    for (stretch copies = {0}; i < last && begin + STRETCH <= count; i++, copies += 1) {
+        int64_t end = (int64_t)(running[i] * scale + u);
+        *(stretch *)(ancestors + begin) = copies;
+        for (begin += STRETCH; begin < end && begin < count; begin++) ancestors[begin] = i;
+        begin = end;
     }
-    for (int32_t k = 1; k < count; k++)
-        ancestors[k] = ancestors[k] > ancestors[k - 1] ? ancestors[k] : ancestors[k - 1];
+    for (; begin < count; begin++) {
+        while (i < last && (int64_t)(running[i] * scale + u) <= begin) i++;
+        ancestors[begin] = i;
+    }
 }
 
 /* Independent draws. Each of the uniforms[count] gives the least of those that remain. */

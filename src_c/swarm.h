@@ -111,10 +111,8 @@ static void load_particles(swarm *s, int64_t j, int first, const int32_t *ancest
     for (int i = 0; i < s->n_values - !s->mover.advice; i++) {
         const double *old = generation(s, j) + i * s->stride;
         double *to = value_register(s, i)->lane;
-        if (ancestors)
-            for (int k = 0; k < s->size; k++) to[k] = old[ancestors[first + k]];
-        else
-            for (int k = 0; k < s->size; k += WIDTH) AT(to + k) = AT(old + first + k);
+        for (int k = 0, size = s->size; k < size; k += WIDTH)
+            AT(to + k) = ancestors ? gather(old, ancestors + first + k) : AT(old + first + k);
     }
     load_by_row(b, &w->now, b->events->time, 1, j, NULL);
     load_covariates(b, j);
@@ -148,15 +146,19 @@ static void advance_block(swarm *s, int64_t j, int first) {
 
 static void weigh_flock(swarm *s, flock *f) {
     const double *log_weight = s->log_weight + f->first;
-    vd top = splat(-INFINITY), sums = {0}, squares = {0};
-    for (int k = 0; k < s->padded; k += WIDTH) top = vmax(top, AT(log_weight + k));
-    f->top = largest_lane(top);
+    vd top = splat(-INFINITY), other = top, sums = {0}, squares = {0};
+    for (int k = 0; k < s->padded; k += WIDTH) {
+        vd waiting = vmax(other, AT(log_weight + k)); /* two chains of comparisons, in turn */
+        other = top, top = waiting;
+    }
+    f->top = largest_lane(vmax(top, other));
     if (f->top == -INFINITY) { /* the filter has died; its lanes go on, to no purpose */
         f->loglik = -INFINITY, f->top = 0;
         fill(s->log_weight + f->first, s->count, 0);
     }
-    for (int k = 0; k < s->padded; k += WIDTH) {
-        vd weight = AT(s->weight + f->first + k) = vexp(AT(log_weight + k) - f->top);
+    double *to = s->weight + f->first, highest = f->top;
+    for (int k = 0, padded = s->padded; k < padded; k += WIDTH) {
+        vd weight = AT(to + k) = vexp(AT(log_weight + k) - highest);
         sums += weight, squares += weight * weight;
     }
     f->sum = sum_lanes(sums);

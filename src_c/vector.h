@@ -34,8 +34,16 @@ INLINE vu is_finite(vd x) { return MASK(vabs(x) < INFINITY); }
 INLINE vd vsqrt(vd x) { return VECTOR_SQRT(x); }
 
 /* Both give `x` if either argument is NaN. */
-INLINE vd vmin(vd x, vd limit) { return choose(MASK(limit < x), limit, x); }
-INLINE vd vmax(vd x, vd limit) { return choose(MASK(limit > x), limit, x); }
+INLINE vd vmin(vd x, vd limit) { return VECTOR_MIN(limit, x); }
+INLINE vd vmax(vd x, vd limit) { return VECTOR_MAX(limit, x); }
+
+/* Built in registers: a vector cannot be loaded at once from several recent stores. */
+INLINE vd gather(const double *from, const int32_t *index) {
+    vd result;
+#pragma GCC unroll 8
+    for (int i = 0; i < WIDTH; i++) result[i] = from[index[i]];
+    return result;
+}
 
 INLINE double sum_lanes(vd x) {
     double total = 0;

@@ -91,13 +91,14 @@ static void step_to_switch(walk *w, int64_t j, row *step) {
 INLINE void step_by_one(walk *w, int64_t j, row *step) {
     block *b = &w->block;
     load_by_row(b, &w->until, b->events->time, 1, j, NULL);
-    vu short_of_row = {0};
-    for (int v = 0; v < b->n_vectors; v++) {
-        step->v[v] = keep(MASK(w->now.v[v] + 0.5 < w->until.v[v]), splat(1));
-        b->time->v[v] = w->now.v[v] += step->v[v];
-        short_of_row |= MASK(w->now.v[v] + 0.5 < w->until.v[v]);
+    vd furthest = {0};
+    for (int v = 0, n_vectors = b->n_vectors; v < n_vectors; v++) {
+        vd left = w->until.v[v] - w->now.v[v], one = keep(MASK(left > 0.5), splat(1));
+        furthest = vmax(furthest, left);
+        step->v[v] = one;
+        b->time->v[v] = w->now.v[v] += one;
     }
-    w->arrived = !any(short_of_row);
+    w->arrived = !any(MASK(furthest > 1.5));
     if (!w->arrived) cs_checkpoint(b->worker);
 }
 

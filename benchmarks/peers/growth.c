@@ -2,9 +2,8 @@
  * a ziggurat for the normals, libm's exp, and systematic resampling at every step. */
 #include <math.h>
 #include <stdint.h>
-#include <stdlib.h>
 
-enum { LAYERS = 256 };
+enum { LAYERS = 256, MOST = 100000 };
 static uint64_t state[4];
 static double edge[LAYERS + 1], density[LAYERS + 1];
 
@@ -53,7 +52,7 @@ void prepare(uint64_t seed) {
 }
 
 double loglik(const double *y, int n_rows, int count) {
-    double *old = malloc(3 * sizeof(double) * (size_t)count), *x = old + count, *weight = x + count;
+    static double old[MOST], x[MOST], weight[MOST];
     double total = 0;
     for (int j = 0; j < n_rows; j++) {
         double forcing = 8 * cos(1.2 * (j + 1)), top = -INFINITY, sum = 0;
@@ -72,6 +71,5 @@ double loglik(const double *y, int n_rows, int count) {
             old[i] = x[k];
         }
     }
-    free(old);
     return total;
 }

@@ -148,19 +148,27 @@ def inputs_of(roots: Iterable[Expr], kind: str) -> dict[Expr, tuple[str, ...]]:
 
 def rewrite(root: Expr, replace: Callable[[Expr], Expr | None]) -> Expr:
     """The expression with the nodes that `replace` has an answer for swapped for that answer."""
-    return _rewritten([root], replace)[0]
+    return _mapped([root], replace, lambda node: None)[0]
 
 
 def substitute(roots: list[Expr], values: Mapping[Expr, Expr]) -> list[Expr]:
-    return _rewritten(roots, values.get)
+    return _mapped(roots, values.get, lambda node: None)
 
 
-def _rewritten(roots: list[Expr], replace: Callable[[Expr], Expr | None]) -> list[Expr]:
+def rebuilt(roots: list[Expr], improve: Callable[[Expr], Expr | None]) -> list[Expr]:
+    """Like `rewrite`, but `improve` sees each node once its arguments have been improved."""
+    return _mapped(roots, lambda node: None, improve)
+
+
+def _mapped(
+    roots: list[Expr], before: Callable[[Expr], Expr | None], after: Callable[[Expr], Expr | None]
+) -> list[Expr]:
     new: dict[Expr, Expr] = {}
     for node in nodes_of(roots):
-        new[node] = replace(node) or (
+        made = before(node) or (
             node.graph.apply(node.op, *(new[x] for x in node.args)) if node.args else node
         )
+        new[node] = after(made) or made
     return [new[root] for root in roots]
 
 

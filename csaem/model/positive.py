@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from .calculus import quotient, split_exponential
 from .equations import Equations, Output, State
-from .expressions import Expr, inputs_of, nodes_of, rewrite
+from .expressions import Expr, inputs_of, nodes_of, rebuilt, rewrite
 from .measurements import LOG_NORMAL
 
 FLOOR = 1e-300  # not 0, so that X log(X) and the slope of sqrt(X) stay finite
@@ -28,7 +28,7 @@ def on_log_scales(equations: Equations, states: list[State]) -> tuple[list[State
         return None if factor is node.args[0] else exponent + factor.then("log")
 
     def moved(x: Expr) -> Expr:
-        return rewrite(rewrite(x, values.get), expand_log)
+        return rebuilt([rewrite(x, values.get)], expand_log)[0]
 
     def moved_output(output: Output) -> Output:
         args = [moved(x) for x in output.args]
@@ -87,7 +87,7 @@ def truncated(states: list[State]) -> list[State]:
         replace(
             s,
             drift=rewrite(s.drift, floors.get),
-            noise={k: rewrite(rewrite(g, floors.get), floor_root) for k, g in s.noise.items()},
+            noise={k: rebuilt([rewrite(g, floors.get)], floor_root)[0] for k, g in s.noise.items()},
             value=rewrite(s.value, floors.get),
         )
         for s in states

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ..core.layout import Kind, Motion
 from .calculus import jacobian, quotient
 from .equations import Effect, Equations, Output, State
-from .expressions import Expr, affine, nodes_of, rewrite
+from .expressions import Expr, affine, nodes_of, rebuilt, rewrite
 from .positive import on_log_scales, truncated
 from .scheme import weak_step
 from .tokens import fault
@@ -118,6 +118,8 @@ def _system(
     else:
         motion, dynamics = Motion.ODE, [s.drift for s in states]
 
+    dynamics = _by_reciprocals(dynamics, states)
+
     exact = [output for output in outputs if output.is_exact]
     if motion is Motion.STEPPED and m and len(exact) > width:
         cause = "a nonlinear model needs a Brownian motion of its own for each exact output."
@@ -157,6 +159,18 @@ def _slopes(
         for i in range(m)
     ]
     return jacobian([mean + z for mean, z in zip(dynamics, noise)], symbols[:m])
+
+
+def _by_reciprocals(roots: list[Expr], states: list[State]) -> list[Expr]:
+    """Division is slow, so a state is multiplied instead by a reciprocal that can be hoisted."""
+    symbols = [s.symbol for s in states]
+
+    def multiplied(node: Expr) -> Expr | None:
+        if node.op == "div" and node.args[0].uses(symbols) and not node.args[1].uses(symbols):
+            return node.args[0] * (1 / node.args[1])
+        return None
+
+    return rebuilt(roots, multiplied)
 
 
 def _leads(noisy: list[State], motions: list[str]) -> list[int]:
@@ -235,7 +249,7 @@ def _measurement(output: Output, noisy: list[State]) -> Measurement:
         )
     mean, variance, link_slope = family.moments(y, *args)
     terms = affine(mean, symbols)
-    density = [] if output.is_exact else [family.log_density(y, *args)]
+    density = [] if output.is_exact else _by_reciprocals([family.log_density(y, *args)], noisy)
     if family.is_normal and terms and not variance.uses(symbols):
         return Measurement(Kind.NORMAL, [*args, *terms[:-1]], density, args)
     if output.is_exact:
