@@ -31,7 +31,9 @@ print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**10)
 
 def scalar_c(folder: str) -> ctypes.CDLL:
     source, built = ROOT / "benchmarks" / "peers" / "growth.c", Path(folder, "growth.so")
-    subprocess.run(["cc", "-O2", "-shared", "-fPIC", "-fno-plt", source, "-o", built, "-lm"], check=True)
+    subprocess.run(
+        ["cc", "-O2", "-shared", "-fPIC", "-fno-plt", source, "-o", built, "-lm"], check=True
+    )
     library = ctypes.CDLL(str(built))
     library.loglik.restype = ctypes.c_double
     library.prepare(ctypes.c_uint64(1))

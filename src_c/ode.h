@@ -82,6 +82,9 @@ INLINE int extrapolate(solver *o, const block *b, int n, int stage) {
     vu fails = {0};
     for (int v = 0; v < b->n_vectors; v++) {
         vd error = {0}, largest = splat(1e-280);
+        /* A state that grows from 0 like a power of time is no more accurate on a shorter step, so
+         * it is also held against where its pace would take it. */
+        vd pace = 1e-7 * o->left.v[v] / o->length.v[v];
         for (int i = 0; i < n; i++)
             largest = vmax(largest, o->peak[i].v[v] + vabs(o->moved[i].v[v]));
         for (int i = 0; i < n; i++) {
@@ -94,7 +97,7 @@ INLINE int extrapolate(solver *o, const block *b, int n, int stage) {
             }
             o->table[stage * n + i].v[v] = value;
             vd size = vmax(vabs(origin + value), vabs(origin));
-            size += 1e-5 * o->peak[i].v[v] + 1e-14 * largest;
+            size += 1e-5 * o->peak[i].v[v] + 1e-14 * largest + pace * vabs(value);
             error += vabs(change) / size;
         }
         o->error.v[v] = keep(MASK(o->length.v[v] > 0), error * (1 / ODE_TOLERANCE));

@@ -4,7 +4,7 @@ from itertools import product
 
 import mpmath
 import numpy as np
-from scipy import optimize, special, stats
+from scipy import linalg, optimize, special, stats
 
 
 def transition(slope, offset, diffusion, gap, digits=60):
@@ -20,6 +20,13 @@ def transition(slope, offset, diffusion, gap, digits=60):
             whole = mpmath.expm(mpmath.matrix(augmented.tolist()) * gap)
             parts.append(np.array(whole.tolist(), dtype=float)[:size])
     return parts[0][:, :n], parts[0][:, n], parts[1][:, -1].reshape(n, n)
+
+
+def quick_transition(slope, diffusion, gap):
+    """The same in doubles, with no offset, by Van Loan's block exponential."""
+    n = len(slope)
+    whole = linalg.expm(np.block([[-slope, diffusion], [np.zeros((n, n)), slope.T]]) * gap)
+    return whole[n:, n:].T, np.zeros(n), whole[n:, n:].T @ whole[:n, n:]
 
 
 def path_moments(steps, mean, covariance):

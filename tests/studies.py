@@ -29,3 +29,8 @@ def design(subjects, times):
     return pd.DataFrame(
         {"id": np.repeat(np.arange(subjects), len(times)), "time": np.tile(times, subjects)}
     )
+
+
+def written(text):
+    """A model whose statements are separated by semicolons."""
+    return csaem.Model(text.replace(";", "\n"))

@@ -167,3 +167,8 @@ def test_any_slip_of_the_pen_gives_a_value_or_a_clear_error(at, dropped, inserte
     with contextlib.suppress(csaem.ModelError, csaem.DataError):
         model = csaem.Model(GOOD[:at] + "".join(inserted) + GOOD[at + dropped :])
         assert csaem.loglik(model, ROW, seed=1).value < math.inf
+
+
+def test_numbers_and_their_whole_powers_are_exact():
+    model = csaem.Model("a = Real(20)\nb = Real(10^3)\nc = Real(0.1)\nobserve y ~ Normal(a + b, c)")
+    assert model.parameters == {"a": 20, "b": 1000, "c": 0.1}

@@ -1,6 +1,7 @@
 """The particle filter and the chains on it, against the Kalman filter and a filter on a grid."""
 
 import exact
+import grids
 import numpy as np
 import pandas as pd
 import pytest
@@ -78,31 +79,12 @@ def test_the_optimal_proposal_is_exact_for_exact_measurements():
     assert found.loglik == pytest.approx(csaem.loglik(model, table).value)
 
 
-def growth_on_a_grid(table, sigma_v, sigma_w):
-    """The log-likelihood, and the filtered and smoothed means at each row."""
-    x = np.linspace(-35, 35, 701)
-    y = table.set_index("time").y.reindex(range(1, table.time.max() + 1))
-    belief, loglik, filtered, moves = 0.1 * stats.norm.pdf(x, 0, np.sqrt(5)), 0, [], []
-    for t, value in y.items():
-        if t > 1:
-            mean = x / 2 + 25 * x / (1 + x * x) + 8 * np.cos(1.2 * t)
-            moves.append(0.1 * stats.norm.pdf(x, mean[:, None], sigma_v))
-            belief = belief @ moves[-1]
-        belief = belief * (1 if np.isnan(value) else stats.norm.pdf(value, x * x / 20, sigma_w))
-        loglik += np.log(belief.sum())
-        filtered.append(belief := belief / belief.sum())
-    smoothed = [belief]
-    for earlier, move in zip(filtered[-2::-1], moves[::-1]):
-        smoothed.insert(0, earlier * (move @ (smoothed[0] / (earlier @ move + 1e-300))))
-    return loglik, (filtered @ x)[table.time - 1], (smoothed @ x)[table.time - 1]
-
-
 @pytest.fixture(scope="module")
 def growth():
     model = studies.model("growth")
     table = csaem.simulate(model, studies.design(1, [1, 2, 3, 6, 7, 8, 9, 10]), seed=1)
     table["time"] = table.time.astype(int)
-    return model, table, growth_on_a_grid(table, np.sqrt(10), np.sqrt(10))
+    return model, table, grids.growth(table, np.sqrt(10), np.sqrt(10))
 
 
 def assert_averages(draws, expected):

@@ -2,14 +2,17 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from ..binding import Problem
 from ..core.layout import Floats, Mask
+from ..errors import DataError
 from ..seeds import Seed
-from .chains import EffectChains
+from .chains import EffectChains, ParticleChains
 from .history import Progress, Step
 from .imputed import ImputedPath
 from .saem import Schedule, saem
@@ -50,20 +53,52 @@ class Recipe(NamedTuple):
 PUBLISHED = Recipe()
 
 
-def adaptive(
-    start: Start, make_chains: Callable[..., EffectChains], count: int | None, max_iterations: int
-) -> Approach:
+def adaptive(start: Start, count: int | None, max_iterations: int) -> Approach:
     """Several chains a subject and Newton updates, until the parameters stop drifting."""
-    problem, space, u, seed, trace, progress = start
-    engine, theta, direct = problem.engine, space.theta(u), _direct(start)
+    return _settle(start, _chains(start, EffectChains, count), max_iterations)
+
+
+def by_particles(start: Start, particles: int | None, max_iterations: int) -> Approach:
+    """The same with PMMH. Far from the data a filter's weights say little about where to go, so
+    the Gaussian filter leads the way, unless particles find that it has led somewhere worse."""
+    make_chains = partial(ParticleChains, particles=particles)
+    candidates, refusal = [start], None
+    with suppress(DataError):
+        lead = start._replace(seed=start.seed.branch("lead"))
+        candidates.insert(0, start._replace(u=adaptive(lead, None, max_iterations).u))
+    tried = []
+    for candidate in candidates:
+        try:
+            chains = _chains(candidate, make_chains, None)
+            chains.draw(start.space.theta(candidate.u), 0)
+            tried.append((chains.loglik, candidate, chains))
+        except DataError as error:
+            refusal = error
+    if refusal and not tried:
+        raise refusal
+    _, best, chains = max(tried, key=lambda entry: entry[0])
+    return _settle(best, chains, max_iterations, is_near=best is not start)
+
+
+def _chains(start: Start, make: Callable[..., EffectChains], count: int | None) -> EffectChains:
+    engine, space = start.problem.engine, start.space
     wanted = min(DRAWS_WANTED / engine.n_subjects, ROWS_WANTED / engine.n_rows, MOST_CHAINS)
-    enough = math.ceil(wanted) if engine.n_effects or problem.system.needs_particles else 1
-    steps = 4 + 3 * engine.n_effects
-    chains = make_chains(problem, theta, space.mask(direct), count or enough, steps, seed)
-    update = NewtonUpdate(chains, space, u, direct)
-    theta = update.widen(chains.at(theta))
+    enough = math.ceil(wanted) if engine.n_effects or make is not EffectChains else 1
+    direct, steps = space.mask(_direct(start)), 4 + 3 * engine.n_effects
+    return make(start.problem, space.theta(start.u), direct, count or enough, steps, start.seed)
+
+
+def _settle(
+    start: Start, chains: EffectChains, max_iterations: int, *, is_near: bool = False
+) -> Approach:
+    update, theta = (
+        NewtonUpdate(chains, start.space, start.u, _direct(start), is_near=is_near),
+        start.space.theta(start.u),
+    )
+    if not is_near:
+        theta = update.widen(chains.at(theta))
     schedule = Schedule(max_iterations, min(AVERAGING, max_iterations))
-    theta = saem(theta, chains, update, schedule, trace, progress)
+    theta = saem(theta, chains, update, schedule, start.trace, start.progress)
     return Approach(update.u, chains.at(theta))
 
 

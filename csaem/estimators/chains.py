@@ -35,6 +35,11 @@ class EffectChains:
             loglik=np.empty((n, count)),
         )
 
+    @property
+    def loglik(self) -> float:
+        """Given the present effects, for a typical chain."""
+        return float(np.median(self._chains.loglik, axis=1).sum())
+
     def at(self, theta: Floats) -> Floats:
         """The chains' present effects, as deviates under `theta`."""
         old = np.where(self._direct, theta, self._theta)

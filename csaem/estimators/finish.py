@@ -102,7 +102,9 @@ class Finish:
     def _survey(self, place: Place, *, is_rising: bool) -> Survey:
         self._ridges.forget_if_left(place)
         moved = (self._edges.side == 0) & ~self._ridges.held
-        survey = self._surface.survey(place, moved, is_rising=is_rising)
+        survey = self._surface.survey(
+            place, moved, is_rising=is_rising, is_draft=self._steps.is_open
+        )
         if survey is None:
             raise _Stopped("the likelihood cannot be computed on both sides of the estimates")
         self._latest, value = survey, survey.place.value

@@ -9,6 +9,7 @@ from .surface import Place, Surface, Survey
 
 LARGEST_RADIUS = 2.0
 SAFE_LENGTH = 0.2  # in units of reach: so short a step keeps to the quadratic
+LAST_LENGTH = 0.06  # and one so short leaves the standard errors as they were
 MOST_PROFILE_STEPS = 15
 
 
@@ -59,7 +60,7 @@ def profile(surface: Surface, place: Place, moved: Mask, k: int, target: float) 
 def last_step(surface: Surface, survey: Survey) -> Place | None:
     """The summit, if a step that needs no checking leaves nothing worth gaining."""
     quadratic = survey.quadratic
-    step = quadratic.step(SAFE_LENGTH, 0.1)
+    step = quadratic.step(LAST_LENGTH, 0.1)
     rise = float(quadratic.gradient @ step - 0.5 * step @ quadratic.information @ step)
     is_clear = survey.gain < surface.level or not quadratic.doubtful()
     if surface.is_last_step(survey.gain) and survey.gain - rise < surface.level and is_clear:

@@ -18,7 +18,7 @@ from .tuning import Tuning
 
 MOST_PARTICLES = 4096
 NODE_COST = 60  # of guiding and replaying, in particles
-MOST_STEPS = 3e9  # of particles, in one pass over 50 subjects, at a precision of 1
+MOST_STEPS = 1.5e9  # of particles, in one pass over 50 subjects, at a precision of 1
 MOST_ROUNDS = 4
 NARROWEST_PEAK = 1e-8
 

@@ -8,8 +8,7 @@ from ..model.parameters import Values
 from ..model.structure import System
 from ..options import one_of, whole_number
 from ..substeps import MOST_SUBSTEPS
-from .approach import Approach, Start, adaptive, as_published
-from .chains import EffectChains, ParticleChains
+from .approach import Approach, Start, adaptive, as_published, by_particles
 from .estimator import Estimator
 from .statistics import VARIANTS, Variant
 from .sweeps import GibbsSweeps
@@ -53,5 +52,5 @@ class SaemDa(Estimator):
         if self.variant:
             substeps = self.substeps or PUBLISHED_SUBSTEPS
             return as_published(start, GibbsSweeps, self.recipe, self.variant, substeps)
-        chains = ParticleChains if start.problem.system.needs_particles else EffectChains
-        return adaptive(start, chains, None, self.max_iterations)
+        approach = by_particles if start.problem.system.needs_particles else adaptive
+        return approach(start, None, self.max_iterations)

@@ -9,7 +9,6 @@ from ..model.parameters import Values
 from ..model.structure import System
 from ..options import one_of, whole_number
 from .approach import Approach, Start, adaptive, as_published
-from .chains import EffectChains
 from .estimator import Estimator
 from .sweeps import GibbsSweeps
 
@@ -45,4 +44,4 @@ class SaemMcmc(Estimator):
     def _approach(self, start: Start) -> Approach:
         if self.sweep == "gibbs":
             return as_published(start, GibbsSweeps, self.recipe)
-        return adaptive(start, EffectChains, self.chains, self.max_iterations)
+        return adaptive(start, self.chains, self.max_iterations)

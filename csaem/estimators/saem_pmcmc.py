@@ -5,8 +5,7 @@ from functools import partial
 from typing import Literal, Self
 
 from ..options import one_of, whole_number
-from .approach import Approach, Start, adaptive, as_published
-from .chains import ParticleChains
+from .approach import Approach, Start, as_published, by_particles
 from .estimator import Estimator
 from .sweeps import PmmhSweeps
 
@@ -45,5 +44,4 @@ class SaemPmcmc(Estimator):
         if self.sweep == "walk":
             sweeps = partial(PmmhSweeps, particles=self.particles or PUBLISHED_PARTICLES)
             return as_published(start, sweeps, self.recipe)
-        chains = partial(ParticleChains, particles=self.particles)
-        return adaptive(start, chains, None, self.max_iterations)
+        return by_particles(start, self.particles, self.max_iterations)

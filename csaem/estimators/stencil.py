@@ -20,8 +20,12 @@ SHORT_AXES, LONG_AXES = (1e-3, 0.02), (0.2, 0.07)
 ROUNDING = 3e-14  # relative; a smaller difference is taken to be none
 MOST_ATTEMPTS = 25
 
-# Given the points and the bend aimed at, returns the function's value at each.
-Function = Callable[[Points, float], Floats]
+WIDEST = (
+    0.63  # on a log scale: a direction with a larger standard error is judged as if it had this
+)
+
+# Given the points and the bend expected along each axis, returns the function's value at each.
+Function = Callable[[Points, Floats], Floats]
 
 
 @cache
@@ -86,7 +90,9 @@ class Stencil:
             at = np.tile(u, (len(offsets), 1))
             at[:, order] += offsets @ axes
             points = anchored(self._space.theta(at), self._space.mask(direct), group, members)
-            values = function(points, self._bend)
+            capped = axes**2 @ self._longest_axes(u)[order] ** -2
+            bend = self._bend * (1 - capped) + (self._longest / WIDEST) ** 2 * capped
+            values = function(points, bend)
             if not np.isfinite(values[0]):
                 return None
             if np.isfinite(values).all() and np.ptp(values) < 1e100:
@@ -102,12 +108,14 @@ class Stencil:
                 factor = self._factor(u, block)
         return quadratic
 
+    def _longest_axes(self, u: Floats) -> Floats:
+        longest = np.maximum(self._longest / 2 * np.abs(u), self._width)
+        return np.where(self._space.is_bounded, self._longest, longest)
+
     def _factor(self, u: Floats, block: tuple[Indices, ...]) -> Floats:
         """The Cholesky factor of the metric in which the axes have unit length."""
-        longest = np.maximum(self._longest / 2 * np.abs(u), self._width)
-        longest[self._space.is_bounded] = self._longest
         metric = self._roundness / self._bend
-        metric.flat[:: len(u) + 1] = metric.diagonal() * (1 + 1e-10) + 1 / longest**2
+        metric.flat[:: len(u) + 1] = metric.diagonal() * (1 + 1e-10) + self._longest_axes(u) ** -2
         return np.asarray(np.linalg.cholesky(metric[block]), dtype=float)
 
     def _keep_roundness(self, roundness: Floats, order: Indices) -> None:

@@ -6,7 +6,7 @@ from ..binding import Problem
 from ..core.layout import Floats
 from ..substeps import has_substeps, with_halved_steps
 from .newton import last_step
-from .surface import Place, Surface, Survey
+from .surface import ROUGH_EXCESS, Place, Surface, Survey
 
 # What a halving may change: the maximum's place, as a loss of log-likelihood, and its height, in
 # tolerances. The scheme is of order 2, so a third of each change is left at the finer steps.
@@ -18,21 +18,23 @@ class StepCheck:
     def __init__(self, surface: Surface, *, is_fixed: bool) -> None:
         """If the steps are fixed, finer ones are tried but not kept."""
         self._surface, self._is_fixed = surface, is_fixed
-        self._is_open, self._n_halvings = has_substeps(surface.problem), 0
+        self.is_open, self._n_halvings = has_substeps(surface.problem), 0
         self._coarse: tuple[Problem, Survey] | None = None
         self.failure: str | None = None
 
     def review(self, survey: Survey) -> Place | None:
         """Returns the place to go on from, if the steps have changed."""
-        if not self._is_open:
+        if not self.is_open:
             return None
         if self._coarse:
             problem, coarse = self._coarse
             change = self._change(coarse, survey)
             if self._is_fixed or not change or self._n_halvings == MOST_HALVINGS:
-                self._is_open = False
+                self.is_open = False
                 self.failure = change and f"the sub-steps are too long: halving them {change}"
-                return self._surface.use_steps(problem, coarse.place) if self._is_fixed else None
+                if self._is_fixed:
+                    return self._surface.use_steps(problem, coarse.place)
+                return survey.place if survey.integral.excess > ROUGH_EXCESS else None
         self._coarse = self._surface.problem, survey
         self._n_halvings += 1
         summit = last_step(self._surface, survey) or survey.place

@@ -17,6 +17,7 @@ from .stencil import LONG_AXES, SHORT_AXES, Stencil, along_axes, anchored
 LEVEL, ROUGH_LEVEL = 2e-3, 0.02
 INFORMATION_TOLERANCE = 0.05  # relative; half as much in a standard error
 LAST_GAIN = 0.1
+ROUGH_EXCESS = 1.25  # errors are themselves estimated, so one just over its aim is let pass
 STALE_AFTER = 2.0  # rise in log-likelihood, after which the rules are chosen afresh
 SHORT_STEP = 0.2  # relative
 SHRUNK = 0.8  # the posterior variance of a deviate, above which the data barely hold its effect
@@ -110,9 +111,11 @@ class Surface:
     def conclude(self, place: Place) -> Integral:
         return self.marginal.conclude(place.theta, place.peaks)
 
-    def survey(self, place: Place, moved: Mask, *, is_rising: bool) -> Survey | None:
+    def survey(
+        self, place: Place, moved: Mask, *, is_rising: bool, is_draft: bool
+    ) -> Survey | None:
         """Refines the rules until their errors are small beside what is left to gain. While rough
-        steps are still paying, it stops at the cheap ones."""
+        steps are still paying, it stops at the cheap ones. A draft makes do with a rougher curvature."""
         if is_stale := place.value > self._value_at_reset + STALE_AFTER:
             self.marginal.reset()
         if is_stale and self._value_at_reset > -np.inf:
@@ -120,12 +123,16 @@ class Surface:
             place = replace(place, peaks=self.marginal.adopt(place.peaks))
         is_stale |= bool(np.isnan(self._value_at_reset))
         while survey := self._expand(place, moved):
-            allowed = max(1, 0.5 + 5 * np.sqrt(survey.gain) + survey.gain)
-            allowed = 1.25 if self.is_last_step(survey.gain) else allowed
-            integral, frugal = (
-                survey.integral,
-                is_rising and survey.gain > max(0.02, 5 * self.level),
+            integral, gain = survey.integral, survey.gain
+            allowed = (
+                ROUGH_EXCESS if self.is_last_step(gain) else max(1, 0.5 + 5 * gain**0.5 + gain)
             )
+            if is_draft:
+                needed = integral.gauged / np.where(
+                    np.arange(len(integral.gauged)) > moved.sum(), 4, 1
+                )
+                allowed *= integral.excess / max(needed.max(), 1e-9)
+            frugal = is_rising and gain > max(0.02, 5 * self.level)
             if integral.excess <= allowed or not self.marginal.refine(
                 integral, allowed, frugal=frugal
             ):
@@ -145,7 +152,7 @@ class Surface:
             return None
         integrals: list[Integral] = []
 
-        def function(points: Points, bend: float) -> Floats:
+        def function(points: Points, bend: Floats) -> Floats:
             gauge = partial(_gauge, bend=bend, marginal=self.marginal)
             integrals[:] = [self.marginal.integrate(points, place.peaks, gauge)]
             return integrals[0].totals
@@ -178,7 +185,7 @@ class Surface:
         return self.space.direct(population.direct_with(typical > SHRUNK))
 
 
-def _gauge(errors: Floats, bend: float, marginal: Marginal) -> Floats:
+def _gauge(errors: Floats, bend: Floats, marginal: Marginal) -> Floats:
     """The stencil's axes make the information about `bend` times the identity."""
     slopes, bends = along_axes(errors)
     slopes /= np.sqrt(bend) * marginal.gradient_aim

@@ -24,7 +24,10 @@ FEWEST_ITERATIONS, WINDOW = 8, 3
 
 
 class NewtonUpdate:
-    def __init__(self, chains: EffectChains, space: Space, u: Floats, direct: Mask) -> None:
+    def __init__(
+        self, chains: EffectChains, space: Space, u: Floats, direct: Mask, *, is_near: bool
+    ) -> None:
+        self._fewest = WINDOW if is_near else FEWEST_ITERATIONS
         self._chains, self._space, self._direct = chains, space, direct
         self._is_scale = chains.problem.population.is_scale[space.index]
         self._stencil = Stencil(
@@ -35,7 +38,7 @@ class NewtonUpdate:
 
     @property
     def is_settled(self) -> bool:
-        return len(self._drifts) >= FEWEST_ITERATIONS and sum(self._drifts[-WINDOW:]) < WINDOW
+        return len(self._drifts) >= self._fewest and sum(self._drifts[-WINDOW:]) < WINDOW
 
     def widen(self, eta: Floats) -> Floats:
         """Raises SDs that are far too small for the data, before the effects contort to make up."""

@@ -82,10 +82,12 @@ class Graph:
     def apply(self, op: str, *operands: Operand) -> Expr:
         args = tuple(x if isinstance(x, Expr) else self.constant(x) for x in operands)
         values = [x.value for x in args if x.value is not None]
-        if len(values) == len(args):
-            return self.constant(float(native.apply(op, *values)))
-        if simpler := self._simplify(op, args):
+        is_constant = len(values) == len(args)
+        # A power goes by way of its log, so a whole one is more exact as a product.
+        if (op == "pow" or not is_constant) and (simpler := self._simplify(op, args)):
             return simpler
+        if is_constant:
+            return self.constant(float(native.apply(op, *values)))
         bits = 0
         for x in args:
             bits |= x.input_bits

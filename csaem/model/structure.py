@@ -158,7 +158,10 @@ def _slopes(
         graph.total(roots[i * q + k] * graph.input("normal", k) for k in range(q) if varies[i])
         for i in range(m)
     ]
-    return jacobian([mean + z for mean, z in zip(dynamics, noise)], symbols[:m])
+    stretches = jacobian(noise, symbols[:m])
+    for i in range(0, m * m, m + 1):  # a root's slope has no bound near 0, but a step's effect has
+        stretches[i] = stretches[i] / (stretches[i].then("abs") * 3 + 1)
+    return [a + b for a, b in zip(jacobian(dynamics[:m], symbols[:m]), stretches)]
 
 
 def _by_reciprocals(roots: list[Expr], states: list[State]) -> list[Expr]:
