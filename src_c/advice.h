@@ -15,14 +15,13 @@ typedef struct {
 /* Arrays have a set of numbers for each of `n_vectors`, within each slot or row. */
 typedef struct {
     int n_vectors;
-    vd *ahead;           /* [slots]: a[m] and y of m lines; then the variance that the step before
-                          * gives to each one, on the path that was linearised about */
+    vd *ahead;           /* [slots]: a[m] and y of m lines; then each one's `expectation` */
     vd *rows;            /* [rows]: each output's line, and what the resets keep of the states */
     int *n_legs;         /* [rows]: those that were taken */
 } advice;
 
 INLINE int lines_size(int m) { return m * (m + 1); }
-INLINE int ahead_size(int m) { return lines_size(m) + m; }
+INLINE int ahead_size(int m) { return lines_size(m) + m * (m + 2); }
 INLINE int row_size(const cs_program *p) { return p->n_outputs * line_size(p->n_noisy) + p->n_noisy; }
 
 INLINE vd *ahead_at(const advice *a, int m, int64_t slot, int v) {
@@ -87,6 +86,14 @@ INLINE void merge_line(int m, vd *lines) {
         }
 }
 
+/* What the step before a line was expected to do to its a . x: the mean, as slopes[m] in the states
+ * at the step's start and an offset, and then the variance. */
+INLINE void expectation(int m, int q, const vd *tangent, const vd *a, vd *out, vd *work) {
+    project(m, m, tangent, a, out);
+    out[m] = inner(m, a, tangent + m * m);
+    out[m + 1] = project(m, q, tangent + m * m + m, a, work);
+}
+
 /* Turns lines on a step's end into lines on its start. They share the step's noise, so each is
  * conditioned on those before it. `work` holds (m + 2) (q + 1) + q q numbers. */
 INLINE void step_back(int m, int q, const vd *tangent, vd *lines, vd *work) {
@@ -143,7 +150,7 @@ INLINE void look_back(stepper *s, const slots *layout, const vd *tangents, const
                 if (i % (m + 1) < m) lines[i] *= kept[i % (m + 1)];
                 s->scratch[i] = lines[i];
             }
-            for (int i = 0; i < m; i++) lines[size + i] = splat(0);
+            for (int i = size; i < ahead_size(m); i++) lines[i] = splat(0);
             row_back(b->program, row_at(a, b->program, j, v), trust->v[v], s->scratch);
             lines = ahead_at(a, m, step_slot(layout, j, a->n_legs[j] - 1, layout->per_leg[j] - 1), v);
             for (int i = 0; i < size; i++) lines[i] = s->scratch[i];
@@ -155,13 +162,11 @@ INLINE void look_back(stepper *s, const slots *layout, const vd *tangents, const
                 for (int v = 0; v < b->n_vectors; v++) {
                     for (int i = 0; i < size; i++) work[i] = ahead_at(a, m, later, v)[i];
                     const vd *tangent = tangents + (slot * a->n_vectors + v) * tangent_size(m, q);
-                    for (int i = 0; i < m; i++) {
-                        ahead_at(a, m, later, v)[size + i] =
-                            project(m, q, tangent + size, work + i * (m + 1), work + size);
-                        ahead_at(a, m, slot, v)[size + i] = splat(0);
-                    }
+                    vd *after = ahead_at(a, m, later, v), *before = ahead_at(a, m, slot, v);
+                    for (int i = 0; i < m; i++)
+                        expectation(m, q, tangent, work + i * (m + 1), after + size + i * (m + 2), work + size);
                     step_back(m, q, tangent, work, work + size);
-                    for (int i = 0; i < size; i++) ahead_at(a, m, slot, v)[i] = work[i];
+                    for (int i = 0; i < ahead_size(m); i++) before[i] = i < size ? work[i] : splat(0);
                 }
             }
         cs_checkpoint(b->worker);

@@ -24,7 +24,7 @@ static void complete_task(const void *shared, cs_worker *worker, int64_t index) 
     int64_t begin = index * job->subjects_per_task;
     int64_t end = smaller(job->problem->events.n_subjects, begin + job->subjects_per_task);
     queue *q = open_queue(job->problem, worker);
-    use_particles(q, job->problem, points->n_groups > 1 ? KEEP_NORMALS : 0);
+    use_particles(q, job->problem, points, 0);
     carriages *c = open_carriages(job->problem, points, worker);
     double *logliks = SCRATCH(worker, double, job->batch * lanes);
     vd *total = SCRATCH(worker, vd, c->n_vectors);

@@ -123,6 +123,7 @@ typedef struct {
     const int32_t *group; /* [count] */
     const double *anchor; /* [n_groups][n_parameters] */
     const double *guide;  /* like `anchor`, with only the changes that move a peak; or NULL */
+    double largest_gain;  /* in a replayed path's log weight, from point 0 to any other */
 } cs_points;
 
 /* Normal approximations to the peaks of each subject's posterior, the main one first. */

@@ -129,7 +129,7 @@ static void integrate_task(const void *shared, cs_worker *worker, int64_t index)
     for (cloud *c = clouds; c < clouds + n; c++) probe_peak(job, q, c);
     flush(q);
     for (cloud *c = clouds; c < clouds + n; c++) lay_nodes(job, q, c, scratch, map);
-    use_particles(q, job->problem, points->n_groups > 1 ? KEEP_NORMALS : 0);
+    use_particles(q, job->problem, points, 0);
     reseed(q, job->rule->key);
     for (cloud *c = clouds; c < clouds + n; c++) {
         for (int g = 0; g < points->n_groups; g++) find_shift(job, c, g);

@@ -26,8 +26,8 @@ typedef struct {
     order orders[LANES];
     /* With particles: */
     filters *filters;
-    const double *anchor; /* [n_groups][parameters], for all the lanes in the block */
-    int n_groups;
+    const cs_points *points; /* those of every request, or NULL if each has just one */
+    const double *theta;
     double *path; /* if set, [rows][n] gets a draw for each lane's subject */
     uint64_t key, counter, streams[LANES];
     int64_t subject; /* whose streams `counter` is giving out */
@@ -42,10 +42,12 @@ static queue *open_queue(const cs_problem *problem, cs_worker *worker) {
     return q;
 }
 
-/* Has no effect on a problem without swarms. `flags` are a swarm's. */
-static void use_particles(queue *q, const cs_problem *problem, int flags) {
+/* Has no effect on a problem without swarms. `points` are those of all later requests, if they come
+ * in groups; `flags` are a swarm's. */
+static void use_particles(queue *q, const cs_problem *problem, const cs_points *points, int flags) {
     if (!problem->swarms.most) return;
-    q->filters = open_filters(&q->guide, problem, flags, q->block->worker);
+    q->points = points && points->n_groups > 1 ? points : NULL;
+    q->filters = open_filters(&q->guide, problem, q->points ? points->n_groups : 1, flags, q->block->worker);
     q->capacity = q->filters->capacity;
     q->key = problem->swarms.key, q->subject = -1;
 }
@@ -72,15 +74,22 @@ static void deliver(queue *q, int group, const row *loglik) {
 
 static void answer_by_particles(queue *q) {
     block *b = q->block;
-    row loglik;
-    run_filters(q->filters, q->anchor, q->streams, q->path);
-    if (q->n_groups == 1) deliver(q, 0, &q->filters->loglik);
-    for (int group = 0; q->n_groups > 1 && group < q->n_groups; group++) {
-        const double *theta = q->anchor + group * b->program->n_parameters;
-        for (int k = 0; k < b->program->n_parameters; k++) fill(b->parameters[k].lane, LANES, theta[k]);
+    run_filters(q->filters, q->theta, q->streams, q->path);
+    if (!q->points) {
+        deliver(q, 0, &q->filters->loglik);
+        return;
+    }
+    int size = b->program->n_parameters;
+    for (int group = 0; group < q->points->n_groups; group++) {
+        for (int k = 0; k < size; k++) fill(b->parameters[k].lane, LANES, q->points->anchor[group * size + k]);
         for (int i = 0, first = 0; i < q->n_orders; first += q->orders[i++].count)
             load_effects(b, q->orders + i, group, first);
-        replay(q->filters, group == 0, &loglik);
+        replay(q->filters, group);
+    }
+    find_gains(q->filters, q->points->n_groups, q->points->largest_gain);
+    for (int group = 0; group < q->points->n_groups; group++) {
+        row loglik;
+        replayed_loglik(q->filters, group, &loglik);
         deliver(q, group, &loglik);
     }
 }
@@ -102,7 +111,7 @@ static void flush(queue *q) {
     cs_checkpoint(q->block->worker);
 }
 
-INLINE void add_order(queue *q, int64_t subject, const double *theta, int n_groups, order all) {
+INLINE void add_order(queue *q, int64_t subject, const double *theta, order all) {
     block *b = q->block;
     if (q->filters && !q->filters->settings->count[subject]) return;
     if (q->filters && subject != q->subject)
@@ -115,7 +124,7 @@ INLINE void add_order(queue *q, int64_t subject, const double *theta, int n_grou
         int first = add_lanes(b, subject, theta, o->count);
         load_effects(b, o, 0, first);
         for (int i = 0; q->filters && i < o->count; i++) q->streams[first + i] = split_mix(&q->counter);
-        q->anchor = theta, q->n_groups = n_groups, done += o->count;
+        q->theta = theta, done += o->count;
         if (b->n_lanes == q->capacity) flush(q);
     }
 }
@@ -124,7 +133,7 @@ INLINE void add_order(queue *q, int64_t subject, const double *theta, int n_grou
  * all requests until then must have the same parameters. */
 INLINE void request(queue *q, int64_t subject, const double *theta, effect_view eta, int count,
                     double *loglik) {
-    add_order(q, subject, theta, 1, (order){eta, count, 0, loglik});
+    add_order(q, subject, theta, (order){eta, count, 0, loglik});
 }
 
 /* The same lanes at each group's anchor, into loglik[groups][stride]. */
@@ -132,7 +141,7 @@ INLINE void request_groups(queue *q, int64_t subject, const cs_points *points, e
                            int count, double *loglik, int stride) {
     const cs_program *p = q->block->program;
     if (q->filters) {
-        add_order(q, subject, points->anchor, points->n_groups, (order){eta, count, stride, loglik});
+        add_order(q, subject, points->anchor, (order){eta, count, stride, loglik});
         return;
     }
     for (int g = 0; g < points->n_groups; g++, eta.shift = eta.shift ? eta.shift + p->n_effects : NULL)
@@ -160,7 +169,7 @@ static void conditional_task(const void *shared, cs_worker *worker, int64_t inde
     int d = job->problem->program.n_effects, size = items_per_task(job->problem, job->count, 1);
     int64_t end = smaller(job->problem->events.n_subjects, (index + 1) * size);
     queue *q = open_queue(job->problem, worker);
-    use_particles(q, job->problem, 0);
+    use_particles(q, job->problem, NULL, 0);
     for (int64_t s = index * size; s < end; s++)
         request(q, s, job->theta, packed_effects(job->eta + s * job->count * d, d), job->count,
                 job->out + s * job->count);

@@ -13,6 +13,9 @@
 #include "gaussian.h"
 #include "random.h"
 
+#define PERSISTENCE 1.5        /* later steps count for more where the drift contracts */
+#define LARGEST_CORRECTION 2.0 /* in a line's SDs */
+
 enum { NO_REPLAY, FIRST_REPLAY, LATER_REPLAY, PEEKING };
 
 typedef struct {
@@ -60,12 +63,24 @@ INLINE void heed_line(belief *e, const vd *a, vd y, vd error, int m, int q) {
     e->widening *= total / error;
 }
 
-/* A line's variance is partly that of the noise still to come, which the advice took from the path
- * that it was found on. That part is rescaled to the particle's `own` noise. Without this, weights
- * are heavy-tailed wherever the noise depends on the states. */
-INLINE vd local_error(const stepper *s, vd own, vd usual) {
-    vd share = vmin(usual * (double)(s->most - s->taken + 1), splat(1));
-    return 1 + share * (vmin(vmax(own / (usual + 1e-200), splat(0.05)), splat(1e4)) - 1);
+/* Advice is right near the path that it was found on. A particle elsewhere takes what its own step
+ * did differently to go on for the rest of the leg: its noise if that varies, and else its drift.
+ * Without this, weights have heavy tails. */
+INLINE void heed_advice(stepper *s, belief *e, int v, const vd *a, const vd *expected, int m, int q) {
+    const block *b = block_of(s);
+    double steps_left = s->most - s->taken + 1;
+    vd y = a[m], error = splat(1);
+    if (b->program->has_varying_noise) {
+        vd ratio = project(m, q, e->loadings, a, e->through) / (expected[m + 1] + 1e-200);
+        vd share = vmin(expected[m + 1] * steps_left, splat(1));
+        error += share * (vmin(vmax(ratio, splat(0.05)), splat(1e4)) - 1);
+    } else if (s->taken > 1) {
+        vd surplus = inner(m, a, e->mean) - expected[m];
+        for (int k = 0; k < m; k++) surplus -= expected[k] * b->states[k].v[v];
+        surplus *= PERSISTENCE * steps_left;
+        y -= surplus / (1 + vabs(surplus) * (1 / LARGEST_CORRECTION));
+    }
+    heed_line(e, a, y, error, m, q);
 }
 
 /* On the lanes that hold their path, sets the noise that does so, and the weight of that. */
@@ -101,10 +116,10 @@ INLINE void steer(mover *p, int64_t slot, double *z, const vd *at_row, int m, in
         read_advice(p, v, ahead_at(p->advice, m, slot, 0), ahead_size(m), ahead_size(m), ahead);
         for (int i = 0; i < m; i++) {
             const vd *a = ahead + i * (m + 1);
-            vd error = splat(1);
-            if (b->program->has_varying_noise)
-                error = local_error(s, project(m, q, e.loadings, a, e.through), ahead[lines_size(m) + i]);
-            heed_line(&e, a, a[m], error, m, q);
+            if (at_row)
+                heed_line(&e, a, a[m], splat(1), m, q);
+            else
+                heed_advice(s, &e, v, a, ahead + lines_size(m) + i * (m + 2), m, q);
         }
         for (int output = 0; at_row && output < b->program->n_outputs; output++) {
             if (b->program->kinds[output] != CS_GENERAL) continue;

@@ -19,11 +19,13 @@ typedef struct {
     const cs_swarms *settings;
     int capacity, n_paths;
     double *z; /* [paths][slots][q][capacity] */
-    row loglik, base[MOST_PATHS];
+    row loglik;
+    row *weights; /* [groups][MOST_PATHS]: each replayed path's log weight */
 } filters;
 
-static filters *open_filters(guide *g, const cs_problem *problem, int flags, cs_worker *worker) {
+static filters *open_filters(guide *g, const cs_problem *problem, int n_groups, int flags, cs_worker *worker) {
     const cs_program *p = &problem->program;
+    if (n_groups > 1) flags |= KEEP_NORMALS;
     int m = p->n_noisy, q = p->n_noises, n_paths = flags & KEEP_NORMALS ? MOST_PATHS : 0;
     filters *f = SCRATCH(worker, filters, 1);
     f->guide = g, f->settings = &problem->swarms;
@@ -33,6 +35,7 @@ static filters *open_filters(guide *g, const cs_problem *problem, int flags, cs_
     f->capacity = LANES;
     while (f->capacity > GRAIN && f->capacity * each > ADVICE_BYTES) f->capacity /= 2;
     f->z = SCRATCH(worker, double, problem->events.most_slots * n_paths * q * f->capacity);
+    f->weights = SCRATCH(worker, row, n_groups * MOST_PATHS);
     open_slots(&g->layout, &problem->events, worker);
     open_guide(g, problem, f->capacity / WIDTH, worker);
     g->mover.layout = f->swarm->mover.layout = &g->layout;
@@ -115,28 +118,47 @@ static void run_filters(filters *f, const double *theta, const uint64_t *stream,
     run_swarm(f, path);
 }
 
-/* The log-likelihood at the parameters and effects that the guide's block now holds. The first
- * call after `run_filters` must be at its own. */
-static void replay(filters *f, int is_first, row *loglik) {
+/* Weighs the paths at the parameters and effects that the guide's block now holds. Group 0 comes
+ * first, and is that of the filters. */
+static void replay(filters *f, int group) {
     mover *p = &f->guide->mover;
     stepper *s = steps_of(p);
     block *b = block_of(s);
-    if (is_guided(f) && !is_first) revise_advice(f->guide, &f->guide->own);
+    if (is_guided(f) && group) revise_advice(f->guide, &f->guide->own);
     p->noise_stride = f->capacity, p->slot_stride = s->q * f->capacity;
-    p->task = is_first ? FIRST_REPLAY : LATER_REPLAY;
-    row top, sum;
+    p->task = group ? LATER_REPLAY : FIRST_REPLAY;
     for (int path = 0; path < f->n_paths; path++) {
         p->z = path_normals(f, path);
         start_steps(s);
         for (int64_t j = 0; j < b->n_rows; j++) propose_row(p, j), leave_row(s);
-        for (int v = 0; v < b->n_vectors; v++) {
-            vd weight = filter_loglik(&s->filter, v);
-            if (is_first) f->base[path].v[v] = weight;
-            vd gain = keep(MASK(f->base[path].v[v] > -INFINITY), weight - f->base[path].v[v]);
-            vd highest = vmax(gain, path ? top.v[v] : splat(-1e300));
-            sum.v[v] = vexp(gain - highest) + (path ? sum.v[v] * vexp(top.v[v] - highest) : splat(0));
-            top.v[v] = highest;
-            loglik->v[v] = f->loglik.v[v] + (highest + vlog(sum.v[v] / (double)(path + 1)));
+        for (int v = 0; v < b->n_vectors; v++)
+            f->weights[group * MOST_PATHS + path].v[v] = filter_loglik(&s->filter, v);
+    }
+}
+
+/* Turns each path's log weights into gains over group 0. A path that is unstable can gain or lose
+ * without bound, and would swamp the rest; its gains are scaled down to the `largest`. */
+static void find_gains(filters *f, int n_groups, double largest) {
+    int n_vectors = block_of(steps_of(&f->guide->mover))->n_vectors;
+    for (row *weight = f->weights; weight < f->weights + f->n_paths; weight++)
+        for (int v = 0; v < n_vectors; v++) {
+            vd base = weight->v[v], wildest = splat(largest);
+            for (int g = 0; g < n_groups; g++) {
+                vd *gain = weight[g * MOST_PATHS].v + v;
+                *gain = keep(MASK(base > -INFINITY), *gain - base);
+                wildest = vmax(wildest, keep(is_finite(*gain), vabs(*gain)));
+            }
+            for (int g = 0; largest < INFINITY && g < n_groups; g++)
+                weight[g * MOST_PATHS].v[v] *= largest / wildest;
         }
+}
+
+static void replayed_loglik(filters *f, int group, row *loglik) {
+    const row *gain = f->weights + group * MOST_PATHS;
+    for (int v = 0; v < block_of(steps_of(&f->guide->mover))->n_vectors; v++) {
+        vd top = splat(-1e300), sum = {0};
+        for (int path = 0; path < f->n_paths; path++) top = vmax(top, gain[path].v[v]);
+        for (int path = 0; path < f->n_paths; path++) sum += vexp(gain[path].v[v] - top);
+        loglik->v[v] = f->loglik.v[v] + (top + vlog(sum / (double)f->n_paths));
     }
 }

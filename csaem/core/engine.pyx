@@ -145,6 +145,7 @@ cdef class Engine:
         p.theta = doubles(points.theta, p.count, size)
         p.anchor = doubles(points.anchor, p.n_groups, size)
         p.guide = NULL if points.guide is None else doubles(points.guide, p.n_groups, size)
+        p.largest_gain = points.largest_gain
         p.group = <int32_t *>address(points.group, np.int32, (p.count,))
         if not p.count or any([not 0 <= p.group[i] < p.n_groups for i in range(p.count)]):
             raise IndexError("every point needs a group")

@@ -87,6 +87,7 @@ class Points(NamedTuple):
     group: NDArray[np.int32]
     anchor: Floats
     guide: Floats | None = None
+    largest_gain: float = np.inf
 
 
 class Peaks(NamedTuple):

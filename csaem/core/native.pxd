@@ -56,6 +56,7 @@ cdef extern from "engine.h" nogil:
         const int32_t *group
         const double *anchor
         const double *guide
+        double largest_gain
 
     ctypedef struct cs_peaks:
         int32_t count

@@ -114,6 +114,10 @@ class Finish:
         return survey
 
     def _spend(self, survey: Survey) -> None:
+        if self._surface.marginal.is_exhausted:
+            raise _Stopped(
+                f"{INACCURATE}, within its budget of work (a higher precision allows more)"
+            )
         if self._n_steps == self._budget:
             left = f"about {survey.gain:.2g} of log-likelihood still to gain"
             left = left if survey.gain > NEGLIGIBLE else "the maximum not yet confirmed"

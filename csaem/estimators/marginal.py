@@ -62,6 +62,11 @@ class Marginal:
     def _engine(self) -> Engine:
         return self.problem.engine
 
+    @property
+    def is_exhausted(self) -> bool:
+        """Whether a fit has used up its budget of work."""
+        return False
+
     def tune(self, theta: Floats, peaks: Peaks) -> None:
         """Suits the likelihood given the effects to these parameters. An exact one needs none."""
 

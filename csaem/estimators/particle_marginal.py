@@ -11,14 +11,18 @@ import numpy as np
 from ..binding import Problem
 from ..core.engine import Engine
 from ..core.layout import Floats, Mask, Peaks, Points
+from ..model.expressions import nodes_of
 from ..seeds import Seed
-from .marginal import Integral, Marginal, single
+from .marginal import Gauge, Integral, Marginal, single
 from .rules import Ladder, rough_ladder
 from .tuning import Tuning
 
 MOST_PARTICLES = 4096
-NODE_COST = 60  # of guiding and replaying, in particles
-MOST_STEPS = 1.5e9  # of particles, in one pass over 50 subjects, at a precision of 1
+GUIDE_COST, REPLAY_COST = 8, 6  # for a node, and for each of its groups; in particles
+TYPICAL_GROUPS = 10
+# Work is counted in the tape's operations on one lane, for 50 subjects at a precision of 1.
+WORK_FOR_A_PASS, WORK_FOR_A_FIT = 1e11, 1.2e12
+OVERHEAD = 20  # of a step for each noisy state, besides the tape
 MOST_ROUNDS = 4
 NARROWEST_PEAK = 1e-8
 
@@ -30,6 +34,8 @@ class ParticleMarginal(Marginal):
         self, problem: Problem, seed: Seed, precision: float, particles: int | None = None
     ) -> None:
         self._tuning, self._n_tuned = Tuning(problem.engine.n_subjects, particles), 0
+        self._work, self._n_groups = 0.0, 1  # so far; and in the latest integral
+        self._allowance = precision**2 * max(1, problem.engine.n_subjects / 50)
         super().__init__(problem, seed, precision)
 
     def _new_ladder(self, seed: Seed) -> Ladder:
@@ -47,7 +53,8 @@ class ParticleMarginal(Marginal):
         self._n_tuned += 1
         seed, eta = self._seed.branch("tuning", self._n_tuned), self._typical(self.adopt(peaks))
         was_guided = self._tuning.trust > 0
-        self._tuning.tune(self.problem.engine, theta, eta, seed, NODE_COST, MOST_PARTICLES)
+        overhead = GUIDE_COST + REPLAY_COST * TYPICAL_GROUPS
+        self._tuning.tune(self.problem.engine, theta, eta, seed, overhead, MOST_PARTICLES)
         self._reshape[was_guided != (self._tuning.trust > 0)] = np.eye(*self._reshape.shape[1:])
 
     def adopt(self, peaks: Peaks) -> Peaks:
@@ -61,6 +68,18 @@ class ParticleMarginal(Marginal):
         log_mass[is_astray] = np.where(np.arange(centre.shape[1]), -np.inf, 0)
         return Peaks(centre, root, log_mass)
 
+    @property
+    def is_exhausted(self) -> bool:
+        return self._work > WORK_FOR_A_FIT * self._allowance
+
+    def integrate(self, points: Points, peaks: Peaks, gauge: Gauge | None = None) -> Integral:
+        self._n_groups = len(points.anchor)
+        self._work += self._node_cost() @ self._nodes()
+        if len(points.theta) > 2:
+            # As in truncated importance sampling: the bias falls with the error, and stays below it.
+            points = points._replace(largest_gain=0.5 * np.log(2 * self._nodes().mean()))
+        return super().integrate(points, peaks, gauge)
+
     def rise(self, points: Points, peaks: Peaks) -> float | None:
         """By replay, unless two separate values would tell it better."""
         integral = self.integrate(points, peaks, lambda errors: np.diff(errors, axis=-1))
@@ -71,18 +90,14 @@ class ParticleMarginal(Marginal):
     def refine(self, integral: Integral, allowed: float, *, frugal: bool = False) -> bool:
         """Errors fall as the root of the nodes, so each subject goes at once to the number that
         meets the aim for the least work."""
-        events, is_measured = self.problem.engine.events, self._level >= 0
-        steps = np.add.reduceat(events.substeps + 1, events.first_row[:-1])
-        cost = (self._tuning.sizes + NODE_COST) * steps
-        fewest = self._ladder.n_nodes(0)
-        nodes = fewest * 2.0**self._level * is_measured
+        cost, nodes, is_measured = self._node_cost(), self._nodes(), self._level >= 0
         # A few replicates give only a rough idea of one subject's variance.
         blame = integral.blame + np.median(integral.blame[is_measured])
         variance = blame / (blame @ is_measured) * nodes * min(integral.excess / allowed, 6) ** 2
         wanted = np.sqrt(variance / cost) * np.sqrt(variance * cost).sum() * 1.3
-        budget = MOST_STEPS * self.precision**2 * max(1, len(cost) / 50) / (30 if frugal else 1)
+        budget = WORK_FOR_A_PASS * self._allowance / (10 if frugal else 1)
         is_short = wanted @ cost > budget
-        levels = np.log2(wanted * min(1, budget / (wanted @ cost)) / fewest)
+        levels = np.log2(wanted * min(1, budget / (wanted @ cost)) / self._ladder.n_nodes(0))
         levels = np.nan_to_num(levels).clip(0, self._ladder.top)
         for rounding in (0.5, 0.0) if not is_short else (0.9,):
             chosen = np.flatnonzero((np.ceil(levels - rounding) > self._level) & is_measured)
@@ -122,6 +137,16 @@ class ParticleMarginal(Marginal):
     def individuals(self, peaks: Peaks, integral: Integral) -> Floats:
         """Posterior means, since the peaks are only the Gaussian filter's."""
         return self._typical(peaks, integral.moments[:, 0])
+
+    def _nodes(self) -> Floats:
+        return self._ladder.n_nodes(0) * 2.0**self._level * (self._level >= 0)
+
+    def _node_cost(self) -> Floats:
+        events, system = self.problem.engine.events, self.problem.system
+        steps = np.add.reduceat(events.substeps + 1, events.first_row[:-1])
+        step_cost = len(nodes_of(system.dynamics)) / 2 + OVERHEAD * system.n_noisy
+        replays = REPLAY_COST * self._n_groups * (self._n_groups > 1)
+        return (self._tuning.sizes + GUIDE_COST + replays) * steps * step_cost
 
     def _typical(self, peaks: Peaks, standardised: Floats | None = None) -> Floats:
         z = self._reshape[..., -1]

@@ -14,18 +14,21 @@ from ..core.layout import Floats, Indices, Mask, Points
 from .quadratic import Quadratic
 from .space import Space
 
-# How far an axis bends the log-likelihood, and its greatest length on a log scale. The short ones
-# are about 0.03 standard errors long. Replayed paths have corners, which longer ones smooth over.
-SHORT_AXES, LONG_AXES = (1e-3, 0.02), (0.2, 0.07)
-ROUNDING = 3e-14  # relative; a smaller difference is taken to be none
-MOST_ATTEMPTS = 25
-
+# How far an axis bends the log-likelihood, and its greatest length on a log scale. These are about
+# 0.03 standard errors long.
+SHORT_AXES = 1e-3, 0.02
 WIDEST = (
     0.63  # on a log scale: a direction with a larger standard error is judged as if it had this
 )
 
 # Given the points and the bend expected along each axis, returns the function's value at each.
 Function = Callable[[Points, Floats], Floats]
+
+
+def long_axes(n_subjects: int) -> tuple[float, float]:
+    """Replayed paths have corners, which longer axes smooth over. But each subject's share of the
+    bend must stay small, or its paths' weights become uneven."""
+    return min(0.2, 0.02 * n_subjects), 0.07
 
 
 @cache

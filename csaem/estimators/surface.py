@@ -12,7 +12,7 @@ from . import peaks
 from .marginal import Integral, Marginal
 from .quadratic import Quadratic
 from .space import Space
-from .stencil import LONG_AXES, SHORT_AXES, Stencil, along_axes, anchored
+from .stencil import SHORT_AXES, Stencil, long_axes, along_axes, anchored
 
 LEVEL, ROUGH_LEVEL = 2e-3, 0.02
 INFORMATION_TOLERANCE = 0.05  # relative; half as much in a standard error
@@ -47,7 +47,11 @@ class Surface:
         self.marginal, self.space, self.start = marginal, space, start
         self._seed, self._n_scouted = seed, 0
         self._value_at_reset = -np.inf
-        self._stencil = Stencil(space, start, LONG_AXES if marginal.is_rough else SHORT_AXES)
+        self._stencil = Stencil(
+            space,
+            start,
+            long_axes(self.problem.engine.n_subjects) if marginal.is_rough else SHORT_AXES,
+        )
         self._measured = self.problem.n_measurements > 0
         # A difference in log-likelihood so small that the data do not mind, or that it is not seen.
         self.level = ROUGH_LEVEL / marginal.precision if marginal.is_rough else LEVEL

@@ -17,7 +17,7 @@ from ..seeds import Seed
 FEWEST = 8  # particles
 TRIALS = 16
 DOUBTS = (0.5, 0.15, 0.0)  # degrees of trust to try when the guide does poorly
-ROUGH, WARY = 0.07, 0.8  # one particle's variance for each row; the trust beyond that
+ROUGH, WARY = 0.15, 0.8  # one particle's variance for each row; the trust beyond that
 POOR = 1.0  # variance with the fewest particles
 SECOND_OPINION = 128  # particles
 RESAMPLE_BELOW = 0.8
@@ -111,7 +111,7 @@ def _filters(engine: Engine, sizes: Indices, trust: Floats, key: int) -> Engine:
 def _room(engine: Engine) -> int:
     """The most particles whose normals can be kept."""
     m, q = engine.program.n_noisy, engine.program.n_noises
-    if 64 * engine.most_slots * (3 * m * (m + 1) + (m + 16) * q) > MOST_BYTES:
+    if 64 * engine.most_slots * (5 * m * (m + 2) + (m + 16) * q) > MOST_BYTES:
         raise DataError(
             f"A subject would take {engine.most_slots:,} steps, which is more than particles can "
             "be guided through. Split long series into several subjects."

@@ -13,7 +13,7 @@ from ..core.layout import Floats, Mask
 from .chains import EffectChains, ParticleChains
 from .quadratic import Quadratic
 from .space import Space
-from .stencil import LONG_AXES, SHORT_AXES, Stencil, anchored
+from .stencil import SHORT_AXES, Stencil, long_axes, anchored
 
 # Candidate lengths for the locations' and the scales' steps; the first is to stay.
 LENGTHS = np.array([[0, 0], [1, 1], [0.3, 1], [0.05, 1], [0.6, 0.3], [0.01, 0.05]])
@@ -31,7 +31,11 @@ class NewtonUpdate:
         self._chains, self._space, self._direct = chains, space, direct
         self._is_scale = chains.problem.population.is_scale[space.index]
         self._stencil = Stencil(
-            space, u, LONG_AXES if isinstance(chains, ParticleChains) else SHORT_AXES
+            space,
+            u,
+            long_axes(chains.engine.n_subjects)
+            if isinstance(chains, ParticleChains)
+            else SHORT_AXES,
         )
         self._drifts: list[float] = []
         self.u = u
