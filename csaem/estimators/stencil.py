@@ -17,6 +17,8 @@ from .space import Space
 # How far an axis bends the log-likelihood, and its greatest length on a log scale. These are about
 # 0.03 standard errors long.
 SHORT_AXES = 1e-3, 0.02
+ROUNDING = 3e-14  # relative; a smaller difference is taken to be none
+MOST_ATTEMPTS = 25
 WIDEST = (
     0.63  # on a log scale: a direction with a larger standard error is judged as if it had this
 )
