@@ -73,7 +73,7 @@ def assert_loglik(found, expected):
 
 
 def assert_near_maximum(fit, loglik):
-    """Holds a fit by particles to `loglik(params)`, with the limits that the methods page states."""
+    """Holds a fit by particles to `loglik(params)`: its value, shortfall and standard errors."""
     names = [name for name, se in fit.se.items() if np.isfinite(se)]
     x, se = (np.array([values[name] for name in names]) for values in (fit.estimates, fit.se))
 

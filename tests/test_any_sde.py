@@ -1,4 +1,4 @@
-"""Fits and likelihoods by guided particles, against closed forms, grids and disguised linear models."""
+"""Guided particles, against closed forms, grids and linear models in disguise."""
 
 import exact
 import grids

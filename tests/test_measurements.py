@@ -1,4 +1,4 @@
-"""Every measurement distribution: its density, its draws, and its likelihood over a hidden state."""
+"""Each measurement distribution's density, draws, and likelihood over a hidden state."""
 
 import exact
 import grids
@@ -37,7 +37,8 @@ def on_the_grid(law, table, k=0.7, g=0.6):
 
 def hidden_state(form, subjects):
     model = studies.written(
-        f"k = Positive(0.7); g = Positive(0.6); X(0) = 1; dX = k*(1 - X)*dt + g*dW; observe y ~ {form}"
+        f"k = Positive(0.7); g = Positive(0.6); X(0) = 1; dX = k*(1 - X)*dt + g*dW;"
+        f"observe y ~ {form}"
     )
     return model, csaem.simulate(model, studies.design(subjects, 0.5 * np.arange(1, 21)), seed=1)
 

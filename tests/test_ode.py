@@ -17,7 +17,8 @@ SYSTEMS = {
         [5, 0, 0],
     ),
     "Robertson's stiff reactions": (
-        "A(0) = 1; dA = (1e4*B*C - 0.04*A)*dt; dB = (0.04*A - 1e4*B*C - 3e7*B^2)*dt; dC = 3e7*B^2*dt",
+        "A(0) = 1; dA = (1e4*B*C - 0.04*A)*dt; dB = (0.04*A - 1e4*B*C - 3e7*B^2)*dt;"
+        "dC = 3e7*B^2*dt",
         lambda t, a, b, c: [
             1e4 * b * c - 0.04 * a,
             0.04 * a - 1e4 * b * c - 3e7 * b * b,

@@ -76,7 +76,7 @@ class ParticleMarginal(Marginal):
         self._n_groups = len(points.anchor)
         self._work += self._node_cost() @ self._nodes()
         if len(points.theta) > 2:
-            # As in truncated importance sampling: the bias falls with the error, and stays below it.
+            # As in truncated importance sampling: the bias falls along with the error.
             points = points._replace(largest_gain=0.5 * np.log(2 * self._nodes().mean()))
         return super().integrate(points, peaks, gauge)
 

@@ -12,7 +12,7 @@ from . import peaks
 from .marginal import Integral, Marginal
 from .quadratic import Quadratic
 from .space import Space
-from .stencil import SHORT_AXES, Stencil, long_axes, along_axes, anchored
+from .stencil import SHORT_AXES, Stencil, along_axes, anchored, long_axes
 
 LEVEL, ROUGH_LEVEL = 2e-3, 0.02
 INFORMATION_TOLERANCE = 0.05  # relative; half as much in a standard error
@@ -119,7 +119,8 @@ class Surface:
         self, place: Place, moved: Mask, *, is_rising: bool, is_draft: bool
     ) -> Survey | None:
         """Refines the rules until their errors are small beside what is left to gain. While rough
-        steps are still paying, it stops at the cheap ones. A draft makes do with a rougher curvature."""
+        steps are still paying, it stops at the cheap ones. A draft makes do with a rougher
+        curvature."""
         if is_stale := place.value > self._value_at_reset + STALE_AFTER:
             self.marginal.reset()
         if is_stale and self._value_at_reset > -np.inf:

@@ -13,7 +13,7 @@ from ..core.layout import Floats, Mask
 from .chains import EffectChains, ParticleChains
 from .quadratic import Quadratic
 from .space import Space
-from .stencil import SHORT_AXES, Stencil, long_axes, anchored
+from .stencil import SHORT_AXES, Stencil, anchored, long_axes
 
 # Candidate lengths for the locations' and the scales' steps; the first is to stay.
 LENGTHS = np.array([[0, 0], [1, 1], [0.3, 1], [0.05, 1], [0.6, 0.3], [0.01, 0.05]])
