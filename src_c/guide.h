@@ -2,9 +2,12 @@
  *
  * The Gaussian filter gives the first path to linearise about. Each later pass follows the last
  * advice without noise, and linearises about where that leads: Gauss-Newton on the whole path.
+ * One such pass will do unless the guide is not fully trusted, which is a sign of strong curvature.
  */
 #pragma once
 #include "propose.h"
+
+enum { MOST_PASSES = 12 };
 
 typedef struct {
     mover mover;
@@ -18,6 +21,7 @@ static void open_guide(guide *g, const cs_problem *problem, int n_vectors, cs_wo
     open_advice(&g->first, problem, n_vectors, worker);
     open_advice(&g->own, problem, n_vectors, worker);
     int64_t size = tangent_size(p->n_noisy, p->n_noises);
+    g->mover.followed = SCRATCH(worker, vd, problem->events.most_slots * n_vectors * p->n_noises);
     g->tangents = SCRATCH(worker, vd, problem->events.most_slots * n_vectors * size);
 }
 
@@ -91,6 +95,23 @@ static void revise_advice(guide *g, advice *to) {
     conclude_pass(g, to);
 }
 
+/* Revises the first advice in short strides until its path stays put. */
+static void settle_advice(guide *g) {
+    mover *p = &g->mover;
+    block *b = block_of(steps_of(p));
+    int64_t size = g->layout.first[b->n_rows] * g->first.n_vectors * b->program->n_noises;
+    memset(p->followed, 0, sizeof(vd) * (size_t)size);
+    for (int pass = 0; pass < MOST_PASSES; pass++) {
+        p->eagerness = pass < 2 ? 1 : 0.5;
+        fill(p->change.lane, LANES, 0);
+        revise_advice(g, &g->first);
+        vu moved = {0};
+        for (int v = 0; v < b->n_vectors; v++) moved |= MASK(p->change.v[v] > 0.01 * (double)b->n_rows);
+        if (!any(moved)) break;
+    }
+    p->eagerness = 0;
+}
+
 /* Sets the `first` advice, for the lanes that the mover's block holds. */
 static void find_advice(guide *g) {
     mover *p = &g->mover;
@@ -106,5 +127,8 @@ static void find_advice(guide *g) {
         apply_resets(s, record_leaving(s, &g->first, j), s->filter.covariance, 1);
     }
     conclude_pass(g, &g->first);
-    revise_advice(g, &g->first);
+    vu is_wary = {0};
+    for (int v = 0; v < b->n_vectors; v++) is_wary |= MASK(p->trust.v[v] > 0) & MASK(p->trust.v[v] < 1);
+    p->eagerness = 0;
+    any(is_wary) ? settle_advice(g) : revise_advice(g, &g->first);
 }

@@ -3,7 +3,8 @@
  * The first steps propose fresh draws from the population, which lets a chain leave a poor peak.
  * The others are a random walk whose shape adapts as in Vihola's robust adaptive Metropolis: the
  * proposal stretches along a direction that was accepted, and shrinks along one that was not.
- * With particles a chain keeps its estimate, and its path, until it moves: that is PMMH.
+ * With particles a chain keeps its estimate, and its path, until it moves: that is PMMH. Each
+ * call begins with a fresh estimate, since the parameters have moved, and its steps then forget it.
  */
 #pragma once
 #include <stdlib.h>

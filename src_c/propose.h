@@ -15,6 +15,7 @@
 
 #define PERSISTENCE 1.5        /* later steps count for more where the drift contracts */
 #define LARGEST_CORRECTION 2.0 /* in a line's SDs */
+#define LONGEST_STRIDE 1.5 /* from one path to the next, in SDs of a leg's noise */
 
 enum { NO_REPLAY, FIRST_REPLAY, LATER_REPLAY, PEEKING };
 
@@ -27,6 +28,9 @@ typedef struct {
     streams *random;      /* draws z, if set */
     double *z;            /* normal k of a slot begins at slot * slot_stride + k * noise_stride */
     int64_t slot_stride, noise_stride;
+    vd *followed;         /* [slots][vectors][q]: the noise on the path that `advice` is about */
+    double eagerness;     /* if not 0, the share of its advised change that this noise makes */
+    row change;           /* the sum of that change's squares */
     row trust, promise; /* the log of the advice's likelihood, at the row just reached */
 } mover;
 
@@ -83,6 +87,21 @@ INLINE void heed_advice(stepper *s, belief *e, int v, const vd *a, const vd *exp
     heed_line(e, a, y, error, m, q);
 }
 
+/* Far from the last path, advice overshoots. So the noise of the next may differ from its noise by
+ * only a few SDs over a leg. */
+INLINE void restrain(mover *p, int64_t slot, int v, vd *noise, int q) {
+    stepper *s = steps_of(p);
+    vd *old = p->followed + (slot * p->advice->n_vectors + v) * q, square = {0};
+    if (!p->eagerness) return;
+    for (int k = 0; k < q; k++) square += (noise[k] - old[k]) * (noise[k] - old[k]);
+    vu counts = s->moves[v] & is_finite(square);
+    vd share = p->eagerness * vmin(LONGEST_STRIDE / vsqrt(square * s->count.v[v]), splat(1));
+    for (int k = 0; k < q; k++) noise[k] = old[k] + keep(counts, share * (noise[k] - old[k]));
+    if (p->task == PEEKING) return;
+    for (int k = 0; k < q; k++) old[k] = noise[k];
+    p->change.v[v] += keep(counts, square);
+}
+
 /* On the lanes that hold their path, sets the noise that does so, and the weight of that. */
 INLINE void hold_path(mover *p, int v, vu ends, double *z, vd *noise, int q) {
     stepper *s = steps_of(p);
@@ -129,6 +148,7 @@ INLINE void steer(mover *p, int64_t slot, double *z, const vd *at_row, int m, in
         }
         for (int k = 0; k < q; k++) e.own[k] = z ? AT(z + k * p->noise_stride + v * WIDTH) : splat(0);
         for (int k = 0; k < q; k++) noise[k] = e.centre[k] + inner(q, e.root + k * q, e.own);
+        if (!z && !at_row) restrain(p, slot, v, noise, q);
         if (p->task == PEEKING) {
             for (int k = 0; k < q; k++) b->normals[k].v[v] = noise[k];
             continue;

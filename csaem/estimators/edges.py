@@ -82,6 +82,6 @@ class Edges:
             best = place if place.value > best.value else best
             if place.value < best.value - CLEAR_FALL:
                 return best, place
-            change = abs(place.value - last.value)
-            stride = 4 if change < 1e-6 else 2 if change < 1e-4 else 0.5
+            change = abs(place.value - last.value) / self._surface.level
+            stride = 4 if change < 5e-4 else 2 if change < 0.05 else 0.5
         return best, None

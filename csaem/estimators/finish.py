@@ -85,6 +85,8 @@ class Finish:
                 return survey
             if (n_idle >= 2 and survey.gain < NEGLIGIBLE) or last_step(self._surface, survey):
                 return survey
+            if n_idle >= 2 and self._steps.is_open:
+                return survey  # sub-steps that are too long make paths unstable
             self._spend(survey)
             if n_idle < 2:
                 place, radius, has_risen = advance(self._surface, survey, radius)

@@ -82,7 +82,12 @@ class ParticleMarginal(Marginal):
 
     def rise(self, points: Points, peaks: Peaks) -> float | None:
         """By replay, unless two separate values would tell it better."""
+        levels = self._level
+        self._level = np.where(
+            levels < 0, -1, np.maximum(levels - 2, 0)
+        )  # a difference needs fewer
         integral = self.integrate(points, peaks, lambda errors: np.diff(errors, axis=-1))
+        self._level = levels
         rise = float(integral.totals[1] - integral.totals[0])
         is_sharp = integral.gauged[1] <= 2 * integral.error + 0.01
         return rise if is_sharp and np.isfinite(rise) else None
@@ -95,7 +100,7 @@ class ParticleMarginal(Marginal):
         blame = integral.blame + np.median(integral.blame[is_measured])
         variance = blame / (blame @ is_measured) * nodes * min(integral.excess / allowed, 6) ** 2
         wanted = np.sqrt(variance / cost) * np.sqrt(variance * cost).sum() * 1.3
-        budget = WORK_FOR_A_PASS * self._allowance / (10 if frugal else 1)
+        budget = WORK_FOR_A_PASS * self._allowance / (4 if frugal else 1)
         is_short = wanted @ cost > budget
         levels = np.log2(wanted * min(1, budget / (wanted @ cost)) / self._ladder.n_nodes(0))
         levels = np.nan_to_num(levels).clip(0, self._ladder.top)

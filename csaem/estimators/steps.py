@@ -34,7 +34,12 @@ class StepCheck:
                 self.failure = change and f"the sub-steps are too long: halving them {change}"
                 if self._is_fixed:
                     return self._surface.use_steps(problem, coarse.place)
-                return survey.place if survey.integral.excess > ROUGH_EXCESS else None
+                is_draft = survey.integral.excess > ROUGH_EXCESS
+                return (
+                    survey.place
+                    if is_draft and self._surface.marginal.refine(survey.integral, 1)
+                    else None
+                )
         self._coarse = self._surface.problem, survey
         self._n_halvings += 1
         summit = last_step(self._surface, survey) or survey.place

@@ -137,7 +137,7 @@ class Surface:
                     np.arange(len(integral.gauged)) > moved.sum(), 4, 1
                 )
                 allowed *= integral.excess / max(needed.max(), 1e-9)
-            frugal = is_rising and gain > max(0.02, 5 * self.level)
+            frugal = is_draft or (is_rising and gain > max(0.02, 5 * self.level))
             if integral.excess <= allowed or not self.marginal.refine(
                 integral, allowed, frugal=frugal
             ):

@@ -52,7 +52,9 @@ class Tuning:
         logs = trials.run(sizes, trust)
         # A guide that is plainly imperfect does better when it leaves a little more room.
         is_rough = FEWEST * _spread(logs) > ROUGH * np.diff(engine.events.first_row)
-        trust[is_rough] *= WARY
+        if (is_rough := is_rough | (_spread(logs) > POOR)).any():
+            trust[is_rough] *= WARY
+            logs[is_rough] = trials.run(sizes * is_rough, trust)[is_rough]
         if (is_poor := (_spread(logs) > POOR) & ~self._is_misled).any():
             sizes[is_poor] *= 4
             logs[is_poor] = trials.run(sizes * is_poor, trust)[is_poor]

@@ -8,14 +8,13 @@ length to either side of it. The terms are gathered by their degree in the step'
 So a step is normal but for `bend`, which vanishes under additive noise, and a guide can shift it.
 
 A state with no noise of its own, such as a dose in the gut, may decay far faster than the rest. If
-it does so at a constant rate, that part is integrated exactly (exponential time differencing).
+its drift is linear in itself, that part is integrated exactly (exponential time differencing).
 """
 
 from itertools import combinations_with_replacement
 
-from .calculus import derivatives
 from .equations import State
-from .expressions import Expr, substitute
+from .expressions import Expr, affine, substitute
 
 
 def weak_step(states: list[State], n_noisy: int, motions: list[str]) -> list[Expr]:
@@ -30,11 +29,18 @@ def weak_step(states: list[State], n_noisy: int, motions: list[str]) -> list[Exp
         moved = {s.symbol: x for s, x in zip(states, point)} | {clock: clock + h}
         return [substitute(field, moved) for field in fields]
 
-    rates = [_constant_rate(s, [clock, *(s.symbol for s in states)]) for s in states]
+    rates = [_own_rate(s) for s in states]
     halves = [h * _second_phi(rate * h) for rate in rates]  # h/2 where there is no such rate
-    ahead = [
-        s.symbol + s.drift * (h + rate * h * half) for s, rate, half in zip(states, rates, halves)
-    ]
+    spans = [h + rate * h * half for rate, half in zip(rates, halves)]
+    # What a fast state passes on must be what it loses. So the others see it start where the
+    # trapezoid rule gives its true mean over the step.
+    seen = {
+        s.symbol: s.symbol + s.drift * (half * 2 - span)
+        for s, rate, half, span in zip(states, rates, halves, spans)
+        if rate is not zero
+    }
+    drifts = [substitute([s.drift], seen | {s.symbol: s.symbol})[0] for s in states]
+    ahead = [s.symbol + drift * span for s, drift, span in zip(states, drifts, spans)]
     centre = read_at(ahead)
     sides = [
         [read_at([x.then(op, g * root_h) for x, g in zip(ahead, noise)]) for op in ("add", "sub")]
@@ -43,7 +49,7 @@ def weak_step(states: list[State], n_noisy: int, motions: list[str]) -> list[Exp
 
     def both_ends(field: int, i: int) -> Expr:
         """For the trapezoid rule, with the far end averaged over the noise."""
-        near, far = fields[field][i], centre[field][i]
+        near, far = fields[field][i] if field else drifts[i], centre[field][i]
         pairs = [(a[field][i], b[field][i]) for a, b in sides if a[field][i] is not b[field][i]]
         if not pairs:
             return near * 2 if far is near else near + far
@@ -53,7 +59,7 @@ def weak_step(states: list[State], n_noisy: int, motions: list[str]) -> list[Exp
         x, total = states[i].symbol, both_ends(0, i)
         if rates[i] is zero:
             return x + total * halves[i]
-        return ahead[i] + (total - fields[0][i] * 2 - rates[i] * (ahead[i] - x)) * halves[i]
+        return ahead[i] + (total - drifts[i] * 2 - rates[i] * (ahead[i] - x)) * halves[i]
 
     def across(field: int, i: int, j: int) -> Expr:
         a, b = (side[field][i] for side in sides[j])
@@ -74,9 +80,9 @@ def weak_step(states: list[State], n_noisy: int, motions: list[str]) -> list[Exp
     return mean + root + (bend if any(x is not zero for x in bend) else [])
 
 
-def _constant_rate(state: State, moving: list[Expr]) -> Expr:
-    (rate,) = derivatives([state.drift], state.symbol)
-    return rate.graph.zero if state.noise or rate.uses(moving) else rate
+def _own_rate(state: State) -> Expr:
+    terms = None if state.noise else affine(state.drift, [state.symbol])
+    return terms[0] if terms else state.symbol.graph.zero
 
 
 def _second_phi(z: Expr) -> Expr:
