@@ -4,15 +4,23 @@ import numpy as np
 import pandas as pd
 
 from ..binding import DataSource, Problem
-from ..core.layout import Motion
+from ..core.layout import Floats, Motion
 from ..errors import ModelError
-from ..estimators.chains import EffectChains
+from ..estimators.chains import ADAPTATION, EffectChains
 from ..model.model import Model
 from ..model.parameters import Values
 from ..options import whole_number
 from ..seeds import Seed
 
 STEPS_PER_EFFECT = 100
+
+
+class _SettlingChains(EffectChains):
+    """They adapt only at first: a chain that keeps adapting misses the posterior's spread."""
+
+    def _advance(self, theta: Floats, iteration: int, key: int) -> None:
+        self.engine.metropolis(theta, self._chains, self._steps, 1, ADAPTATION, key)
+        self.engine.metropolis(theta, self._chains, 2 * self._steps, 0, 0, self._seed.key("fixed"))
 
 
 def ffbs(
@@ -35,13 +43,9 @@ def ffbs(
         raise ModelError("ffbs needs linear equations and normal measurements. Use pimh instead.")
     engine, theta = problem.engine, problem.theta(params)
     steps = STEPS_PER_EFFECT * engine.n_effects
-    eta = EffectChains(problem, theta, np.ones(len(theta), bool), draws, steps, root).draw(theta, 0)
-    paths = np.stack(
-        [
-            engine.draw_paths(theta, np.ascontiguousarray(eta[:, k]), root.key("path", k))
-            for k in range(draws)
-        ],
-        axis=-1,
-    )
+    chains = _SettlingChains(problem, theta, np.ones(len(theta), bool), draws, steps, root)
+    paths = np.empty((engine.n_rows, len(problem.system.states), draws))
+    for k, eta in enumerate(chains.draw(theta, 0).swapaxes(0, 1)):
+        paths[..., k] = engine.draw_paths(theta, np.ascontiguousarray(eta), root.key("path", k))
     index = problem.timeline.index()
     return {s.name: pd.DataFrame(paths[:, i], index) for i, s in enumerate(problem.system.states)}
