@@ -5,6 +5,7 @@ gives the density of path and data together, and the residuals that the thesis's
 """
 
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from ..core.engine import Engine
 from ..core.layout import Events, Floats, Mask, Motion
 from ..errors import DataError, ModelError
 from ..model.equations import Output
-from ..model.expressions import affine
+from ..model.expressions import Expr, affine
 from ..model.measurements import NORMAL
 
 MOST_POINTS = 50_000_000
@@ -44,20 +45,18 @@ class ImputedPath:
         """Where no time has passed, the state follows from the start or the row before."""
         self.values[:] = np.where(self.engine.events.gap > 0, path, np.nan)
 
+    @cached_property
     def is_conjugate(self) -> Mask:
         """The effects that enter only means, and linearly, so that their conditional is normal."""
         system = self._problem.system
         means = [system.start[0], system.dynamics[1], *(o.args[0] for o in system.outputs)]
         others = [*system.start[1:], *system.switches, system.dynamics[0], system.dynamics[2]]
         others += [x for measurement in system.measurements for x in measurement.normal[1:]]
-        deviates = [[effect.deviate] for effect in system.effects]
-        return np.array(
-            [
-                all(affine(x, z) for x in means) and not any(x.uses(z) for x in others)
-                for z in deviates
-            ],
-            dtype=bool,
-        )
+
+        def is_linear(z: Expr) -> bool:
+            return all(affine(x, [z]) for x in means) and not any(x.uses([z]) for x in others)
+
+        return np.array([is_linear(effect.deviate) for effect in system.effects], dtype=bool)
 
 
 def _subdivided(events: Events, substeps: int) -> tuple[Events, Mask]:

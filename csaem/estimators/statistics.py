@@ -4,12 +4,12 @@ An effect's mean and SD have such statistics, and so has a parameter that only m
 the system noise or of an error. Any other takes a Newton step on the complete-data likelihood.
 """
 
-from typing import Literal
+from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 
 from ..binding import Problem
-from ..core.layout import Floats, Mask
+from ..core.layout import Floats, Indices, Mask
 from ..errors import ModelError
 from ..model.distributions import as_scale
 from ..model.expressions import nodes_of
@@ -19,11 +19,20 @@ from .space import Space
 from .stencil import Stencil
 
 Variant = Literal["da1", "da1+rw", "da1+gs", "da2"]
-VARIANTS = ("da1", "da1+rw", "da1+gs", "da2")
+VARIANTS = get_args(Variant)
+DRAWING = ("da1+rw", "da1+gs")  # these draw gamma, where the others maximise
 
 LEAST_SHRINKAGE = 0.95  # of an effect's SD in one iteration, or one chain lets it collapse
 WALK, WALK_PRIOR = 0.5, (1, 1)  # the SD of a step in log gamma; gamma's inverse gamma prior
 GIBBS_PRIOR = (5, 5)  # that of gamma^2
+
+
+class _Roles(NamedTuple):
+    """For each effect, the free parameter that has this role and no other, or -1."""
+
+    mean: Indices
+    sd: Indices
+    is_logged: Mask  # whether the mean is the log of its parameter
 
 
 class StatisticsUpdate:
@@ -41,38 +50,53 @@ class StatisticsUpdate:
     ) -> None:
         self._path, self._space, self._direct, self._variant = path, space, direct, variant
         self._generator, self._stencil = seed.generator("noise"), Stencil(space, u)
-        self._means, self._logs, self._sds = _effect_roles(problem, space)
-        self._factors: dict[int, Mask] | None = None
-        self._averages = np.zeros(1)
+        self._roles = _effect_roles(problem, space)
+        self._factors: dict[int, Mask] = {}
+        self._averages: dict[str | int, Floats] = {}
         self.u = u
 
     def __call__(self, eta: Floats, iteration: int, gain: float) -> Floats:
-        space, engine = self._space, self._path.engine
-        theta = space.theta(self.u)
-        if self._factors is None:
+        space, theta = self._space, self._space.theta(self.u)
+        if not iteration:  # it takes a drawn path to find them
             self._factors = self._find_factors(theta, eta[:, 0])
         self._step_the_rest(eta, gain)
         new = space.theta(self.u)
-
-        normal = engine.effects(theta, eta[:, 0])[1]
-        known = engine.effects(theta, np.zeros_like(normal))[1]
-        effects = normal - np.where(self._means < 0, known, 0)
-        squares = self._squares(theta, eta[:, 0], self._factors)
-        fresh = [*effects.mean(axis=0), *(effects**2).mean(axis=0), *(x.mean() for x in squares)]
-        self._averages = self._averages + gain * (fresh - self._averages)
-        first, second, variances = np.split(self._averages, [len(known.T), 2 * len(known.T)])
-
-        has_mean, has_sd = self._means >= 0, self._sds >= 0
-        new[self._means[has_mean]] = np.where(self._logs, np.exp(first), first)[has_mean]
-        sds, index = np.sqrt(np.maximum(second - has_mean * first**2, 0)), self._sds[has_sd]
-        new[index] = np.maximum(sds[has_sd], LEAST_SHRINKAGE * theta[index])
-        for (i, terms), variance, own in zip(self._factors.items(), variances, squares):
-            is_drawn = terms[:, 0].any() and self._variant in ("da1+rw", "da1+gs")
-            new[i] = self._draw_noise(theta[i], own) if is_drawn else np.sqrt(variance)
+        self._update_effects(new, theta, eta[:, 0], gain)
+        self._update_factors(new, theta, eta[:, 0], gain)
         inside = np.nextafter(space.lower, np.inf), np.nextafter(space.upper, -np.inf)
         new[space.index] = np.clip(new[space.index], *inside)
         self.u = space.coordinates(new)
         return space.theta(self.u)
+
+    def _averaged(self, name: str | int, terms: Floats, gain: float) -> Floats:
+        """The running average of the terms' mean, which starts from its first value."""
+        fresh = terms.mean(axis=0)
+        old = self._averages.get(name, fresh)
+        self._averages[name] = old + gain * (fresh - old)
+        return self._averages[name]
+
+    def _update_effects(self, new: Floats, theta: Floats, eta: Floats, gain: float) -> None:
+        mean, sd, is_logged = self._roles
+        has_mean, has_sd = mean >= 0, sd >= 0
+        # A mean that is not estimated here is taken off.
+        effects = np.where(has_mean, self._path.engine.effects(theta, eta)[1], theta[sd] * eta)
+        first = self._averaged("first", effects, gain)
+        variance = self._averaged("second", effects**2, gain) - has_mean * first**2
+        new[mean[has_mean]] = np.where(is_logged, np.exp(first), first)[has_mean]
+        new[sd[has_sd]] = np.sqrt(np.maximum(variance, (LEAST_SHRINKAGE * theta[sd]) ** 2))[has_sd]
+
+    def _update_factors(self, new: Floats, theta: Floats, eta: Floats, gain: float) -> None:
+        engine = self._path.engine
+        if self._variant == "da2":  # the filter then spans an interval's Euler steps as one
+            self._path.values[~self._path.is_row] = np.nan
+        mean, sd, _ = np.moveaxis(engine.predict(theta, eta), -1, 0)
+        z = (engine.events.values - mean) / sd
+        for i, terms in self._factors.items():
+            squares = (theta[i] * z[terms & ~np.isnan(z)]) ** 2
+            if self._variant in DRAWING and _scales_the_path(terms):
+                new[i] = self._draw_noise(theta[i], squares)
+            else:
+                new[i] = np.sqrt(self._averaged(i, squares, gain))
 
     def _find_factors(self, theta: Floats, eta: Floats) -> dict[int, Mask]:
         """The parameters whose doubling only doubles some SDs, and which ones[rows][outputs]."""
@@ -86,22 +110,12 @@ class StatisticsUpdate:
             keeps_means = np.allclose(after[is_drawn, 0], before[is_drawn, 0], rtol=1e-12, atol=0)
             if keeps_means and doubles.any() and (doubles | np.isclose(ratio, 1)).all():
                 factors[int(i)] = doubles
-        needs_factor = self._variant in ("da1+rw", "da1+gs", "da2")
-        if needs_factor and not any(terms[:, 0].any() for terms in factors.values()):
+        if self._variant in (*DRAWING, "da2") and not any(map(_scales_the_path, factors.values())):
             raise ModelError(
                 f"The variant '{self._variant}' needs a free parameter that only multiplies the "
                 "system noise, as gamma does in gamma*dW."
             )
         return factors
-
-    def _squares(self, theta: Floats, eta: Floats, factors: dict[int, Mask]) -> list[Floats]:
-        """For each factor, the squared residuals that it would scale to 1."""
-        engine, path = self._path.engine, self._path.values
-        if self._variant == "da2":  # the filter then spans an interval's Euler steps as one
-            path[~self._path.is_row] = np.nan
-        mean, sd, _ = np.moveaxis(engine.predict(theta, eta), -1, 0)
-        z = (engine.events.values - mean) / sd
-        return [(theta[i] * z[terms & ~np.isnan(z)]) ** 2 for i, terms in factors.items()]
 
     def _draw_noise(self, gamma: float, squares: Floats) -> float:
         generator, half_sum = self._generator, squares.sum() / 2
@@ -115,7 +129,7 @@ class StatisticsUpdate:
         return float(both[int(np.log(generator.random()) < height[1] - height[0])])
 
     def _step_the_rest(self, eta: Floats, gain: float) -> None:
-        taken = [*self._means, *self._sds, *(self._factors or ())]
+        taken = [*self._roles.mean, *self._roles.sd, *self._factors]
         if (rest := ~np.isin(self._space.index, taken)).any():
             quadratic = self._stencil.expand(
                 lambda points, _: self._path.engine.complete(points, eta),
@@ -126,23 +140,26 @@ class StatisticsUpdate:
             self.u = self.u + (gain * quadratic.step(0.5, 0.1) if quadratic else 0)
 
 
-def _effect_roles(problem: Problem, space: Space) -> tuple[np.ndarray, Mask, np.ndarray]:
-    """For each effect: the free parameter that is its mean and nothing else, or -1; whether by its
-    log; and the one that is its SD."""
+def _scales_the_path(terms: Mask) -> bool:
+    return bool(terms[:, 0].any())
+
+
+def _effect_roles(problem: Problem, space: Space) -> _Roles:
     effects, symbols = problem.system.effects, problem.model.equations.parameter_symbols
+    is_direct = problem.population.direct_with(np.zeros(len(effects), dtype=bool))
     means, sds = np.full((2, len(effects)), -1)
     for k, e in enumerate(effects):
-        is_alone = [other for other in effects if e.deviate in other.root] == [e] and len(
-            e.root
-        ) == 1
-        is_direct = problem.population.direct_with(np.zeros(len(effects), dtype=bool))
-        elsewhere = set(nodes_of(problem.system.results, {e.normal}))
+        if len(e.root) > 1 or any(e.deviate in other.root for other in effects if other is not e):
+            continue  # it is correlated with another
+        sd, elsewhere = e.root[e.deviate], set(nodes_of(problem.system.results, {e.normal}))
         for i in space.index:
             x = symbols[i]
-            if x in elsewhere or is_direct[i] or not is_alone:
+            if x in elsewhere or is_direct[i]:
                 continue
-            if e.mean in (x, x.then("log")) and not e.root[e.deviate].uses([x]):
+            # A plain average would ignore that subjects with a smaller SD say more.
+            is_average = not (sd.uses([x]) or problem.population.has_own_sd[k])
+            if e.mean in (x, x.then("log")) and is_average:
                 means[k] = i
-            if e.root[e.deviate] is as_scale(x, may_be_zero=True) and not e.mean.uses([x]):
+            if sd is as_scale(x, may_be_zero=True) and not e.mean.uses([x]):
                 sds[k] = i
-    return means, np.array([e.mean.op == "log" for e in effects], dtype=bool), sds
+    return _Roles(means, sds, np.array([e.mean.op == "log" for e in effects], dtype=bool))

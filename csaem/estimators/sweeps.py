@@ -10,6 +10,7 @@ from .chains import ADAPTATION, EffectChains
 from .imputed import ImputedPath
 
 GIBBS_WALK, PMMH_WALK = 0.05, 0.1  # SDs on an effect's normal scale
+LONGEST_WALK = 3.0  # in deviates, for an effect with a tiny SD
 WARM_UP = 200
 
 
@@ -38,7 +39,7 @@ class _PathChains(EffectChains):
             np.abs(engine.effects(theta, centre + unit)[1] - typical)[:, k].mean()
             for k, unit in enumerate(np.eye(engine.n_effects))
         ]
-        return np.minimum(step / np.array(sd), 3.0)
+        return np.minimum(step / np.array(sd), LONGEST_WALK)
 
 
 class GibbsSweeps(_PathChains):
@@ -46,9 +47,7 @@ class GibbsSweeps(_PathChains):
     filtering and backward sampling."""
 
     def _advance(self, theta: Floats, iteration: int, key: int) -> None:
-        if not iteration:
-            self._is_conjugate = self._path.is_conjugate()
-        walk = np.where(self._is_conjugate, 0, self._in_deviates(theta, GIBBS_WALK))
+        walk = np.where(self._path.is_conjugate, 0, self._in_deviates(theta, GIBBS_WALK))
         self._path.engine.gibbs(theta, self._chains.eta[:, 0], walk, self._steps, key)
 
 
