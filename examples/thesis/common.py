@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
+from PIL import Image
 
 import csaem
 
@@ -232,5 +233,8 @@ def save(figure: Figure, name: str, options: Options) -> None:
         figure.legend(handles, labels, loc="outside lower center", ncols=len(labels), frameon=False)
     options.out.mkdir(parents=True, exist_ok=True)
     path = options.out / f"figure_{name.replace('.', '_')}.png"
-    figure.savefig(path, dpi=80)
+    figure.savefig(path, dpi=100)
+    with Image.open(path) as image:  # a palette makes the file a third of the size
+        small = image.convert("RGB").quantize(64, Image.Quantize.MAXCOVERAGE)
+    small.save(path, optimize=True)
     print(f"\nWrote {path}")
