@@ -27,7 +27,6 @@ EXACT_C1 = common.Row(
     (0.598, 1.003, 0.092, 0.093, 0.049, 0.050), (0.029, 0.029, 0.031, 0.022, 0.010, 0.004)
 )
 EXACT_SETS = 200
-ROUNDING = 0.0005
 
 each_study = pytest.mark.parametrize("study", [C1, C2], ids=lambda study: study.name)
 each_label = pytest.mark.parametrize("label", TABLE_5_3[C1])
