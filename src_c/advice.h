@@ -15,14 +15,16 @@ typedef struct {
 /* Arrays have a set of numbers for each of `n_vectors`, within each slot or row. */
 typedef struct {
     int n_vectors;
-    vd *ahead;           /* [slots]: a[m] and y of m lines; then each one's `expectation` */
-    vd *rows;            /* [rows]: each output's line, and what the resets keep of the states */
-    int *n_legs;         /* [rows]: those that were taken */
+    vd *ahead;   /* [slots]: a[m] and y of m lines; then each one's `expectation` */
+    vd *rows;    /* [rows]: each output's line, and what the resets keep of the states */
+    int *n_legs; /* [rows]: those that were taken */
 } advice;
 
 INLINE int lines_size(int m) { return m * (m + 1); }
 INLINE int ahead_size(int m) { return lines_size(m) + m * (m + 2); }
-INLINE int row_size(const cs_program *p) { return p->n_outputs * line_size(p->n_noisy) + p->n_noisy; }
+INLINE int row_size(const cs_program *p) {
+    return p->n_outputs * line_size(p->n_noisy) + p->n_noisy;
+}
 
 INLINE vd *ahead_at(const advice *a, int m, int64_t slot, int v) {
     return a->ahead + (slot * a->n_vectors + v) * ahead_size(m);
@@ -64,7 +66,8 @@ static void open_advice(advice *a, const cs_problem *problem, int n_vectors, cs_
     const cs_events *e = &problem->events;
     int64_t n_ahead = e->most_slots * n_vectors * ahead_size(problem->program.n_noisy);
     a->n_vectors = n_vectors;
-    a->ahead = SCRATCH(worker, vd, n_ahead + e->most_rows * n_vectors * row_size(&problem->program));
+    a->ahead =
+        SCRATCH(worker, vd, n_ahead + e->most_rows * n_vectors * row_size(&problem->program));
     a->rows = a->ahead + n_ahead;
     a->n_legs = SCRATCH(worker, int, e->most_rows);
 }
@@ -109,7 +112,8 @@ INLINE void step_back(int m, int q, const vd *tangent, vd *lines, vd *work) {
         moved[m] = a[m] - inner(m, a, c);
         vd total = 1 + project(q, q, root, loading, own), scale = 1 / vsqrt(total);
         for (int i = 0; i <= m; i++) {
-            for (int k = 0; a > lines && k < q; k++) moved[i] -= loading[k] * explained[k * (m + 1) + i];
+            for (int k = 0; a > lines && k < q; k++)
+                moved[i] -= loading[k] * explained[k * (m + 1) + i];
             check += a[i] = moved[i] * scale;
         }
         for (int k = 0; m > 1 && k < q; k++) {
@@ -152,7 +156,8 @@ INLINE void look_back(stepper *s, const slots *layout, const vd *tangents, const
             }
             for (int i = size; i < ahead_size(m); i++) lines[i] = splat(0);
             row_back(b->program, row_at(a, b->program, j, v), trust->v[v], s->scratch);
-            lines = ahead_at(a, m, step_slot(layout, j, a->n_legs[j] - 1, layout->per_leg[j] - 1), v);
+            lines =
+                ahead_at(a, m, step_slot(layout, j, a->n_legs[j] - 1, layout->per_leg[j] - 1), v);
             for (int i = 0; i < size; i++) lines[i] = s->scratch[i];
         }
         later = step_slot(layout, j, a->n_legs[j] - 1, layout->per_leg[j] - 1);
@@ -164,9 +169,11 @@ INLINE void look_back(stepper *s, const slots *layout, const vd *tangents, const
                     const vd *tangent = tangents + (slot * a->n_vectors + v) * tangent_size(m, q);
                     vd *after = ahead_at(a, m, later, v), *before = ahead_at(a, m, slot, v);
                     for (int i = 0; i < m; i++)
-                        expectation(m, q, tangent, work + i * (m + 1), after + size + i * (m + 2), work + size);
+                        expectation(m, q, tangent, work + i * (m + 1), after + size + i * (m + 2),
+                                    work + size);
                     step_back(m, q, tangent, work, work + size);
-                    for (int i = 0; i < ahead_size(m); i++) before[i] = i < size ? work[i] : splat(0);
+                    for (int i = 0; i < ahead_size(m); i++)
+                        before[i] = i < size ? work[i] : splat(0);
                 }
             }
         cs_checkpoint(b->worker);

@@ -15,7 +15,8 @@ typedef struct {
     const cs_program *program;
     const cs_events *events;
     cs_worker *worker;
-    row *registers, *parameters, *eta, *fixed, *varying, *time, *clock, *step, *measured, *normals, *states;
+    row *registers, *parameters, *eta, *fixed, *varying, *time, *clock, *step, *measured, *normals,
+        *states;
     int n_lanes, n_vectors, n_runs;
     int64_t n_rows; /* of the longest subject */
     run runs[LANES];

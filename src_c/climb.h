@@ -183,14 +183,18 @@ static void climb_task(const void *shared, cs_worker *worker, int64_t index) {
     int64_t first = index * CLIMBS_PER_TASK;
     int n = (int)smaller(CLIMBS_PER_TASK, job->n - first), each = most * (d + 1) + d;
     queue *q = open_queue(job->problem, worker);
-    double *space = SCRATCH(worker, double, n * each);
+    double *space = SCRATCH(worker, double, n *each);
     double *scratch = SCRATCH(worker, double, 3 * d * d + d);
     climber climbers[CLIMBS_PER_TASK], *end = climbers + n;
     for (int i = 0; i < n; i++, space += each)
-        climbers[i] = (climber){
-            .d = d, .subject = job->subjects[first + i], .centre = job->centre + (first + i) * d,
-            .root = job->root + (first + i) * d * d, .height = job->height + first + i,
-            .trials = space, .heights = space + most * d, .step = space + most * (d + 1)};
+        climbers[i] = (climber){.d = d,
+                                .subject = job->subjects[first + i],
+                                .centre = job->centre + (first + i) * d,
+                                .root = job->root + (first + i) * d * d,
+                                .height = job->height + first + i,
+                                .trials = space,
+                                .heights = space + most * d,
+                                .step = space + most * (d + 1)};
 
     for (int round = 0; any_left(climbers, n) && round < MOST_CLIMB_STEPS; round++) {
         for (climber *c = climbers; c < end; c++)

@@ -26,7 +26,7 @@ static void complete_task(const void *shared, cs_worker *worker, int64_t index) 
     queue *q = open_queue(job->problem, worker);
     use_particles(q, job->problem, points, 0);
     carriages *c = open_carriages(job->problem, points, worker);
-    double *logliks = SCRATCH(worker, double, job->batch * lanes);
+    double *logliks = SCRATCH(worker, double, job->batch *lanes);
     vd *total = SCRATCH(worker, vd, c->n_vectors);
     for (int v = 0; v < c->n_vectors; v++) total[v] = splat(0);
 

@@ -67,7 +67,8 @@ enum {
 };
 
 /* Registers hold, in order: parameters, eta, fixed covariates, varying covariates, time, the clock
- * and length of a step, the measurement, a step's normals, states, constants, and intermediate values. */
+ * and length of a step, the measurement, a step's normals, states, constants, and
+ * intermediate values. */
 typedef struct {
     int32_t n_parameters, n_effects, n_fixed, n_varying, n_states, n_noisy, n_noises, n_outputs;
     int32_t n_constants, n_registers;

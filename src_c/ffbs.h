@@ -19,7 +19,8 @@ static smoother *open_smoother(const cs_problem *problem, int n_lanes, cs_worker
     int n = problem->program.n_states, m = problem->program.n_noisy;
     smoother *o = SCRATCH(worker, smoother, 1);
     open_gaussian(&o->gaussian, problem, worker);
-    o->memory = SCRATCH(worker, vd, problem->events.most_rows * pieces(n_lanes, WIDTH) * memory_size(n, m));
+    o->memory =
+        SCRATCH(worker, vd, problem->events.most_rows * pieces(n_lanes, WIDTH) * memory_size(n, m));
     o->cross = SCRATCH(worker, vd, VECTORS * m * m);
     o->z = SCRATCH(worker, row, m);
     return o;
@@ -82,11 +83,13 @@ INLINE void draw_backwards(smoother *o, streams *random, int64_t j, int m) {
         semidefinite_root(2 * m, predicted + m, root);
         for (int i = 0; i < m; i++) {
             const vd *own = root + i * 2 * m;
-            z[i] = keep(MASK(own[i] != 0), (b->states[i].v[v] - predicted[i] - inner(i, own, z)) / own[i]);
+            z[i] = keep(MASK(own[i] != 0),
+                        (b->states[i].v[v] - predicted[i] - inner(i, own, z)) / own[i]);
             z[m + i] = o->z[i].v[v];
         }
         for (int i = 0; i < s->n; i++)
-            b->states[i].v[v] = filtered[i] + (i < m ? inner(2 * m, root + (m + i) * 2 * m, z) : splat(0));
+            b->states[i].v[v] =
+                filtered[i] + (i < m ? inner(2 * m, root + (m + i) * 2 * m, z) : splat(0));
     }
 }
 

@@ -60,9 +60,9 @@ static void filtering_task(const void *shared, cs_worker *worker, int64_t subjec
     declare_path(s, job->path + first_row * (s->n_values - 1));
 }
 
-/* Sets loglik[subjects]. If they are not NULL, summaries[rows][n + 1] gets the states' means and the
- * effective number of particles, and path[rows][n + d] one draw of the states and eta. Once every
- * particle of a subject is impossible, its later rows and its path are left untouched. */
+/* Sets loglik[subjects]. If they are not NULL, summaries[rows][n + 1] gets the states' means and
+ * the effective number of particles, and path[rows][n + d] one draw of the states and eta. Once
+ * every particle of a subject is impossible, its later rows and its path are left untouched. */
 static int particle_filter(const cs_problem *problem, const double *theta, double *loglik,
                            double *summaries, double *path) {
     int64_t n = problem->events.n_subjects;

@@ -106,7 +106,8 @@ static void settle_advice(guide *g) {
         fill(p->change.lane, LANES, 0);
         revise_advice(g, &g->first);
         vu moved = {0};
-        for (int v = 0; v < b->n_vectors; v++) moved |= MASK(p->change.v[v] > 0.01 * (double)b->n_rows);
+        for (int v = 0; v < b->n_vectors; v++)
+            moved |= MASK(p->change.v[v] > 0.01 * (double)b->n_rows);
         if (!any(moved)) break;
     }
     p->eagerness = 0;
@@ -128,7 +129,8 @@ static void find_advice(guide *g) {
     }
     conclude_pass(g, &g->first);
     vu is_wary = {0};
-    for (int v = 0; v < b->n_vectors; v++) is_wary |= MASK(p->trust.v[v] > 0) & MASK(p->trust.v[v] < 1);
+    for (int v = 0; v < b->n_vectors; v++)
+        is_wary |= MASK(p->trust.v[v] > 0) & MASK(p->trust.v[v] < 1);
     p->eagerness = 0;
     any(is_wary) ? settle_advice(g) : revise_advice(g, &g->first);
 }

@@ -95,7 +95,7 @@ static cloud *open_clouds(const integrate_job *job, cs_worker *worker, int64_t f
     int64_t wide = (int64_t)stride * (2 * d + 1 + groups);
     int64_t narrow = 2 * d * d + 3 * d * groups + job->n_bend_probes * (d + 1);
     cloud *clouds = SCRATCH(worker, cloud, n);
-    double *nodes = SCRATCH(worker, double, n * wide), *rest = SCRATCH(worker, double, n * narrow);
+    double *nodes = SCRATCH(worker, double, n *wide), *rest = SCRATCH(worker, double, n *narrow);
     for (cloud *c = clouds; c < clouds + n; c++, nodes += wide, rest += narrow) {
         c->d = d, c->count = job->rule->count, c->stride = stride;
         c->peak = job->which[first++];
@@ -157,8 +157,17 @@ static int integrate(const cs_problem *problem, const cs_points *points, const c
                      double *loglik, double *moments) {
     int64_t lanes = (int64_t)rule->count * points->n_groups;
     int64_t probes = n_bend_probes(problem->program.n_effects);
-    integrate_job job = {problem, points, peaks, reshape, rule, n, which, loglik, moments,
-                         items_per_task(problem, rule->count, points->n_groups), probes <= 2 * rule->count ? (int)probes : 0};
+    integrate_job job = {problem,
+                         points,
+                         peaks,
+                         reshape,
+                         rule,
+                         n,
+                         which,
+                         loglik,
+                         moments,
+                         items_per_task(problem, rule->count, points->n_groups),
+                         probes <= 2 * rule->count ? (int)probes : 0};
     double sums = 2. * (double)n * rule->count * points->count;
     return cs_run(&problem->crew, integrate_task, &job, pieces(n, job.batch),
                   walk_nanoseconds(problem, (double)(n * lanes)) + sums);

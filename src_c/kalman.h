@@ -150,7 +150,8 @@ static void start_filter(kalman *k) {
         for (int i = 0; i < m * m; i++) {
             vd sum = {0};
             for (int l = 0; l < q; l++)
-                sum += b->registers[root[i / m * q + l]].v[v] * b->registers[root[i % m * q + l]].v[v];
+                sum +=
+                    b->registers[root[i / m * q + l]].v[v] * b->registers[root[i % m * q + l]].v[v];
             k->covariance[v * m * m + i] = sum;
         }
     clear_loglik(k);
@@ -170,7 +171,9 @@ static void kalman_filter(kalman *k) {
     block *b = &k->walk.block;
     int n = b->program->n_states, m = b->program->n_noisy;
     start_filter(k);
+    // clang-format off
 #define FOR_SIZE(states, noisy) if (n == states && m == noisy) filter_rows(k, states, noisy); else
     FOR_SIZE(0, 0) FOR_SIZE(1, 0) FOR_SIZE(1, 1) FOR_SIZE(2, 0) FOR_SIZE(2, 1) FOR_SIZE(2, 2)
     FOR_SIZE(3, 0) filter_rows(k, n, m);
+    // clang-format on
 }

@@ -47,7 +47,8 @@ static queue *open_queue(const cs_problem *problem, cs_worker *worker) {
 static void use_particles(queue *q, const cs_problem *problem, const cs_points *points, int flags) {
     if (!problem->swarms.most) return;
     q->points = points && points->n_groups > 1 ? points : NULL;
-    q->filters = open_filters(&q->guide, problem, q->points ? points->n_groups : 1, flags, q->block->worker);
+    q->filters =
+        open_filters(&q->guide, problem, q->points ? points->n_groups : 1, flags, q->block->worker);
     q->capacity = q->filters->capacity;
     q->key = problem->swarms.key, q->subject = -1;
 }
@@ -81,7 +82,8 @@ static void answer_by_particles(queue *q) {
     }
     int size = b->program->n_parameters;
     for (int group = 0; group < q->points->n_groups; group++) {
-        for (int k = 0; k < size; k++) fill(b->parameters[k].lane, LANES, q->points->anchor[group * size + k]);
+        for (int k = 0; k < size; k++)
+            fill(b->parameters[k].lane, LANES, q->points->anchor[group * size + k]);
         for (int i = 0, first = 0; i < q->n_orders; first += q->orders[i++].count)
             load_effects(b, q->orders + i, group, first);
         replay(q->filters, group);
@@ -103,7 +105,8 @@ static void flush(queue *q) {
         gaussian *g = &q->guide.mover.gaussian;
         row loglik;
         gaussian_filter(g);
-        for (int v = 0; v < q->block->n_vectors; v++) loglik.v[v] = filter_loglik(&g->steps.filter, v);
+        for (int v = 0; v < q->block->n_vectors; v++)
+            loglik.v[v] = filter_loglik(&g->steps.filter, v);
         deliver(q, 0, &loglik);
     }
     q->n_orders = 0;
@@ -123,7 +126,8 @@ INLINE void add_order(queue *q, int64_t subject, const double *theta, order all)
         o->eta.at += done * all.eta.lane_stride, o->loglik += done;
         int first = add_lanes(b, subject, theta, o->count);
         load_effects(b, o, 0, first);
-        for (int i = 0; q->filters && i < o->count; i++) q->streams[first + i] = split_mix(&q->counter);
+        for (int i = 0; q->filters && i < o->count; i++)
+            q->streams[first + i] = split_mix(&q->counter);
         q->theta = theta, done += o->count;
         if (b->n_lanes == q->capacity) flush(q);
     }
@@ -144,7 +148,8 @@ INLINE void request_groups(queue *q, int64_t subject, const cs_points *points, e
         add_order(q, subject, points->anchor, (order){eta, count, stride, loglik});
         return;
     }
-    for (int g = 0; g < points->n_groups; g++, eta.shift = eta.shift ? eta.shift + p->n_effects : NULL)
+    for (int g = 0; g < points->n_groups;
+         g++, eta.shift = eta.shift ? eta.shift + p->n_effects : NULL)
         request(q, subject, points->anchor + g * p->n_parameters, eta, count, loglik + g * stride);
 }
 
@@ -181,7 +186,8 @@ static int conditional(const cs_problem *problem, const double *theta, int32_t c
                        const double *eta, double *loglik) {
     int64_t n = problem->events.n_subjects;
     likelihood_job job = {problem, theta, eta, count, loglik};
-    return cs_run(&problem->crew, conditional_task, &job, pieces(n, items_per_task(problem, count, 1)),
+    return cs_run(&problem->crew, conditional_task, &job,
+                  pieces(n, items_per_task(problem, count, 1)),
                   walk_nanoseconds(problem, (double)n * count));
 }
 

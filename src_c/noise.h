@@ -26,7 +26,7 @@ INLINE vd project(int m, int q, const vd *root, const vd *a, vd *loading) {
 /* Potter's update on a measurement of a . x, which has the given loading, `residual` and `total`
  * variance, of which `error` is its own. */
 INLINE void condition(int m, int q, vd *mean, vd *root, const vd *loading, vd residual, vd error,
-                    vd total) {
+                      vd total) {
     vd precision = 1 / total, shrink = vsqrt(error * precision);
     for (int i = 0; i < m; i++) {
         vd gain = inner(q, root + i * q, loading) * precision;

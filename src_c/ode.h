@@ -174,7 +174,9 @@ static void solve_leg(solver *o, block *b, const row *span) {
     }
     for (int step = 1, goes_on = 1; goes_on; step++) {
         plan_ode_step(o, b, n);
-        int stage = n == 1 ? try_stages(o, b, 1) : n == 2 ? try_stages(o, b, 2) : try_stages(o, b, n);
+        int stage = n == 1   ? try_stages(o, b, 1)
+                    : n == 2 ? try_stages(o, b, 2)
+                             : try_stages(o, b, n);
         goes_on = close_ode_step(o, b, n, stage, span, step == ODE_MOST_STEPS);
         if (step % 16 == 0) cs_checkpoint(b->worker);
     }

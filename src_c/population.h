@@ -59,7 +59,7 @@ static carriages *open_carriages(const cs_problem *problem, const cs_points *poi
     c->n_vectors = (int)pieces(points->count, WIDTH);
     c->maps = SCRATCH(worker, vd, c->n_vectors * d * (d + 1));
     c->log_constant = SCRATCH(worker, vd, c->n_vectors);
-    c->group = SCRATCH(worker, int32_t, c->n_vectors * WIDTH);
+    c->group = SCRATCH(worker, int32_t, c->n_vectors *WIDTH);
     for (int i = 0; i < c->n_vectors * WIDTH; i++)
         c->group[i] = points->group[smaller(i, points->count - 1)];
     c->is_filled = 0;

@@ -15,7 +15,7 @@
 
 #define PERSISTENCE 1.5        /* later steps count for more where the drift contracts */
 #define LARGEST_CORRECTION 2.0 /* in a line's SDs */
-#define LONGEST_STRIDE 1.5 /* from one path to the next, in SDs of a leg's noise */
+#define LONGEST_STRIDE 1.5     /* from one path to the next, in SDs of a leg's noise */
 
 enum { NO_REPLAY, FIRST_REPLAY, LATER_REPLAY, PEEKING };
 
@@ -28,9 +28,9 @@ typedef struct {
     streams *random;      /* draws z, if set */
     double *z;            /* normal k of a slot begins at slot * slot_stride + k * noise_stride */
     int64_t slot_stride, noise_stride;
-    vd *followed;         /* [slots][vectors][q]: the noise on the path that `advice` is about */
-    double eagerness;     /* if not 0, the share of its advised change that this noise makes */
-    row change;           /* the sum of that change's squares */
+    vd *followed;       /* [slots][vectors][q]: the noise on the path that `advice` is about */
+    double eagerness;   /* if not 0, the share of its advised change that this noise makes */
+    row change;         /* the sum of that change's squares */
     row trust, promise; /* the log of the advice's likelihood, at the row just reached */
 } mover;
 
@@ -70,7 +70,8 @@ INLINE void heed_line(belief *e, const vd *a, vd y, vd error, int m, int q) {
 /* Advice is right near the path that it was found on. A particle elsewhere takes what its own step
  * did differently to go on for the rest of the leg: its noise if that varies, and else its drift.
  * Without this, weights have heavy tails. */
-INLINE void heed_advice(stepper *s, belief *e, int v, const vd *a, const vd *expected, int m, int q) {
+INLINE void heed_advice(stepper *s, belief *e, int v, const vd *a, const vd *expected, int m,
+                        int q) {
     const block *b = block_of(s);
     double steps_left = s->most - s->taken + 1;
     vd y = a[m], error = splat(1);
@@ -113,7 +114,8 @@ INLINE void hold_path(mover *p, int v, vu ends, double *z, vd *noise, int q) {
         vu holds = ends & MASK(p->trust.v[v] == 0) & MASK(vabs(size) > 1e-9 * vabs(mean) + 1e-100);
         if (p->task == FIRST_REPLAY) *stored = choose(holds, mean + size * *stored, *stored);
         noise[k] = choose(holds, (*stored - mean) / size, noise[k]);
-        add_deviance(&s->filter, v, keep(holds, noise[k] * noise[k]), choose(holds, size * size, splat(1)));
+        add_deviance(&s->filter, v, keep(holds, noise[k] * noise[k]),
+                     choose(holds, size * size, splat(1)));
     }
 }
 
@@ -146,7 +148,8 @@ INLINE void steer(mover *p, int64_t slot, double *z, const vd *at_row, int m, in
             for (int i = 0; i <= m; i++) line[i] *= vsqrt(p->trust.v[v]);
             heed_line(&e, line, line[m], line[m + 1], m, q);
         }
-        for (int k = 0; k < q; k++) e.own[k] = z ? AT(z + k * p->noise_stride + v * WIDTH) : splat(0);
+        for (int k = 0; k < q; k++)
+            e.own[k] = z ? AT(z + k * p->noise_stride + v * WIDTH) : splat(0);
         for (int k = 0; k < q; k++) noise[k] = e.centre[k] + inner(q, e.root + k * q, e.own);
         if (!z && !at_row) restrain(p, slot, v, noise, q);
         if (p->task == PEEKING) {
@@ -155,7 +158,8 @@ INLINE void steer(mover *p, int64_t slot, double *z, const vd *at_row, int m, in
         }
         vu ends = at_row ? ~(vu){0} : s->moves[v];
         vu is_held = MASK(p->trust.v[v] == 0);
-        add_deviance(&s->filter, v, keep(ends & ~is_held, inner(q, noise, noise) - inner(q, e.own, e.own)),
+        add_deviance(&s->filter, v,
+                     keep(ends & ~is_held, inner(q, noise, noise) - inner(q, e.own, e.own)),
                      choose(ends, e.widening, splat(1)));
         if (p->task != NO_REPLAY && any(is_held)) hold_path(p, v, ends, z, noise, q);
         end_step(s, m, q, v, noise, z && !at_row);
@@ -191,7 +195,8 @@ static double *normals_for(mover *p, int64_t slot) {
 
 /* At other parameters than the advice's, a switch may have crossed a row and added a leg. */
 static int64_t advised_slot(mover *p, int64_t j, int step) {
-    return step_slot(p->layout, j, (int)smaller(steps_of(p)->n_legs, p->advice->n_legs[j]) - 1, step);
+    return step_slot(p->layout, j, (int)smaller(steps_of(p)->n_legs, p->advice->n_legs[j]) - 1,
+                     step);
 }
 
 /* Ends what is pending and takes the step that `next_step` prepared. Returns its slot. */
@@ -216,7 +221,8 @@ INLINE void heed_normal(mover *p, int output, int m, int q) {
     WORKSPACE(mean, s, m, q);
     vd *root = mean + m, *a = root + m * q, *loading = a + m;
     for (int v = 0; v < b->n_vectors; v++) {
-        for (int i = 0; i < m; i++) mean[i] = s->mean[i].v[v], a[i] = b->registers[results[2 + i]].v[v];
+        for (int i = 0; i < m; i++)
+            mean[i] = s->mean[i].v[v], a[i] = b->registers[results[2 + i]].v[v];
         for (int i = 0; i < m * q; i++) root[i] = s->root[i].v[v];
         vd y = b->measured->v[v], residual = y - b->registers[results[0]].v[v];
         vd scale = b->registers[results[1]].v[v], error = scale * scale;

@@ -23,7 +23,8 @@ typedef struct {
     row *weights; /* [groups][MOST_PATHS]: each replayed path's log weight */
 } filters;
 
-static filters *open_filters(guide *g, const cs_problem *problem, int n_groups, int flags, cs_worker *worker) {
+static filters *open_filters(guide *g, const cs_problem *problem, int n_groups, int flags,
+                             cs_worker *worker) {
     const cs_program *p = &problem->program;
     if (n_groups > 1) flags |= KEEP_NORMALS;
     int m = p->n_noisy, q = p->n_noises, n_paths = flags & KEEP_NORMALS ? MOST_PATHS : 0;
@@ -66,7 +67,9 @@ static void trace_normals(filters *f, flock *from, int lane) {
                 z[i * f->capacity] = s->z[i * s->stride + k];
             if (j) k = ancestors_of(s, j)[k];
         }
-        for (int64_t i = first[from->n_rows] * q, end = first[block_of(steps_of(&f->guide->mover))->n_rows] * q; i < end; i++)
+        for (int64_t i = first[from->n_rows] * q,
+                     end = first[block_of(steps_of(&f->guide->mover))->n_rows] * q;
+             i < end; i++)
             z[i * f->capacity] = 0;
     }
 }

@@ -1,4 +1,4 @@
-/* One linear state with constant coefficients, outside any model: transitions, and paths as lanes. */
+/* One linear state with constant coefficients, outside any model: transitions and paths. */
 #pragma once
 #include "random.h"
 #include "transition.h"

@@ -51,21 +51,22 @@ static void simulate_task(const void *shared, cs_worker *worker, int64_t index) 
             end_steps(s, z);
         }
         const int32_t *values = run_section(b, CS_STATES);
-        for (int i = 0; i < s->n; i++) record(b, j, b->registers + values[i], job->states + i, s->n);
+        for (int i = 0; i < s->n; i++)
+            record(b, j, b->registers + values[i], job->states + i, s->n);
         for (int output = 0; output < p->n_outputs; output++) {
             int index = CS_OUTPUTS + output * CS_SECTIONS_PER_OUTPUT + CS_ARGUMENTS;
             const int32_t *results = run_section(b, index);
             for (int i = 0; i < p->sections[index].n_results; i++)
-                record(b, j, b->registers + results[i], job->arguments + MOST_ARGUMENTS * output + i,
-                       MOST_ARGUMENTS * p->n_outputs);
+                record(b, j, b->registers + results[i],
+                       job->arguments + MOST_ARGUMENTS * output + i, MOST_ARGUMENTS * p->n_outputs);
         }
         leave_row(s);
     }
 }
 
-/* Given eta[subjects][d], sets states[rows][n], and the arguments of each measurement's distribution
- * in arguments[rows][outputs][3]. A step takes the normals of `merged` finer ones, so that paths
- * with different steps can be compared. */
+/* Given eta[subjects][d], sets states[rows][n], and the arguments of each measurement's
+ * distribution in arguments[rows][outputs][3]. A step takes the normals of `merged` finer ones, so
+ * that paths with different steps can be compared. */
 static int simulate(const cs_problem *problem, const double *theta, const double *eta, uint64_t key,
                     int32_t merged, double *states, double *arguments) {
     int64_t n = problem->events.n_subjects;

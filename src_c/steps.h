@@ -23,14 +23,14 @@ typedef struct {
 } stepper;
 
 /* Calls f(..., m, q), compiled for the sizes that most models have. */
-#define FOR_NOISE(s, f, ...)                          \
+#define FOR_NOISE(s, f, ...)                             \
     ((s)->m == 1 && (s)->q == 1   ? f(__VA_ARGS__, 1, 1) \
      : (s)->m == 2 && (s)->q == 1 ? f(__VA_ARGS__, 2, 1) \
      : (s)->m == 2 && (s)->q == 2 ? f(__VA_ARGS__, 2, 2) \
                                   : f(__VA_ARGS__, (s)->m, (s)->q))
 
 /* Room for a few matrices of these sizes: on the stack, where the sizes are small and known. */
-#define WORKSPACE(name, s, m, q)          \
+#define WORKSPACE(name, s, m, q)        \
     vd name##_local[8 * SMALL * SMALL]; \
     vd *name = (m) <= 2 && (q) <= 2 ? name##_local : (s)->scratch
 
@@ -75,7 +75,8 @@ static void start_steps(stepper *s) {
  * that are due. Returns the registers of what they were multiplied by, or NULL. */
 static const int32_t *leave_row(stepper *s) {
     block *b = block_of(s);
-    const int32_t *kept = b->program->sections[CS_RESETS].n_results ? run_section(b, CS_RESETS) : NULL;
+    const int32_t *kept =
+        b->program->sections[CS_RESETS].n_results ? run_section(b, CS_RESETS) : NULL;
     for (int i = 0; kept && i < s->n; i++)
         for (int v = 0; v < b->n_vectors; v++) b->states[i].v[v] *= b->registers[kept[i]].v[v];
     rest(s);
@@ -203,7 +204,8 @@ static void find_lines(stepper *s, int output, vd *out, int stride) {
     for (int v = 0; v < b->n_vectors; v++, out += stride) {
         vd y = b->measured->v[v] - b->registers[results[0]].v[v];
         vd scale = b->registers[results[1]].v[v], variance = scale * scale;
-        for (int i = 0; i < m; i++) y += (out[i] = b->registers[results[2 + i]].v[v]) * b->states[i].v[v];
+        for (int i = 0; i < m; i++)
+            y += (out[i] = b->registers[results[2 + i]].v[v]) * b->states[i].v[v];
         vu is_sound = is_finite(y) & is_finite(variance);
         if (b->program->kinds[output] != CS_NORMAL) is_sound &= MASK(variance > 1e-280);
         for (int i = 0; i < m; i++) out[i] = keep(is_sound, out[i]);

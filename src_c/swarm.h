@@ -38,7 +38,9 @@ typedef struct {
 /* What a swarm must remember. */
 enum { KEEP_PATHS = 1, KEEP_NORMALS = 2, OWN_EFFECTS = 4 };
 
-static int block_size(int count) { return GRAIN * (int)pieces(count, GRAIN * pieces(count, LANES)); }
+static int block_size(int count) {
+    return GRAIN * (int)pieces(count, GRAIN * pieces(count, LANES));
+}
 
 static swarm *open_swarm(const cs_problem *problem, int flags, cs_worker *worker) {
     const cs_program *p = &problem->program;
@@ -54,7 +56,7 @@ static swarm *open_swarm(const cs_problem *problem, int flags, cs_worker *worker
     s->n_traced = flags & (KEEP_PATHS | KEEP_NORMALS) ? e->most_rows : 1;
     int64_t room = LANES * pieces(problem->swarms.most, LANES);
     s->values = SCRATCH(worker, double, s->n_kept * s->n_values * room);
-    s->ancestors = SCRATCH(worker, int32_t, s->n_traced * room);
+    s->ancestors = SCRATCH(worker, int32_t, s->n_traced *room);
     s->log_weight = SCRATCH(worker, double, 2 * room);
     s->weight = s->log_weight + room;
     s->z = SCRATCH(worker, double, (s->keeps_z ? e->most_slots : 1) * p->n_noises * room);
@@ -89,8 +91,8 @@ static int add_flock(swarm *s, int64_t subject, const double *theta, uint64_t st
     int lanes = block_size(s->count), first = add_lanes(b, subject, theta, lanes);
     add_streams(&s->random, first, stream, 0, lanes);
     for (int v = first / WIDTH; v < (first + lanes) / WIDTH; v++) s->owner[v] = owner;
-    s->flocks[s->n_flocks++] = (flock){
-        .first = first, .n_rows = b->runs[b->n_runs - 1].n_rows, .counter = ~stream};
+    s->flocks[s->n_flocks++] =
+        (flock){.first = first, .n_rows = b->runs[b->n_runs - 1].n_rows, .counter = ~stream};
     fill(s->log_weight + first, s->count, 0);
     fill(s->log_weight + first + s->count, s->padded - s->count, -INFINITY);
     s->size += lanes, s->stride += s->padded;
@@ -133,7 +135,8 @@ static void advance_block(swarm *s, int64_t j, int first) {
         clear_loglik(&steps->filter);
     }
     double *log_weight = s->log_weight + first;
-    for (int v = 0; p->advice && v < b->n_vectors; v++) AT(log_weight + v * WIDTH) -= p->promise.v[v];
+    for (int v = 0; p->advice && v < b->n_vectors; v++)
+        AT(log_weight + v * WIDTH) -= p->promise.v[v];
     p->z = s->z + first;
     propose_row(p, j);
     for (int v = 0; v < b->n_vectors; v++) {

@@ -1,7 +1,8 @@
 /* Takes a block of lanes through their subjects' rows, one normal transition at a time.
  *
  * The way to the next row is one leg, or several where the dynamics switch on the way. Switching
- * times may depend on effects, so each lane keeps its own clock. In discrete time a leg is one step.
+ * times may depend on effects, so each lane keeps its own clock. In discrete time a leg is one
+ * step.
  *
  * Functions take the number of states n and of noisy states m as arguments, so that a caller can
  * have them compiled for constant small sizes, with the matrices in processor registers.
@@ -87,7 +88,8 @@ static void step_to_switch(walk *w, int64_t j, row *step) {
     w->arrived = !any(short_of_row);
 }
 
-/* Moves each clock by one unit unless it is at row `j`, and sets the model's time to the new one. */
+/* Moves each clock by one unit unless it is at row `j`, and sets the model's time to the new one.
+ */
 INLINE void step_by_one(walk *w, int64_t j, row *step) {
     block *b = &w->block;
     load_by_row(b, &w->until, b->events->time, 1, j, NULL);
@@ -127,7 +129,8 @@ INLINE int next_leg(walk *w, int n, int m, int64_t j) {
         if (w->has_transitions) changed |= MASK(step.v[v] != w->step.v[v]);
         w->step.v[v] = step.v[v];
     }
-    if (is_linear(b->program) && (!w->has_transitions || any(changed))) compute_transitions(w, n, m);
+    if (is_linear(b->program) && (!w->has_transitions || any(changed)))
+        compute_transitions(w, n, m);
     return 1;
 }
 

@@ -198,7 +198,8 @@ cdef class Engine:
         loglik = np.empty(self.n_subjects)
         cdef double *out = output(loglik)
         cdef double *means = NULL if summaries is None else doubles(summaries, self.n_rows, n + 1)
-        cdef double *drawn = NULL if path is None else doubles(path, self.n_rows, n + self.n_effects)
+        cdef int width = n + self.n_effects
+        cdef double *drawn = NULL if path is None else doubles(path, self.n_rows, width)
         with nogil:
             status = self.run.particle_filter(&self.problem, at, out, means, drawn)
         check(status)

@@ -79,26 +79,32 @@ cdef extern from "engine.h" nogil:
 
     ctypedef struct cs_kernels:
         const char *name
-        void (*apply)(int32_t, int64_t, const double *, const double *, const double *, double *) nogil
+        void (*apply)(int32_t, int64_t, const double *, const double *, const double *,
+                      double *) nogil
         void (*draw)(uint64_t, int, int64_t, double *) nogil
         void (*scalar_steps)(const double *, int64_t, const double *, double *) nogil
         void (*scalar_paths)(double, int64_t, const double *, uint64_t, int64_t, double *) nogil
         void (*resample_systematic)(int32_t, const double *, double, int32_t, int32_t *) nogil
         void (*resample_multinomial)(int32_t, const double *, const double *, int32_t,
                                      int32_t *) nogil
-        int (*conditional)(const cs_problem *, const double *, int32_t, const double *, double *) nogil
+        int (*conditional)(const cs_problem *, const double *, int32_t, const double *,
+                           double *) nogil
         int (*predict)(const cs_problem *, const double *, const double *, double *) nogil
         int (*simulate)(const cs_problem *, const double *, const double *, uint64_t, int32_t,
                         double *, double *) nogil
-        int (*particle_filter)(const cs_problem *, const double *, double *, double *, double *) nogil
-        int (*draw_paths)(const cs_problem *, const double *, const double *, uint64_t, double *) nogil
-        int (*gibbs)(const cs_problem *, const double *, double *, const double *, int32_t, uint64_t,
+        int (*particle_filter)(const cs_problem *, const double *, double *, double *,
+                               double *) nogil
+        int (*draw_paths)(const cs_problem *, const double *, const double *, uint64_t,
+                          double *) nogil
+        int (*gibbs)(const cs_problem *, const double *, double *, const double *, int32_t,
+                     uint64_t,
                      double *) nogil
         int (*effects)(const cs_problem *, const double *, const double *, double *) nogil
         int (*carry)(const cs_problem *, const double *, const double *, int32_t, double *) nogil
         int (*metropolis)(const cs_problem *, const double *, const cs_chains *, int32_t, int32_t,
                           double, uint64_t) nogil
-        int (*complete)(const cs_problem *, const cs_points *, int32_t, const double *, double *) nogil
+        int (*complete)(const cs_problem *, const cs_points *, int32_t, const double *,
+                        double *) nogil
         int (*climb)(const cs_problem *, const double *, int64_t, const int64_t *, double *,
                      double *, double *) nogil
         int (*integrate)(const cs_problem *, const cs_points *, const cs_peaks *, const double *,

@@ -10,7 +10,7 @@ from .surface import ROUGH_EXCESS, Place, Surface, Survey
 
 # What a halving may change: the maximum's place, as a loss of log-likelihood, and its height, in
 # tolerances. The scheme is of order 2, so a third of each change is left at the finer steps.
-LARGEST_SHIFT, LARGEST_RISE = 0.15, 4.0
+LARGEST_SHIFT, LARGEST_RISE = 0.1, 4.0
 MOST_HALVINGS = 6
 
 

@@ -20,7 +20,9 @@ LAST_GAIN = 0.1
 ROUGH_EXCESS = 1.25  # errors are themselves estimated, so one just over its aim is let pass
 STALE_AFTER = 2.0  # rise in log-likelihood, after which the rules are chosen afresh
 SHORT_STEP = 0.2  # relative
-SHRUNK = 0.8  # the posterior variance of a deviate, above which the data barely hold its effect
+# The posterior variance of a deviate, above which the data barely hold its effect. Sampling is
+# more sensitive to that than a grid.
+SHRUNK, SHRUNK_IF_ROUGH = 0.8, 0.5
 
 
 @dataclass(frozen=True)
@@ -187,7 +189,8 @@ class Surface:
         population = self.problem.population
         variance = (place.peaks.root[self._measured, 0] ** 2).sum(axis=2)
         typical = np.where(population.has_own_sd, variance.max(axis=0), variance.mean(axis=0))
-        return self.space.direct(population.direct_with(typical > SHRUNK))
+        is_loose = typical > (SHRUNK_IF_ROUGH if self.marginal.is_rough else SHRUNK)
+        return self.space.direct(population.direct_with(is_loose))
 
 
 def _gauge(errors: Floats, bend: Floats, marginal: Marginal) -> Floats:
