@@ -10,7 +10,7 @@ from .estimators import peaks
 from .estimators.history import Progress
 from .estimators.marginal import Marginal, single
 from .estimators.particle_marginal import ParticleMarginal
-from .estimators.steps import LARGEST_RISE, MOST_HALVINGS
+from .estimators.steps import LARGEST_RISE, LEFT_OVER, MOST_HALVINGS
 from .model.model import Model, checked_model
 from .model.parameters import Values
 from .options import positive_number
@@ -102,4 +102,6 @@ def _by_particles(
         if change <= LARGEST_RISE * marginal.tolerance + integral.error:
             break
         problem, coarser = with_halved_steps(problem), value
-    return Loglik(value, float(np.hypot(integral.error, change / 3)) if value > -np.inf else 0.0)
+    return Loglik(
+        value, float(np.hypot(integral.error, LEFT_OVER * change)) if value > -np.inf else 0.0
+    )

@@ -38,6 +38,7 @@ class Outcome:
     edge_side: Floats
     ridges: list[set[int]]
     failure: str | None
+    step_error: float = 0.0
 
 
 class _Stopped(Exception):
@@ -67,7 +68,9 @@ class Finish:
             place = last_step(self._surface, survey) or survey.place
         except _Stopped as reason:
             failure, place = str(reason), self._latest.place if self._latest else place
-        return Outcome(place, self._latest, self._edges.side, self._ridges.groups, failure)
+        return Outcome(
+            place, self._latest, self._edges.side, self._ridges.groups, failure, self._steps.error
+        )
 
     def stop_short(self, place: Place) -> Outcome:
         """Takes no step, and says how far short of the maximum that leaves the fit."""

@@ -36,7 +36,7 @@ def conclude(
         covariance=pd.DataFrame(covariance, names, names),
         ranges=ranges,
         loglik=float(integral.by_subject.sum()),
-        loglik_se=integral.error,
+        loglik_se=float(np.hypot(integral.error, outcome.step_error)),
         failure=outcome.failure,
         fixed=[name for name in names if name not in space.names and name not in unused],
         unused=unused,

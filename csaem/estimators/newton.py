@@ -9,7 +9,7 @@ from .surface import Place, Surface, Survey
 
 LARGEST_RADIUS = 2.0
 SAFE_LENGTH = 0.2  # in units of reach: so short a step keeps to the quadratic
-LAST_LENGTH = 0.06  # and one so short leaves the standard errors as they were
+LAST_LENGTH = 0.02  # and one so short leaves the standard errors as they were
 MOST_PROFILE_STEPS = 15
 
 

@@ -74,7 +74,7 @@ class ParticleMarginal(Marginal):
 
     def integrate(self, points: Points, peaks: Peaks, gauge: Gauge | None = None) -> Integral:
         self._n_groups = len(points.anchor)
-        self._work += self._node_cost() @ self._nodes()
+        self._work += float(self._node_cost() @ self._nodes())
         if len(points.theta) > 2:
             # As in truncated importance sampling: the bias falls along with the error.
             points = points._replace(largest_gain=0.5 * np.log(2 * self._nodes().mean()))
@@ -144,7 +144,7 @@ class ParticleMarginal(Marginal):
         return self._typical(peaks, integral.moments[:, 0])
 
     def _nodes(self) -> Floats:
-        return self._ladder.n_nodes(0) * 2.0**self._level * (self._level >= 0)
+        return np.where(self._level < 0, 0, self._ladder.n_nodes(0) * 2.0**self._level)
 
     def _node_cost(self) -> Floats:
         events, system = self.problem.engine.events, self.problem.system

@@ -1,17 +1,29 @@
 """Checks that the sub-steps are short enough, by finding the maximum again with halved ones."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from ..binding import Problem
 from ..core.layout import Floats
 from ..substeps import has_substeps, with_halved_steps
+from .marginal import Integral
 from .newton import last_step
 from .surface import ROUGH_EXCESS, Place, Surface, Survey
 
 # What a halving may change: the maximum's place, as a loss of log-likelihood, and its height, in
-# tolerances. The scheme is of order 2, so a third of each change is left at the finer steps.
-LARGEST_SHIFT, LARGEST_RISE = 0.1, 4.0
+# tolerances.
+LARGEST_SHIFT, LARGEST_RISE = 0.1, 3.0
+LEFT_OVER = 1 / 3  # of a change, at the finer steps, since the scheme is of order 2
 MOST_HALVINGS = 6
+
+
+@dataclass(frozen=True)
+class _Maximum:
+    problem: Problem
+    survey: Survey
+    summit: Place
+    height: Integral
 
 
 class StepCheck:
@@ -19,45 +31,45 @@ class StepCheck:
         """If the steps are fixed, finer ones are tried but not kept."""
         self._surface, self._is_fixed = surface, is_fixed
         self.is_open, self._n_halvings = has_substeps(surface.problem), 0
-        self._coarse: tuple[Problem, Survey] | None = None
+        self._coarse: _Maximum | None = None
         self.failure: str | None = None
+        self.error = 0.0  # what the steps are thought to leave in the log-likelihood
 
     def review(self, survey: Survey) -> Place | None:
-        """Returns the place to go on from, if the steps have changed."""
+        """Returns the place to go on from, if the steps or the rules have changed."""
         if not self.is_open:
             return None
-        if self._coarse:
-            problem, coarse = self._coarse
-            change = self._change(coarse, survey)
-            if self._is_fixed or not change or self._n_halvings == MOST_HALVINGS:
-                self.is_open = False
-                self.failure = change and f"the sub-steps are too long: halving them {change}"
-                if self._is_fixed:
-                    return self._surface.use_steps(problem, coarse.place)
-                is_draft = survey.integral.excess > ROUGH_EXCESS
-                return (
-                    survey.place
-                    if is_draft and self._surface.marginal.refine(survey.integral, 1)
-                    else None
-                )
-        self._coarse = self._surface.problem, survey
+        surface, coarse = self._surface, self._coarse
+        summit = last_step(surface, survey) or survey.place
+        fine = _Maximum(surface.problem, survey, summit, surface.conclude(summit))
+        change = self._change(coarse, fine) if coarse else None
+        if coarse and (self._is_fixed or not change or self._n_halvings == MOST_HALVINGS):
+            self.is_open = False
+            self.failure = change and f"the sub-steps are too long: halving them {change}"
+            self.error = abs(_rise(coarse, fine)) * (LEFT_OVER + self._is_fixed)
+            if self._is_fixed:
+                return surface.use_steps(coarse.problem, coarse.summit)
+            is_draft = survey.integral.excess > ROUGH_EXCESS
+            return summit if is_draft and surface.marginal.refine(survey.integral, 1) else None
+        self._coarse = fine
         self._n_halvings += 1
-        summit = last_step(self._surface, survey) or survey.place
-        return self._surface.use_steps(with_halved_steps(self._surface.problem), summit)
+        return surface.use_steps(with_halved_steps(surface.problem), summit)
 
-    def _change(self, coarse: Survey, fine: Survey) -> str | None:
-        marginal, move = self._surface.marginal, _summit(fine) - _summit(coarse)
-        values, directions = fine.quadratic.principal()
-        along = (move / fine.quadratic.reach**2) @ directions
-        shift = 0.5 * float(np.abs(values) @ along**2)
-        rise = fine.place.value + fine.gain - coarse.place.value - coarse.gain
-        noise = np.hypot(fine.integral.error, coarse.integral.error)
+    def _change(self, coarse: _Maximum, fine: _Maximum) -> str | None:
+        marginal, quadratic = self._surface.marginal, fine.survey.quadratic
+        values, directions = quadratic.principal()
+        along = (_peak(fine.survey) - _peak(coarse.survey)) / quadratic.reach**2 @ directions
+        shift, rise = 0.5 * float(np.abs(values) @ along**2), _rise(coarse, fine)
         if shift > LARGEST_SHIFT / marginal.precision**2:
             return f"moves the estimates by {np.sqrt(2 * shift):.2g} standard errors"
-        if abs(rise) > LARGEST_RISE * marginal.tolerance + noise:
+        if not abs(rise) <= LARGEST_RISE * marginal.tolerance + fine.height.error:
             return f"changes the log-likelihood by {rise:.2g}"
         return None
 
 
-def _summit(survey: Survey) -> Floats:
+def _rise(coarse: _Maximum, fine: _Maximum) -> float:
+    return float(fine.height.totals[0] - coarse.height.totals[0])
+
+
+def _peak(survey: Survey) -> Floats:
     return survey.place.u + survey.quadratic.step(1.0, 0.1)

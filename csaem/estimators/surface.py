@@ -54,6 +54,7 @@ class Surface:
             start,
             long_axes(self.problem.engine.n_subjects) if marginal.is_rough else SHORT_AXES,
         )
+        self._concluded: tuple[tuple[object, ...], Integral] | None = None
         self._measured = self.problem.n_measurements > 0
         # A difference in log-likelihood so small that the data do not mind, or that it is not seen.
         self.level = ROUGH_LEVEL / marginal.precision if marginal.is_rough else LEVEL
@@ -115,7 +116,11 @@ class Surface:
         return self.marginal.audit(place.theta, place.peaks)
 
     def conclude(self, place: Place) -> Integral:
-        return self.marginal.conclude(place.theta, place.peaks)
+        """The value to report. It is costly, so the last is remembered."""
+        key = self.problem, place.theta.tobytes(), *(x.tobytes() for x in place.peaks)
+        if self._concluded is None or self._concluded[0] != key:
+            self._concluded = key, self.marginal.conclude(place.theta, place.peaks)
+        return self._concluded[1]
 
     def survey(
         self, place: Place, moved: Mask, *, is_rising: bool, is_draft: bool
