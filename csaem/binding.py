@@ -59,6 +59,7 @@ class Problem:
         covariates = self._read_covariates()
         varying = [symbol for symbol, values in covariates.items() if self.timeline.varies(values)]
         fixed = [symbol for symbol in covariates if symbol not in varying]
+        self._values_of_varying = [covariates[x] for x in varying]
         self.population = Population(equations, system, varying)
 
         # What carries each subject's log-likelihood from the normal scale to the data's own.
@@ -67,9 +68,7 @@ class Problem:
             np.full(len(data.time), np.nan) if design else self._read_measurements(output)
             for output in system.outputs
         ]
-        events = self.timeline.pack(
-            [covariates[x] for x in fixed], [covariates[x] for x in varying], values
-        )
+        events = self.timeline.pack([covariates[x] for x in fixed], self._values_of_varying, values)
         self._covariates = fixed, varying
         self.engine = Engine(self.program_for(system), events, _thread_count(threads))
         measured = (~np.isnan(events.values)).sum(axis=1)
@@ -174,7 +173,26 @@ class Problem:
         )
         slopes = family.log_slope(values[measured])
         self.log_jacobian += np.bincount(timeline.subject[measured], slopes, len(data.subjects))
-        return family.transform(values)
+        return family.transform(self._taken_together(values) if output.is_exact else values)
+
+    def _taken_together(self, values: Floats) -> Floats:
+        """A particle's state is drawn on the first row at each time, so that is where it must meet
+        every exact measurement at that time."""
+        timeline, known = self.timeline, np.flatnonzero(~np.isnan(values))
+        first = timeline.first_at_its_time()[known]
+        is_alike = np.full(len(known), not self.system.resets)
+        for covariate in self._values_of_varying:
+            is_alike &= covariate[first] == covariate[known]
+        moves = (first != known) & np.isnan(values[first]) & is_alike
+        moves &= np.diff(first, prepend=-1) > 0
+        values = values.copy()
+        values[first[moves]], values[known[moves]] = values[known[moves]], np.nan
+        if self.system.needs_particles:
+            cause = "in a nonlinear model, exact measurements at one time must share a row."
+            timeline.refuse(
+                np.isin(np.arange(len(values)), known[(first != known) & ~moves]), cause
+            )
+        return values
 
 
 def _thread_count(threads: int | None) -> int:

@@ -11,6 +11,7 @@ from .estimators.history import Progress
 from .estimators.marginal import Marginal, single
 from .estimators.particle_marginal import ParticleMarginal
 from .estimators.steps import LARGEST_RISE, LEFT_OVER, MOST_HALVINGS
+from .estimators.tuning import can_guide, require_room
 from .model.model import Model, checked_model
 from .model.parameters import Values
 from .options import positive_number
@@ -87,6 +88,7 @@ def _by_particles(
     """Halves the sub-steps until that no longer matters. A third of the last change is taken to be
     still to come, and counted as error."""
     problem, coarser = with_enough_steps(problem, theta, None, COARSE, seed), np.inf
+    require_room(problem.engine)
     for halving in range(MOST_HALVINGS + 1):
         bar.show("log-likelihood", halving / MOST_HALVINGS)
         engine, stream = problem.engine, seed.branch("steps", halving)
@@ -99,7 +101,7 @@ def _by_particles(
         integral = marginal.conclude(theta, marginal.adopt(found))
         value = float(np.nan_to_num(integral.totals[0], nan=-np.inf, neginf=-np.inf))
         change = abs(value - coarser) if has_substeps(problem) and value != coarser else 0.0
-        if change <= LARGEST_RISE * marginal.tolerance + integral.error:
+        if change <= LARGEST_RISE * marginal.tolerance or not can_guide(engine, 2):
             break
         problem, coarser = with_halved_steps(problem), value
     return Loglik(

@@ -73,7 +73,7 @@ INLINE void heed_line(belief *e, const vd *a, vd y, vd error, int m, int q) {
 INLINE void heed_advice(stepper *s, belief *e, int v, const vd *a, const vd *expected, int m,
                         int q) {
     const block *b = block_of(s);
-    double steps_left = s->most - s->taken + 1;
+    vd steps_left = vmax(s->count.v[v] - (double)(s->taken - 1), splat(1));
     vd y = a[m], error = splat(1);
     if (b->program->has_varying_noise) {
         vd ratio = project(m, q, e->loadings, a, e->through) / (expected[m + 1] + 1e-200);
@@ -104,15 +104,19 @@ INLINE void restrain(mover *p, int64_t slot, int v, vd *noise, int q) {
 }
 
 /* On the lanes that hold their path, sets the noise that does so, and the weight of that. */
-INLINE void hold_path(mover *p, int v, vu ends, double *z, vd *noise, int q) {
+INLINE void hold_path(mover *p, int v, vu is_held, double *z, vd *noise, int q) {
     stepper *s = steps_of(p);
     for (int k = 0; k < q; k++) {
         int i = block_of(s)->program->leads[k];
         if (i < 0) continue;
         vd mean = s->mean[i].v[v], size = s->root[i * q + k].v[v];
         vd *stored = (vd *)(z + k * p->noise_stride + v * WIDTH);
-        vu holds = ends & MASK(p->trust.v[v] == 0) & MASK(vabs(size) > 1e-9 * vabs(mean) + 1e-100);
-        if (p->task == FIRST_REPLAY) *stored = choose(holds, mean + size * *stored, *stored);
+        if (p->task == FIRST_REPLAY) { /* the last bit then tells a place from a normal */
+            vu can_hold = is_held & MASK(vabs(size) > 1e-9 * vabs(mean) + 1e-100);
+            vu bits = (vu)choose(can_hold, mean + size * *stored, *stored);
+            *stored = choose(is_held, (vd)((bits & ~1ull) | (can_hold & 1)), *stored);
+        }
+        vu holds = is_held & MASK(((vu)*stored & 1) == 1);
         noise[k] = choose(holds, (*stored - mean) / size, noise[k]);
         add_deviance(&s->filter, v, keep(holds, noise[k] * noise[k]),
                      choose(holds, size * size, splat(1)));
@@ -161,7 +165,7 @@ INLINE void steer(mover *p, int64_t slot, double *z, const vd *at_row, int m, in
         add_deviance(&s->filter, v,
                      keep(ends & ~is_held, inner(q, noise, noise) - inner(q, e.own, e.own)),
                      choose(ends, e.widening, splat(1)));
-        if (p->task != NO_REPLAY && any(is_held)) hold_path(p, v, ends, z, noise, q);
+        if (p->task != NO_REPLAY && any(is_held)) hold_path(p, v, ends & is_held, z, noise, q);
         end_step(s, m, q, v, noise, z && !at_row);
         if (!at_row) continue;
         p->promise.v[v] = splat(0);

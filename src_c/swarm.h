@@ -139,6 +139,10 @@ static void advance_block(swarm *s, int64_t j, int first) {
         AT(log_weight + v * WIDTH) -= p->promise.v[v];
     p->z = s->z + first;
     propose_row(p, j);
+    if (s->keeps_z) { /* at other parameters, a replay may take legs that this did not */
+        int64_t unused = step_slot(p->layout, j, steps->n_legs, 0);
+        while (unused < row_slot(p->layout, j)) normals_for(p, unused++);
+    }
     for (int v = 0; v < b->n_vectors; v++) {
         vd sum = AT(log_weight + v * WIDTH) + filter_loglik(&steps->filter, v) + p->promise.v[v];
         AT(log_weight + v * WIDTH) = choose(MASK(sum < INFINITY), sum, splat(-INFINITY));
@@ -197,14 +201,9 @@ static void advance_swarm(swarm *s, int64_t j) {
     p->noise_stride = s->stride;
     p->slot_stride = s->keeps_z ? s->stride * b->program->n_noises : 0;
     if (j) resample_swarm(s, j - 1);
-    if (s->keeps_z && b->program->sections[CS_SWITCHES].n_results) {
-        const int64_t *first = p->layout->first + j; /* a replay may take legs that this does not */
-        memset(s->z + first[0] * p->slot_stride, 0,
-               sizeof(double) * (size_t)((first[1] - first[0]) * p->slot_stride));
-    }
     for (int first = 0; first < s->stride; first += s->size) {
         advance_block(s, j, first);
-        if (first % 4096 > 4096 - s->size) cs_checkpoint(b->worker);
+        if (first % 4096 >= 4096 - s->size) cs_checkpoint(b->worker);
     }
     for (flock *f = s->flocks; f < s->flocks + s->n_flocks; f++) {
         weigh_flock(s, f);

@@ -1,5 +1,7 @@
 """Guided particles, against closed forms, grids and linear models in disguise."""
 
+from dataclasses import replace
+
 import exact
 import grids
 import numpy as np
@@ -9,6 +11,9 @@ import studies
 from scipy import stats
 
 import csaem
+from csaem.binding import Problem
+from csaem.core.engine import Engine
+from csaem.core.layout import Points, Proposal, Swarms
 
 # X = sinh(L) for an Ornstein-Uhlenbeck L, by Itô's formula.
 DISGUISED = """
@@ -251,3 +256,56 @@ def test_settings_and_limits_are_checked():
         csaem.fit(
             studies.written("dX = -X^3*dt + dW; dZ = X*dt; observe y = X; observe z = Z"), table
         )
+
+
+def test_replayed_scores_do_not_depend_on_the_neighbours_steps():
+    model = studies.model("double_well")
+    table = studies.table("double_well").query("id == 1 and time <= 3")
+    copies = pd.concat([table] * 4000).assign(id=np.arange(4000).repeat(6))
+    problem = Problem(model, copies, None)
+    theta = problem.theta({"a": 3, "gamma": 1, "sigma": 0.2}) * [[1] * 5, [1, 1, 1, 1.01, 1]]
+    points = Points(theta, np.arange(2, dtype=np.int32), theta)
+    scores = []
+    for others in 8, 32:
+        is_odd = problem.timeline.subject % 2 == 1
+        events = replace(
+            problem.with_substeps(np.where(is_odd, others, 8)).engine.events,
+            values=np.where(is_odd[:, None], np.nan, problem.engine.events.values),
+        )
+        engine = Engine(problem.engine.program, events, 2)
+        swarms = [
+            Swarms(Proposal.GUIDED, np.full(4000, 64), np.ones(4000), 0.8, k) for k in range(6)
+        ]
+        scores.append(
+            [np.diff(engine.using(s).complete(points, np.zeros((4000, 1, 1)))) for s in swarms]
+        )
+    assert stats.ttest_ind(*scores).pvalue > 1e-3
+
+
+def test_exact_measurements_at_one_time_may_have_rows_of_their_own():
+    model = studies.written(
+        "dX = -X^3*dt + dW1; dZ = (X - Z)*dt + dW2; observe x = X; observe z = Z"
+    )
+    wide = csaem.simulate(model, studies.design(2, [0.5, 1, 2]), seed=1)
+    long = pd.concat([wide.assign(z=np.nan), wide.assign(x=np.nan)], ignore_index=True)
+    first, second = (csaem.loglik(model, table, seed=1) for table in (wide, long))
+    assert abs(first.value - second.value) < 4 * np.hypot(first.se, second.se)
+
+
+def test_states_may_be_negative_throughout():
+    text = "c = Real({}); X(0) = c/2; dX = -X*log(X/c)*dt{}; observe y {}"
+    design = studies.design(2, [1, 2, 3])
+    for rest in ("", "~ Normal(X, 0.1)"), (" + 0.3*X*dW", "= X"):
+        up, down = (studies.written(text.format(c, *rest)) for c in (2, -2))
+        table = csaem.simulate(up, design, seed=1)
+        mirrored = csaem.loglik(down, table.assign(y=-table.y))
+        assert mirrored.value == pytest.approx(csaem.loglik(up, table).value)
+
+
+def test_a_start_with_no_spread_leaves_the_others_alone():
+    model = studies.written(
+        "X(0) ~ Normal(0, 0); Z(0) ~ Normal(0, 1); dX = -X*dt; dZ = X*dt;"
+        "observe y ~ Normal(X + Z, 1)"
+    )
+    found = csaem.loglik(model, studies.design(1, [1]).assign(y=1.0))
+    assert found.value == pytest.approx(stats.norm.logpdf(1, 0, np.sqrt(2)), abs=1e-6)

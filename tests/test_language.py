@@ -109,6 +109,8 @@ GOOD = "k = Positive(1)\nb ~ Normal(0, k)\ndX = (b - k*X)*dt + dW\nobserve y ~ N
         ("observe x = X^2", "exactly, so it must be linear"),
         ("observe x ~ Poisson(X, 1)", r"write Poisson.mean.; this has 2"),
         ("observe x ~ StudentT(0, X, 1)", "the df of StudentT must be positive"),
+        ("dY = (abs(t - 5) < 0.1)*dt", "jumps at times that cannot be foreseen"),
+        ("dY = floor(t/24)*dt", "jumps at times that cannot be foreseen"),
         ("reset Y after y", "'Y' is not a state"),
         ("reset X after z", "'z' is not an output"),
         ("prior b ~ Normal(0, 1)", "'b' is not a parameter"),

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from ..core.layout import Events, Floats, Mask
+from ..core.layout import Events, Floats, Indices, Mask
 from ..errors import DataError
 from .table import Data
 
@@ -60,6 +60,10 @@ class Timeline:
 
     def varies(self, covariate: Floats) -> bool:
         return bool((covariate != covariate[self.first_row[self.subject]]).any())
+
+    def first_at_its_time(self) -> Indices:
+        is_new = self.is_first | (np.diff(self.time, prepend=np.nan) != 0)
+        return np.maximum.accumulate(np.where(is_new, np.arange(len(is_new)), 0))
 
     def repeats(self, values: Floats) -> Mask:
         """The rows that give a subject's last known value again, at the same time."""

@@ -25,6 +25,7 @@ from .particle_marginal import marginal_of
 from .space import Space
 from .steps import StepCheck
 from .surface import Surface
+from .tuning import require_room
 
 SCATTER = np.log(20)
 RETRIES = 4
@@ -120,8 +121,12 @@ class Estimator(ABC):
 
     def _stepped(self, problem: Problem, theta: Floats, eta: Floats | None, seed: Seed) -> Problem:
         if self._fixed_substeps:
-            return with_equal_steps(problem, self._fixed_substeps)
-        return with_enough_steps(problem, theta, eta, COARSE, seed)
+            problem = with_equal_steps(problem, self._fixed_substeps)
+        else:
+            problem = with_enough_steps(problem, theta, eta, COARSE, seed)
+        if problem.system.needs_particles:
+            require_room(problem.engine)
+        return problem
 
 
 def _n_inseparable(fit: Fit) -> int:

@@ -65,7 +65,7 @@ class Finish:
                 self._spend(survey)
                 survey = self._ascend(onward)
             _check_evidence(survey, self._steps.failure)
-            place = last_step(self._surface, survey) or survey.place
+            place = self._summit(survey)
         except _Stopped as reason:
             failure, place = str(reason), self._latest.place if self._latest else place
         return Outcome(
@@ -79,6 +79,14 @@ class Finish:
             gain = self._survey(place, is_rising=True).gain
             failure += f", with about {gain:.2g} of log-likelihood still to gain"
         return Outcome(place, self._latest, self._edges.side, [], failure)
+
+    def _summit(self, survey: Survey) -> Place:
+        surface = self._surface
+        if not (place := last_step(surface, survey)) and not survey.gain < NEGLIGIBLE:
+            raise _Stopped(f"about {survey.gain:.2g} of log-likelihood is still to gain")
+        if place and not surface.conclude(place).excess <= MOST_EXCESS:
+            raise _Stopped(INACCURATE)
+        return place or survey.place
 
     def _ascend(self, place: Place) -> Survey:
         radius, n_idle = 1.0, 0

@@ -122,7 +122,8 @@ class ParticleMarginal(Marginal):
 
     def conclude(self, theta: Floats, peaks: Peaks) -> Integral:
         """Rounds of fresh draws are pooled until the error is small enough. A value needs no
-        replays, so more of the work goes into particles."""
+        replays, so more of the work goes into particles. Of the moments, only the means are given,
+        as they are before any reshaping."""
         twin, pooled = self._afresh(self._seed), None
         twin._tuning = self._tuning.enlarged()
         twin._level = np.where(self._level < 0, -1, np.maximum(self._level - 4, 0))
@@ -136,15 +137,18 @@ class ParticleMarginal(Marginal):
             if latest.excess > allowed and attempt < MOST_ROUNDS - 1:
                 twin.refine(latest, allowed)
         assert pooled
-        self._reshape = twin._reshape
-        return pooled
+        self._work = twin._work
+        means = twin._standardised(pooled.moments[:, 0])
+        return replace(pooled, moments=means[:, None])
 
     def individuals(self, peaks: Peaks, integral: Integral) -> Floats:
         """Posterior means, since the peaks are only the Gaussian filter's."""
-        return self._typical(peaks, integral.moments[:, 0])
+        return _placed(peaks, integral.moments[:, 0])
 
     def _nodes(self) -> Floats:
-        return np.where(self._level < 0, 0, self._ladder.n_nodes(0) * 2.0**self._level)
+        return np.where(self._level < 0, 0, self._ladder.n_nodes(0) * 2.0**self._level).astype(
+            float
+        )
 
     def _node_cost(self) -> Floats:
         events, system = self.problem.engine.events, self.problem.system
@@ -153,11 +157,16 @@ class ParticleMarginal(Marginal):
         replays = REPLAY_COST * self._n_groups * (self._n_groups > 1)
         return (self._tuning.sizes + GUIDE_COST + replays) * steps * step_cost
 
-    def _typical(self, peaks: Peaks, standardised: Floats | None = None) -> Floats:
-        z = self._reshape[..., -1]
-        if standardised is not None:
-            z = z + np.einsum("sij,sj->si", self._reshape[..., :-1], np.nan_to_num(standardised))
-        return peaks.centre[:, 0] + np.einsum("sij,sj->si", peaks.root[:, 0], z)
+    def _typical(self, peaks: Peaks) -> Floats:
+        return _placed(peaks, self._reshape[..., -1])
+
+    def _standardised(self, z: Floats) -> Floats:
+        stretched = np.einsum("sij,sj->si", self._reshape[..., :-1], np.nan_to_num(z))
+        return self._reshape[..., -1] + stretched
+
+
+def _placed(peaks: Peaks, z: Floats) -> Floats:
+    return peaks.centre[:, 0] + np.einsum("sij,sj->si", peaks.root[:, 0], z)
 
 
 def marginal_of(

@@ -10,12 +10,14 @@ from ..substeps import has_substeps, with_halved_steps
 from .marginal import Integral
 from .newton import last_step
 from .surface import ROUGH_EXCESS, Place, Surface, Survey
+from .tuning import can_guide
 
 # What a halving may change: the maximum's place, as a loss of log-likelihood, and its height, in
 # tolerances.
-LARGEST_SHIFT, LARGEST_RISE = 0.1, 3.0
+LARGEST_SHIFT, LARGEST_RISE = 0.1, 4.0
 LEFT_OVER = 1 / 3  # of a change, at the finer steps, since the scheme is of order 2
 MOST_HALVINGS = 6
+FAR = 20  # a later rise, in tolerances, that makes it another maximum
 
 
 @dataclass(frozen=True)
@@ -38,31 +40,48 @@ class StepCheck:
     def review(self, survey: Survey) -> Place | None:
         """Returns the place to go on from, if the steps or the rules have changed."""
         if not self.is_open:
+            self._reopen_if_moved(survey)
+        if not self.is_open:
             return None
         surface, coarse = self._surface, self._coarse
         summit = last_step(surface, survey) or survey.place
         fine = _Maximum(surface.problem, survey, summit, surface.conclude(summit))
         change = self._change(coarse, fine) if coarse else None
-        if coarse and (self._is_fixed or not change or self._n_halvings == MOST_HALVINGS):
-            self.is_open = False
+        if coarse and (self._is_fixed or not change or not self._may_halve()):
+            self.is_open, self._coarse = False, fine
             self.failure = change and f"the sub-steps are too long: halving them {change}"
             self.error = abs(_rise(coarse, fine)) * (LEFT_OVER + self._is_fixed)
             if self._is_fixed:
                 return surface.use_steps(coarse.problem, coarse.summit)
             is_draft = survey.integral.excess > ROUGH_EXCESS
-            return summit if is_draft and surface.marginal.refine(survey.integral, 1) else None
+            is_refined = is_draft and surface.marginal.refine(survey.integral, 1)
+            return summit if is_refined or summit is survey.place else None
         self._coarse = fine
         self._n_halvings += 1
         return surface.use_steps(with_halved_steps(surface.problem), summit)
+
+    def _may_halve(self) -> bool:
+        return self._n_halvings < MOST_HALVINGS and can_guide(self._surface.problem.engine, 2)
+
+    def _reopen_if_moved(self, survey: Survey) -> None:
+        """The check holds for the maximum that it was made at."""
+        may_halve = not self._is_fixed and self._may_halve()
+        if (
+            may_halve
+            and self._coarse
+            and survey.place.value
+            > self._coarse.survey.place.value + FAR * self._surface.marginal.tolerance
+        ):
+            self.is_open, self._coarse = True, None
 
     def _change(self, coarse: _Maximum, fine: _Maximum) -> str | None:
         marginal, quadratic = self._surface.marginal, fine.survey.quadratic
         values, directions = quadratic.principal()
         along = (_peak(fine.survey) - _peak(coarse.survey)) / quadratic.reach**2 @ directions
         shift, rise = 0.5 * float(np.abs(values) @ along**2), _rise(coarse, fine)
-        if shift > LARGEST_SHIFT / marginal.precision**2:
+        if not shift <= LARGEST_SHIFT / marginal.precision**2:
             return f"moves the estimates by {np.sqrt(2 * shift):.2g} standard errors"
-        if not abs(rise) <= LARGEST_RISE * marginal.tolerance + fine.height.error:
+        if not abs(rise) <= LARGEST_RISE * marginal.tolerance:
             return f"changes the log-likelihood by {rise:.2g}"
         return None
 

@@ -110,12 +110,23 @@ def _filters(engine: Engine, sizes: Indices, trust: Floats, key: int) -> Engine:
     return engine.using(Swarms(Proposal.GUIDED, sizes, trust, RESAMPLE_BELOW, key))
 
 
-def _room(engine: Engine) -> int:
-    """The most particles whose normals can be kept."""
+def can_guide(engine: Engine, growth: int = 1) -> bool:
+    """Whether the advice for a subject fits in memory, with so many times the steps."""
     m, q = engine.program.n_noisy, engine.program.n_noises
-    if 64 * engine.most_slots * (5 * m * (m + 2) + (m + 16) * q) > MOST_BYTES:
+    return 64 * growth * engine.most_slots * (5 * m * (m + 2) + (m + 16) * q) <= MOST_BYTES
+
+
+def require_room(engine: Engine) -> None:
+    """A fit must be able to halve its steps once, to check them."""
+    if not can_guide(engine, 2):
         raise DataError(
             f"A subject would take {engine.most_slots:,} steps, which is more than particles can "
             "be guided through. Split long series into several subjects."
         )
-    return max(MOST_BYTES // (8 * engine.most_slots * max(q, 1)) // 64 * 64, 64)
+
+
+def _room(engine: Engine) -> int:
+    """The most particles whose normals can be kept."""
+    return max(
+        MOST_BYTES // (8 * engine.most_slots * max(engine.program.n_noises, 1)) // 64 * 64, 64
+    )

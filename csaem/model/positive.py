@@ -7,10 +7,12 @@ positive is read as zero whenever a step overshoots: "full truncation".
 
 from dataclasses import replace
 
+import numpy as np
+
 from .calculus import quotient, split_exponential
 from .equations import Equations, Output, State
-from .expressions import Expr, inputs_of, nodes_of, rebuilt, rewrite
-from .measurements import LOG_NORMAL
+from .expressions import Expr, evaluate, inputs_of, nodes_of, rebuilt, rewrite
+from .measurements import NORMAL, Family
 
 FLOOR = 1e-300  # not 0, so that X log(X) and the slope of sqrt(X) stay finite
 
@@ -34,7 +36,12 @@ def on_log_scales(equations: Equations, states: list[State]) -> tuple[list[State
         args = [moved(x) for x in output.args]
         exponent, factor = split_exponential(args[0], symbols)
         if output.is_exact and factor is not args[0] and not factor.uses(symbols):
-            return replace(output, family=LOG_NORMAL, args=[exponent + factor.then("log"), args[1]])
+            sign = -1 if _is_negative(equations, factor) else 1
+            return replace(
+                output,
+                family=_exact_by_log(sign),
+                args=[exponent + (factor * sign).then("log"), args[1]],
+            )
         return replace(output, args=args)
 
     if equations.is_discrete:
@@ -46,6 +53,28 @@ def on_log_scales(equations: Equations, states: list[State]) -> tuple[list[State
         ],
         [moved_output(output) for output in equations.outputs],
     )
+
+
+def _exact_by_log(sign: int) -> Family:
+    return replace(
+        NORMAL,
+        name="this model's exact value",
+        draw=lambda generator, mean, sd: sign * np.exp(mean),
+        support="positive" if sign > 0 else "negative",
+        admits=lambda y: sign * y > 0,
+        transform=lambda y: np.log(sign * y),
+        log_slope=lambda y: -np.log(sign * y),
+    )
+
+
+def _is_negative(equations: Equations, x: Expr) -> bool:
+    """For a typical subject at the declared values, as far as that does not depend on data."""
+    values = {node: np.nan for node in nodes_of([x]) if node.op == "input"}
+    values |= dict.fromkeys(inputs_of([x], "deviate"), 0.0)
+    values |= {
+        symbol: p.start for symbol, p in zip(equations.parameter_symbols, equations.parameters)
+    }
+    return bool(np.asarray(evaluate(x, values)) < 0)
 
 
 def _by_log(state: State, deviates: list[Expr]) -> State | None:
@@ -67,7 +96,7 @@ def _by_log(state: State, deviates: list[Expr]) -> State | None:
     )
 
 
-def truncated(states: list[State]) -> list[State]:
+def truncated(equations: Equations, states: list[State]) -> list[State]:
     """The states with floors under those that need them, and under roots in the noise."""
     parts = [x for state in states for x in (state.drift, *state.noise.values())]
     guarded = [node for node in nodes_of(parts) if node.op == "where"]
@@ -75,7 +104,9 @@ def truncated(states: list[State]) -> list[State]:
     floors = {
         s.symbol: s.symbol.then("max", FLOOR)
         for s in states
-        if _is_quiet_at_zero(s) and any(_is_odd_factor(s.symbol, base) for base in bases)
+        if _is_quiet_at_zero(s)
+        and not _is_negative(equations, s.start)
+        and any(_is_odd_factor(s.symbol, base) for base in bases)
     }
     symbols = [s.symbol for s in states]
 

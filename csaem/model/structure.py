@@ -12,6 +12,8 @@ from .positive import on_log_scales, truncated
 from .scheme import weak_step
 from .tokens import fault
 
+_JUMPS = ("lt", "le", "eq", "floor")
+
 
 class Measurement(NamedTuple):
     """An output's three sections of the tape."""
@@ -79,7 +81,10 @@ def system_of(
     ]
     states, outputs = on_log_scales(equations, states)
     normal = [
-        x for x in equations.random_starts if all(affine(s.start, [x.deviate]) for s in states)
+        x
+        for x in equations.random_starts
+        if all(affine(s.start, [x.deviate]) for s in states)
+        and any(s.start.uses([x.deviate]) for s in states)
     ]
     if not all(affine(s.start, [x.deviate for x in normal]) for s in states):
         normal = []
@@ -103,7 +108,7 @@ def _system(
     motions = list(dict.fromkeys(name for s in noisy for name in s.noise))
     switches: list[Expr] = []
     if not equations.is_discrete:
-        states, switches = _with_clock(truncated(states), equations.time)
+        states, switches = _with_clock(truncated(equations, states), equations.time)
 
     linear = None if impute and m and not equations.is_discrete else _linear(states, m, motions)
     width = m if linear is not None else max(len(motions), len(deviates))
@@ -196,10 +201,20 @@ def _with_clock(states: list[State], time: Expr) -> tuple[list[State], list[Expr
     """Comparisons on t keep the leg's time, which lies between switches; any other t becomes the
     running clock. Also returns the times at which the comparisons switch."""
     symbols, crossings = [s.symbol for s in states], {}
-    for node in nodes_of(x for s in states for x in (s.drift, *s.noise.values())):
-        is_test = node.op in ("lt", "le", "eq") and node.uses([time]) and not node.uses(symbols)
-        if is_test and (line := affine(node.args[0] - node.args[1], [time])):
-            crossings[node] = -line[1] / line[0]
+    for s in states:
+        for node in nodes_of([s.drift, *s.noise.values()]):
+            if node.op not in _JUMPS or not node.uses([time]) or node.uses(symbols):
+                continue
+            if node.op != "floor" and (line := affine(node.args[0] - node.args[1], [time])):
+                crossings[node] = -line[1] / line[0]
+            elif rewrite(node, dict.fromkeys(crossings, time.graph.input("switch")).get).uses(
+                [time]
+            ):
+                raise fault(
+                    s.line,
+                    f"d{s.name} jumps at times that cannot be foreseen, so a solver could step over "
+                    "them. Compare t itself, as in (2 < t < 3), or give the input as a column.",
+                )
     moved = {node: node for node in crossings} | {time: time.graph.input("clock")}
     states = [
         replace(
