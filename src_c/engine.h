@@ -33,7 +33,7 @@ typedef struct {
 enum {
     CS_LINEAR,  /* slope[n][n], offset[n], diffusion[m][m]; in discrete time, a step's F, c and Q */
     CS_EULER,   /* the same, but a leg is one Euler step */
-    CS_ODE,     /* drift[n]; its slopes[n][n] */
+    CS_ODE,     /* drift[n], and if it can jump a number that does so with it; slopes[n][n] */
     CS_STEPPED, /* a step's mean[n], root[m][q], and bend[m][q (q + 1) / 2] if any; and the
                  * slopes[m][m] of mean + root * normals */
 };

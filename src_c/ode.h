@@ -13,6 +13,7 @@ static const int ODE_PIECES[ODE_STAGES] = {2, 6, 10, 14, 22};
 
 typedef struct {
     row length, next, left, clock, error; /* this step; the next to try; the rest of the leg */
+    row regime, has_jumped;               /* at the step's start; 1 if it has differed since */
     row *origin, *drift, *peak;           /* [n]; `peak` is a state's largest size so far */
     row *slopes, *factors;                /* [n][n] */
     row *increment, *moved, *solved;      /* [n] */
@@ -32,6 +33,10 @@ static solver *open_solver(const block *b) {
 static void start_solver(solver *o, const block *b) {
     fill(o->next.lane, LANES, INFINITY);
     memset(o->peak, 0, sizeof(row) * (size_t)b->program->n_states);
+}
+
+static int can_jump(const block *b) {
+    return b->program->sections[CS_DYNAMICS].n_results > b->program->n_states;
 }
 
 /* L and U of I - h J, with U's diagonal inverted. A poor pivot only costs a rejected step. */
@@ -60,6 +65,9 @@ INLINE void midpoint_rule(solver *o, block *b, int n, int count) {
         const int32_t *drift = piece ? run_section(b, CS_DYNAMICS) : NULL;
         for (int v = 0; v < b->n_vectors; v++) {
             vd h = o->length.v[v] * (1. / count);
+            if (piece && can_jump(b))
+                o->has_jumped.v[v] = choose(MASK(b->registers[drift[n]].v[v] != o->regime.v[v]),
+                                            splat(1), o->has_jumped.v[v]);
             if (!piece) factor_step(n, o->slopes, h, o->factors, v);
             for (int i = 0; i < n; i++)
                 o->solved[i].v[v] = piece ? h * b->registers[drift[i]].v[v] - o->increment[i].v[v]
@@ -98,7 +106,10 @@ INLINE int extrapolate(solver *o, const block *b, int n, int stage) {
             o->table[stage * n + i].v[v] = value;
             vd size = vmax(vabs(origin + value), vabs(origin));
             size += 1e-5 * o->peak[i].v[v] + 1e-14 * largest + pace * vabs(value);
-            error += vabs(change) / size;
+            /* Across a jump the stages can agree by chance, so only a short step is accurate. */
+            change =
+                vabs(change) + o->has_jumped.v[v] * vabs(value - o->length.v[v] * o->drift[i].v[v]);
+            error += change / size;
         }
         o->error.v[v] = keep(MASK(o->length.v[v] > 0), error * (1 / ODE_TOLERANCE));
         fails |= ~MASK(o->error.v[v] <= 1);
@@ -125,6 +136,8 @@ static void plan_ode_step(solver *o, block *b, int n) {
         }
         o->length.v[v] = choose(MASK(left < 1.1 * h), left, h);
         o->clock.v[v] = b->clock->v[v];
+        o->has_jumped.v[v] = splat(0);
+        if (can_jump(b)) o->regime.v[v] = b->registers[drift[n]].v[v];
     }
 }
 

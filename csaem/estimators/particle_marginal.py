@@ -155,7 +155,7 @@ class ParticleMarginal(Marginal):
         steps = np.add.reduceat(events.substeps + 1, events.first_row[:-1])
         step_cost = len(nodes_of(system.dynamics)) / 2 + OVERHEAD * system.n_noisy
         replays = REPLAY_COST * self._n_groups * (self._n_groups > 1)
-        return (self._tuning.sizes + GUIDE_COST + replays) * steps * step_cost
+        return steps * ((self._tuning.sizes + GUIDE_COST + replays) * step_cost).astype(float)
 
     def _typical(self, peaks: Peaks) -> Floats:
         return _placed(peaks, self._reshape[..., -1])

@@ -1,5 +1,6 @@
 """What kind of model the equations make, and so how its likelihood is computed."""
 
+import math
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -121,7 +122,7 @@ def _system(
     elif m:
         motion, dynamics = Motion.STEPPED, weak_step(states, m, motions)
     else:
-        motion, dynamics = Motion.ODE, [s.drift for s in states]
+        motion, dynamics = Motion.ODE, [*(s.drift for s in states), *_regime(states)]
 
     dynamics = _by_reciprocals(dynamics, states)
 
@@ -150,12 +151,21 @@ def _system(
     )
 
 
+def _regime(states: list[State]) -> list[Expr]:
+    """A number that changes whenever the drift jumps with the states, if it can."""
+    symbols = [s.symbol for s in states]
+    jumps = [x for x in nodes_of(s.drift for s in states) if x.op in _JUMPS and x.uses(symbols)]
+    return (
+        [symbols[0].graph.total(x * math.log(k + 2) for k, x in enumerate(jumps))] if jumps else []
+    )
+
+
 def _slopes(
     motion: Motion, dynamics: list[Expr], states: list[State], m: int, q: int
 ) -> list[Expr]:
     symbols = [s.symbol for s in states]
     if motion is not Motion.STEPPED:
-        return jacobian(dynamics, symbols) if motion is Motion.ODE else []
+        return jacobian(dynamics[: len(states)], symbols) if motion is Motion.ODE else []
     graph, roots = symbols[0].graph, dynamics[len(states) :]
     # Only the noise as written counts: what the scheme adds to it changes nothing in the limit.
     varies = [any(g.uses(symbols[:m]) for g in s.noise.values()) for s in states]
@@ -212,8 +222,8 @@ def _with_clock(states: list[State], time: Expr) -> tuple[list[State], list[Expr
             ):
                 raise fault(
                     s.line,
-                    f"d{s.name} jumps at times that cannot be foreseen, so a solver could step over "
-                    "them. Compare t itself, as in (2 < t < 3), or give the input as a column.",
+                    f"d{s.name} jumps at times that cannot be foreseen, so a solver could step "
+                    "over them. Compare t itself, as in (2 < t < 3), or give the input as a column.",
                 )
     moved = {node: node for node in crossings} | {time: time.graph.input("clock")}
     states = [
@@ -283,6 +293,9 @@ def _measurement(output: Output, noisy: list[State]) -> Measurement:
         normal = [y - (square - 1) / weight, 1 / weight.then("sqrt"), *jacobian([guided], symbols)]
         return Measurement(Kind.GENERAL, normal, density, args)
     slopes, is_known = jacobian([mean], symbols), not any(x.uses(symbols) for x in args)
+    if family.is_normal and variance.uses(symbols):
+        # An SD that follows the states gives the likelihood a long tail, which a guide must cover.
+        variance = variance * 2 + (y - mean) * (y - mean) / 10
     if link_slope and terms:
         variance = variance.then("max", 0.5)  # or a count of 0 would pass for an exact measurement
     elif link_slope and not is_known:
