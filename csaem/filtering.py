@@ -14,7 +14,7 @@ from .model.parameters import Values
 from .model.tokens import fault
 from .options import one_of, whole_number
 from .seeds import Seed
-from .substeps import MODERATE, MOST_SUBSTEPS, with_enough_steps, with_equal_steps
+from .substeps import MODERATE, MOST_SUBSTEPS, typical_substeps, with_enough_steps, with_equal_steps
 
 ProposalName = Literal["bootstrap", "optimal"]
 Resampling = Literal["adaptive", "always"]
@@ -63,6 +63,7 @@ class ParticleFilter:
             if output.is_exact and not is_optimal:
                 cause = f"no particle would hit the exact {output.name}. Use proposal='optimal'."
                 raise fault(output.line, cause)
+        problem.system.require_reach()
         self._substeps = substeps
         if substeps is not None:
             whole_number(substeps, "substeps", least=1, most=MOST_SUBSTEPS)
@@ -74,6 +75,11 @@ class ParticleFilter:
         each = np.ones(problem.engine.n_subjects, np.int64)
         kind = Proposal.OPTIMAL if is_optimal else Proposal.BOOTSTRAP
         self._swarms = Swarms(kind, self._count * each, np.zeros(len(each)), threshold, 0)
+
+    @property
+    def substeps(self) -> int | None:
+        """In a typical interval of a nonlinear SDE, once the filter has run."""
+        return typical_substeps(self._stepped) if self._stepped else None
 
     def loglik(self, params: Values | None = None, *, seed: int | None = None) -> float:
         """The estimate alone, in memory that does not grow with the rows."""

@@ -70,7 +70,7 @@ def with_enough_steps(
 
 
 def _distance(problem: Problem, coarse: Floats, fine: Floats) -> tuple[float, float]:
-    """The share of the values that were lost, and the worst state's median gap among the others.
+    """The share of the values that were lost, and the worst state's typical gap among the others.
     Paths of a chaotic system part however fine the steps, so each subject's first rows count."""
     timeline = problem.timeline
     is_early = np.arange(len(fine)) - timeline.first_row[timeline.subject] < 20
@@ -78,9 +78,14 @@ def _distance(problem: Problem, coarse: Floats, fine: Floats) -> tuple[float, fl
     with np.errstate(all="ignore"):
         gaps, moves = np.abs(coarse - fine), np.abs(np.diff(fine, axis=0, prepend=fine[:1]))
         moves[timeline.is_first] = np.abs(fine[timeline.is_first])
-        is_sound = np.isfinite(gaps + moves).all(axis=1)
+        # Steps that are unstable make both paths grow, but not alike.
+        lesser = np.nan_to_num(np.minimum(np.abs(coarse), np.abs(fine)), posinf=0)
+        is_tame = gaps <= 5 * (lesser + np.quantile(lesser, 0.9, axis=0, method="lower")) + 1e-100
+        is_sound = (np.isfinite(gaps + moves) & is_tame).all(axis=1)
         if not (counted := is_sound & is_early).any():
             return float(1 - is_sound.mean()), 0
         scale = moves[counted].mean(axis=0) + 1e-6 * np.abs(fine[counted]).mean(axis=0)
-        typical = np.quantile(gaps[counted], 0.75, axis=0)
+        typical = np.maximum(
+            np.quantile(gaps[counted], 0.75, axis=0), gaps[counted].max(axis=0) / 50
+        )
         return float(1 - is_sound.mean()), float(np.nan_to_num(typical / scale).max())

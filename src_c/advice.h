@@ -8,7 +8,7 @@
 #include "steps.h"
 
 typedef struct {
-    int64_t *first; /* [rows + 1]; a row's own slot is its last */
+    int64_t *first; /* [rows + 1]; after a row's steps come its choice of proposal, and itself */
     int *per_leg;   /* [rows] */
 } slots;
 
@@ -52,7 +52,7 @@ static void lay_slots(slots *s, const walk *w) {
             if (b->program->discrete) legs = fmax(legs, round(b->events->gap[r->first_row + j]));
         }
         s->per_leg[j] = (int)steps;
-        s->first[j + 1] = s->first[j] + (int64_t)(steps * legs) + 1;
+        s->first[j + 1] = s->first[j] + (int64_t)(steps * legs) + 2;
     }
 }
 
@@ -60,6 +60,7 @@ INLINE int64_t step_slot(const slots *s, int64_t j, int leg, int step) {
     return s->first[j] + (int64_t)leg * s->per_leg[j] + step;
 }
 
+INLINE int64_t choice_slot(const slots *s, int64_t j) { return s->first[j + 1] - 2; }
 INLINE int64_t row_slot(const slots *s, int64_t j) { return s->first[j + 1] - 1; }
 
 static void open_advice(advice *a, const cs_problem *problem, int n_vectors, cs_worker *worker) {

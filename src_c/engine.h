@@ -76,6 +76,7 @@ typedef struct {
     int32_t steady;       /* the dynamics are the same in every interval of a subject */
     int32_t discrete;     /* a leg is one unit of time */
     int32_t has_varying_noise; /* the slopes use the normals */
+    int32_t is_defensive;      /* some output may have tails that its normal stand-in lacks */
     const int32_t *kinds; /* [n_outputs] */
     const int32_t *leads; /* [n_noises]: a state that each normal moves directly, or -1 */
     const double *constants;

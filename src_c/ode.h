@@ -13,11 +13,12 @@ static const int ODE_PIECES[ODE_STAGES] = {2, 6, 10, 14, 22};
 
 typedef struct {
     row length, next, left, clock, error; /* this step; the next to try; the rest of the leg */
-    row regime, has_jumped;               /* at the step's start; 1 if it has differed since */
-    row *origin, *drift, *peak;           /* [n]; `peak` is a state's largest size so far */
-    row *slopes, *factors;                /* [n][n] */
-    row *increment, *moved, *solved;      /* [n] */
-    row *table;                           /* [stages][n]: the last row of the extrapolation */
+    row span;
+    row regime, has_jumped;          /* at the step's start; 1 if it has differed since */
+    row *origin, *drift, *peak;      /* [n]; `peak` is a state's largest size so far */
+    row *slopes, *factors;           /* [n][n] */
+    row *increment, *moved, *solved; /* [n] */
+    row *table;                      /* [stages][n]: the last row of the extrapolation */
 } solver;
 
 static solver *open_solver(const block *b) {
@@ -106,11 +107,15 @@ INLINE int extrapolate(solver *o, const block *b, int n, int stage) {
             o->table[stage * n + i].v[v] = value;
             vd size = vmax(vabs(origin + value), vabs(origin));
             size += 1e-5 * o->peak[i].v[v] + 1e-14 * largest + pace * vabs(value);
-            /* Across a jump the stages can agree by chance, so only a short step is accurate. */
-            change =
-                vabs(change) + o->has_jumped.v[v] * vabs(value - o->length.v[v] * o->drift[i].v[v]);
-            error += change / size;
+            /* A state that decays of itself may grow back, or be measured by its log. */
+            vd own = o->slopes[i * n + i].v[v] * origin, drift = o->drift[i].v[v];
+            vd small = vabs(origin + value) + 0.01 * vabs(origin) + 1e-40 * o->peak[i].v[v];
+            size = choose(MASK(vabs(drift - own) < 0.5 * vabs(drift)), small, size);
+            error += vabs(change) / size;
         }
+        /* Across a jump the stages can agree by chance, so only the shortest of steps will do. */
+        vd brevity = o->length.v[v] / o->span.v[v] * (ODE_TOLERANCE / 1e-12);
+        error = choose(MASK(o->has_jumped.v[v] > 0) & is_finite(error), brevity, error);
         o->error.v[v] = keep(MASK(o->length.v[v] > 0), error * (1 / ODE_TOLERANCE));
         fails |= ~MASK(o->error.v[v] <= 1);
     }
@@ -142,7 +147,7 @@ static void plan_ode_step(solver *o, block *b, int n) {
 }
 
 /* Takes the step on the lanes where it was accurate. Returns whether any have further to go. */
-static int close_ode_step(solver *o, block *b, int n, int stage, const row *span, int is_last) {
+static int close_ode_step(solver *o, block *b, int n, int stage, int is_last) {
     vu goes_on = {0};
     for (int v = 0; v < b->n_vectors; v++) {
         vd h = o->length.v[v], error = o->error.v[v];
@@ -153,7 +158,7 @@ static int close_ode_step(solver *o, block *b, int n, int stage, const row *span
         vu was_cut = (accepted & MASK(h == o->left.v[v])) | MASK(h == 0);
         o->next.v[v] = choose(was_cut, vmax(h * factor, o->next.v[v]), h * factor);
         o->left.v[v] -= keep(accepted, h);
-        vu is_lost = MASK(o->left.v[v] > 0) & ~MASK(o->next.v[v] > 1e-15 * span->v[v]);
+        vu is_lost = MASK(o->left.v[v] > 0) & ~MASK(o->next.v[v] > 1e-15 * o->span.v[v]);
         if (is_last) is_lost = MASK(o->left.v[v] > 0);
         for (int i = 0; i < n; i++) {
             vd x = o->origin[i].v[v] + keep(accepted, o->table[stage * n + i].v[v]);
@@ -179,7 +184,7 @@ INLINE int try_stages(solver *o, block *b, int n) {
 static void solve_leg(solver *o, block *b, const row *span) {
     int n = b->program->n_states;
     for (int v = 0; v < b->n_vectors; v++) {
-        o->left.v[v] = span->v[v];
+        o->left.v[v] = o->span.v[v] = span->v[v];
         for (int i = 0; i < n; i++) o->left.v[v] = keep(is_finite(b->states[i].v[v]), o->left.v[v]);
         /* A first step of no round length cannot fall in time with a periodic input. */
         vu is_first = MASK(o->next.v[v] == INFINITY) & MASK(span->v[v] > 0);
@@ -190,7 +195,7 @@ static void solve_leg(solver *o, block *b, const row *span) {
         int stage = n == 1   ? try_stages(o, b, 1)
                     : n == 2 ? try_stages(o, b, 2)
                              : try_stages(o, b, n);
-        goes_on = close_ode_step(o, b, n, stage, span, step == ODE_MOST_STEPS);
+        goes_on = close_ode_step(o, b, n, stage, step == ODE_MOST_STEPS);
         if (step % 16 == 0) cs_checkpoint(b->worker);
     }
 }

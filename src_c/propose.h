@@ -5,6 +5,10 @@
  * advice is right, and the weight makes up the difference. The same code draws z for a filter,
  * replays a stored z at other parameters, and follows z = 0 to find a path to linearise about.
  *
+ * A measurement's likelihood may have a long or flat tail that no normal line covers. If the
+ * program is defensive, a few particles therefore ignore the advice on the way to each row, and all
+ * are weighed against the mixture.
+ *
  * Without advice to hold it, a replayed path can run away from the original. So where the guide has
  * no trust, the path itself is held instead: z is swapped for where it took each leading state.
  */
@@ -16,6 +20,8 @@
 #define PERSISTENCE 1.5        /* later steps count for more where the drift contracts */
 #define LARGEST_CORRECTION 2.0 /* in a line's SDs */
 #define LONGEST_STRIDE 1.5     /* from one path to the next, in SDs of a leg's noise */
+#define FREE_SHARE 0.08
+#define FREE_BELOW -1.4050715603096329 /* its normal quantile */
 
 enum { NO_REPLAY, FIRST_REPLAY, LATER_REPLAY, PEEKING };
 
@@ -28,10 +34,12 @@ typedef struct {
     streams *random;      /* draws z, if set */
     double *z;            /* normal k of a slot begins at slot * slot_stride + k * noise_stride */
     int64_t slot_stride, noise_stride;
-    vd *followed;       /* [slots][vectors][q]: the noise on the path that `advice` is about */
-    double eagerness;   /* if not 0, the share of its advised change that this noise makes */
-    row change;         /* the sum of that change's squares */
-    row trust, promise; /* the log of the advice's likelihood, at the row just reached */
+    vd *followed;        /* [slots][vectors][q]: the noise on the path that `advice` is about */
+    double eagerness;    /* if not 0, the share of its advised change that this noise makes */
+    row change;          /* the sum of that change's squares */
+    vu is_free[VECTORS]; /* on the way to this row, if defensive */
+    row steered;         /* and there, twice the log of the guided density over the model's */
+    row trust, promise;  /* the log of the advice's likelihood, at the row just reached */
 } mover;
 
 static stepper *steps_of(mover *p) { return &p->gaussian.steps; }
@@ -56,7 +64,8 @@ INLINE void read_advice(const mover *p, int v, const vd *at, int size, int count
 typedef struct {
     vd *mean, *loadings; /* the step's own, [m] and [m][q] */
     vd *centre, *root, *through, *own;
-    vd widening; /* one over the squared determinant of `root` */
+    vd *precision; /* [q][q]; NULL if it is not wanted */
+    vd widening;   /* one over the squared determinant of `root` */
 } belief;
 
 INLINE void heed_line(belief *e, const vd *a, vd y, vd error, int m, int q) {
@@ -65,6 +74,8 @@ INLINE void heed_line(belief *e, const vd *a, vd y, vd error, int m, int q) {
     vd total = error + project(q, q, e->root, e->through, e->own);
     condition(q, q, e->centre, e->root, e->own, residual, error, total);
     e->widening *= total / error;
+    for (int k = 0; e->precision && k < q * q; k++)
+        e->precision[k] += e->through[k / q] * e->through[k % q] / error;
 }
 
 /* Advice is right near the path that it was found on. A particle elsewhere takes what its own step
@@ -123,6 +134,17 @@ INLINE void hold_path(mover *p, int v, vu is_held, double *z, vd *noise, int q) 
     }
 }
 
+/* Gives free particles the model's own noise, and notes how likely the guide made everyone's. */
+INLINE void defend(mover *p, belief *e, int v, vu ends, vd *noise, int q) {
+    vd distance = {0};
+    for (int k = 0; k < q; k++) e->through[k] = e->own[k] - e->centre[k];
+    for (int k = 0; k < q; k++)
+        distance += e->through[k] * inner(q, e->precision + k * q, e->through);
+    distance = choose(p->is_free[v], distance, inner(q, e->own, e->own));
+    for (int k = 0; k < q; k++) noise[k] = choose(p->is_free[v], e->own[k], noise[k]);
+    p->steered.v[v] += keep(ends, inner(q, noise, noise) - distance + vlog(e->widening));
+}
+
 /* Ends the pending step under the advice in `slot`, and at a row also under `at_row`'s lines. */
 INLINE void steer(mover *p, int64_t slot, double *z, const vd *at_row, int m, int q) {
     stepper *s = steps_of(p);
@@ -132,11 +154,13 @@ INLINE void steer(mover *p, int64_t slot, double *z, const vd *at_row, int m, in
     belief e = {.mean = noise + q};
     e.loadings = e.mean + m, e.centre = e.loadings + m * q, e.root = e.centre + q;
     e.through = e.root + q * q, e.own = e.through + q;
+    e.precision = z && b->program->is_defensive ? e.own + q : NULL;
     for (int v = 0; v < b->n_vectors; v++) {
         for (int i = 0; i < m; i++) e.mean[i] = s->mean[i].v[v];
         for (int i = 0; i < m * q; i++) e.loadings[i] = s->root[i].v[v];
         for (int k = 0; k < q; k++) e.centre[k] = splat(0);
         for (int k = 0; k < q * q; k++) e.root[k] = splat(k % (q + 1) == 0);
+        for (int k = 0; e.precision && k < q * q; k++) e.precision[k] = e.root[k];
         e.widening = splat(1);
         read_advice(p, v, ahead_at(p->advice, m, slot, 0), ahead_size(m), ahead_size(m), ahead);
         for (int i = 0; i < m; i++) {
@@ -162,9 +186,12 @@ INLINE void steer(mover *p, int64_t slot, double *z, const vd *at_row, int m, in
         }
         vu ends = at_row ? ~(vu){0} : s->moves[v];
         vu is_held = MASK(p->trust.v[v] == 0);
-        add_deviance(&s->filter, v,
-                     keep(ends & ~is_held, inner(q, noise, noise) - inner(q, e.own, e.own)),
-                     choose(ends, e.widening, splat(1)));
+        if (e.precision)
+            defend(p, &e, v, ends & ~is_held, noise, q);
+        else
+            add_deviance(&s->filter, v,
+                         keep(ends & ~is_held, inner(q, noise, noise) - inner(q, e.own, e.own)),
+                         choose(ends, e.widening, splat(1)));
         if (p->task != NO_REPLAY && any(is_held)) hold_path(p, v, ends & is_held, z, noise, q);
         end_step(s, m, q, v, noise, z && !at_row);
         if (!at_row) continue;
@@ -174,6 +201,7 @@ INLINE void steer(mover *p, int64_t slot, double *z, const vd *at_row, int m, in
             for (int i = 0; i < m; i++) miss -= a[i] * b->states[i].v[v];
             p->promise.v[v] -= 0.5 * miss * miss;
         }
+        if (e.precision) p->promise.v[v] = vmax(p->promise.v[v], splat(-3 - 0.5 * m));
     }
 }
 
@@ -251,10 +279,29 @@ static void heed_normals(mover *p, int64_t j) {
             FOR_NOISE(s, heed_normal, p, output);
 }
 
+static void choose_free(mover *p, int64_t j) {
+    const double *z = normals_for(p, choice_slot(p->layout, j));
+    for (int v = 0; v < block_of(steps_of(p))->n_vectors; v++) {
+        p->is_free[v] = MASK(AT(z + v * WIDTH) < FREE_BELOW);
+        p->steered.v[v] = splat(0);
+    }
+}
+
+static void weigh_against_mixture(mover *p) {
+    stepper *s = steps_of(p);
+    for (int v = 0; v < block_of(s)->n_vectors; v++) {
+        vd half = 0.5 * p->steered.v[v], top = vmax(half, splat(0));
+        vd mixture = (1 - FREE_SHARE) * vexp(half - top) + FREE_SHARE * vexp(-top);
+        s->filter.deviance.v[v] += 2 * (top + vlog(mixture));
+    }
+}
+
 /* Takes the particles to row `j`, and adds their log weights to the filter's log-likelihood. */
 static void propose_row(mover *p, int64_t j) {
     stepper *s = steps_of(p);
     block *b = block_of(s);
+    int is_mixed = p->advice && b->program->is_defensive;
+    if (is_mixed) choose_free(p, j);
     while (next_step(s, j)) propose_step(p, j);
     heed_normals(p, j);
     int64_t slot = p->layout ? row_slot(p->layout, j) : 0;
@@ -262,6 +309,7 @@ static void propose_row(mover *p, int64_t j) {
         end_guided(p, slot, normals_for(p, slot), row_at(p->advice, b->program, j, 0));
     else
         FOR_NOISE(s, end_unguided, p, normals_for(p, slot), 0);
+    if (is_mixed) weigh_against_mixture(p);
     for (int output = 0; output < b->program->n_outputs; output++)
         if (!is_heeded(p, output) && load_measured(b, j, output)) add_density(&s->filter, output);
 }

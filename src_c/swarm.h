@@ -141,7 +141,7 @@ static void advance_block(swarm *s, int64_t j, int first) {
     propose_row(p, j);
     if (s->keeps_z) { /* at other parameters, a replay may take legs that this did not */
         int64_t unused = step_slot(p->layout, j, steps->n_legs, 0);
-        while (unused < row_slot(p->layout, j)) normals_for(p, unused++);
+        while (unused < choice_slot(p->layout, j)) normals_for(p, unused++);
     }
     for (int v = 0; v < b->n_vectors; v++) {
         vd sum = AT(log_weight + v * WIDTH) + filter_loglik(&steps->filter, v) + p->promise.v[v];

@@ -252,7 +252,7 @@ def test_settings_and_limits_are_checked():
         csaem.SaemDa(substeps=10**6).fit(model, table)
     with pytest.raises(ValueError, match="precision must be a positive number"):
         csaem.fit(model, table, precision=0)
-    with pytest.raises(csaem.ModelError, match=r"line 4: .*Brownian motion of its own"):
+    with pytest.raises(csaem.ModelError, match=r"line 4: .*noise of its own"):
         csaem.fit(
             studies.written("dX = -X^3*dt + dW; dZ = X*dt; observe y = X; observe z = Z"), table
         )
@@ -309,3 +309,31 @@ def test_a_start_with_no_spread_leaves_the_others_alone():
     )
     found = csaem.loglik(model, studies.design(1, [1]).assign(y=1.0))
     assert found.value == pytest.approx(stats.norm.logpdf(1, 0, np.sqrt(2)), abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    "rate, times", [(30, [1, 2, 3, 4, 5]), (1, [1, 2, 3, 4, 500])], ids=["fast", "a long gap"]
+)
+def test_default_steps_are_stable(rate, times):
+    text = f"dX = -{rate}*(X + {{}})*dt + 0.5*dW; observe y ~ Normal(X, 0.2)"
+    model, linear = studies.written(text.format("1e-9*tanh(X)")), studies.written(text.format(0))
+    table = csaem.simulate(model, studies.design(1, times), seed=1)
+    assert table.y.abs().max() < 2
+    found = csaem.particle_filter(model, table, particles=4000, seed=1).loglik
+    assert found == pytest.approx(csaem.loglik(linear, table).value, abs=0.2)
+
+
+@pytest.mark.parametrize(
+    "equations",
+    ["next X ~ Normal(sin(X), 1); next Z = X", "dX = -X^3*dt + dW; dV = X*dt; dZ = V*dt"],
+)
+def test_an_exact_measurement_that_the_last_step_cannot_meet_is_refused(equations):
+    with pytest.raises(csaem.ModelError, match="noise of its own"):
+        csaem.loglik(
+            studies.written(f"{equations}; observe y = Z"), studies.design(1, [3]).assign(y=1)
+        )
+
+
+def test_impossible_data_have_no_likelihood():
+    model = studies.written("dX = -X^3*dt + dW; observe y ~ Binomial(5, expit(X))")
+    assert csaem.loglik(model, studies.design(1, [1, 2]).assign(y=[2, 7])).value == -np.inf

@@ -18,6 +18,9 @@ LAWS = {
     "Bernoulli(expit(2*X - 2))": lambda x: stats.bernoulli(special.expit(2 * x - 2)),
     "Binomial(20, expit(2*X - 2))": lambda x: stats.binom(20, special.expit(2 * x - 2)),
     "Normal(exp(X), 0.2*exp(X))": lambda x: stats.norm(np.exp(x), 0.2 * np.exp(x)),
+    "Normal(X, sqrt(0.01 + 0.09*X^2))": lambda x: stats.norm(x, np.sqrt(0.01 + 0.09 * x * x)),
+    "Normal(max(X, 1), 0.1)": lambda x: stats.norm(np.maximum(x, 1), 0.1),
+    "Normal(expit(4*X - 4), 0.05)": lambda x: stats.norm(special.expit(4 * x - 4), 0.05),
     "Normal(0, exp(X))": lambda x: stats.norm(0, np.exp(x)),
     "LogNormal(X, 0.1 + 0.1*X^2)": lambda x: stats.lognorm(0.1 + 0.1 * x * x, scale=np.exp(x)),
 }

@@ -5,7 +5,7 @@ import grids
 import numpy as np
 import pytest
 import studies
-from scipy import integrate, stats
+from scipy import integrate, special, stats
 
 import csaem
 
@@ -85,3 +85,25 @@ def test_a_solution_that_blows_up_is_explained():
     assert csaem.loglik(model, table).value == -np.inf
     with pytest.raises(csaem.DataError, match=r"row 1: .*blows up"):
         csaem.fit(model, table)
+
+
+def solved(equation, times):
+    model = studies.written(f"{equation}; observe y ~ Normal(X, 1)")
+    return csaem.simulate(model, studies.design(1, times), hidden=True, seed=1).X
+
+
+def test_a_state_grows_back_from_almost_nothing():
+    t = np.array([1, 6, 24, 42, 48, 52])
+    found = solved("X(0) = 5e7; dX = where(t < 24, -2, 2)*X*(1 - X/1e8)*dt", t)
+    np.testing.assert_allclose(found, 1e8 * special.expit(2 * abs(t - 24) - 48), rtol=1e-6)
+
+
+@pytest.mark.parametrize("drift", ["-(X > 0)", "-X/(1e-9 + X)"])
+def test_elimination_at_a_constant_rate_stops_at_zero(drift):
+    found = solved(f"X(0) = 4; dX = {drift}*dt", [0.5, 2, 5, 40])
+    np.testing.assert_allclose(found, [3.5, 2, 0, 0], atol=1e-6)
+
+
+def test_a_state_that_waits_at_zero_for_a_threshold():
+    found = solved("A(0) = 1; dA = -A*dt; dX = (A < 0.5)*dt", [0.5, 3])
+    np.testing.assert_allclose(found, [0, 3 - np.log(2)], atol=1e-7)

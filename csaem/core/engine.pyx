@@ -85,7 +85,7 @@ cdef class Engine:
         p.n_outputs = len(program.kinds)
         p.kinds = <int32_t *>address(program.kinds, np.int32, (p.n_outputs,))
         p.leads = <int32_t *>address(program.leads, np.int32, (p.n_noises,))
-        p.has_varying_noise = program.has_varying_noise
+        p.has_varying_noise, p.is_defensive = program.has_varying_noise, program.is_defensive
         p.n_constants, p.n_registers = len(program.constants), program.n_registers
         p.motion, p.steady, p.discrete = program.motion, program.steady, program.discrete
         p.constants = doubles(program.constants, p.n_constants)
@@ -126,7 +126,7 @@ cdef class Engine:
                 steps[j] = max(steps[j], e.substeps[i])
                 if p.discrete:
                     legs[j] = max(legs[j], <double><int64_t>(e.gap[i] + 0.5))
-        self.most_slots = e.most_slots = int(np.dot(steps, legs)) + e.most_rows
+        self.most_slots = e.most_slots = int(np.dot(steps, legs)) + 2 * e.most_rows
 
     cdef double *parameters(self, theta) except NULL:
         return doubles(theta, self.problem.program.n_parameters)

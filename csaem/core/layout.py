@@ -54,6 +54,7 @@ class Program:
     steady: bool
     discrete: bool
     has_varying_noise: bool
+    is_defensive: bool
     kinds: NDArray[np.int32]
     leads: NDArray[np.int32]
     constants: Floats

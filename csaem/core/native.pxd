@@ -16,6 +16,7 @@ cdef extern from "engine.h" nogil:
     ctypedef struct cs_program:
         int32_t n_parameters, n_effects, n_fixed, n_varying, n_states, n_noisy, n_noises, n_outputs
         int32_t n_constants, n_registers, motion, steady, discrete, has_varying_noise
+        int32_t is_defensive
         const int32_t *kinds
         const int32_t *leads
         const double *constants

@@ -131,7 +131,7 @@ class ParticleMarginal(Marginal):
             twin = twin._afresh(self._seed.branch("conclusion", attempt))
             latest = twin.integrate(single(theta), peaks)
             pooled = _pooled(pooled, latest) if pooled else latest
-            if not 1.15 < pooled.excess < np.inf:
+            if not (pooled.excess > 1.15 and np.isfinite(pooled.totals[0])):
                 break
             allowed = 1 / np.sqrt(1 - pooled.excess**-2)
             if latest.excess > allowed and attempt < MOST_ROUNDS - 1:

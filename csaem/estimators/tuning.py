@@ -66,9 +66,11 @@ class Tuning:
         self.trust, most = trust, min(most, _room(engine))
         while not self._is_sized:
             # Precision for the work, 1 / ((N + overhead) exp(v / N)), peaks at this N.
-            v = sizes * _spread(logs)
+            v, is_lost = sizes * _spread(logs), (logs == LOST).all(axis=1)
             factor = 2 ** np.floor(np.log2((v + np.sqrt(v * (v + 4 * overhead))) / 2 / sizes) + 0.3)
-            if not (short := (factor > 1) & (sizes < most)).any():
+            if not (
+                short := (factor > 1) & (sizes < np.where(is_lost, min(most, 512), most))
+            ).any():
                 break
             sizes[short] = np.minimum(sizes * factor.clip(1, 4), most)[short]
             logs[short] = trials.run(sizes * short, trust)[short]

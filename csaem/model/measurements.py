@@ -89,6 +89,7 @@ def _trials(y: Expr, n: Expr, p: Expr) -> Expr:
 
 
 def _binomial(y: Expr, n: Expr, p: Expr) -> Expr:
+    n = n.then("eq", n.then("floor")).then("where", n, math.nan)
     return _log_factorial(n) - _log_factorial(y) - _log_factorial(n - y) + _trials(y, n, p)
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from ..core.layout import Kind, Motion
-from .calculus import jacobian, quotient
+from .calculus import jacobian, quotient, split_exponential
 from .equations import Effect, Equations, Output, State
 from .expressions import Expr, affine, nodes_of, rebuilt, rewrite
 from .positive import on_log_scales, truncated
@@ -23,6 +23,7 @@ class Measurement(NamedTuple):
     normal: list[Expr]
     density: list[Expr]
     arguments: list[Expr]
+    has_long_tails: bool = False  # in the states, beyond those of the normal stand-in
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class System:
     dynamics: list[Expr]
     slopes: list[Expr]
     measurements: list[Measurement]
+    out_of_reach: list[Output]  # exact ones that the last step's noise cannot meet
 
     @property
     def n_noises(self) -> int:
@@ -56,6 +58,16 @@ class System:
         """All that the likelihood given the effects depends on."""
         measured = [x for measurement in self.measurements for x in measurement.arguments]
         return [*self.start, *self.switches, *self.resets, *self.dynamics, *measured]
+
+    def require_reach(self) -> None:
+        """Particles meet an exact measurement by the noise of the last step before it."""
+        for output in self.out_of_reach:
+            raise fault(
+                output.line,
+                f"{output.name} is measured exactly, so particles need noise of its own for it: in "
+                "its state's equation, or in continuous time in one that drives that state "
+                "directly. Give it a small error instead.",
+            )
 
     def with_output(self, output: Output) -> "System":
         """With one more output, which is taken before the others."""
@@ -92,7 +104,9 @@ def system_of(
     system = _system(equations, states, outputs, normal, impute)
     if system.needs_particles and normal and not any(output.is_exact for output in outputs):
         other = _system(equations, states, outputs, [], impute)
-        return system if other.needs_particles else other
+        system = system if other.needs_particles else other
+    if system.needs_particles:
+        system.require_reach()
     return system
 
 
@@ -126,10 +140,6 @@ def _system(
 
     dynamics = _by_reciprocals(dynamics, states)
 
-    exact = [output for output in outputs if output.is_exact]
-    if motion is Motion.STEPPED and m and len(exact) > width:
-        cause = "a nonlinear model needs a Brownian motion of its own for each exact output."
-        raise fault(exact[width].line, cause)
     starts = [affine(s.start, deviates) or [] for s in states]
     padding = [graph.zero] * (width - len(deviates))
     kept = [
@@ -148,16 +158,41 @@ def _system(
         dynamics=dynamics,
         slopes=_slopes(motion, dynamics, states, m, width),
         measurements=[_measurement(_floored(output, states), noisy) for output in outputs],
+        out_of_reach=[]
+        if motion is Motion.LINEAR and not equations.is_discrete
+        else _out_of_reach(outputs, noisy, motion, dynamics[len(states) :], width),
     )
+
+
+def _out_of_reach(
+    outputs: list[Output], noisy: list[State], motion: Motion, roots: list[Expr], width: int
+) -> list[Output]:
+    """Each exact output claims one of the step's normals that move it."""
+    free, left = list(range(width)), []
+    for output in (output for output in outputs if output.is_exact):
+        zero = output.args[0].graph.zero
+        moved = [i for i, s in enumerate(noisy) if output.args[0].uses([s.symbol])]
+        if motion is Motion.LINEAR:
+            reach = [k for k in free if k in moved and noisy[k].noise]
+        else:
+            reach = [k for k in free if any(roots[i * width + k] is not zero for i in moved)]
+        if reach:
+            own = [k for k in reach if k in moved]
+            free.remove((own or reach)[0])
+        else:
+            left.append(output)
+    return left
 
 
 def _regime(states: list[State]) -> list[Expr]:
     """A number that changes whenever the drift jumps with the states, if it can."""
     symbols = [s.symbol for s in states]
-    jumps = [x for x in nodes_of(s.drift for s in states) if x.op in _JUMPS and x.uses(symbols)]
-    return (
-        [symbols[0].graph.total(x * math.log(k + 2) for k, x in enumerate(jumps))] if jumps else []
-    )
+    nodes = [x for x in nodes_of(s.drift for s in states) if x.uses(symbols)]
+    jumps = [x for x in nodes if x.op in _JUMPS]
+    jumps += [x.args[1].then("lt", 0) for x in nodes if x.op == "div" and x.args[1].uses(symbols)]
+    if not jumps:
+        return []
+    return [symbols[0].graph.total(x * math.log(k + 2) for k, x in enumerate(jumps))]
 
 
 def _slopes(
@@ -223,7 +258,7 @@ def _with_clock(states: list[State], time: Expr) -> tuple[list[State], list[Expr
                 raise fault(
                     s.line,
                     f"d{s.name} jumps at times that cannot be foreseen, so a solver could step "
-                    "over them. Compare t itself, as in (2 < t < 3), or give the input as a column.",
+                    "over them. Compare t itself, as in (2 < t < 3), or use a column.",
                 )
     moved = {node: node for node in crossings} | {time: time.graph.input("clock")}
     states = [
@@ -291,7 +326,7 @@ def _measurement(output: Output, noisy: list[State]) -> Measurement:
         square, guided = (y - mean) * (y - mean) / variance, args[1].then("log")
         weight = (square + 1).then("max", 2)
         normal = [y - (square - 1) / weight, 1 / weight.then("sqrt"), *jacobian([guided], symbols)]
-        return Measurement(Kind.GENERAL, normal, density, args)
+        return Measurement(Kind.GENERAL, normal, density, args, has_long_tails=True)
     slopes, is_known = jacobian([mean], symbols), not any(x.uses(symbols) for x in args)
     if family.is_normal and variance.uses(symbols):
         # An SD that follows the states gives the likelihood a long tail, which a guide must cover.
@@ -304,4 +339,9 @@ def _measurement(output: Output, noisy: list[State]) -> Measurement:
         share = link_slope / link_slope.then("max", (link_slope + residual.then("abs") - 1) / 2)
         mean, variance = y - residual * share, variance * share
     normal = [mean, variance.then("sqrt"), *slopes]
-    return Measurement(Kind.KNOWN if is_known else Kind.GENERAL, normal, density, args)
+    if is_known:
+        return Measurement(Kind.KNOWN, normal, density, args)
+    exponent, factor = split_exponential(args[0], symbols)
+    is_log_linear = affine(exponent, symbols) and not factor.uses(symbols)
+    is_tame = link_slope and is_log_linear and not any(x.uses(symbols) for x in args[1:])
+    return Measurement(Kind.GENERAL, normal, density, args, has_long_tails=not is_tame)

@@ -72,6 +72,7 @@ def build_program(
         kinds=np.array([m.kind for m in system.measurements], np.int32),
         leads=np.array(system.leads, np.int32),
         has_varying_noise=any(x.uses(normals) for x in system.slopes),
+        is_defensive=any(m.has_long_tails for m in system.measurements),
         constants=np.array([node.value for node in constants], dtype=float),
         sections=[
             section(list(by_subject), (), is_read=False),

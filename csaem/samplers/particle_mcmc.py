@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from ..binding import Problem
 from ..core import native
 from ..core.layout import Floats
 from ..errors import ModelError
@@ -43,7 +44,7 @@ def pimh(
     Each run of the filter proposes a path, which each subject accepts or not for itself.
     """
     draws, thin = whole_number(draws, "draws", least=1), whole_number(thin, "thin", least=1)
-    problem, root = bound.problem, Seed.given(seed)
+    problem, root = _problem_of(bound), Seed.given(seed)
     theta, subject = problem.theta(params), problem.timeline.subject
     path, proposed = bound.empty_path(), bound.empty_path()
     loglik = bound.sweep(theta, root.key("start"), path=path)
@@ -80,9 +81,11 @@ def pmmh(
     `step` names the parameters to draw, with their random walk's SDs on the declared scale. The
     others stay at their starting values.
     """
-    problem, root = bound.problem, Seed.given(seed)
+    problem, root = _problem_of(bound), Seed.given(seed)
     parameters, priors = problem.parameters, problem.model.equations.priors
     theta = with_values(parameters, problem.theta(None), start, "start", edges=True)
+    if not (hasattr(step, "values") and len(step)):
+        raise ValueError("step must map parameters' names to SDs, like {'k': 0.1}.")
     positions = {p.name: i for i, p in enumerate(parameters)}
     for name in step:
         if name not in positions:
@@ -113,3 +116,9 @@ def pmmh(
     return ParameterDraws(
         pd.DataFrame(chain.values, columns=list(step)), float(chain.acceptance[0])
     )
+
+
+def _problem_of(bound: ParticleFilter) -> Problem:
+    if not isinstance(bound, ParticleFilter):
+        raise ValueError("The first argument must be a csaem.ParticleFilter(model, data).")
+    return bound.problem
