@@ -10,7 +10,7 @@
 #include "guide.h"
 #include "swarm.h"
 
-enum { FEWEST_PATHS = 2, MOST_PATHS = 8, PARTICLES_PER_PATH = 8 };
+enum { FEWEST_PATHS = 2, MOST_PATHS = 32, PARTICLES_PER_PATH = 8 };
 #define ADVICE_BYTES 64e6 /* beyond this, fewer lanes go at once */
 
 typedef struct {
@@ -23,11 +23,17 @@ typedef struct {
     row *weights; /* [groups][MOST_PATHS]: each replayed path's log weight */
 } filters;
 
+static int paths_for(int64_t particles) {
+    int64_t wanted = smaller(particles / PARTICLES_PER_PATH, MOST_PATHS);
+    return wanted > FEWEST_PATHS ? (int)wanted : FEWEST_PATHS;
+}
+
 static filters *open_filters(guide *g, const cs_problem *problem, int n_groups, int flags,
                              cs_worker *worker) {
     const cs_program *p = &problem->program;
     if (n_groups > 1) flags |= KEEP_NORMALS;
-    int m = p->n_noisy, q = p->n_noises, n_paths = flags & KEEP_NORMALS ? MOST_PATHS : 0;
+    int m = p->n_noisy, q = p->n_noises,
+        n_paths = flags & KEEP_NORMALS ? paths_for(problem->swarms.most) : 0;
     filters *f = SCRATCH(worker, filters, 1);
     f->guide = g, f->settings = &problem->swarms;
     f->swarm = open_swarm(problem, flags, worker);
@@ -106,7 +112,7 @@ static void run_filters(filters *f, const double *theta, const uint64_t *stream,
     }
     f->n_paths = FEWEST_PATHS;
     for (const run *r = b->runs; r < b->runs + b->n_runs; r++) {
-        int wanted = (int)smaller(f->settings->count[r->subject] / PARTICLES_PER_PATH, MOST_PATHS);
+        int wanted = paths_for(f->settings->count[r->subject]);
         if (wanted > f->n_paths) f->n_paths = wanted;
     }
     clear_swarm(s, 1);

@@ -89,9 +89,14 @@ class Finish:
         return place or survey.place
 
     def _ascend(self, place: Place) -> Survey:
-        radius, n_idle = 1.0, 0
+        radius, n_idle, last_gain = 1.0, 0, np.inf
         while True:
             survey = self._survey(place, is_rising=not n_idle)
+            if self._surface.marginal.is_rough and survey.gain < 0.8 * last_gain:
+                n_idle, last_gain = (
+                    0,
+                    survey.gain,
+                )  # short steps go unchecked, but this shows them pay
             if survey.gain < max(self._settled, SETTLED_UNDER_NOISE * survey.integral.is_random):
                 return survey
             if (n_idle >= 2 and survey.gain < NEGLIGIBLE) or last_step(self._surface, survey):

@@ -154,7 +154,8 @@ class ParticleMarginal(Marginal):
         events, system = self.problem.engine.events, self.problem.system
         steps = np.add.reduceat(events.substeps + 1, events.first_row[:-1])
         step_cost = len(nodes_of(system.dynamics)) / 2 + OVERHEAD * system.n_noisy
-        replays = REPLAY_COST * self._n_groups * (self._n_groups > 1)
+        paths = np.clip(self._tuning.sizes / 8, 2, 32)
+        replays = (REPLAY_COST + paths - 2) * self._n_groups * (self._n_groups > 1)
         return steps * ((self._tuning.sizes + GUIDE_COST + replays) * step_cost).astype(float)
 
     def _typical(self, peaks: Peaks) -> Floats:

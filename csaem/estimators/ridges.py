@@ -41,7 +41,9 @@ class Ridges:
                 if paths[-1][-1].value > here.value + tolerance:
                     return paths[-1][-1]
             level = [[p for p in path if p.value > here.value - tolerance] for path in paths]
-            if not any(self._is_proof(survey, k, places) for places in level):
+            # On a rough surface, the gentle slope down to an edge can pass for level on one side.
+            sides = all if self._surface.marginal.is_rough else any
+            if not sides(self._is_proof(survey, k, places) for places in level):
                 near = [p for path in paths for p in path if p.value > here.value - 1]
                 cleared |= self._companions(survey, near)
                 continue

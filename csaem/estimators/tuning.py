@@ -115,7 +115,7 @@ def _filters(engine: Engine, sizes: Indices, trust: Floats, key: int) -> Engine:
 def can_guide(engine: Engine, growth: int = 1) -> bool:
     """Whether the advice for a subject fits in memory, with so many times the steps."""
     m, q = engine.program.n_noisy, engine.program.n_noises
-    return 64 * growth * engine.most_slots * (5 * m * (m + 2) + (m + 16) * q) <= MOST_BYTES
+    return 64 * growth * engine.most_slots * (5 * m * (m + 2) + (m + 40) * q) <= MOST_BYTES
 
 
 def require_room(engine: Engine) -> None:
