@@ -17,7 +17,7 @@ from timing import EXAMPLES, ROOT, best_cpu_time
 
 import csaem
 
-ROWS = 100
+ROWS, ROUNDS = 100, 12
 Filter = Callable[[int], float]  # from a seed to a log-likelihood
 
 MEMORY = """
@@ -72,9 +72,12 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         c = scalar_c(folder)
         for count in 100, 1000, 100_000:
-            repeats = 200_000 // count
-            for name, run in filters(model, table, count, c).items():
-                seconds, loglik = best_cpu_time(partial(mean_loglik, run, repeats))
+            runs, repeats = filters(model, table, count, c), 100_000 // count
+            times: dict[str, list[tuple[float, float]]] = {name: [] for name in runs}
+            for _ in range(ROUNDS):  # in turn, so that all see the same load on the machine
+                for name, run in runs.items():
+                    times[name].append(best_cpu_time(partial(mean_loglik, run, repeats), 1))
+            for name, (seconds, loglik) in zip(times, map(min, times.values())):
                 own = nanoseconds[name, count] = 1e9 * seconds / (repeats * count * ROWS)
                 ratio = own / nanoseconds["csaem", count]
                 print(f"{count:9}  {name:10}{own:10.1f}{ratio:7.1f}{loglik:9.2f}")

@@ -2,7 +2,7 @@
 #pragma once
 #include "random.h"
 
-enum { STRETCH = 8 };
+enum { STRETCH = 4, CHUNK = 16 };
 typedef int32_t stretch __attribute__((vector_size(4 * STRETCH), aligned(4), may_alias));
 
 /* Replaces values by their running sums. Each group of four waits only for the last one's total. */
@@ -25,11 +25,15 @@ static void resample_systematic(int32_t n, const double *running, double u, int3
     int64_t begin = 0;
     int32_t i = 0, last = n - 1;
     while (last && running[last - 1] == running[n - 1]) last--;
-    for (stretch copies = {0}; i < last && begin + STRETCH <= count; i++, copies += 1) {
-        int64_t end = (int64_t)(running[i] * scale + u);
-        *(stretch *)(ancestors + begin) = copies;
-        for (begin += STRETCH; begin < end && begin < count; begin++) ancestors[begin] = i;
-        begin = end;
+    for (stretch copies = {0}; i + CHUNK <= last;) {
+        int32_t ends[CHUNK];
+        for (int k = 0; k < CHUNK; k++) ends[k] = (int32_t)(running[i + k] * scale + u);
+        if (ends[CHUNK - 1] > count - STRETCH) break;
+        for (int k = 0; k < CHUNK; begin = ends[k++], i++, copies += 1) {
+            *(stretch *)(ancestors + begin) = copies;
+            while (__builtin_expect(ends[k] - begin > STRETCH, 0))
+                *(stretch *)(ancestors + (begin += STRETCH)) = copies;
+        }
     }
     for (; begin < count; begin++) {
         while (i < last && (int64_t)(running[i] * scale + u) <= begin) i++;

@@ -18,6 +18,7 @@ typedef struct {
     int n_legs, taken, most; /* towards this row; steps in this leg */
     row count;               /* of each lane's steps in this leg */
     vu moves[VECTORS];       /* the lanes that take this step */
+    int64_t ready_row;       /* the registers still hold the only leg towards this row; or -1 */
     solver *solver;
     vd *scratch;
 } stepper;
@@ -68,7 +69,7 @@ static void start_steps(stepper *s) {
     const int32_t *root = b->program->sections[CS_START].results + s->n;
     for (int i = 0; i < s->m * s->q; i++) copy_rows(b, 1, b->registers + root[i], s->root + i);
     if (s->solver) start_solver(s->solver, b);
-    s->is_pending = 1;
+    s->is_pending = 1, s->ready_row = -1;
 }
 
 /* Goes on from the states as they are, on the row whose covariates are loaded, and resets those
@@ -86,6 +87,10 @@ static const int32_t *leave_row(stepper *s) {
 static int open_leg(stepper *s, int64_t j) {
     walk *w = &s->filter.walk;
     block *b = &w->block;
+    if (s->ready_row == j && !s->n_legs) { /* another block of the same particles has come by */
+        w->arrived = s->n_legs = s->most = 1, s->taken = 0;
+        return 1;
+    }
     if (!(s->n == 1 && s->m == 1 ? next_leg(w, 1, 1, j) : next_leg(w, s->n, s->m, j))) return 0;
     int is_cut = !is_linear(b->program) && !b->program->discrete;
     if (is_cut) load_by_row(b, &s->count, b->events->substeps, 1, j, &(double){1});
@@ -102,6 +107,9 @@ static int open_leg(stepper *s, int64_t j) {
     if (!is_linear(b->program)) run_section(b, CS_LEG);
     s->most = (int)largest_lane(most);
     s->taken = 0, s->n_legs++;
+    /* In discrete time a single leg has the row's own time, so the row leaves it as it is. */
+    int lasts = b->program->discrete && !b->program->n_varying && s->n_legs == 1 && w->arrived;
+    s->ready_row = lasts ? j : -1;
     return 1;
 }
 

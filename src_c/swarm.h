@@ -118,7 +118,10 @@ static void load_particles(swarm *s, int64_t j, int first, const int32_t *ancest
     }
     load_by_row(b, &w->now, b->events->time, 1, j, NULL);
     load_covariates(b, j);
-    if (s->has_own_effects) run_section(b, CS_SUBJECT), w->has_transitions = 0;
+    if (s->has_own_effects) {
+        run_section(b, CS_SUBJECT);
+        w->has_transitions = 0, steps_of(&s->mover)->ready_row = -1;
+    }
 }
 
 static void advance_block(swarm *s, int64_t j, int first) {
@@ -165,7 +168,7 @@ static void weigh_flock(swarm *s, flock *f) {
     }
     double *to = s->weight + f->first, highest = f->top;
     for (int k = 0, padded = s->padded; k < padded; k += WIDTH) {
-        vd weight = AT(to + k) = vexp(AT(log_weight + k) - highest);
+        vd weight = AT(to + k) = quick_exp(AT(log_weight + k) - highest);
         sums += weight, squares += weight * weight;
     }
     f->sum = sum_lanes(sums);
