@@ -79,7 +79,12 @@ class StepCheck:
         values, directions = quadratic.principal()
         along = (_peak(fine.survey) - _peak(coarse.survey)) / quadratic.reach**2 @ directions
         shift, rise = 0.5 * float(np.abs(values) @ along**2), _rise(coarse, fine)
-        if not shift <= LARGEST_SHIFT / marginal.precision**2:
+        # Monte Carlo error alone sets the two apart by about this much.
+        slopes = [
+            m.survey.integral.gauged[1 : m.survey.quadratic.moved.sum() + 1] for m in (coarse, fine)
+        ]
+        noise = 0.5 * marginal.gradient_aim**2 * np.square(np.concatenate(slopes)).sum()
+        if not shift <= (LARGEST_SHIFT + min(1.5 * noise, LARGEST_SHIFT)) / marginal.precision**2:
             return f"moves the estimates by {np.sqrt(2 * shift):.2g} standard errors"
         if not abs(rise) <= LARGEST_RISE * marginal.tolerance:
             return f"changes the log-likelihood by {rise:.2g}"
