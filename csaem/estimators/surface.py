@@ -20,9 +20,7 @@ LAST_GAIN = 0.1
 ROUGH_EXCESS = 1.25  # errors are themselves estimated, so one just over its aim is let pass
 STALE_AFTER = 2.0  # rise in log-likelihood, after which the rules are chosen afresh
 SHORT_STEP = 0.2  # relative
-# The posterior variance of a deviate, above which the data barely hold its effect. Sampling is
-# more sensitive to that than a grid.
-SHRUNK, SHRUNK_IF_ROUGH = 0.8, 0.5
+SHRUNK = 0.8  # the posterior variance of a deviate, above which the data barely hold its effect
 
 
 @dataclass(frozen=True)
@@ -192,10 +190,14 @@ class Surface:
         """An effect that the data barely hold is better held by its deviate, at the price of
         running the filter for its parameters."""
         population = self.problem.population
-        variance = (place.peaks.root[self._measured, 0] ** 2).sum(axis=2)
+        root = place.peaks.root[self._measured, 0]
+        variance, limit = (root**2).sum(axis=2), SHRUNK
+        if self.marginal.is_rough:
+            # Sampled nodes also suffer when a held deviate drags its effect off a thin crest, so
+            # its variance given the others counts as much.
+            variance, limit = variance + 1 / (np.linalg.inv(root) ** 2).sum(axis=1), 1.0
         typical = np.where(population.has_own_sd, variance.max(axis=0), variance.mean(axis=0))
-        is_loose = typical > (SHRUNK_IF_ROUGH if self.marginal.is_rough else SHRUNK)
-        return self.space.direct(population.direct_with(is_loose))
+        return self.space.direct(population.direct_with(typical > limit))
 
 
 def _gauge(errors: Floats, bend: Floats, marginal: Marginal) -> Floats:
