@@ -4,13 +4,11 @@ import numpy as np
 import pandas as pd
 
 from .binding import DataSource, Problem
-from .core import native
-from .core.layout import Floats
 from .data.columns import SUBJECT, TIME, folded
 from .model.model import Model, checked_model
 from .model.parameters import Values
 from .seeds import Seed
-from .substeps import FINE, with_enough_steps
+from .substeps import FINE, drawn_deviates, with_enough_steps
 
 
 def simulate(
@@ -34,7 +32,7 @@ def simulate(
     system = checked_model(model).system_at(params)
     problem, root = Problem(model, data, threads, design=True, system=system), Seed.given(seed)
     timeline, theta = problem.timeline, problem.theta(params)
-    eta = _normals(root.key("effects"), problem.engine.n_subjects, problem.engine.n_effects)
+    eta = drawn_deviates(problem, root)
     engine = with_enough_steps(problem, theta, eta, FINE, root).engine
     states, arguments = engine.simulate(theta, eta, root.key("paths"))
 
@@ -67,10 +65,6 @@ def simulate(
     for name, values in columns.items():
         table[name] = values[restore]
     return table
-
-
-def _normals(key: int, rows: int, columns: int) -> Floats:
-    return native.draw(key, rows * columns, normal=True).reshape(rows, columns)
 
 
 def _design(problem: Problem) -> pd.DataFrame:

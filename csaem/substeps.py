@@ -42,6 +42,12 @@ def with_halved_steps(problem: Problem) -> Problem:
     return problem.with_substeps(2 * problem.engine.events.substeps)
 
 
+def drawn_deviates(problem: Problem, seed: Seed) -> Floats:
+    """One draw for each subject from the population."""
+    n, d = problem.engine.n_subjects, problem.engine.n_effects
+    return native.draw(seed.key("effects"), n * d, normal=True).reshape(n, d)
+
+
 def with_enough_steps(
     problem: Problem, theta: Floats, eta: Floats | None, tolerance: float, seed: Seed
 ) -> Problem:
@@ -50,9 +56,7 @@ def with_enough_steps(
     if not has_substeps(problem):
         return problem
     engine, key = problem.engine, seed.key("steps")
-    if eta is None:
-        shape = engine.n_subjects, engine.n_effects
-        eta = native.draw(seed.key("effects"), shape[0] * shape[1], normal=True).reshape(shape)
+    eta = drawn_deviates(problem, seed) if eta is None else eta
     gap = engine.events.gap
     typical = np.median(gap[gap > 0]) if gap.any() else 1
     problem = problem.with_substeps(2 * np.clip(np.round(gap / typical), 1, LONGEST_GAP))

@@ -91,10 +91,8 @@ def _chains(start: Start, make: Callable[..., EffectChains], count: int | None) 
 def _settle(
     start: Start, chains: EffectChains, max_iterations: int, *, is_near: bool = False
 ) -> Approach:
-    update, theta = (
-        NewtonUpdate(chains, start.space, start.u, _direct(start), is_near=is_near),
-        start.space.theta(start.u),
-    )
+    update = NewtonUpdate(chains, start.space, start.u, _direct(start), is_near=is_near)
+    theta = start.space.theta(start.u)
     if not is_near:
         theta = update.widen(chains.at(theta))
     schedule = Schedule(max_iterations, min(AVERAGING, max_iterations))

@@ -13,7 +13,7 @@ import numpy as np
 from ..core.layout import Floats
 from .edges import Edges
 from .history import Progress, Step
-from .newton import advance, last_step
+from .newton import advance, is_last_step_enough, last_step
 from .ridges import Ridges
 from .steps import StepCheck
 from .surface import Place, Surface, Survey
@@ -93,13 +93,13 @@ class Finish:
         while True:
             survey = self._survey(place, is_rising=not n_idle)
             if self._surface.marginal.is_rough and survey.gain < 0.8 * last_gain:
-                n_idle, last_gain = (
-                    0,
-                    survey.gain,
-                )  # short steps go unchecked, but this shows them pay
+                # Short steps go unchecked, but this shows that they pay.
+                n_idle, last_gain = 0, survey.gain
             if survey.gain < max(self._settled, SETTLED_UNDER_NOISE * survey.integral.is_random):
                 return survey
-            if (n_idle >= 2 and survey.gain < NEGLIGIBLE) or last_step(self._surface, survey):
+            if is_last_step_enough(self._surface, survey):
+                return survey
+            if n_idle >= 2 and survey.gain < NEGLIGIBLE:
                 return survey
             if n_idle >= 2 and self._steps.is_open:
                 return survey  # sub-steps that are too long make paths unstable

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..core.layout import Mask
+from ..core.layout import Floats, Mask
 from .surface import Place, Surface, Survey
 
 LARGEST_RADIUS = 2.0
@@ -57,12 +57,23 @@ def profile(surface: Surface, place: Place, moved: Mask, k: int, target: float) 
     return place
 
 
+def is_last_step_enough(surface: Surface, survey: Survey) -> bool:
+    """Whether a step that needs no checking leaves nothing worth gaining."""
+    if not surface.is_last_step(survey.gain):
+        return False
+    is_clear = survey.gain < surface.level or not survey.quadratic.doubtful()
+    return is_clear and survey.gain - _last_stride(survey)[1] < surface.level
+
+
 def last_step(surface: Surface, survey: Survey) -> Place | None:
-    """The summit, if a step that needs no checking leaves nothing worth gaining."""
+    """The summit, if such a step reaches it."""
+    if not is_last_step_enough(surface, survey):
+        return None
+    step, rise = _last_stride(survey)
+    return surface.move(survey.place, survey.place.u + step, rise)
+
+
+def _last_stride(survey: Survey) -> tuple[Floats, float]:
     quadratic = survey.quadratic
     step = quadratic.step(LAST_LENGTH, 0.1)
-    rise = float(quadratic.gradient @ step - 0.5 * step @ quadratic.information @ step)
-    is_clear = survey.gain < surface.level or not quadratic.doubtful()
-    if surface.is_last_step(survey.gain) and survey.gain - rise < surface.level and is_clear:
-        return surface.move(survey.place, survey.place.u + step, rise)
-    return None
+    return step, float(quadratic.gradient @ step - 0.5 * step @ quadratic.information @ step)

@@ -1,7 +1,8 @@
 """Resolves a model's statements into equations over parameters, deviates, states and columns."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 from ..errors import ModelError, suggestion
 from .distributions import EFFECTS, STARTS, as_scale
@@ -47,6 +48,11 @@ class State:
     is_discrete: bool
     reset_after: str | None  # an output
     line: int
+
+    def rewritten(self, change: Callable[[Expr], Expr]) -> "State":
+        """With its drift and each of its noises changed."""
+        noise = {name: change(g) for name, g in self.noise.items()}
+        return replace(self, drift=change(self.drift), noise=noise)
 
 
 @dataclass(frozen=True)

@@ -121,16 +121,23 @@ NORMAL = Family(
     lambda generator, mean, sd: generator.normal(mean, sd),
     is_normal=True,
 )
-LOG_NORMAL = replace(
-    NORMAL,
-    name="LogNormal",
-    draw=lambda generator, mean, sd: generator.lognormal(mean, sd),
-    support="positive",
-    admits=lambda y: y > 0,
-    transform=np.log,
-    log_slope=lambda y: -np.log(y),
-)
+
+
+def normal_by_log(name: str, sign: int) -> Family:
+    """A measurement of the given sign, the log of whose size is normal."""
+    return replace(
+        NORMAL,
+        name=name,
+        draw=lambda generator, mean, sd: sign * generator.lognormal(mean, sd),
+        support="positive" if sign > 0 else "negative",
+        admits=lambda y: sign * y > 0,
+        transform=lambda y: np.log(sign * y),
+        log_slope=lambda y: -np.log(sign * y),
+    )
+
+
 _OTHERS = [
+    normal_by_log("LogNormal", 1),
     Family(
         "StudentT",
         ("df", "location", "scale"),
@@ -167,4 +174,4 @@ _OTHERS = [
     ),
     Family("Binomial", ("n", "p"), _binomial, _binomial_moments, _draw_binomial, _COUNT, _is_count),
 ]
-MEASUREMENTS = {family.name: family for family in [NORMAL, LOG_NORMAL, *_OTHERS]}
+MEASUREMENTS = {family.name: family for family in [NORMAL, *_OTHERS]}

@@ -12,7 +12,7 @@ import numpy as np
 from .calculus import quotient, split_exponential
 from .equations import Equations, Output, State
 from .expressions import Expr, evaluate, inputs_of, nodes_of, rebuilt, rewrite
-from .measurements import NORMAL, Family
+from .measurements import normal_by_log
 
 FLOOR = 1e-300  # not 0, so that X log(X) and the slope of sqrt(X) stay finite
 
@@ -39,32 +39,14 @@ def on_log_scales(equations: Equations, states: list[State]) -> tuple[list[State
             sign = -1 if _is_negative(equations, factor) else 1
             return replace(
                 output,
-                family=_exact_by_log(sign),
+                family=normal_by_log("this model's exact value", sign),
                 args=[exponent + (factor * sign).then("log"), args[1]],
             )
         return replace(output, args=args)
 
-    if equations.is_discrete:
-        return states, [moved_output(output) for output in equations.outputs]
-    return (
-        [
-            replace(s, drift=moved(s.drift), noise={k: moved(g) for k, g in s.noise.items()})
-            for s in states
-        ],
-        [moved_output(output) for output in equations.outputs],
-    )
-
-
-def _exact_by_log(sign: int) -> Family:
-    return replace(
-        NORMAL,
-        name="this model's exact value",
-        draw=lambda generator, mean, sd: sign * np.exp(mean),
-        support="positive" if sign > 0 else "negative",
-        admits=lambda y: sign * y > 0,
-        transform=lambda y: np.log(sign * y),
-        log_slope=lambda y: -np.log(sign * y),
-    )
+    if not equations.is_discrete:
+        states = [s.rewritten(moved) for s in states]
+    return states, [moved_output(output) for output in equations.outputs]
 
 
 def _is_negative(equations: Equations, x: Expr) -> bool:

@@ -261,14 +261,7 @@ def _with_clock(states: list[State], time: Expr) -> tuple[list[State], list[Expr
                     "over them. Compare t itself, as in (2 < t < 3), or use a column.",
                 )
     moved = {node: node for node in crossings} | {time: time.graph.input("clock")}
-    states = [
-        replace(
-            s,
-            drift=rewrite(s.drift, moved.get),
-            noise={name: rewrite(g, moved.get) for name, g in s.noise.items()},
-        )
-        for s in states
-    ]
+    states = [s.rewritten(lambda x: rewrite(x, moved.get)) for s in states]
     return states, list(dict.fromkeys(crossings.values()))
 
 
