@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from . import ou as ou
     from . import samplers as samplers
+    from .checking import Check as Check
+    from .checking import check as check
     from .data.table import Data as Data
     from .data.table import read_data as read_data
     from .errors import DataError as DataError
@@ -28,6 +30,7 @@ if TYPE_CHECKING:
     from .simulation import simulate as simulate
 
 _HOMES = {
+    "Check": "checking",
     "Data": "data.table",
     "DataError": "errors",
     "Filtered": "filtering",
@@ -40,6 +43,7 @@ _HOMES = {
     "SaemDa": "estimators.saem_da",
     "SaemMcmc": "estimators.saem_mcmc",
     "SaemPmcmc": "estimators.saem_pmcmc",
+    "check": "checking",
     "fit": "fitting",
     "loglik": "likelihood",
     "particle_filter": "filtering",

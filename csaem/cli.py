@@ -25,11 +25,36 @@ def main(argv: Sequence[str] | None = None) -> int:
         return INTERRUPTED
 
 
+def _data(arguments: argparse.Namespace) -> "csaem.Data":
+    names = ("where", "covariates", "time_unit", "day_first", "decimal", "sheet", "id", "time")
+    options = {name: getattr(arguments, name) for name in names} | dict(arguments.column)
+    return csaem.read_data(arguments.data, **options)
+
+
+def _check(arguments: argparse.Namespace) -> int:
+    print(csaem.check(csaem.Model.from_file(arguments.model), _data(arguments)))
+    return 0
+
+
+def _new(arguments: argparse.Namespace) -> int:
+    from .model.builtin import builtin_names, builtin_text
+
+    if arguments.name is None:
+        print("\n".join(builtin_names()))
+        return 0
+    text = builtin_text(arguments.name.removesuffix(".sde"))
+    path = arguments.out or arguments.name.removesuffix(".sde") + ".sde"
+    try:
+        with open(path, "x", encoding="utf-8") as file:
+            file.write(text)
+    except OSError as cause:
+        raise csaem.ModelError(f"Cannot write {path}: {cause.strerror}.") from None
+    print(f"Wrote {path}")
+    return 0
+
+
 def _fit(arguments: argparse.Namespace) -> int:
-    model = csaem.Model.from_file(arguments.model)
-    data = csaem.read_data(
-        arguments.data, id=arguments.id, time=arguments.time, decimal=arguments.decimal
-    )
+    model, data = csaem.Model.from_file(arguments.model), _data(arguments)
     options = {name: getattr(arguments, name) for name in ("max_iterations", "precision")}
     fit = csaem.fit(
         model,
@@ -69,6 +94,48 @@ def _assignment(text: str) -> tuple[str, float]:
         raise argparse.ArgumentTypeError(f"'{text}' is not of the form NAME=NUMBER") from None
 
 
+def _column(text: str) -> tuple[str, str | bool]:
+    role, equals, name = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"'{text}' is not of the form ROLE=COLUMN")
+    return role.strip().lower(), name.strip() or False
+
+
+def _add_study(command: argparse.ArgumentParser) -> None:
+    command.add_argument("model", metavar="MODEL", help="a model file")
+    command.add_argument("data", metavar="DATA", help="delimited text, perhaps gzipped, or .xlsx")
+    table = command.add_argument_group("reading the table")
+    subjects = table.add_mutually_exclusive_group()
+    subjects.add_argument("--id", metavar="COLUMN", help="the subject column")
+    subjects.add_argument(
+        "--single", dest="id", action="store_const", const=False, help="the data are one series"
+    )
+    table.add_argument("--time", metavar="COLUMN", help="the time column")
+    table.add_argument(
+        "--column",
+        type=_column,
+        action="append",
+        default=[],
+        metavar="ROLE=COLUMN",
+        help="any other role's column, as in amt=Dosis; amt= says there is none; may be repeated",
+    )
+    table.add_argument("--where", metavar="CONDITION", help="keep only the rows that meet it")
+    table.add_argument(
+        "--covariates",
+        choices=["previous", "next"],
+        default="previous",
+        help="which value holds between two rows; NONMEM takes the next",
+    )
+    table.add_argument("--time-unit", metavar="UNIT", help="for dates and clock times, as hours")
+    order = table.add_mutually_exclusive_group()
+    for option, value in ("--day-first", True), ("--month-first", False):
+        order.add_argument(
+            option, dest="day_first", action="store_const", const=value, help="in dates"
+        )
+    table.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="'.' or ','")
+    table.add_argument("--sheet", metavar="NAME", help="of a workbook")
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="csaem",
@@ -82,15 +149,7 @@ def _parser() -> argparse.ArgumentParser:
         epilog="Exits with 0 if the fit converged, 1 if it did not, and 2 on bad input.",
     )
     fit.set_defaults(run=_fit)
-    fit.add_argument("model", metavar="MODEL", help="a model file")
-    fit.add_argument("data", metavar="DATA", help="a delimited text file, which may be gzipped")
-    subjects = fit.add_mutually_exclusive_group()
-    subjects.add_argument("--id", metavar="COLUMN", help="the subject column")
-    subjects.add_argument(
-        "--single", dest="id", action="store_const", const=False, help="the data are one series"
-    )
-    fit.add_argument("--time", metavar="COLUMN", help="the time column")
-    fit.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="'.' or ','")
+    _add_study(fit)
     fit.add_argument("--seed", type=_at_least(0), metavar="N", help="makes the fit repeatable")
     for option, purpose in ("--start", "start a parameter at"), ("--fixed", "hold a parameter at"):
         fit.add_argument(
@@ -107,4 +166,19 @@ def _parser() -> argparse.ArgumentParser:
     fit.add_argument("--precision", type=_positive, metavar="X", help="divide the errors by X")
     fit.add_argument("--max-iterations", type=_at_least(0), metavar="N", help="limit the work")
     fit.add_argument("--threads", type=_at_least(1), metavar="N", help="default: one per core")
+    check = commands.add_parser(
+        "check",
+        help="show how a model and a table are understood, without fitting",
+        description="Validate a model and a table, and show how they are understood.",
+    )
+    check.set_defaults(run=_check)
+    _add_study(check)
+    new = commands.add_parser(
+        "new",
+        help="write a ready-made model to start from",
+        description="Write a ready-made model as NAME.sde. An existing file is never replaced.",
+    )
+    new.set_defaults(run=_new)
+    new.add_argument("name", metavar="NAME", nargs="?", help="without one, the names are listed")
+    new.add_argument("--out", metavar="FILE", help="where to write it instead")
     return parser

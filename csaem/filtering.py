@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from .binding import DataSource, Problem
+from .binding import DataSource, Problem, Study
 from .core.layout import Floats, Kind, Proposal, Swarms
 from .errors import DataError
 from .model.model import Model
@@ -55,10 +55,10 @@ class ParticleFilter:
         self._count = whole_number(particles, "particles", least=1)
         is_optimal = one_of(proposal, "proposal", ["bootstrap", "optimal"]) == "optimal"
         threshold = THRESHOLDS[one_of(resample, "resample", THRESHOLDS)]
-        self.problem = problem = Problem(model, data, threads)
+        self.problem = problem = Problem(Study(model, data), threads)
         for output, measurement in zip(problem.system.outputs, problem.system.measurements):
             if is_optimal and measurement.kind is Kind.GENERAL:
-                cause = f"{output.name} is not normal and linear in the states that have noise"
+                cause = f"{output.name} is censored, or not normal and linear in the noisy states"
                 raise fault(output.line, f"{cause}, so there is no optimal proposal.")
             if output.is_exact and not is_optimal:
                 cause = f"no particle would hit the exact {output.name}. Use proposal='optimal'."
@@ -92,13 +92,13 @@ class ParticleFilter:
         summaries = np.full((problem.engine.n_rows, n + 1), np.nan)
         drawn = self.empty_path() if path else None
         loglik = self.sweep(problem.theta(params), Seed.given(seed).key("filter"), summaries, drawn)
-        index = problem.timeline.index()
+        table = problem.timeline.table
         return Filtered(
             loglik=float(loglik.sum()),
             by_subject=pd.Series(loglik, problem.data.subjects, name="loglik"),
-            means=pd.DataFrame(summaries[:, :n], index, self.state_names),
-            effective_size=pd.Series(summaries[:, n], index, name="effective_size"),
-            path=None if drawn is None else pd.DataFrame(drawn[:, :n], index, self.state_names),
+            means=table(summaries[:, :n], self.state_names),
+            effective_size=table(summaries[:, n:], ["effective_size"])["effective_size"],
+            path=None if drawn is None else table(drawn[:, :n], self.state_names),
         )
 
     def empty_path(self) -> Floats:

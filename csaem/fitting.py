@@ -1,13 +1,14 @@
 """`csaem.fit`: a fit with nothing to choose or tune."""
 
-from .binding import DataSource
+from .binding import DataSource, Study
 from .core.layout import Motion
 from .estimators.estimator import Estimator
 from .estimators.saem_da import SaemDa
 from .estimators.saem_mcmc import SaemMcmc
 from .estimators.saem_pmcmc import SaemPmcmc
-from .model.model import Model, checked_model
+from .model.model import Model
 from .model.parameters import Values
+from .model.structure import System
 from .results.fit import Fit
 
 
@@ -38,16 +39,13 @@ def fit(
     threads: by default one for each core. The result does not depend on it.
     progress: by default a bar appears after a second, in a terminal or a notebook.
     """
-    system = checked_model(model).system_at(fixed)
-    by_particles = SaemPmcmc if system.motion is Motion.LINEAR else SaemDa
-    estimator = by_particles if system.needs_particles else SaemMcmc
-    return estimator(max_iterations=max_iterations, precision=precision).fit(
-        model,
-        data,
-        seed=seed,
-        start=start,
-        fixed=fixed,
-        starts=starts,
-        threads=threads,
-        progress=progress,
+    study = Study(model, data)
+    estimator = estimator_for(study.system(fixed))(
+        max_iterations=max_iterations, precision=precision
     )
+    return estimator.fit_study(study, seed, start, fixed, starts, threads, progress)
+
+
+def estimator_for(system: System) -> type[Estimator]:
+    by_particles = SaemPmcmc if system.motion is Motion.LINEAR else SaemDa
+    return by_particles if system.needs_particles else SaemMcmc

@@ -21,11 +21,16 @@ def impossibility(problem: Problem, theta: Floats, subject: int) -> DataError:
             f"No path of subject {name} could be found on which its measurements are possible at "
             "the starting values. Try others, with more noise."
         )
-    if not np.isfinite(mean):
+    if mean == -np.inf and output.family.is_normal:
+        cause = (
+            "its mean is the log of 0, as it is before a first dose. Leave this row out with MDV "
+            "1, mark it as censored, or use a Normal error with a constant part"
+        )
+    elif not np.isfinite(mean):
         cause = (
             f"its mean is {mean}. Look for a division by 0, the log of a value that is not "
-            "positive, a negative SD, a state that blows up, or correlations that contradict each "
-            "other"
+            "positive, a negative SD, a state that blows up or has no steady state, or "
+            "correlations that contradict each other"
         )
     elif not output.family.is_normal:
         arguments = ", ".join(output.family.arguments)
@@ -38,8 +43,8 @@ def impossibility(problem: Problem, theta: Floats, subject: int) -> DataError:
     else:
         cause = (
             f"its SD is not a positive number, while its mean is {mean:g}. If the SD is "
-            "proportional to the mean, add a constant part, or leave this row out. For an SD "
-            f"fixed at 0, write: observe {output.name} = ..., without a distribution"
+            "proportional to the mean, add a constant part, or leave this row out with MDV 1. "
+            f"For an SD fixed at 0, write: observe {output.name} = ..., without a distribution"
         )
     return problem.data.fault(
         int(problem.timeline.order[rows][row]),

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .binding import DataSource, Problem
+from .binding import DataSource, Problem, Study
 from .core.layout import Floats
 from .estimators import peaks
 from .estimators.history import Progress
@@ -12,7 +12,7 @@ from .estimators.marginal import Marginal, single
 from .estimators.particle_marginal import ParticleMarginal
 from .estimators.steps import LARGEST_RISE, LEFT_OVER, MOST_HALVINGS
 from .estimators.tuning import can_guide, require_room
-from .model.model import Model, checked_model
+from .model.model import Model
 from .model.parameters import Values
 from .options import positive_number
 from .seeds import Seed
@@ -45,8 +45,8 @@ def loglik(
     `params` gives values by name; any that it leaves out keep their declared ones. Where the data
     are impossible, the value is -inf. `precision` divides the error that is aimed at.
     """
-    system = checked_model(model).system_at(params)
-    problem, root = Problem(model, data, threads, system=system), Seed.given(seed)
+    study = Study(model, data)
+    problem, root = Problem(study, threads, study.system(params)), Seed.given(seed)
     theta, precision = problem.theta(params), positive_number(precision, "precision")
     with np.errstate(all="ignore"), Progress(progress) as bar:
         find = _by_particles if problem.system.needs_particles else _exactly

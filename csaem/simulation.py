@@ -3,9 +3,11 @@
 import numpy as np
 import pandas as pd
 
-from .binding import DataSource, Problem
-from .data.columns import SUBJECT, TIME, folded
-from .model.model import Model, checked_model
+from .binding import DataSource, Problem, Study
+from .binding.covariates import occasions
+from .core.layout import Floats
+from .data.columns import ROLES, find_column
+from .model.model import Model
 from .model.parameters import Values
 from .seeds import Seed
 from .substeps import FINE, drawn_deviates, with_enough_steps
@@ -25,62 +27,76 @@ def simulate(
     Linear equations are drawn exactly, and others in steps so fine that halving them no longer
     moves the paths.
 
-    The table gives the subjects, times and covariates. Missing measurements stay missing, unless
-    their column is empty or absent. `params` gives values by name; any that it leaves out keep
-    their declared ones. With `hidden`, the states and effects are added as columns.
+    The table gives the subjects, times, doses and covariates. Missing measurements stay missing,
+    unless their column is empty or absent. The new ones are not censored. `params` gives values by
+    name; any that it leaves out keep their declared ones. With `hidden`, the states and effects are
+    added as columns; on the row of a dose, the states are those just before it.
     """
-    system = checked_model(model).system_at(params)
-    problem, root = Problem(model, data, threads, design=True, system=system), Seed.given(seed)
-    timeline, theta = problem.timeline, problem.theta(params)
-    eta = drawn_deviates(problem, root)
+    study, root = Study(model, data, design=True), Seed.given(seed)
+    problem = Problem(study, threads, study.system(params))
+    theta, eta = problem.theta(params), drawn_deviates(problem, root)
     engine = with_enough_steps(problem, theta, eta, FINE, root).engine
     states, arguments = engine.simulate(theta, eta, root.key("paths"))
+    columns = _measurements(problem, problem.timeline.to_table(arguments), root)
+    for name, values in _hidden(problem, states, engine.effects(theta, eta)[0]) if hidden else ():
+        taken = name in columns or problem.data.find([name])
+        columns[f"{name}_hidden" if taken else name] = problem.timeline.to_table(values)
+    return _readable(study, columns)
 
-    columns = {}
-    for k, output in enumerate(problem.system.outputs):
-        given = arguments[:, k, : len(output.args)]
+
+def _measurements(problem: Problem, arguments: Floats, seed: Seed) -> dict[str, Floats]:
+    study, data = problem.study, problem.data
+    columns: dict[str, Floats] = {}
+    for k, (output, found) in enumerate(zip(problem.system.outputs, study.measurements.by_output)):
+        given = arguments[study.order, k, : len(output.args)]
         is_defined = np.isfinite(given).all(axis=1)
-        values = np.full(engine.n_rows, np.nan)
+        values = np.full(len(given), np.nan)
         with np.errstate(all="ignore"):
-            values[is_defined] = output.family.draw(
-                root.generator("errors", k), *given[is_defined].T
-            )
-        column, wanted = problem.measurement_column(output), problem.may_measure
-        if column and not (missing := np.isnan(problem.data.numbers(column))).all():
-            wanted = wanted & ~missing[timeline.order]
-        timeline.refuse(
+            drawn = output.family.draw(seed.generator("errors", k), *given[is_defined].T)
+        values[study.order[is_defined]] = drawn
+        wanted = found.has_value if found.has_value.any() else found.rows
+        data.refuse(
             wanted & ~np.isfinite(values),
             f"{output.name} (model line {output.line}) cannot be drawn, since an argument of its "
             "distribution is not a finite number or is out of range, or the path blew up.",
         )
-        columns[column or output.name] = np.where(wanted, values, np.nan)
-    if hidden:
-        effects = engine.effects(theta, eta)[0][timeline.subject]
-        names = [s.name for s in problem.system.states] + [e.name for e in problem.system.effects]
-        for name, values in zip(names, [*states.T, *effects.T]):
-            taken = name in columns or problem.data.find([name])
-            columns[f"{name}_hidden" if taken else name] = values
-
-    table, restore = _design(problem), np.argsort(timeline.order)
-    for name, values in columns.items():
-        table[name] = values[restore]
-    return table
+        name = found.column or output.name
+        columns[name] = np.where(wanted, values, columns.get(name, np.nan))
+    if column := data.role("cens"):
+        columns[column] = np.zeros(len(data.time), dtype=int)
+    return columns
 
 
-def _design(problem: Problem) -> pd.DataFrame:
-    """The table, with columns that `read_data` finds unaided."""
-    data = problem.data
+def _hidden(problem: Problem, states: Floats, effects: Floats) -> list[tuple[str, Floats]]:
+    timeline, columns = (
+        problem.timeline,
+        dict(zip((s.name for s in problem.system.states), states.T)),
+    )
+    for effect, values in zip(problem.system.effects, effects[timeline.subject].T):
+        if effect.occasion:
+            is_due = occasions(problem.study, timeline, effect.per) == effect.occasion
+            values = np.where(is_due, values, columns[effect.name])
+        columns[effect.name] = values
+    return list(columns.items())
+
+
+def _readable(study: Study, columns: dict[str, Floats]) -> pd.DataFrame:
+    """The table with the new columns, and with every role where `read_data` finds it unaided."""
+    data = study.data
     table = data.frame.reset_index(drop=True)
     subjects = data.subjects[data.subject_of_row].to_numpy()
     table[data.time_column] = data.time
     if data.subject_column:
         table[data.subject_column] = subjects
-    for role, column, values in (
-        (TIME, data.time_column, data.time),
-        (SUBJECT, data.subject_column, subjects),
-    ):
-        if (found := data.find(role)) is None or found != column:
-            rivals = [c for c in table if c != column and folded(c) == folded(role[0])]
-            table = table.rename(columns={name: f"{name}_original" for name in rivals})
-            table.insert(0, role[0].lower(), values)
+    for name, values in columns.items():
+        table[name] = values
+    for role, names in reversed(ROLES.items()):
+        column = data.time_column if role == "time" else data.role(role)
+        if role == "date" or (column == data.find(names) and (column or role != "id")):
+            continue
+        values = table[column].to_numpy() if column else subjects
+        while rival := find_column(list(table.columns), names[:1] if column else names):
+            table = table.rename(columns={rival: f"{rival}_original"})
+        if column or role == "id":
+            table.insert(0, names[0].lower(), values)
     return table

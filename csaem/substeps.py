@@ -12,7 +12,7 @@ from .core.layout import Floats, Motion
 from .seeds import Seed
 
 # How far the two paths may typically lie apart, against how far a path moves between rows.
-COARSE, MODERATE, FINE = 0.1, 0.02, 0.002
+COARSE, MODERATE, FINE = 0.1, 0.02, 0.0005
 MOST_DOUBLINGS = {COARSE: 2, MODERATE: 6, FINE: 10}  # for accuracy; stability may take more
 MOST_FOR_STABILITY = 10
 LONGEST_GAP = 32  # in typical gaps; a longer one starts with no more steps than this

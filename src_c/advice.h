@@ -9,21 +9,21 @@
 
 typedef struct {
     int64_t *first; /* [rows + 1]; after a row's steps come its choice of proposal, and itself */
-    int *per_leg;   /* [rows] */
+    int *per_leg, *n_legs; /* [rows] */
 } slots;
 
 /* Arrays have a set of numbers for each of `n_vectors`, within each slot or row. */
 typedef struct {
     int n_vectors;
     vd *ahead;   /* [slots]: a[m] and y of m lines; then each one's `expectation` */
-    vd *rows;    /* [rows]: each output's line, and what the resets keep of the states */
+    vd *rows;    /* [rows]: each output's line, what resets keep of the states, and doses */
     int *n_legs; /* [rows]: those that were taken */
 } advice;
 
 INLINE int lines_size(int m) { return m * (m + 1); }
 INLINE int ahead_size(int m) { return lines_size(m) + m * (m + 2); }
 INLINE int row_size(const cs_program *p) {
-    return p->n_outputs * line_size(p->n_noisy) + p->n_noisy;
+    return p->n_outputs * line_size(p->n_noisy) + 2 * p->n_noisy;
 }
 
 INLINE vd *ahead_at(const advice *a, int m, int64_t slot, int v) {
@@ -36,28 +36,30 @@ INLINE vd *row_at(const advice *a, const cs_program *p, int64_t j, int v) {
 
 static void open_slots(slots *s, const cs_events *e, cs_worker *worker) {
     s->first = SCRATCH(worker, int64_t, e->most_rows + 1);
-    s->per_leg = SCRATCH(worker, int, e->most_rows);
+    s->per_leg = SCRATCH(worker, int, 2 * e->most_rows);
+    s->n_legs = s->per_leg + e->most_rows;
 }
 
-/* Gives each row room for the most steps that any lane can take towards it. Done for all subjects
- * at once, this would need `most_slots`. */
-static void lay_slots(slots *s, const walk *w) {
-    const block *b = &w->block;
+/* Gives each row room for the most legs and steps that any lane has towards it. Done for all
+ * subjects at once, this would need `most_slots`. */
+static void lay_slots(slots *s, const block *b) {
     s->first[0] = 0;
     for (int64_t j = 0; j < b->n_rows; j++) {
-        double steps = 1, legs = 1 + w->n_switches;
+        double steps = 1, legs = 1;
         for (const run *r = b->runs; r < b->runs + b->n_runs; r++) {
             if (j >= r->n_rows) continue;
             steps = fmax(steps, b->events->substeps[r->first_row + j]);
-            if (b->program->discrete) legs = fmax(legs, round(b->events->gap[r->first_row + j]));
+            legs = fmax(legs, b->events->legs[r->first_row + j]);
         }
-        s->per_leg[j] = (int)steps;
+        s->per_leg[j] = (int)steps, s->n_legs[j] = (int)legs;
         s->first[j + 1] = s->first[j] + (int64_t)(steps * legs) + 2;
     }
 }
 
+/* Legs beyond the room, as when lags pile doses up, share the last one's slots. A filter is still
+ * unbiased then; only its advice and its replays are rougher. */
 INLINE int64_t step_slot(const slots *s, int64_t j, int leg, int step) {
-    return s->first[j] + (int64_t)leg * s->per_leg[j] + step;
+    return s->first[j] + smaller(leg, s->n_legs[j] - 1) * s->per_leg[j] + step;
 }
 
 INLINE int64_t choice_slot(const slots *s, int64_t j) { return s->first[j + 1] - 2; }
@@ -127,7 +129,7 @@ INLINE void step_back(int m, int q, const vd *tangent, vd *lines, vd *work) {
     for (int i = 0; i < lines_size(m); i++) lines[i] = keep(MASK(vabs(check) < 1e140), lines[i]);
 }
 
-/* Takes a row's resets and measurements into `lines`, each measurement with a weight of `trust`. */
+/* Takes a row's measurements into `lines`, each measurement with a weight of `trust`. */
 static void row_back(const cs_program *p, const vd *recorded, vd trust, vd *lines) {
     int m = p->n_noisy;
     for (const vd *line = recorded; line < recorded + p->n_outputs * line_size(m); line += m + 2) {
@@ -148,13 +150,15 @@ INLINE void look_back(stepper *s, const slots *layout, const vd *tangents, const
     for (int64_t j = b->n_rows - 1, later = -1; j >= 0; j--) {
         int64_t slot = row_slot(layout, j);
         for (int v = 0; v < b->n_vectors; v++) {
-            const vd *kept = row_at(a, b->program, j, v) + row_size(b->program) - m;
+            const vd *kept = row_at(a, b->program, j, v) + row_size(b->program) - 2 * m;
             vd *lines = ahead_at(a, m, slot, v);
-            for (int i = 0; i < size; i++) {
+            for (int i = 0; i < size; i++)
                 lines[i] = later < 0 ? splat(0) : ahead_at(a, m, later, v)[i];
-                if (i % (m + 1) < m) lines[i] *= kept[i % (m + 1)];
-                s->scratch[i] = lines[i];
+            for (vd *line = lines; line < lines + size; line += m + 1) {
+                line[m] -= inner(m, line, kept + m);
+                for (int i = 0; i < m; i++) line[i] *= kept[i];
             }
+            for (int i = 0; i < size; i++) s->scratch[i] = lines[i];
             for (int i = size; i < ahead_size(m); i++) lines[i] = splat(0);
             row_back(b->program, row_at(a, b->program, j, v), trust->v[v], s->scratch);
             lines =

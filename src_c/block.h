@@ -15,8 +15,8 @@ typedef struct {
     const cs_program *program;
     const cs_events *events;
     cs_worker *worker;
-    row *registers, *parameters, *eta, *fixed, *varying, *time, *clock, *step, *measured, *normals,
-        *states;
+    row *registers, *parameters, *eta, *fixed, *varying, *time, *clock, *step, *measured, *inflows,
+        *normals, *states;
     int n_lanes, n_vectors, n_runs;
     int64_t n_rows; /* of the longest subject */
     run runs[LANES];
@@ -34,9 +34,10 @@ static void open_block(block *b, const cs_problem *problem, cs_worker *worker) {
     b->varying = b->fixed + p->n_fixed;
     b->time = b->varying + p->n_varying;
     b->clock = b->time + 1, b->step = b->time + 2, b->measured = b->time + 3;
-    b->normals = b->measured + 1;
+    b->inflows = b->measured + 1;
+    b->normals = b->inflows + p->n_doses;
     b->states = b->normals + p->n_noises;
-    memset(b->normals, 0, sizeof(row) * (size_t)p->n_noises);
+    memset(b->inflows, 0, sizeof(row) * (size_t)(p->n_doses + p->n_noises));
     row *constants = b->states + p->n_states;
     for (int k = 0; k < p->n_constants; k++) fill(constants[k].lane, LANES, p->constants[k]);
     clear_block(b);

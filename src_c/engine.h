@@ -15,7 +15,8 @@
 #define CS_OPERATIONS(X)                                                                          \
     X(add) X(sub) X(mul) X(div) X(neg) X(pow) X(sqrt) X(abs) X(min) X(max) X(lt) X(le) X(eq)      \
     X(where) X(exp) X(expm1) X(log) X(log1p) X(sin) X(cos) X(tan) X(asin) X(acos) X(atan) X(sinh) \
-    X(cosh) X(tanh) X(erf) X(floor) X(lgamma) X(mul_add) X(mul_sub) X(sub_mul)
+    X(cosh) X(tanh) X(erf) X(floor) X(lgamma) X(mul_add) X(mul_sub) X(sub_mul)                    \
+    X(log_ndtr) X(log_beta_below) X(log_gamma_tail)
 
 typedef struct {
     int32_t op, out, a, b, c;
@@ -54,6 +55,7 @@ enum {
     CS_STATES,     /* the states on their declared scales */
     CS_SWITCHES,   /* the times at which the dynamics jump */
     CS_RESETS,     /* what multiplies each state after a row; none if that is always 1 */
+    CS_DOSES,      /* a row's amount, lag and duration for each dose line; free of the time */
     CS_LEG,        /* none: the work that a leg's steps share */
     CS_DYNAMICS,
     CS_SLOPES,  /* follows CS_DYNAMICS */
@@ -67,21 +69,32 @@ enum {
 };
 
 /* Registers hold, in order: parameters, eta, fixed covariates, varying covariates, time, the clock
- * and length of a step, the measurement, a step's normals, states, constants, and
- * intermediate values. */
+ * and length of a step, the measurement, each dose line's inflow, a step's normals, states,
+ * constants, and intermediate values. */
 typedef struct {
     int32_t n_parameters, n_effects, n_fixed, n_varying, n_states, n_noisy, n_noises, n_outputs;
-    int32_t n_constants, n_registers;
+    int32_t n_doses, n_constants, n_registers;
     int32_t motion;
+    int32_t n_closed;     /* an ODE's last states, which have closed forms */
     int32_t steady;       /* the dynamics are the same in every interval of a subject */
     int32_t discrete;     /* a leg is one unit of time */
     int32_t has_varying_noise; /* the slopes use the normals */
     int32_t is_defensive;      /* some output may have tails that its normal stand-in lacks */
+    int32_t has_delays;        /* some dose has a lag or a duration */
     const int32_t *kinds; /* [n_outputs] */
+    const int32_t *targets; /* [n_doses]: the state that each line's doses enter */
     const int32_t *leads; /* [n_noises]: a state that each normal moves directly, or -1 */
     const double *constants;
     const cs_section *sections;
 } cs_program;
+
+/* How a row opens. Unless it continues, no time passes on the way to it, and the clock may jump. */
+enum {
+    CS_CONTINUE,
+    CS_RESTART,    /* at the starts */
+    CS_STEADY,     /* at the steady state under its dose, whose period is its gap */
+    CS_ADD_STEADY, /* with what that dose contributes at steady state added */
+};
 
 typedef struct {
     int64_t n_subjects;
@@ -92,7 +105,10 @@ typedef struct {
     const double *gap;        /* [rows], since the previous row or the start */
     const double *varying;    /* [rows][n_varying] */
     const double *values;     /* [rows][n_outputs], on the normal scale; NaN if missing */
+    const double *opening;    /* [rows] */
+    const double *legs;       /* [rows]: how many to leave room for on the way to the row */
     const double *substeps;   /* [rows], in each leg towards the row */
+    int32_t has_openings;
     int64_t most_rows;        /* of a subject */
     int64_t most_slots;       /* see `lay_slots` */
 } cs_events;
@@ -125,6 +141,8 @@ typedef struct {
     const int32_t *group; /* [count] */
     const double *anchor; /* [n_groups][n_parameters] */
     const double *guide;  /* like `anchor`, with only the changes that move a peak; or NULL */
+    const int32_t *leader; /* [n_groups]: a group whose states take the same path; or NULL */
+    const int32_t *parents; /* [n_groups][2], whose changes add up to its own, or -1; or NULL */
     double largest_gain;  /* in a replayed path's log weight, from point 0 to any other */
 } cs_points;
 

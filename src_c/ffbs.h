@@ -65,7 +65,7 @@ INLINE void filter_forwards(smoother *o, int first_output, int m) {
                 joint[(m + i / m) * 2 * m + m + i % m] = o->cross[v * m * m + i] =
                     s->filter.covariance[v * m * m + i];
         }
-        const int32_t *kept = leave_row(s);
+        const int32_t *kept = leave_row(s, j);
         apply_resets(s, kept, s->filter.covariance, 1);
         apply_resets(s, kept, o->cross, 0);
     }

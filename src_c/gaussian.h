@@ -96,24 +96,42 @@ static void apply_resets(stepper *s, const int32_t *kept, vd *matrices, int has_
         }
 }
 
-static int is_plain_kalman(const cs_program *p) {
+static int is_plain_kalman(const block *b) {
+    const cs_program *p = b->program;
     for (int output = 0; output < p->n_outputs; output++)
         if (p->kinds[output] != CS_NORMAL) return 0;
-    return is_linear(p) && !p->sections[CS_RESETS].n_results;
+    return is_linear(p) && !p->sections[CS_RESETS].n_results && !b->events->has_openings;
 }
 
 static void gaussian_filter(gaussian *g) {
     stepper *s = &g->steps;
     block *b = block_of(s);
-    if (is_plain_kalman(b->program)) {
+    if (is_plain_kalman(b)) {
         kalman_filter(&s->filter);
         return;
     }
     start_steps(s);
     for (int64_t j = 0; j < b->n_rows; j++) {
         while (next_step(s, j)) gaussian_step(s, g->tangents);
+        if (s->filter.path) copy_rows(b, s->n, b->states, s->filter.path + j * s->n);
         for (int output = 0; output < b->program->n_outputs; output++)
             gaussian_measure(g, j, output);
-        apply_resets(s, leave_row(s), s->filter.covariance, 1);
+        apply_resets(s, leave_row(s, j), s->filter.covariance, 1);
+    }
+}
+
+/* With no noisy state, finds the likelihood again on the kept path, after a change in parameters
+ * that only the measurements use. */
+static void measure_again(gaussian *g) {
+    kalman *k = &g->steps.filter;
+    block *b = &k->walk.block;
+    run_section(b, CS_SUBJECT);
+    clear_loglik(k);
+    for (int64_t j = 0; j < b->n_rows; j++) {
+        load_by_row(b, b->time, b->events->time, 1, j, NULL);
+        load_covariates(b, j);
+        copy_rows(b, g->steps.n, k->path + j * g->steps.n, b->states);
+        for (int output = 0; output < b->program->n_outputs; output++)
+            gaussian_measure(g, j, output);
     }
 }

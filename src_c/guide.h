@@ -39,14 +39,19 @@ static void record_lines(stepper *s, advice *a, int64_t j) {
     }
 }
 
-static const int32_t *record_leaving(stepper *s, advice *a, int64_t j) {
+static const int32_t *record_leaving(guide *g, advice *a, int64_t j) {
+    stepper *s = steps_of(&g->mover);
     block *b = block_of(s);
-    a->n_legs[j] = s->n_legs;
-    const int32_t *kept = leave_row(s);
-    for (int v = 0; v < b->n_vectors; v++)
-        for (int i = 0; i < s->m; i++)
-            row_at(a, b->program, j, v)[row_size(b->program) - s->m + i] =
-                kept ? b->registers[kept[i]].v[v] : splat(1);
+    a->n_legs[j] = (int)smaller(s->n_legs, g->layout.n_legs[j]);
+    const int32_t *kept = leave_row(s, j);
+    for (int v = 0; v < b->n_vectors; v++) {
+        vd *to = row_at(a, b->program, j, v) + row_size(b->program) - 2 * s->m;
+        for (int i = 0; i < s->m; i++) {
+            vd jump = s->filter.walk.doses.jump[i].v[v];
+            to[i] = kept ? b->registers[kept[i]].v[v] : splat(1);
+            to[s->m + i] = keep(is_finite(jump), jump);
+        }
+    }
     return kept;
 }
 
@@ -90,7 +95,7 @@ static void revise_advice(guide *g, advice *to) {
             end_guided(p, row_slot(&g->layout, j), NULL, lines);
             record_lines(s, to, j);
         }
-        record_leaving(s, to, j);
+        record_leaving(g, to, j);
     }
     conclude_pass(g, to);
 }
@@ -125,7 +130,7 @@ static void find_advice(guide *g) {
         for (int output = 0; output < b->program->n_outputs; output++)
             gaussian_measure(&p->gaussian, j, output);
         record_lines(s, &g->first, j);
-        apply_resets(s, record_leaving(s, &g->first, j), s->filter.covariance, 1);
+        apply_resets(s, record_leaving(g, &g->first, j), s->filter.covariance, 1);
     }
     conclude_pass(g, &g->first);
     vu is_wary = {0};

@@ -4,10 +4,23 @@
  * the results are smooth in the parameters: their first differences are Fisher's score and their
  * second Louis's information. Where a point moves the peak, as its guide tells, the nodes are
  * shifted with it, which keeps the weights even however rich the data are.
+ *
+ * Most groups move along two axes at once, and are wanted only for the mean of how the two
+ * interact. Under a sampled rule, a few nodes drawn by their weights are enough for that.
  */
 #pragma once
 #include "nodes.h"
 #include "population.h"
+
+enum { NODES_PER_PICK = 8 };
+
+/* The two groups whose changes add up to this one's, if it makes do with picked nodes. */
+static const int32_t *parents_of(const integrate_job *job, int g) {
+    const int32_t *parents = job->points->parents;
+    int is_thinned = parents && !job->rule->log_weight && !job->problem->swarms.most;
+    is_thinned = is_thinned && !is_follower(job->points, g);
+    return is_thinned && parents[2 * g] >= 0 && parents[2 * g + 1] >= 0 ? parents + 2 * g : NULL;
+}
 
 static void probe_peak(const integrate_job *job, queue *q, cloud *c) {
     int d = c->d, size = job->problem->program.n_parameters;
@@ -18,8 +31,9 @@ static void probe_peak(const integrate_job *job, queue *q, cloud *c) {
         for (int i = 0; i < d; i++)
             c->probes[j * d + i] = centre[i] + (j % 2 ? -1 : 1) * root[i * d + j / 2];
     for (int g = 0; job->points->guide && g < job->points->n_groups; g++)
-        request(q, c->subject, job->points->guide + g * size, packed_effects(c->probes, d), 2 * d,
-                c->probed + g * 2 * d);
+        if (!parents_of(job, g) && !is_follower(job->points, g))
+            request(q, c->subject, job->points->guide + g * size, packed_effects(c->probes, d),
+                    2 * d, c->probed + g * 2 * d);
     if (!job->n_bend_probes) return;
     lay_bend_probes(d, job->peaks->centre + c->peak * d, job->peaks->root + c->peak * d * d,
                     c->bend_probes);
@@ -31,10 +45,11 @@ static void probe_peak(const integrate_job *job, queue *q, cloud *c) {
 static void find_shift(const integrate_job *job, cloud *c, int g) {
     int d = c->d;
     const double *root = job->peaks->root + c->subject * job->peaks->count * d * d;
-    const double *here = c->probed + g * 2 * d, *base = c->probed;
+    int probed = is_follower(job->points, g) ? job->points->leader[g] : g;
+    const double *here = c->probed + probed * 2 * d, *base = c->probed;
     double *shift = c->shift + g * d;
     fill(shift, d, 0);
-    for (int j = 0; job->points->guide && j < d; j++) {
+    for (int j = 0; job->points->guide && !parents_of(job, g) && j < d; j++) {
         double slope = 0.5 * ((here[2 * j] - base[2 * j]) - (here[2 * j + 1] - base[2 * j + 1]));
         for (int i = j; isfinite(slope) && i < d; i++) shift[i] += root[i * d + j] * slope;
     }
@@ -51,6 +66,47 @@ static double weigh_nodes(const cloud *c, double *posterior) {
         if (posterior[k] > top) top = posterior[k];
     }
     return top;
+}
+
+/* Picks nodes by their weights, and asks for them in the groups that have parents. */
+static void request_picks(const integrate_job *job, queue *q, cloud *c, double *posterior) {
+    int d = c->d, size = job->problem->program.n_parameters;
+    uint64_t counter = stream_counter(~job->rule->key, (uint64_t)c->peak);
+    double top = weigh_nodes(c, posterior), total = 0;
+    for (int k = 0; k < c->count; k++) posterior[k] = total += exp(posterior[k] - top);
+    for (int i = 0, k = 0; i < c->n_picks; i++) {
+        double share = (i + (double)(split_mix(&counter) >> 11) * 0x1p-53) / c->n_picks;
+        while (k + 1 < c->count && posterior[k] < share * total) k++;
+        c->picks[i] = k;
+        for (int j = 0; j < d; j++) c->picked[i * d + j] = c->eta[j * c->stride + k];
+    }
+    for (int g = 0; g < job->points->n_groups; g++) {
+        const int32_t *parents = parents_of(job, g);
+        if (!parents) continue;
+        for (int j = 0; j < d; j++)
+            c->shift[g * d + j] = c->shift[parents[0] * d + j] + c->shift[parents[1] * d + j];
+        request(q, c->subject, job->points->anchor + g * size,
+                (effect_view){c->picked, d, 1, c->shift + g * d}, c->n_picks,
+                c->loglik + g * c->stride);
+    }
+}
+
+/* Gives every node of such a group its parents' changes, and the picks' mean interaction. */
+static void spread_picks(const integrate_job *job, cloud *c) {
+    for (int g = 0; g < job->points->n_groups; g++) {
+        const int32_t *parents = parents_of(job, g);
+        if (!parents) continue;
+        const double *base = c->loglik, *a = base + parents[0] * c->stride;
+        const double *b = base + parents[1] * c->stride;
+        double *own = c->loglik + g * c->stride, interaction = 0;
+        for (int i = 0; i < c->n_picks; i++) {
+            int k = c->picks[i];
+            double excess = (own[i] - a[k]) - (b[k] - base[k]);
+            if (isfinite(excess)) interaction += excess / c->n_picks;
+        }
+        for (int k = 0; k < c->count; k++)
+            own[k] = base[k] > -INFINITY ? a[k] + (b[k] - base[k]) + interaction : -INFINITY;
+    }
 }
 
 static void sum_nodes(const cloud *c, const carriages *carried, const double *posterior, double top,
@@ -93,7 +149,9 @@ static cloud *open_clouds(const integrate_job *job, cs_worker *worker, int64_t f
     int d = job->problem->program.n_effects, groups = job->points->n_groups;
     int stride = (int)pieces(job->rule->count, WIDTH) * WIDTH;
     int64_t wide = (int64_t)stride * (2 * d + 1 + groups);
-    int64_t narrow = 2 * d * d + 3 * d * groups + job->n_bend_probes * (d + 1);
+    int n_picks = (int)pieces(job->rule->count, NODES_PER_PICK);
+    int64_t narrow = 2 * d * d + 3 * d * groups + job->n_bend_probes * (d + 1) + n_picks * d;
+    int32_t *picks = SCRATCH(worker, int32_t, n *n_picks);
     cloud *clouds = SCRATCH(worker, cloud, n);
     double *nodes = SCRATCH(worker, double, n *wide), *rest = SCRATCH(worker, double, n *narrow);
     for (cloud *c = clouds; c < clouds + n; c++, nodes += wide, rest += narrow) {
@@ -109,6 +167,8 @@ static cloud *open_clouds(const integrate_job *job, cs_worker *worker, int64_t f
         c->shift = c->probed + 2 * d * groups;
         c->bend_probes = c->shift + d * groups;
         c->bend_probed = c->bend_probes + job->n_bend_probes * d;
+        c->picked = c->bend_probed + job->n_bend_probes;
+        c->n_picks = n_picks, c->picks = picks + (c - clouds) * n_picks;
     }
     return clouds;
 }
@@ -129,16 +189,22 @@ static void integrate_task(const void *shared, cs_worker *worker, int64_t index)
     for (cloud *c = clouds; c < clouds + n; c++) probe_peak(job, q, c);
     flush(q);
     for (cloud *c = clouds; c < clouds + n; c++) lay_nodes(job, q, c, scratch, map);
-    use_particles(q, job->problem, points, 0);
+    use_points(q, job->problem, points, 0);
     reseed(q, job->rule->key);
+    int is_thinned = 0;
+    for (int g = 0; g < points->n_groups; g++) is_thinned |= parents_of(job, g) != NULL;
     for (cloud *c = clouds; c < clouds + n; c++) {
         for (int g = 0; g < points->n_groups; g++) find_shift(job, c, g);
         effect_view eta = {c->eta, 1, c->stride, c->shift};
-        request_groups(q, c->subject, points, eta, c->count, c->loglik, c->stride);
+        request_groups(q, c->subject, points, is_thinned ? points->parents : NULL, eta, c->count,
+                       c->loglik, c->stride);
     }
+    flush(q);
+    for (cloud *c = clouds; is_thinned && c < clouds + n; c++) request_picks(job, q, c, scratch);
     flush(q);
     for (int i = 0; i < n; i++) {
         cloud *c = clouds + i;
+        if (is_thinned) spread_picks(job, c);
         double top = weigh_nodes(c, scratch);
         fill_carriages(carried, points, c->subject);
         sum_nodes(c, carried, scratch, top, map, loglik);

@@ -15,13 +15,14 @@ typedef struct {
     row deviance, product;
     int has_product;
     double *moments; /* if set, gets what `predict` describes */
+    row *path;       /* if set, [rows][n] gets the states on reaching each row */
 } kalman;
 
 static void open_kalman(kalman *k, const cs_problem *problem, cs_worker *worker) {
     int m = problem->program.n_noisy;
     open_walk(&k->walk, problem, worker);
     k->covariance = SCRATCH(worker, vd, VECTORS * m * m);
-    k->moments = NULL;
+    k->moments = NULL, k->path = NULL;
 }
 
 /* Joseph's form, which keeps the covariance accurate when a measurement is far more precise than
@@ -161,12 +162,14 @@ INLINE void filter_rows(kalman *k, int n, int m) {
     walk *w = &k->walk;
     for (int64_t j = 0; j < w->block.n_rows; j++) {
         while (next_leg(w, n, m, j)) predict_leg(k, n, m);
+        if (k->path) copy_rows(&w->block, n, w->block.states, k->path + j * n);
         for (int output = 0; output < w->block.program->n_outputs; output++)
             measure(k, m, j, output);
+        give_doses(&w->doses, &w->block, n, j);
     }
 }
 
-/* For linear dynamics with normal outputs and no resets. */
+/* For linear dynamics with normal outputs, and no resets or openings. */
 static void kalman_filter(kalman *k) {
     block *b = &k->walk.block;
     int n = b->program->n_states, m = b->program->n_noisy;

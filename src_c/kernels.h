@@ -7,6 +7,7 @@
 #include "integrate.h"
 #include "likelihood.h"
 #include "metropolis.h"
+#include "openings.h"
 #include "population.h"
 #include "random.h"
 #include "resample.h"

@@ -17,6 +17,7 @@ typedef struct {
     effect_view eta;
     int count, group_stride;
     double *loglik;
+    int group; /* whose followers are wanted too; or -1 */
 } order;
 
 typedef struct {
@@ -24,9 +25,9 @@ typedef struct {
     block *block;
     int n_orders, capacity;
     order orders[LANES];
+    const cs_points *points; /* those of every request in groups; NULL if they have just one */
     /* With particles: */
     filters *filters;
-    const cs_points *points; /* those of every request, or NULL if each has just one */
     const double *theta;
     double *path; /* if set, [rows][n] gets a draw for each lane's subject */
     uint64_t key, counter, streams[LANES];
@@ -38,15 +39,18 @@ static queue *open_queue(const cs_problem *problem, cs_worker *worker) {
     queue *q = SCRATCH(worker, queue, 1);
     open_mover(&q->guide.mover, problem, worker);
     q->block = block_of(steps_of(&q->guide.mover));
-    q->n_orders = 0, q->capacity = LANES, q->filters = NULL, q->path = NULL;
+    q->n_orders = 0, q->capacity = LANES, q->points = NULL, q->filters = NULL, q->path = NULL;
     return q;
 }
 
-/* Has no effect on a problem without swarms. `points` are those of all later requests, if they come
- * in groups; `flags` are a swarm's. */
-static void use_particles(queue *q, const cs_problem *problem, const cs_points *points, int flags) {
-    if (!problem->swarms.most) return;
+/* Readies the queue for the true likelihood, by particles if the problem has swarms. `points` are
+ * those of all later requests, if they come in groups; `flags` are a swarm's. */
+static void use_points(queue *q, const cs_problem *problem, const cs_points *points, int flags) {
     q->points = points && points->n_groups > 1 ? points : NULL;
+    if (q->points && points->leader)
+        steps_of(&q->guide.mover)->filter.path =
+            SCRATCH(q->block->worker, row, problem->events.most_rows * problem->program.n_states);
+    if (!problem->swarms.most) return;
     q->filters =
         open_filters(&q->guide, problem, q->points ? points->n_groups : 1, flags, q->block->worker);
     q->capacity = q->filters->capacity;
@@ -96,19 +100,48 @@ static void answer_by_particles(queue *q) {
     }
 }
 
+/* Gives an order's lanes the parameters of the next group that follows its own, if there is one. */
+static int turn_to_follower(queue *q, const order *o, int first, int *group) {
+    const cs_points *points = q->points;
+    int size = q->block->program->n_parameters;
+    if (*group < 0) return 0;
+    do ++*group;
+    while (*group < points->n_groups && points->leader[*group] != o->group);
+    if (*group == points->n_groups) return *group = -1, 0;
+    for (int k = 0; k < size; k++)
+        fill(q->block->parameters[k].lane + first, o->count, points->anchor[*group * size + k]);
+    return 1;
+}
+
+static void answer_by_filter(queue *q) {
+    gaussian *g = &q->guide.mover.gaussian;
+    int groups[LANES];
+    row loglik;
+    gaussian_filter(g);
+    for (int v = 0; v < q->block->n_vectors; v++) loglik.v[v] = filter_loglik(&g->steps.filter, v);
+    deliver(q, 0, &loglik);
+    for (int i = 0; i < q->n_orders; i++) groups[i] = q->orders[i].group;
+    for (;;) {
+        int goes_on = 0;
+        for (int i = 0, first = 0; i < q->n_orders; first += q->orders[i++].count)
+            goes_on |= turn_to_follower(q, q->orders + i, first, groups + i);
+        if (!goes_on) return;
+        measure_again(g);
+        for (int v = 0; v < q->block->n_vectors; v++)
+            loglik.v[v] = filter_loglik(&g->steps.filter, v);
+        for (int i = 0, first = 0; i < q->n_orders; first += q->orders[i++].count) {
+            const order *o = q->orders + i;
+            if (groups[i] >= 0)
+                memcpy(o->loglik + (groups[i] - o->group) * o->group_stride, loglik.lane + first,
+                       sizeof(double) * (size_t)o->count);
+        }
+    }
+}
+
 /* Answers every request so far. */
 static void flush(queue *q) {
     if (!q->n_orders) return;
-    if (q->filters) {
-        answer_by_particles(q);
-    } else {
-        gaussian *g = &q->guide.mover.gaussian;
-        row loglik;
-        gaussian_filter(g);
-        for (int v = 0; v < q->block->n_vectors; v++)
-            loglik.v[v] = filter_loglik(&g->steps.filter, v);
-        deliver(q, 0, &loglik);
-    }
+    q->filters ? answer_by_particles(q) : answer_by_filter(q);
     q->n_orders = 0;
     clear_block(q->block);
     cs_checkpoint(q->block->worker);
@@ -137,20 +170,29 @@ INLINE void add_order(queue *q, int64_t subject, const double *theta, order all)
  * all requests until then must have the same parameters. */
 INLINE void request(queue *q, int64_t subject, const double *theta, effect_view eta, int count,
                     double *loglik) {
-    add_order(q, subject, theta, (order){eta, count, 0, loglik});
+    add_order(q, subject, theta, (order){eta, count, 0, loglik, -1});
 }
 
-/* The same lanes at each group's anchor, into loglik[groups][stride]. */
-INLINE void request_groups(queue *q, int64_t subject, const cs_points *points, effect_view eta,
-                           int count, double *loglik, int stride) {
+INLINE int is_follower(const cs_points *points, int g) {
+    return points->leader && points->leader[g] < g;
+}
+
+/* The same lanes at each group's anchor, into loglik[groups][stride]. Groups that have `parents`
+ * are left out. */
+INLINE void request_groups(queue *q, int64_t subject, const cs_points *points,
+                           const int32_t *parents, effect_view eta, int count, double *loglik,
+                           int stride) {
     const cs_program *p = q->block->program;
     if (q->filters) {
-        add_order(q, subject, points->anchor, (order){eta, count, stride, loglik});
+        add_order(q, subject, points->anchor, (order){eta, count, stride, loglik, -1});
         return;
     }
     for (int g = 0; g < points->n_groups;
          g++, eta.shift = eta.shift ? eta.shift + p->n_effects : NULL)
-        request(q, subject, points->anchor + g * p->n_parameters, eta, count, loglik + g * stride);
+        if (!is_follower(points, g) && !(parents && parents[2 * g] >= 0))
+            add_order(q, subject, points->anchor + g * p->n_parameters,
+                      (order){eta, count, stride, loglik + g * stride,
+                              q->points && points->leader ? g : -1});
 }
 
 INLINE effect_view packed_effects(const double *eta, int d) {
@@ -174,7 +216,7 @@ static void conditional_task(const void *shared, cs_worker *worker, int64_t inde
     int d = job->problem->program.n_effects, size = items_per_task(job->problem, job->count, 1);
     int64_t end = smaller(job->problem->events.n_subjects, (index + 1) * size);
     queue *q = open_queue(job->problem, worker);
-    use_particles(q, job->problem, NULL, 0);
+    use_points(q, job->problem, NULL, 0);
     for (int64_t s = index * size; s < end; s++)
         request(q, s, job->theta, packed_effects(job->eta + s * job->count * d, d), job->count,
                 job->out + s * job->count);

@@ -28,6 +28,9 @@ typedef struct {
     double *probed;     /* [groups][2 d] */
     double *shift;      /* [groups][d] */
     double *bend_probes, *bend_probed;
+    int n_picks;
+    int32_t *picks;
+    double *picked; /* [picks][d] */
 } cloud;
 
 #define THIN_AXIS 0.05 /* of the population's SD */

@@ -103,7 +103,7 @@ static void run_filters(filters *f, const double *theta, const uint64_t *stream,
     swarm *s = f->swarm;
     block *b = block_of(steps_of(&g->mover));
     seal_block(b);
-    lay_slots(&g->layout, &steps_of(&g->mover)->filter.walk);
+    lay_slots(&g->layout, b);
     load_by_subject(b, &g->mover.trust, f->settings->trust, 1);
     if (is_guided(f)) {
         find_advice(g);
@@ -139,7 +139,7 @@ static void replay(filters *f, int group) {
     for (int path = 0; path < f->n_paths; path++) {
         p->z = path_normals(f, path);
         start_steps(s);
-        for (int64_t j = 0; j < b->n_rows; j++) propose_row(p, j), leave_row(s);
+        for (int64_t j = 0; j < b->n_rows; j++) propose_row(p, j), leave_row(s, j);
         for (int v = 0; v < b->n_vectors; v++)
             f->weights[group * MOST_PATHS + path].v[v] = filter_loglik(&s->filter, v);
     }

@@ -60,7 +60,7 @@ static void simulate_task(const void *shared, cs_worker *worker, int64_t index) 
                 record(b, j, b->registers + results[i],
                        job->arguments + MOST_ARGUMENTS * output + i, MOST_ARGUMENTS * p->n_outputs);
         }
-        leave_row(s);
+        leave_row(s, j);
     }
 }
 

@@ -2,15 +2,17 @@
  *
  * A step from known states ends at mean + root * z, plus a quadratic `bend`, for q standard normals
  * z. That covers a start, an exact linear transition, a step in discrete time, a sub-step of a
- * nonlinear SDE and, with no z at all, an ODE's leg. A step stays pending until the next begins or
- * a row is reached, so that whoever draws z can see what comes next.
+ * nonlinear SDE, a row's opening and, with no z at all, an ODE's leg. A step stays pending until
+ * the next begins or a row is reached, so that whoever draws z can see what comes next.
  */
 #pragma once
 #include "kalman.h"
 #include "noise.h"
 #include "ode.h"
 
-typedef struct {
+typedef struct opener opener;
+
+typedef struct stepper {
     kalman filter;
     int n, m, q, n_bends;
     row *mean, *root, *bend; /* [n], [m][q], [m][q (q + 1) / 2] */
@@ -20,8 +22,14 @@ typedef struct {
     vu moves[VECTORS];       /* the lanes that take this step */
     int64_t ready_row;       /* the registers still hold the only leg towards this row; or -1 */
     solver *solver;
+    opener *opener;               /* NULL if no row opens */
+    const struct stepper *opened; /* if some lanes open on this step, it has their mean and root */
     vd *scratch;
 } stepper;
+
+/* In openings.h, which takes steps of its own. */
+static opener *open_opener(const cs_problem *problem, cs_worker *worker);
+static const stepper *find_opening(opener *o, const walk *w, int64_t j);
 
 /* Calls f(..., m, q), compiled for the sizes that most models have. */
 #define FOR_NOISE(s, f, ...)                             \
@@ -37,7 +45,7 @@ typedef struct {
 
 static block *block_of(stepper *s) { return &s->filter.walk.block; }
 
-static void open_stepper(stepper *s, const cs_problem *problem, cs_worker *worker) {
+static void open_plain_stepper(stepper *s, const cs_problem *problem, cs_worker *worker) {
     const cs_program *p = &problem->program;
     int n = s->n = p->n_states, m = s->m = p->n_noisy, q = s->q = p->n_noises;
     open_kalman(&s->filter, problem, worker);
@@ -46,6 +54,12 @@ static void open_stepper(stepper *s, const cs_problem *problem, cs_worker *worke
     s->root = s->mean + n, s->bend = s->root + m * q;
     s->solver = p->motion == CS_ODE ? open_solver(block_of(s)) : NULL;
     s->scratch = SCRATCH(worker, vd, 5 * (n + q + 2) * (n + q + 2));
+    s->opener = NULL, s->opened = NULL;
+}
+
+static void open_stepper(stepper *s, const cs_problem *problem, cs_worker *worker) {
+    open_plain_stepper(s, problem, worker);
+    if (problem->events.has_openings) s->opener = open_opener(problem, worker);
 }
 
 /* Takes the states as they are for known, with nothing pending. */
@@ -72,14 +86,15 @@ static void start_steps(stepper *s) {
     s->is_pending = 1, s->ready_row = -1;
 }
 
-/* Goes on from the states as they are, on the row whose covariates are loaded, and resets those
- * that are due. Returns the registers of what they were multiplied by, or NULL. */
-static const int32_t *leave_row(stepper *s) {
+/* Goes on from the states as they are, on row `j`, whose covariates are loaded: resets those that
+ * are due, and gives its doses. Returns the registers of what they were multiplied by, or NULL. */
+static const int32_t *leave_row(stepper *s, int64_t j) {
     block *b = block_of(s);
     const int32_t *kept =
         b->program->sections[CS_RESETS].n_results ? run_section(b, CS_RESETS) : NULL;
     for (int i = 0; kept && i < s->n; i++)
         for (int v = 0; v < b->n_vectors; v++) b->states[i].v[v] *= b->registers[kept[i]].v[v];
+    give_doses(&s->filter.walk.doses, b, s->n, j);
     rest(s);
     return kept;
 }
@@ -94,7 +109,7 @@ static int open_leg(stepper *s, int64_t j) {
     if (!(s->n == 1 && s->m == 1 ? next_leg(w, 1, 1, j) : next_leg(w, s->n, s->m, j))) return 0;
     int is_cut = !is_linear(b->program) && !b->program->discrete;
     if (is_cut) load_by_row(b, &s->count, b->events->substeps, 1, j, &(double){1});
-    if (is_cut && !w->n_switches) load_by_row(b, &w->now, b->events->time, 1, j, NULL);
+    if (is_cut && !w->can_stop) load_by_row(b, &w->now, b->events->time, 1, j, NULL);
     vd most = splat(1);
     for (int v = 0; v < b->n_vectors; v++) {
         if (is_cut) {
@@ -108,9 +123,38 @@ static int open_leg(stepper *s, int64_t j) {
     s->most = (int)largest_lane(most);
     s->taken = 0, s->n_legs++;
     /* In discrete time a single leg has the row's own time, so the row leaves it as it is. */
-    int lasts = b->program->discrete && !b->program->n_varying && s->n_legs == 1 && w->arrived;
+    int lasts = b->program->discrete && !b->program->n_varying && !s->opener && s->n_legs == 1 &&
+                w->arrived;
     s->ready_row = lasts ? j : -1;
     return 1;
+}
+
+INLINE vu opens(const stepper *s, int v) {
+    return s->opened ? MASK(s->filter.walk.opening.v[v] != CS_CONTINUE) : (vu){0};
+}
+
+INLINE vu adds(const stepper *s, int v) {
+    return opens(s, v) & MASK(s->filter.walk.opening.v[v] == CS_ADD_STEADY);
+}
+
+/* A lane that opens row `j` has no way to go, so the opening is its first and only step. */
+static void prepare_opening(stepper *s, int64_t j) {
+    const walk *w = &s->filter.walk;
+    vu is_due = {0};
+    for (int v = 0; s->n_legs == 1 && s->taken == 1 && v < w->block.n_vectors; v++)
+        is_due |= MASK(w->opening.v[v] != CS_CONTINUE);
+    s->opened = any(is_due) ? find_opening(s->opener, w, j) : NULL;
+    for (int v = 0; v < w->block.n_vectors; v++) s->moves[v] |= opens(s, v);
+}
+
+static void take_opening(stepper *s) {
+    block *b = block_of(s);
+    for (int v = 0; v < b->n_vectors; v++)
+        for (int i = 0; i < s->n + s->m * s->q + s->n_bends; i++) {
+            vd fresh = s->opened->mean[i].v[v];
+            if (i < s->n) fresh += keep(adds(s, v), b->states[i].v[v]);
+            s->mean[i].v[v] = choose(opens(s, v), fresh, s->mean[i].v[v]);
+        }
 }
 
 /* Prepares the next step towards row `j` and returns 1; or, once there, loads the row and returns
@@ -123,6 +167,7 @@ static int next_step(stepper *s, int64_t j) {
         s->moves[v] = MASK(s->count.v[v] > (double)s->taken);
     }
     if (++s->taken % 256 == 0) cs_checkpoint(b->worker);
+    if (s->opener) prepare_opening(s, j);
     return 1;
 }
 
@@ -160,6 +205,11 @@ static void take_step(stepper *s) {
                 s->mean[i].v[v] = choose(s->moves[v], result->v[v], s->mean[i].v[v]);
         }
     }
+    const doses *d = &s->filter.walk.doses;
+    for (int i = 0; d->count && i < s->n; i++)
+        for (int v = 0; v < b->n_vectors; v++)
+            s->mean[i].v[v] += keep(MASK(s->count.v[v] == (double)s->taken), d->jump[i].v[v]);
+    if (s->opened) take_opening(s);
 }
 
 /* Ends one vector's pending step, on the given normals. The last step before a row is not bent, so
@@ -191,6 +241,7 @@ INLINE void find_tangents(stepper *s, vd *out, int m, int q) {
             vd offset = s->mean[i].v[v];
             for (int k = 0; k < m; k++) {
                 vd slope = is_exact ? exact[i * n + k] : b->registers[slopes[i * m + k]].v[v];
+                if (s->opened) slope = choose(opens(s, v), keep(adds(s, v), splat(i == k)), slope);
                 out[i * m + k] = choose(s->moves[v] & is_finite(slope), slope, splat(i == k));
                 offset -= out[i * m + k] * b->states[k].v[v];
             }

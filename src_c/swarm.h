@@ -117,11 +117,12 @@ static void load_particles(swarm *s, int64_t j, int first, const int32_t *ancest
             AT(to + k) = ancestors ? gather(old, ancestors + first + k) : AT(old + first + k);
     }
     load_by_row(b, &w->now, b->events->time, 1, j, NULL);
-    load_covariates(b, j);
     if (s->has_own_effects) {
         run_section(b, CS_SUBJECT);
         w->has_transitions = 0, steps_of(&s->mover)->ready_row = -1;
+        if (b->program->has_delays) recall_doses(&w->doses, b, j);
     }
+    load_covariates(b, j);
 }
 
 static void advance_block(swarm *s, int64_t j, int first) {
@@ -134,7 +135,7 @@ static void advance_block(swarm *s, int64_t j, int first) {
         fill(p->promise.lane, LANES, 0);
     } else {
         load_particles(s, j - 1, first, s->was_resampled ? ancestors_of(s, j) : NULL);
-        leave_row(steps);
+        leave_row(steps, j - 1);
         clear_loglik(&steps->filter);
     }
     double *log_weight = s->log_weight + first;
@@ -143,7 +144,7 @@ static void advance_block(swarm *s, int64_t j, int first) {
     p->z = s->z + first;
     propose_row(p, j);
     if (s->keeps_z) { /* at other parameters, a replay may take legs that this did not */
-        int64_t unused = step_slot(p->layout, j, steps->n_legs, 0);
+        int64_t unused = step_slot(p->layout, j, steps->n_legs - 1, 0) + p->layout->per_leg[j];
         while (unused < choice_slot(p->layout, j)) normals_for(p, unused++);
     }
     for (int v = 0; v < b->n_vectors; v++) {

@@ -2,7 +2,7 @@
  * all of them. NaN passes through comparisons and conditions, so an undefined value is never
  * mistaken for false. */
 #pragma once
-#include "maths.h"
+#include "tails.h"
 
 #define OPCODE(name) OP_##name,
 enum { CS_OPERATIONS(OPCODE) };
@@ -32,6 +32,12 @@ static void map_scalar(double (*function)(double), const row *a, row *out, int n
         out->lane[i] = a->lane[i] == a->lane[i - 1] ? out->lane[i - 1] : function(a->lane[i]);
 }
 
+static void map_triples(double (*function)(double, double, double), const row *a, const row *b,
+                        const row *c, row *out, int n_vectors) {
+    for (int i = 0; i < n_vectors * WIDTH; i++)
+        out->lane[i] = function(a->lane[i], b->lane[i], c->lane[i]);
+}
+
 #define VECTOR_CASE(name, formula)                    \
     case OP_##name:                                   \
         for (int v = 0; v < n_vectors; v++) {         \
@@ -43,6 +49,10 @@ static void map_scalar(double (*function)(double), const row *a, row *out, int n
 #define SCALAR_CASE(name)                    \
     case OP_##name:                          \
         map_scalar(name, a, out, n_vectors); \
+        break;
+#define TRIPLE_CASE(name)                           \
+    case OP_##name:                                 \
+        map_triples(name, a, b, c, out, n_vectors); \
         break;
 
 INLINE void run_code(const cs_instruction *code, int n_code, row *registers, int n_vectors) {
@@ -83,6 +93,9 @@ INLINE void run_code(const cs_instruction *code, int n_code, row *registers, int
             SCALAR_CASE(tanh)
             SCALAR_CASE(erf)
             SCALAR_CASE(floor)
+            SCALAR_CASE(log_ndtr)
+            TRIPLE_CASE(log_beta_below)
+            TRIPLE_CASE(log_gamma_tail)
         }
     }
 }

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <time.h>
 
-enum { MAX_THREADS = 256, MAX_BUFFERS = 64, ALIGNMENT = 64, POLL_NANOSECONDS = 50000000 };
+enum { MAX_THREADS = 256, MAX_BUFFERS = 128, ALIGNMENT = 64, POLL_NANOSECONDS = 50000000 };
 static const double NANOSECONDS_PER_THREAD = 150000;
 
 typedef struct {

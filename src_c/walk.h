@@ -1,22 +1,24 @@
 /* Takes a block of lanes through their subjects' rows, one normal transition at a time.
  *
- * The way to the next row is one leg, or several where the dynamics switch on the way. Switching
- * times may depend on effects, so each lane keeps its own clock. In discrete time a leg is one
- * step.
+ * The way to the next row is one leg, or several where the dynamics switch or a dose begins or ends
+ * on the way. Those times may depend on effects, so each lane keeps its own clock. In discrete time
+ * a leg is one step.
  *
  * Functions take the number of states n and of noisy states m as arguments, so that a caller can
  * have them compiled for constant small sizes, with the matrices in processor registers.
  */
 #pragma once
-#include "block.h"
+#include "doses.h"
 #include "transition.h"
 
 enum { SMALL = 3 }; /* systems up to this size work on the stack */
 
 typedef struct {
     block block;
+    doses doses;
     row now, until, step; /* `step` is what `transitions` were computed for */
-    int n_switches, arrived, has_transitions;
+    row opening;          /* of the row ahead */
+    int n_switches, can_stop, has_course, arrived, has_transitions;
     vd *transitions; /* [vector][transition_size] */
     vd *scratch;
 } walk;
@@ -29,6 +31,8 @@ static void open_walk(walk *w, const cs_problem *problem, cs_worker *worker) {
     int n = problem->program.n_states, m = problem->program.n_noisy;
     open_block(&w->block, problem, worker);
     w->n_switches = problem->program.sections[CS_SWITCHES].n_results;
+    w->can_stop = w->n_switches || problem->program.has_delays || problem->events.has_openings;
+    open_doses(&w->doses, &w->block);
     w->transitions = SCRATCH(worker, vd, VECTORS * transition_size(n, m));
     w->scratch = SCRATCH(worker, vd, walk_scratch(n));
 }
@@ -44,7 +48,7 @@ static const int32_t *start_walk(walk *w) {
     const int32_t *start = run_section(b, CS_START);
     for (int i = 0; i < b->program->n_states; i++)
         for (int v = 0; v < b->n_vectors; v++) b->states[i].v[v] = b->registers[start[i]].v[v];
-    w->arrived = w->has_transitions = 0;
+    w->has_course = w->arrived = w->has_transitions = w->doses.count = 0;
     return start + b->program->n_states;
 }
 
@@ -68,31 +72,44 @@ INLINE void compute_transitions(walk *w, int n, int m) {
     w->has_transitions = b->program->steady;
 }
 
-/* Moves each clock to its next switch or to row `j`, and sets the model's time to mid-leg. */
-static void step_to_switch(walk *w, int64_t j, row *step) {
+INLINE void set_course(walk *w, int64_t j) {
     block *b = &w->block;
+    w->has_course = 1;
     load_by_row(b, &w->until, b->events->time, 1, j, NULL);
+    if (!b->events->has_openings) return;
+    load_openings(b, j, &w->opening);
+    for (int v = 0; v < b->n_vectors; v++)
+        w->now.v[v] = choose(MASK(w->opening.v[v] != CS_CONTINUE), w->until.v[v], w->now.v[v]);
+}
+
+/* Moves each clock to its next stop or to row `j`, and sets the model's time to mid-leg. */
+static void step_to_stop(walk *w, int64_t j, row *step) {
+    block *b = &w->block;
+    if (!w->has_course) set_course(w, j);
     const int32_t *switches = run_section(b, CS_SWITCHES);
     vu short_of_row = {0};
+    clear_jumps(&w->doses, b);
     for (int v = 0; v < b->n_vectors; v++) {
         vd now = w->now.v[v], end = w->until.v[v];
         for (int k = 0; k < w->n_switches; k++) {
             vd at = b->registers[switches[k]].v[v];
             end = choose(MASK(at > now) & MASK(at < end), at, end);
         }
+        end = follow_doses(&w->doses, b, v, now, end);
         short_of_row |= MASK(end < w->until.v[v]);
         step->v[v] = end - now;
         b->time->v[v] = 0.5 * (now + end);
         w->now.v[v] = end;
     }
     w->arrived = !any(short_of_row);
+    if (!w->arrived && w->doses.count) cs_checkpoint(b->worker);
 }
 
 /* Moves each clock by one unit unless it is at row `j`, and sets the model's time to the new one.
  */
 INLINE void step_by_one(walk *w, int64_t j, row *step) {
     block *b = &w->block;
-    load_by_row(b, &w->until, b->events->time, 1, j, NULL);
+    if (!w->has_course) set_course(w, j);
     vd furthest = {0};
     for (int v = 0, n_vectors = b->n_vectors; v < n_vectors; v++) {
         vd left = w->until.v[v] - w->now.v[v], one = keep(MASK(left > 0.5), splat(1));
@@ -110,7 +127,7 @@ INLINE void step_by_one(walk *w, int64_t j, row *step) {
 INLINE int next_leg(walk *w, int n, int m, int64_t j) {
     block *b = &w->block;
     if (w->arrived || !n) {
-        w->arrived = 0;
+        w->arrived = w->has_course = 0;
         load_by_row(b, b->time, b->events->time, 1, j, NULL);
         load_covariates(b, j);
         if (j % 64 == 63) cs_checkpoint(b->worker);
@@ -120,8 +137,8 @@ INLINE int next_leg(walk *w, int n, int m, int64_t j) {
     w->arrived = 1;
     if (b->program->discrete)
         step_by_one(w, j, &step);
-    else if (w->n_switches)
-        step_to_switch(w, j, &step);
+    else if (w->can_stop)
+        step_to_stop(w, j, &step);
     else
         load_by_row(b, &step, b->events->gap, 1, j, &(double){0});
     vu changed = {0};
@@ -134,12 +151,13 @@ INLINE int next_leg(walk *w, int n, int m, int64_t j) {
     return 1;
 }
 
-/* Applies the leg's F and c to one vector of states. Returns F, which c and Q follow. */
+/* Applies the leg's F, c and doses to one vector of states. Returns F, which c and Q follow. */
 INLINE const vd *move_states(walk *w, int n, int m, int v) {
     const vd *f = w->transitions + v * transition_size(n, m);
     vd local[2 * SMALL], *x = n <= SMALL ? local : w->scratch, *moved = x + n;
     for (int i = 0; i < n; i++) x[i] = w->block.states[i].v[v];
     move_mean(n, f, x, f + n * n, moved);
+    for (int i = 0; w->doses.count && i < n; i++) moved[i] += w->doses.jump[i].v[v];
     for (int i = 0; i < n; i++) w->block.states[i].v[v] = moved[i];
     return f;
 }

@@ -105,7 +105,7 @@ def test_a_number_that_reads_either_way_needs_the_decimal_mark(tmp_path):
             "Title\n\n" + CLEAN.replace("-1.75", "oops"),
             "line 6: 'oops' in column 'y' is not a number",
         ),
-        (CLEAN.replace("0.4", "<0.1"), "line 2: '<0.1'.*censored"),
+        (CLEAN.replace("0.4", "<0.1"), "line 2: '<0.1'.*censored.*CENS"),
         (CLEAN.replace("0.4", "inf"), "line 2: .*infinite"),
         (CLEAN.replace("0.5", "2024-01-02"), "line 2: .*dates"),
         (CLEAN.replace("1.5,", ","), "line 3: the time is missing"),
@@ -121,9 +121,11 @@ def test_a_number_that_reads_either_way_needs_the_decimal_mark(tmp_path):
         (CLEAN.replace("NA", '"NA'), "line 5: a quotation mark"),
         (EUROPEAN.replace("-1,75", "1.750"), "line 4: '1.750'"),
         ("id,time,WT,y\n1,1,1,\n", "holds no measurements"),
-        ("id,time,WT,y,AMT\n1,0,1,0,100\n", "line 2: .*dosing records"),
-        ("id,time,WT,y,CENS\n1,1,1,1,0\n1,2,1,1,1\n", "line 3: .*censored"),
-        ("id,time,WT,y,DVID\n1,1,1,1,1\n1,2,1,1,2\n", "line 3: .*several outputs"),
+        (
+            "id,time,WT,y,AMT\n1,0,1,0,100\n1,1,1,1,0\n",
+            "line 2: the model has no use for this dose",
+        ),
+        ("id,time,WT,y,DVID\n1,1,1,1,1\n1,2,1,1,2\n", "labelled as y.*'DVID' has 1 and 2"),
     ],
 )
 def test_faulty_files(tmp_path, content, message):

@@ -6,6 +6,7 @@ import pytest
 from studies import EXAMPLES, ROOT
 
 import csaem
+from csaem.model.features import Features
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -28,7 +29,7 @@ def test_examples_print_what_the_page_says(page, capsys, monkeypatch):
     namespace, printed = {}, ""
     for language, content in blocks(page):
         if language == "sde":
-            assert csaem.Model(content).system
+            assert csaem.Model(content).system_for(Features())
         elif language == "python":
             exec(content, namespace)
             printed = capsys.readouterr().out

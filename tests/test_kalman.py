@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import csaem
-from csaem.binding import Problem
+from csaem.binding import Problem, Study
 
 pytestmark = pytest.mark.usefixtures("instruction_set")
 
@@ -56,7 +56,9 @@ def test_transitions_are_exact(name):
     text += "".join(f"X{i}(0) = {x}\n" for i, x in enumerate(start))
     for k, h in enumerate(probes):
         text += f"observe y{k} ~ Normal({linear_form(h, [f'X{i}' for i in range(n)])}, 1e-30)\n"
-    problem = Problem(csaem.Model(text), pd.DataFrame({"id": [1], "time": gap}), 1, design=True)
+    problem = Problem(
+        Study(csaem.Model(text), pd.DataFrame({"id": [1], "time": gap}), design=True), 1
+    )
     mean, sd, _ = problem.engine.predict(np.empty(0), np.empty((1, 0)))[0].T
     np.testing.assert_allclose(mean, [h @ (f @ start + c) for h in probes], rtol=1e-11)
     np.testing.assert_allclose(sd**2, [h @ q @ h + 1e-60 for h in probes], rtol=1e-11)
@@ -121,7 +123,7 @@ def test_a_vague_start_does_not_swamp_a_precise_measurement():
 
 
 def predictions(text, table):
-    problem = Problem(csaem.Model(text), table, 1, design=True)
+    problem = Problem(Study(csaem.Model(text), table, design=True), 1)
     eta = np.zeros((problem.engine.n_subjects, 0))
     return problem.engine.predict(problem.theta(None), eta)[:, 0, 0]
 

@@ -10,14 +10,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import csaem
-from csaem.binding import Problem
+from csaem.binding import Problem, Study
 
 ROW = pd.DataFrame({"id": [1], "time": 2, "x": 3, "Kind": "P", "y": 1})
 
 
 def value_of(expression, preamble=""):
     model = csaem.Model(f"{preamble}\nobserve y ~ Normal({expression}, 1)")
-    problem = Problem(model, ROW, 1)
+    problem = Problem(Study(model, ROW), 1)
     return problem.engine.predict(problem.theta(None), ROW.iloc[:, :0].to_numpy(float))[0, 0, 0]
 
 
@@ -116,8 +116,13 @@ GOOD = "k = Positive(1)\nb ~ Normal(0, k)\ndX = (b - k*X)*dt + dW\nobserve y ~ N
         ("prior b ~ Normal(0, 1)", "'b' is not a parameter"),
         ("prior k ~ Gama(1, 1)", "Did you mean 'Gamma'"),
         ("prior k**2 ~ Gamma(0, 1)", r"Gamma.shape, rate. with plain numbers, both positive"),
-        ("dose X", "not yet support dosing"),
-        ("a ~ Normal(0, 1) per x", "cannot yet draw an effect anew"),
+        ("dose Y", "'Y' gets doses but is not a state"),
+        ("dose X(lags=1)", "no option 'lags'. Did you mean 'lag'"),
+        ("dose X(rate=1, duration=2)", "not both"),
+        ("dose X(lag=-1)", "cannot have a lag of -1"),
+        ("dose X(fraction=X)", "cannot depend on a state"),
+        ("dose X(cmt=k)", "a number, or a text in quotes"),
+        ("a ~ Normal(0, 1) per k", "'per' takes a column"),
     ],
     ids=lambda x: x[:30],
 )

@@ -38,6 +38,16 @@ cdef int64_t *indices(array, int64_t limit) except NULL:
     return <int64_t *>address(array, np.int64, (len(array),))
 
 
+cdef int32_t *groups(array, tuple shape, int least) except NULL:
+    """Each group's references to others."""
+    cdef int32_t *numbers = <int32_t *>address(array, np.int32, shape)
+    cdef int i, limit = shape[0]
+    for i in range(array.size):
+        if not least <= numbers[i] < limit:
+            raise IndexError("a group refers to one that is not there")
+    return numbers
+
+
 cdef class Engine:
     cdef cs_problem problem
     cdef const cs_kernels *run
@@ -85,6 +95,9 @@ cdef class Engine:
         p.n_outputs = len(program.kinds)
         p.kinds = <int32_t *>address(program.kinds, np.int32, (p.n_outputs,))
         p.leads = <int32_t *>address(program.leads, np.int32, (p.n_noises,))
+        p.n_closed = program.n_closed
+        p.n_doses, p.has_delays = len(program.targets), program.has_delays
+        p.targets = <int32_t *>address(program.targets, np.int32, (p.n_doses,))
         p.has_varying_noise, p.is_defensive = program.has_varying_noise, program.is_defensive
         p.n_constants, p.n_registers = len(program.constants), program.n_registers
         p.motion, p.steady, p.discrete = program.motion, program.steady, program.discrete
@@ -111,21 +124,22 @@ cdef class Engine:
         e.gap = doubles(events.gap, self.n_rows)
         e.varying = doubles(events.varying, self.n_rows, p.n_varying)
         e.values = doubles(events.values, self.n_rows, p.n_outputs)
+        e.opening = doubles(events.opening, self.n_rows)
+        e.has_openings = events.opening.any()
+        e.legs = doubles(events.legs, self.n_rows)
         e.substeps = doubles(events.substeps, self.n_rows)
 
     cdef count_slots(self, cs_events *e):
         """What `lay_slots` would need for all subjects at once."""
-        cdef cs_program *p = &self.problem.program
         cdef int64_t subject, i, j
         e.most_rows = np.diff(self.events.first_row).max()
         cdef double[::1] steps = np.ones(e.most_rows)
-        cdef double[::1] legs = np.full(e.most_rows, 1.0 + p.sections[<int>CS_SWITCHES].n_results)
+        cdef double[::1] legs = np.ones(e.most_rows)
         for subject in range(e.n_subjects):
             for i in range(e.first_row[subject], e.first_row[subject + 1]):
                 j = i - e.first_row[subject]
                 steps[j] = max(steps[j], e.substeps[i])
-                if p.discrete:
-                    legs[j] = max(legs[j], <double><int64_t>(e.gap[i] + 0.5))
+                legs[j] = max(legs[j], e.legs[i])
         self.most_slots = e.most_slots = int(np.dot(steps, legs)) + 2 * e.most_rows
 
     cdef double *parameters(self, theta) except NULL:
@@ -145,6 +159,11 @@ cdef class Engine:
         p.theta = doubles(points.theta, p.count, size)
         p.anchor = doubles(points.anchor, p.n_groups, size)
         p.guide = NULL if points.guide is None else doubles(points.guide, p.n_groups, size)
+        p.leader = p.parents = NULL
+        if points.leader is not None:
+            p.leader = groups(points.leader, (p.n_groups,), 0)
+        if points.parents is not None:
+            p.parents = groups(points.parents, (p.n_groups, 2), -1)
         p.largest_gain = points.largest_gain
         p.group = <int32_t *>address(points.group, np.int32, (p.count,))
         if not p.count or any([not 0 <= p.group[i] < p.n_groups for i in range(p.count)]):

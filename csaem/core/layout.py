@@ -27,6 +27,15 @@ class Kind(IntEnum):
     GENERAL = 2
 
 
+class Opening(IntEnum):
+    """Of a row."""
+
+    CONTINUE = 0
+    RESTART = 1
+    STEADY = 2
+    ADD_STEADY = 3
+
+
 class Proposal(IntEnum):
     BOOTSTRAP = 0
     OPTIMAL = 1
@@ -48,6 +57,7 @@ class Program:
     n_varying: int
     n_states: int
     n_noisy: int
+    n_closed: int
     n_noises: int
     n_registers: int
     motion: Motion
@@ -55,7 +65,9 @@ class Program:
     discrete: bool
     has_varying_noise: bool
     is_defensive: bool
+    has_delays: bool
     kinds: NDArray[np.int32]
+    targets: NDArray[np.int32]
     leads: NDArray[np.int32]
     constants: Floats
     sections: list[Section]
@@ -70,6 +82,8 @@ class Events:
     gap: Floats
     varying: Floats
     values: Floats
+    opening: Floats
+    legs: Floats
     substeps: Floats
 
 
@@ -88,6 +102,8 @@ class Points(NamedTuple):
     group: NDArray[np.int32]
     anchor: Floats
     guide: Floats | None = None
+    leader: NDArray[np.int32] | None = None
+    parents: NDArray[np.int32] | None = None
     largest_gain: float = np.inf
 
 

@@ -3,7 +3,7 @@ from libc.stdint cimport int32_t, int64_t, uint64_t
 
 cdef extern from "engine.h" nogil:
     enum:
-        CS_DONE, CS_INTERRUPTED, CS_NO_MEMORY, CS_SWITCHES, CS_GUIDED
+        CS_DONE, CS_INTERRUPTED, CS_NO_MEMORY, CS_GUIDED
 
     ctypedef struct cs_instruction:
         pass
@@ -16,8 +16,9 @@ cdef extern from "engine.h" nogil:
     ctypedef struct cs_program:
         int32_t n_parameters, n_effects, n_fixed, n_varying, n_states, n_noisy, n_noises, n_outputs
         int32_t n_constants, n_registers, motion, steady, discrete, has_varying_noise
-        int32_t is_defensive
+        int32_t is_defensive, n_closed, n_doses, has_delays
         const int32_t *kinds
+        const int32_t *targets
         const int32_t *leads
         const double *constants
         const cs_section *sections
@@ -31,7 +32,10 @@ cdef extern from "engine.h" nogil:
         const double *gap
         const double *varying
         const double *values
+        const double *opening
+        const double *legs
         const double *substeps
+        int32_t has_openings
         int64_t most_rows, most_slots
 
     ctypedef struct cs_swarms:
@@ -57,6 +61,8 @@ cdef extern from "engine.h" nogil:
         const int32_t *group
         const double *anchor
         const double *guide
+        const int32_t *leader
+        const int32_t *parents
         double largest_gain
 
     ctypedef struct cs_peaks:

@@ -11,19 +11,13 @@ import numpy as np
 import pandas as pd
 
 from ..errors import DataError
+from .cells import THOUSANDS, Sheet
 from .columns import MISSING, find_column, folded
 
 _ALIGNED = r"\s+"
 _SEPARATORS = (",", ";", "\t", "|", _ALIGNED)
 _MOST_TITLE_LINES = 200
 _SAMPLE_CHARACTERS = 200_000
-THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}([,.]\d{3})+")
-
-
-class Sheet(NamedTuple):
-    frame: pd.DataFrame  # indexed by line number
-    decimal: str
-    n_comments: int = 0
 
 
 class _Header(NamedTuple):
@@ -33,15 +27,15 @@ class _Header(NamedTuple):
 
 
 def read_delimited(
-    text: str, source: str, subject: Sequence[str], time: Sequence[str], decimal: str | None
+    text: str, source: str, marks: Sequence[Sequence[str]], decimal: str | None
 ) -> Sheet:
-    """`subject` and `time` are the names that those columns may have; they mark the header."""
+    """`marks` has the names that the subject and time columns may have; they mark the header."""
     stream = io.StringIO(text, newline=None)
     filled = ((n, line) for n, line in enumerate(stream, 1) if line.strip(",;| \t\n"))
     opening = list(itertools.islice(filled, _MOST_TITLE_LINES))
     if not opening:
         raise DataError(f"{source} is empty.")
-    header = _find_header(opening, [subject, time])
+    header = _find_header(opening, marks)
 
     stream.seek(0)
     body = "".join(itertools.islice(stream, header.line, None))
@@ -49,8 +43,8 @@ def read_delimited(
     if "#" in body and re.search(r"^[^#\s]", body, re.MULTILINE):  # else subjects are named #1, #2
         body, n_comments = re.subn(r"^#.*", "", body, flags=re.MULTILINE)
     decimal = decimal or _decimal_mark(body[:_SAMPLE_CHARACTERS], header.separator)
-    frame = _parse(body, header, source, find_column(header.names, subject), decimal)
-    return Sheet(frame, decimal, n_comments)
+    frame = _parse(body, header, source, find_column(header.names, marks[0]), decimal)
+    return Sheet(frame, decimal, source, n_comments=n_comments)
 
 
 def _split(line: str, separator: str) -> list[str]:
@@ -60,7 +54,7 @@ def _split(line: str, separator: str) -> list[str]:
     return [cell.strip() for cell in cells]
 
 
-def _find_header(lines: list[tuple[int, str]], roles: list[Sequence[str]]) -> _Header:
+def _find_header(lines: list[tuple[int, str]], roles: Sequence[Sequence[str]]) -> _Header:
     """The first line that names the most roles and has a row of data below it. Time is the last
     role."""
     wanted = [{folded(name) for name in role} for role in roles if role]

@@ -1,98 +1,166 @@
-"""Orders a table's rows by subject and time, and packs them for the engine."""
+"""A table's rows in the engine's order, with those that it implies, packed for the engine."""
+
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
-from ..core.layout import Events, Floats, Indices, Mask
+from ..core.layout import Events, Floats, Indices, Mask, Opening
 from ..errors import DataError
-from .table import Data
+from .records import Records
+from .schedule import Schedule
 
 MOST_STEPS = 100_000_000
 
 
 class Timeline:
-    """The rows in the engine's order. Rows at one time keep the order that they had."""
+    """Arrays are over the engine's rows. `order` gives each one's source in the table, and `is_own`
+    marks those that are the table's own."""
 
-    def __init__(self, data: Data, start_time: float | None) -> None:
+    def __init__(
+        self, records: Records, order: Indices, schedule: Schedule, start_time: float | None
+    ) -> None:
         """`start_time` is None to start each subject at its first row."""
-        self.data = data
-        self.order = np.lexsort((data.time, data.subject_of_row))
+        self.data = data = records.data
+        self._records, self._sorted, self._donor = records, order, schedule.donor
+        self.order, self.time = order[schedule.source], schedule.time
+        self.is_own, self.gives_dose = schedule.is_own, schedule.gives_dose
         self.subject = data.subject_of_row[self.order]
         self.first_row = np.searchsorted(self.subject, np.arange(len(data.subjects) + 1))
         self.is_first = np.diff(self.subject, prepend=-1) > 0
-        self.time = data.time[self.order]
-        self.start_time = self.time[self.first_row[:-1]]
+        self.start_time = data.time[self.order[self.is_first]]
         if start_time is not None:
-            data.refuse(
-                data.time < start_time,
-                f"this row comes before the model's start at time {start_time:g}. "
-                "To start each subject at its first row, write X(first) = ...",
-            )
             self.start_time[:] = start_time
+        is_fresh = self.is_first & (self.time == self.start_time[self.subject])
+        is_idle = is_fresh & (schedule.opening == Opening.RESTART)
+        self.opening = np.where(is_idle, float(Opening.CONTINUE), schedule.opening)
+        self.gap = self._gaps()
+        self.refuse(
+            self.gap < 0,
+            f"this row comes before the model's start at time {start_time or 0:g}. "
+            "To start each subject at its first row, write X(first) = ...",
+        )
 
     def refuse(self, faulty: Mask, cause: str) -> None:
         if faulty.any():
             raise self.data.fault(int(self.order[faulty].min()), cause)
 
     def require_whole_steps(self) -> None:
-        steps = self.time - self.start_time[self.subject]
         cause = "with 'next', a row must come a whole number of time units after the start"
-        self.refuse(np.abs(steps - np.round(steps)) > 1e-6, f"{cause}.")
+        self.refuse(np.abs(self.gap - np.round(self.gap)) > 1e-6, f"{cause}.")
+        steps = self._total_by_subject(self.gap)
         self.refuse(steps > MOST_STEPS, f"{cause}, and at most {MOST_STEPS:,}.")
 
-    def index(self) -> pd.MultiIndex:
-        subjects = self.data.subjects
+    def table(self, values: Floats, columns: Sequence[str] | None = None) -> pd.DataFrame:
+        """Values on the engine's rows as a table of the data's own, by subject and time."""
+        subjects, own = self.data.subjects, self.is_own
         names = [subjects.name, self.data.time_column]
-        return pd.MultiIndex.from_arrays([subjects[self.subject], self.time], names=names)
+        index = pd.MultiIndex.from_arrays(
+            [subjects[self.subject[own]], self.time[own]], names=names
+        )
+        return pd.DataFrame(values[own], index, None if columns is None else list(columns))
+
+    def from_table(self, values: Floats, elsewhere: float = np.nan) -> Floats:
+        return np.where(self.is_own, values[self.order], elsewhere)
+
+    def to_table(self, values: Floats) -> Floats:
+        return values[self.is_own][np.argsort(self._sorted)]
+
+    def of_doses(self, values: Floats) -> Floats:
+        """Values of the table's doses, on every row that gives one."""
+        return np.where(self.gives_dose, values[self.order], 0.0)
+
+    def since_dose(self, values: Floats) -> Floats:
+        """The value on the row of the last dose, or else of the start or the last reset."""
+        is_new = self.gives_dose | self.is_first | (self.opening != Opening.CONTINUE)
+        return values[_latest(is_new)]
 
     def covariate(self, values: Floats, column: str) -> Floats:
-        """Each value holds until the subject's next one; the first also holds before its row."""
-        values = values[self.order]
-        if not (missing := np.isnan(values)).any():
-            return values
-        rows, starts = np.arange(len(values)), self.first_row[:-1]
-        first_known = np.minimum.reduceat(np.where(missing, len(rows), rows), starts)
-        if (lacking := first_known == len(rows)).any():
-            subject = self.data.subjects[lacking.argmax()]
-            raise DataError(f"Column '{column}' has no value for subject {subject}.")
-        last_known = np.maximum.accumulate(np.where(missing, 0, rows))
-        return values[np.maximum(last_known, first_known[self.subject])]
+        """A missing value is the subject's last one or, if they hold backwards, its next one."""
+        values = values[self._sorted]
+        if (missing := np.isnan(values)).any():
+            subject = self.data.subject_of_row[self._sorted]
+            if not (known := np.bincount(subject, ~missing)).all():
+                name = self.data.subjects[int(known.argmin())]
+                raise DataError(f"Column '{column}' has no value for subject {name}.")
+            by_subject = pd.Series(values).groupby(subject)
+            earlier, later = by_subject.ffill(), by_subject.bfill()
+            first, second = (later, earlier) if self.data.covariates == "next" else (earlier, later)
+            values = np.asarray(first.fillna(second), np.float64)
+        return values[self._donor]
 
     def varies(self, covariate: Floats) -> bool:
         return bool((covariate != covariate[self.first_row[self.subject]]).any())
 
+    def occasions(self, covariate: Floats) -> Floats:
+        """Numbers each subject's values from 0, in the order in which they come."""
+        pairs = pd.factorize(self.subject * len(covariate) + pd.factorize(covariate)[0])[0]
+        return (pairs - pairs[self.first_row[self.subject]]).astype(float)
+
+    def n_resets(self) -> Floats:
+        """So far, for the row's subject."""
+        source = self.order
+        is_new = self._records.is_reset[source] & (np.diff(source, prepend=-1) != 0)
+        is_new &= np.isin(self.opening, (Opening.RESTART, Opening.STEADY))
+        return self._total_by_subject(is_new & ~self.is_first)
+
     def first_at_its_time(self) -> Indices:
-        is_new = self.is_first | (np.diff(self.time, prepend=np.nan) != 0)
-        return np.maximum.accumulate(np.where(is_new, np.arange(len(is_new)), 0))
+        """The first row since which neither time nor an event has changed the states."""
+        is_new = self.is_first | (self.gap > 0) | (self.opening != Opening.CONTINUE)
+        return _latest(is_new | np.append(False, self.gives_dose[:-1]))
 
     def repeats(self, values: Floats) -> Mask:
         """The rows that give a subject's last known value again, at the same time."""
         rows, repeats = np.flatnonzero(~np.isnan(values)), np.zeros(len(values), dtype=bool)
-        same = [np.diff(x[rows]) == 0 for x in (values, self.time, self.subject)]
+        same = [np.diff(x[rows]) == 0 for x in (values, self.first_at_its_time())]
         repeats[rows[1:]] = np.logical_and.reduce(same)
         return repeats
 
-    def pack(self, fixed: list[Floats], varying: list[Floats], values: list[Floats]) -> Events:
-        def stacked(columns: list[Floats]) -> Floats:
-            return np.column_stack(columns) if columns else np.empty((len(self.time), 0))
+    def doses_under_way(self) -> Floats:
+        """A generous guess at how many doses may begin or end on the way to each row."""
+        given = self._total_by_subject(self.gives_dose) - self.gives_dose
+        given[self._total_by_subject(self.opening >= Opening.STEADY) > 0] += 1
+        spacings = np.diff(self.time[self.gives_dose])
+        spacings = spacings[(spacings > 0) & (np.diff(self.subject[self.gives_dose]) == 0)]
+        spacing = np.median(spacings) if len(spacings) else np.inf
+        return np.minimum(given, np.maximum(np.ceil(self.gap / spacing), 1) + 1) * (self.gap > 0)
+
+    def pack(
+        self, fixed: list[Floats], varying: list[Floats], values: list[Floats], legs: Floats
+    ) -> Events:
+        def stacked(columns: list[Floats], rows: Indices | slice = slice(None)) -> Floats:
+            empty = np.empty((len(self.time[rows]), 0))
+            return np.column_stack([x[rows] for x in columns]) if columns else empty
 
         return Events(
             first_row=self.first_row,
             start_time=self.start_time,
-            fixed=stacked(fixed)[self.first_row[:-1]],
+            fixed=stacked(fixed, self.first_row[:-1]),
             time=self.time,
-            gap=self._gaps(),
+            gap=self.gap,
             varying=stacked(varying),
             values=stacked(values),
+            opening=self.opening,
+            legs=legs,
             substeps=np.ones(len(self.time)),
         )
+
+    def _total_by_subject(self, values: Floats | Mask) -> Floats:
+        total = np.cumsum(values, dtype=float)
+        return total - (total - values)[self.first_row[self.subject]]
 
     def _gaps(self) -> Floats:
         """Gaps that differ only by the rounding of their times are made equal, so that evenly
         spaced rows share one transition."""
         gap = np.diff(self.time, prepend=0.0)
-        gap[self.first_row[:-1]] = self.time[self.first_row[:-1]] - self.start_time
+        gap[self.is_first] = self.time[self.is_first] - self.start_time
         rounding = np.minimum(4 * np.spacing(np.abs(self.time)), 1e-10 * gap)
-        is_new = ~(np.abs(np.diff(gap, prepend=np.nan)) <= rounding)
-        is_new |= self.is_first
-        return gap[np.maximum.accumulate(np.where(is_new, np.arange(len(gap)), 0))]
+        gap = gap[_latest(self.is_first | ~(np.abs(np.diff(gap, prepend=np.nan)) <= rounding))]
+        opens = np.flatnonzero(self.opening != Opening.CONTINUE)
+        periods = self._records.interval[self.order[opens]]
+        gap[opens] = np.where(self.opening[opens] == Opening.RESTART, 0, periods)
+        return gap
+
+
+def _latest(is_marked: Mask) -> Indices:
+    return np.maximum.accumulate(np.where(is_marked, np.arange(len(is_marked)), 0))

@@ -1,42 +1,129 @@
-"""The event columns of NONMEM and Monolix tables.
-
-Only MDV is understood so far. A table that needs the others is refused, since reading its doses or
-censored values as plain measurements would give a wrong fit.
-"""
-
-from collections.abc import Collection
+"""What each row of a NONMEM or Monolix table is: a measurement, a dose, a reset, or none."""
 
 import numpy as np
+import pandas as pd
 
-from ..core.layout import Floats, Mask
-from .events import Timeline
+from ..core.layout import Floats, Indices, Mask
+from .table import Data
+
+RATE_IS_MODELLED, DURATION_IS_MODELLED = -1, -2
 
 
-def measurement_rows(timeline: Timeline, covariates: Collection[str]) -> Mask:
-    """Which rows, in the engine's order, may hold a measurement."""
-    data = timeline.data
+class Records:
+    """Arrays are in the table's order. Those that describe doses are 0 on other rows."""
 
-    def flags(*names: str) -> tuple[str, Floats]:
-        column = data.find(names)
-        values = data.numbers(column)[timeline.order] if column else np.zeros(len(timeline.order))
-        return column or "", np.nan_to_num(values)
+    def __init__(self, data: Data, amount_column: str | None, *, is_covariate: bool) -> None:
+        """If the amount `is_covariate`, a subject that has it on every row has no doses."""
+        self.data, self.amount_column, subject = data, amount_column, data.subject_of_row
+        event = data.role_numbers("evid")
+        data.refuse(~np.isin(np.nan_to_num(event), range(5)), "EVID must be 0, 1, 2, 3 or 4.")
+        amount = np.nan_to_num(data.numbers(amount_column)) if amount_column else 0 * data.time
+        data.refuse(amount < 0, f"the amount in column '{amount_column}' is negative.")
+        is_marked = (event == 1) | (event == 4)
+        self.has_every_amount = (np.bincount(subject, is_marked | (amount == 0)) == 0)[subject]
+        if is_covariate:
+            amount = np.where(self.has_every_amount, 0, amount)
+        data.refuse(
+            (amount > 0) & ~is_marked & ~np.isnan(event),
+            f"column '{amount_column}' has an amount, but EVID is not 1 or 4. Write '.' there; or, "
+            "for a column that is only a covariate, pass amt=False.",
+        )
+        if not amount_column:
+            cause = "EVID marks a dose, but there is no column AMT. Name it with amt=."
+            data.refuse(is_marked, cause)
+        self.is_reset = event >= 3
+        self.is_dose = is_marked | (amount > 0) | (np.isnan(event) & self._is_steady_infusion())
+        self.may_measure = (np.nan_to_num(event) == 0) & ~(np.abs(data.role_numbers("mdv")) > 0)
+        self.amount = amount
+        self.rate, self.duration, self.repeats, self.interval, self.steady = (
+            np.nan_to_num(data.role_numbers(role, self.is_dose)) if self.is_dose.any() else amount
+            for role in ("rate", "dur", "addl", "ii", "ss")
+        )
+        self._check_doses()
+        self._time_steady_infusions()
 
-    column, censored = flags("CENS")
-    timeline.refuse(censored != 0, f"csaem cannot yet fit censored values (column '{column}').")
-    column, event = flags("EVID")
-    no_doses = "csaem cannot yet read dosing records (column '{}'). For one dose at the start, "
-    no_doses += "give it on every row and write A(0) = {}."
-    timeline.refuse((event != 0) & (event != 2), no_doses.format(column, "Dose"))
-    column, amount = flags("AMT", "AMOUNT")
-    dosed = amount != 0
-    if column in covariates:
-        dosed[timeline.first_row[:-1] if not dosed.all() else slice(None)] = False
-    timeline.refuse(dosed, no_doses.format(column, column))
+    def _is_steady_infusion(self) -> Mask:
+        data = self.data
+        if not (self.amount_column and data.role("ss") and data.role("rate")):
+            return np.zeros(len(data.time), dtype=bool)
+        return (data.role_numbers("ss") > 0) & (data.role_numbers("rate") > 0)
 
-    labels = data.find(["DVID", "OBSID", "YTYPE", "CMT"])
-    if labels and labels not in covariates:
-        text = data.text(labels).to_numpy()
-        if len(known := text[text != ""]):
-            cause = f"column '{labels}' labels several outputs; give each output its own column."
-            data.refuse((text != "") & (text != known[0]), cause)
-    return (flags("MDV")[1] == 0) & (event == 0)
+    def _check_doses(self) -> None:
+        if not self.is_dose.any():
+            return
+        refuse, amount, rate, duration = self.data.refuse, self.amount, self.rate, self.duration
+        is_endless = (amount == 0) & (rate > 0)
+        refuse(~np.isin(self.steady, range(3)), "SS must be 0, 1 or 2.")
+        refuse(
+            (rate < 0) & (rate != RATE_IS_MODELLED) & (rate != DURATION_IS_MODELLED),
+            "RATE must be positive, or 0 for a bolus, or -1 or -2 to leave it to the model.",
+        )
+        refuse(duration < 0, "the duration of this dose is negative.")
+        refuse(
+            (duration > 0) & (rate != 0) & ~np.isclose(rate * duration, amount, rtol=0.01, atol=0),
+            "this dose has both a rate and a duration, and they do not multiply to its amount.",
+        )
+        refuse(
+            (self.repeats < 0) | (self.repeats % 1 != 0),
+            "ADDL must be a whole number that is not negative.",
+        )
+        refuse(
+            is_endless & ((self.steady != 1) | (self.repeats > 0)),
+            "this dose has a rate but no amount. That is an infusion at steady state, which needs "
+            "SS 1 and no ADDL.",
+        )
+        refuse(
+            ((self.repeats > 0) | (self.steady > 0)) & ~is_endless & ~(self.interval > 0),
+            "a dose with ADDL or SS needs a positive interval in column II.",
+        )
+        refuse(
+            (self.interval > 0) & (self.interval < 1e-7 * np.abs(self.data.time)),
+            "II is too short to tell its doses apart at this time.",
+        )
+
+    def _time_steady_infusions(self) -> None:
+        """One that has always run, and ends on its row, is like any that repeats without pause."""
+        self.ends_infusion = (self.amount == 0) & (self.rate > 0)
+        if self.ends_infusion.any():
+            period = np.ptp(self.data.time) / 10 or 1
+            self.interval = np.where(self.ends_infusion, period, self.interval)
+            self.amount = np.where(self.ends_infusion, period * self.rate, self.amount)
+
+    def in_order(self, streams: list[Mask]) -> Indices:
+        """The rows by subject, then by reset, then by time; and otherwise as they are. `streams`
+        marks each output's rows."""
+        data, subject = self.data, self.data.subject_of_row
+        if not (self.is_dose | self.is_reset).any():
+            return np.lexsort((data.time, subject))
+        order = np.argsort(subject, kind="stable")
+        is_first = np.diff(subject[order], prepend=-1) > 0
+        course = np.empty_like(order)  # a subject's rows from one reset to the next
+        course[order] = np.cumsum(is_first | self.is_reset[order])
+        self._check_clock(order, course, streams)
+        return np.lexsort((data.time, course))
+
+    def _check_clock(self, order: Indices, course: Indices, streams: list[Mask]) -> None:
+        time = self.data.time
+        visit = np.cumsum(np.diff(self.data.subject_of_row, prepend=-1) != 0)
+        latest = pd.Series(time).groupby(course).cummax().to_numpy()
+        reset_time: Floats = np.full(course.max() + 1, -np.inf)
+        reset_time[course[self.is_reset]] = time[self.is_reset]
+        runs_back, returns = time < reset_time[course], np.zeros(len(time), dtype=bool)
+        for stream in [self.is_dose, *streams]:
+            rows = order[stream[order]]
+            follows = course[rows[1:]] == course[rows[:-1]]
+            row, last = rows[1:][follows], rows[:-1][follows]
+            runs_back[row] |= time[row] < time[last]
+            is_again = (time[row] <= time[last]) & (time[row] < latest[row])
+            returns[row] |= is_again & (visit[row] != visit[last])
+        if (faulty := runs_back | returns).any():
+            row = faulty.argmax()
+            name = self.data.subjects[self.data.subject_of_row[row]]
+            cause = (
+                f"subject {name} returns with a fresh clock. If this is another subject, give it "
+                "its own name; if it is a new occasion"
+                if returns[row]
+                else f"the time of subject {name} runs backwards, to {time[row]:g}. If the rows "
+                "are only out of order, sort them; if a new occasion starts"
+            )
+            raise self.data.fault(int(row), f"{cause}, mark its first row with EVID 3 or 4.")

@@ -1,7 +1,6 @@
-"""A table of measurements, checked for subjects and times but not yet joined to a model."""
+"""A table of records, checked for subjects and times but not yet joined to a model."""
 
 import os
-from collections.abc import Iterable
 from typing import Literal
 
 import numpy as np
@@ -10,46 +9,77 @@ import pandas as pd
 from ..core.layout import Floats, Indices, Mask
 from ..errors import DataError, listing, suggestion
 from ..files import FilePath, read_text
-from .columns import MISSING, SUBJECT, TIME, find_column
-from .delimited import THOUSANDS, Sheet, read_delimited
+from .cells import Cells, Sheet
+from .columns import ROLES, Choice, Names, folded, names_for
+from .delimited import read_delimited
+from .selection import kept_rows
+from .times import Clock, checked_unit, elapsed, is_stamped
+from .workbook import workbook_text
+
+Holding = Literal["previous", "next"]
+
+_ADVICE = {
+    "id": "Name it with read_data(id=...) or --id; for one series, id=False or --single.",
+    "time": "Name it with read_data(time=...) or --time.",
+}
 
 
 def read_data(
     source: FilePath | pd.DataFrame,
     *,
-    id: str | Literal[False] | None = None,
-    time: str | None = None,
+    where: str | None = None,
+    covariates: Holding = "previous",
+    time_unit: str | None = None,
+    day_first: bool | None = None,
     decimal: Literal[".", ","] | None = None,
+    sheet: str | None = None,
+    **columns: Choice,
 ) -> "Data":
-    """Reads a table with one row per record, from a delimited text file or a DataFrame.
+    """Reads a table with one row per record, from delimited text, a workbook or a DataFrame.
 
-    `id` and `time` name the subject and time columns where they are not called ID, SUBJECT, SUBJ or
-    USUBJID, and TIME or T. `id=False` reads a single series. `decimal` settles the decimal mark of
-    a file in which every number could be read either way.
+    where: keeps the rows for which a condition in the model language holds, such as "WT > 50".
+    covariates: between two rows the earlier value holds; with "next" the later, as in NONMEM.
+    time_unit: what to turn dates and clock times into: seconds, minutes, hours, days or weeks.
+    day_first: settles dates such as 01/02/2024.
+    decimal: settles the decimal mark of a file in which every number could be read either way.
+    sheet: of a workbook that has several tables.
+    id, time, date, dv, dvid, amt, evid, mdv, cmt, rate, dur, addl, ii, ss, cens, limit: the column
+        that has this role, if it is called something else; or False if none has. `id=False` reads
+        a single series.
     """
-    if decimal not in (None, ".", ","):
-        raise DataError(f"decimal must be '.' or ',', not {decimal!r}.")
-    subject_names = () if id is False else SUBJECT if id is None else (str(id),)
-    time_names = TIME if time is None else (str(time),)
+    for option, value, allowed in (
+        ("decimal", decimal, (".", ",", None)),
+        ("covariates", covariates, ("previous", "next")),
+        ("day_first", day_first, (True, False, None)),
+    ):
+        if value not in allowed:
+            raise DataError(f"{option} must be {allowed[0]!r} or {allowed[1]!r}, not {value!r}.")
+    names, clock = names_for(columns), Clock(checked_unit(time_unit), day_first)
+    return Data(_sheet(source, names, decimal, sheet), names, clock, where, covariates)
+
+
+def _sheet(source: object, names: Names, decimal: str | None, title: str | None) -> Sheet:
     if isinstance(source, pd.DataFrame):
         frame = source.copy()
         if levels := [n for n in frame.index.names if n is not None and n not in frame.columns]:
             frame = frame.reset_index(levels)
         frame.columns = pd.Index([str(name).strip() for name in frame.columns])
-        sheet, name, unit = Sheet(frame, decimal or "."), "The table", "row"
-    elif isinstance(source, str | os.PathLike):
-        name, unit = os.fspath(source), "line"
-        sheet = read_delimited(
-            read_text(source, DataError), name, subject_names, time_names, decimal
-        )
-    else:
-        raise DataError(
-            f"The data must be a file's path or a DataFrame, not {type(source).__name__}."
-        )
-    return Data(sheet, name, unit, subject_names, time_names)
+        return Sheet(frame, decimal or ".", "The table", "row")
+    if not isinstance(source, str | os.PathLike):
+        kind = type(source).__name__
+        raise DataError(f"The data must be a file's path or a DataFrame, not {kind}.")
+    name, marks = os.fspath(source), [names["id"], names["time"] + names["date"]]
+    if not name.lower().endswith((".xlsx", ".xlsm")):
+        return read_delimited(read_text(source, DataError), name, marks, decimal)
+
+    def is_header(row: list[str]) -> bool:
+        return all({*map(folded, mark)} & {*map(folded, row)} for mark in marks if mark)
+
+    text = workbook_text(source, title, is_header)
+    return read_delimited(text, name, marks, decimal)._replace(unit="row")
 
 
-class Data:
+class Data(Cells):
     """What `read_data` returns.
 
     `frame` holds the rows in their original order, indexed by line number if they came from a
@@ -58,132 +88,104 @@ class Data:
     """
 
     def __init__(
-        self,
-        sheet: Sheet,
-        source: str,
-        unit: str,
-        subject_names: tuple[str, ...],
-        time_names: tuple[str, ...],
+        self, sheet: Sheet, names: Names, clock: Clock, where: str | None, covariates: Holding
     ) -> None:
-        self._source, self._unit, self._decimal = source, unit, sheet.decimal
-        self.frame = _without_blanks(sheet.frame)
+        super().__init__(sheet)
         if self.frame.empty:
-            raise DataError(f"{source} has no rows of data.")
-        self.subject_column = None
-        if subject_names:
-            advice = "Name it with read_data(id=...) or --id; for one series, id=False or --single."
-            self.subject_column = self._require(subject_names, "subject", advice)
-        self.time_column = self._require(
-            time_names, "time", "Name it with read_data(time=...) or --time."
-        )
-        n_comments = sheet.n_comments + self._drop_comments()
-        self.notes = [f"{n_comments} commented row(s) were left out."] * (n_comments > 0)
-        if len(subject_names) > 1 and sum(bool(self.find([n])) for n in subject_names) > 1:
+            raise DataError(f"{self.source} has no rows of data.")
+        self.names, self.covariates, self.notes = names, covariates, list[str]()
+        for role in ROLES:
+            if names[role] and names[role] != ROLES[role]:
+                self._require(role)
+        self.subject_column = self._require("id") if names["id"] else None
+        self.time_column = self.role("time") or self.role("date") or self._require("time")
+        self.date_column: str | None = None
+        if n_comments := sheet.n_comments + self._drop_comments():
+            self.notes.append(f"{n_comments} commented row(s) were left out.")
+        if sum(bool(self.find([name])) for name in names["id"]) > 1:
             self.notes.append(f"The subjects are those of column {self.subject_column}.")
         self.subject_of_row, self.subjects = self._number_subjects()
-        self.time = self.numbers(self.time_column)
+        self.time = self._read_time(clock)
+        if where is not None:
+            self._select(where)
         self.refuse(np.isnan(self.time), "the time is missing.")
 
-    @property
-    def columns(self) -> list[str]:
-        return list(self.frame.columns)
+    def role(self, role: str) -> str | None:
+        """The column that has one of the roles that `read_data` takes."""
+        return self.find(self.names[role])
 
-    def find(self, names: Iterable[str]) -> str | None:
-        return find_column(self.columns, names)
+    def role_numbers(self, role: str, rows: Mask | None = None) -> Floats:
+        """NaN throughout, if no column has the role."""
+        column = self.role(role)
+        return self.numbers(column, rows) if column else np.full(len(self.frame), np.nan)
 
-    def fault(self, row: int, cause: str) -> DataError:
-        return DataError(f"{self._source}, {self._unit} {self.frame.index[row]}: {cause}")
-
-    def refuse(self, faulty: Mask, cause: str) -> None:
-        """Raises an error about the first faulty row, if there is one."""
-        if faulty.any():
-            raise self.fault(int(faulty.argmax()), cause)
-
-    def text(self, column: str) -> "pd.Series[str]":
-        """A column's cells without surrounding spaces; missing ones are empty."""
-        cells = self.frame[column].astype(object)
-        text = cells.where(cells.notna(), "").astype(str).str.strip()
-        return text.mask(text.isin(MISSING), "")
-
-    def numbers(self, column: str) -> Floats:
-        """A column's numbers, NaN where missing. Anything else in it is an error."""
-        cells = self.frame[column]
-        if cells.dtype.kind in "fiub":
-            values = cells.to_numpy(dtype=float, na_value=np.nan)
-        else:
-            text = self.text(column)
-            plain = text.str.replace("\u2212", "-").replace(
-                {"True": "1", "TRUE": "1", "False": "0", "FALSE": "0"}
-            )
-            if self._decimal == ",":
-                plain = plain.str.translate({ord(","): ".", ord("."): ","})
-            values = pd.to_numeric(plain, errors="coerce").to_numpy(dtype=float, na_value=np.nan)
-            if (wrong := np.isnan(values) & (text != "").to_numpy(bool)).any():
-                row = int(wrong.argmax())
-                raise self.fault(row, self._not_a_number(text.iloc[row], column))
-        self.refuse(np.isinf(values), f"the value in column '{column}' is infinite.")
-        return values
-
-    def _not_a_number(self, cell: str, column: str) -> str:
-        cause = f"'{cell[:40]}' in column '{column}' is not a number."
-        if THOUSANDS.fullmatch(cell):
-            return (
-                f"{cause} Remove the separators between thousands or, if this is a decimal mark, "
-                f"pass decimal='{',' if ',' in cell else '.'}' (--decimal)."
-            )
-        if cell.strip("+-").replace(",", "").replace(".", "").isdigit():
-            return f"{cause} The table's decimal mark is '{self._decimal}', with no other marks."
-        if cell[0] in "<>" or cell.upper() in ("BLQ", "BQL", "LLOQ"):
-            return f"{cause} csaem cannot yet fit censored values."
-        if column == self.time_column and not any(map(str.isdigit, cell)):
-            return f"{cause} If this row holds units or a second header, remove it."
-        if column == self.time_column:
-            return f"{cause} Give dates and clock times as the time since the start."
-        return f"{cause} Write a missing value as NA, or leave it empty."
-
-    def _require(self, names: tuple[str, ...], role: str, advice: str) -> str:
-        if column := self.find(names):
+    def _require(self, role: str) -> str:
+        if column := self.role(role):
             return column
+        names = self.names[role] or ROLES[role]
         hint = suggestion(names[0], self.columns) if len(names) == 1 else ""
         raise DataError(
-            f"{self._source} has no {role} column called {' or '.join(names)}.{hint} "
-            f"Its columns are {listing(self.columns)}. {advice}"
+            f"{self.source} has no {'subject' if role == 'id' else role} column called "
+            f"{' or '.join(names)}.{hint} Its columns are {listing(self.columns)}. "
+            f"{_ADVICE.get(role, '')}".strip()
         )
 
     def _drop_comments(self) -> int:
         """NONMEM marks comments by a C in column C. One that holds other letters is a covariate."""
-        if not (column := self.find(["C"])):
+        if not (column := self.find(["C"])) or self.frame[column].dtype.kind in "fiub":
             return 0
-        text = self.text(column)
-        is_comment = (text.str.upper() == "C").to_numpy(bool)
-        if text[~is_comment].str.match(r"[^\W\d]").any():
+        codes, text = self.texts(column)
+        is_mark = text.str.upper() == "C"
+        if text[~is_mark].str.match(r"[^\W\d]").any():
             return 0
-        if is_comment.all():
-            raise DataError(f"{self._source} has no rows of data but those marked C.")
+        if (is_comment := is_mark.to_numpy(bool)[codes]).all():
+            raise DataError(f"{self.source} has no rows of data but those marked C.")
         self.frame = self.frame[~is_comment]
         return int(is_comment.sum())
 
     def _number_subjects(self) -> tuple[Indices, pd.Index]:
         if self.subject_column is None:
             return np.zeros(len(self.frame), dtype=np.int64), pd.Index([1], name="id")
-        codes, labels = pd.factorize(self.frame[self.subject_column])
+        codes, distinct = pd.factorize(self.frame[self.subject_column])
+        labels = distinct.tolist()
         is_text = any(isinstance(x, str) for x in labels)
-        tidy = pd.Index([str(x).strip() if is_text else x for x in labels], dtype=object)
-        self.refuse((codes < 0) | np.append(tidy == "", True)[codes], "the subject is missing.")
-        merged, subjects = pd.factorize(tidy)
-        if all(isinstance(x, str) and x.isdecimal() and x == str(int(x[:18])) for x in subjects):
-            subjects = subjects.astype(np.int64)
-        return merged[codes].astype(np.int64), pd.Index(list(subjects), name=self.subject_column)
+        tidy = pd.Index([str(x).strip() for x in labels] if is_text else labels, dtype=object)
+        self.refuse(np.append(tidy == "", True)[codes], "the subject is missing.")
+        merged, distinct = pd.factorize(tidy)
+        subjects = distinct.tolist()
+        if is_text and all(x.isdecimal() and x == str(int(x[:18])) for x in subjects):
+            subjects = list(map(int, subjects))
+        return merged[codes].astype(np.int64), pd.Index(subjects, name=self.subject_column)
+
+    def _read_time(self, clock: Clock) -> Floats:
+        column, date = self.time_column, self.role("date")
+        is_dated = date and date != column and self.names["date"] != ROLES["date"]
+        if not (is_dated or is_stamped(self, column)):
+            return self.numbers(column)
+        self.date_column = date if date != column else None
+        time = elapsed(self, column, self.date_column, self.subject_of_row, clock)
+        if self.frame[column].dtype.kind != "m":
+            self.notes.append(f"Time is in {clock.unit} since each subject's earliest row.")
+        return time
+
+    def _select(self, where: str) -> None:
+        event, amount = (
+            np.nan_to_num(self.numbers_or_text(column)[0]) if column else np.zeros(len(self.time))
+            for column in (self.role("evid"), self.role("amt") or self.find(["DOSE"]))
+        )
+        is_event = np.isin(event, (1, 3, 4)) | (amount > 0)
+        is_event &= not (amount > 0).all()  # then it is a covariate
+        known = {"t": self.time, self.time_column: self.time}
+        kept = kept_rows(self, where, self.subject_of_row, known, is_event)
+        if not kept.any():
+            raise DataError(f"No row of {self.source} meets the condition {where}.")
+        self.notes.append(
+            f"The condition {where} left out {(~kept).sum():,} row(s)"
+            + (f", {n:,} of them doses or resets." if (n := (is_event & ~kept).sum()) else ".")
+        )
+        self.frame, self.time = self.frame[kept], self.time[kept]
+        self.subject_of_row, self.subjects = self._number_subjects()
 
     def __repr__(self) -> str:
         size = f"{len(self.frame):,} rows, {len(self.subjects):,} subjects"
         return f"<Data: {size}; columns {', '.join(self.columns)}>"
-
-
-def _without_blanks(frame: pd.DataFrame) -> pd.DataFrame:
-    """The table without its empty rows, and without columns that have neither name nor value."""
-    filled = frame.notna().to_numpy(bool, copy=True)
-    for row in np.flatnonzero(filled.sum(axis=1) == 1).tolist():
-        filled[row] &= bool(str(frame.iat[row, int(filled[row].argmax())]).strip())
-    columns = np.flatnonzero((frame.columns != "") | filled.any(axis=0))
-    return frame.take(np.flatnonzero(filled.any(axis=1))).take(columns, axis=1)

@@ -20,6 +20,7 @@ class Edges:
         self._surface = surface
         self.side = np.zeros(len(surface.start))  # -1 or 1 for a coordinate that is at an edge
         self._releases = np.where(surface.space.is_bounded, 0, MOST_RELEASES)
+        self.confined: set[int] = set()  # doubtful coordinates that cannot move far alone
 
     def try_ahead(self, survey: Survey, place: Place) -> Place:
         """After a step from the survey to `place`, tries the edges that it headed for."""
@@ -35,6 +36,7 @@ class Edges:
         """Frees what should not be at an edge, and puts there what is at one in all but name.
         Returns the place to go on from, if anything changed."""
         here = survey.place
+        self.confined.clear()
         for k in np.flatnonzero(self.side).tolist():
             if inside := self._way_in(survey, here, k, self.side[k]):
                 self.side[k] = 0
@@ -44,6 +46,8 @@ class Edges:
             if not self._surface.space.is_bounded[k]:
                 continue
             (low, fallen_below), (high, fallen_above) = (self._scan(here, k, s) for s in (-1, 1))
+            if fallen_below or fallen_above:
+                self.confined.add(k)
             best = low if low.value > high.value else high
             if best.value > here.value + self._surface.level + survey.noise:
                 return best
@@ -76,12 +80,22 @@ class Edges:
     def _scan(self, origin: Place, k: int, side: float) -> tuple[Place, Place | None]:
         """Moves one coordinate until the likelihood falls. Returns the best place on the way, and
         the first that is clearly lower, if there is one."""
-        best, place, stride = origin, origin, 1.0
-        while abs(place.u[k] - origin.u[k]) < 2 * EDGE:
-            last, place = place, self._surface.slide(place, k, place.u[k] + side * stride)
-            best = place if place.value > best.value else best
-            if place.value < best.value - CLEAR_FALL:
-                return best, place
-            change = abs(place.value - last.value) / self._surface.level
-            stride = 4 if change < 5e-4 else 2 if change < 0.05 else 0.5
-        return best, None
+        surface, sketch = self._surface, self._surface.sketch()
+        if sketch is surface:
+            return _scan(surface, origin, k, side)
+        start = sketch.revalue(origin)
+        best, fallen = _scan(sketch, start, k, side)
+        is_higher = best.value > start.value + surface.level
+        return surface.revalue(best) if is_higher else origin, fallen and surface.revalue(fallen)
+
+
+def _scan(surface: Surface, origin: Place, k: int, side: float) -> tuple[Place, Place | None]:
+    best, place, stride = origin, origin, 1.0
+    while abs(place.u[k] - origin.u[k]) < 2 * EDGE:
+        last, place = place, surface.slide(place, k, place.u[k] + side * stride)
+        best = place if place.value > best.value else best
+        if place.value < best.value - CLEAR_FALL:
+            return best, place
+        change = abs(place.value - last.value) / surface.level
+        stride = 4 if change < 5e-4 else 2 if change < 0.05 else 0.5
+    return best, None

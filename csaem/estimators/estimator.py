@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..binding import DataSource, Problem
+from ..binding import DataSource, Problem, Study
 from ..core.layout import Floats
 from ..errors import DataError
-from ..model.model import Model, checked_model
+from ..model.model import Model
 from ..model.parameters import Values, with_values
 from ..model.structure import System
 from ..options import positive_number, whole_number
@@ -56,9 +56,9 @@ class Estimator(ABC):
     def _approach(self, start: Start) -> Approach:
         """Runs SAEM."""
 
-    def _system(self, model: Model, fixed: Values | None) -> System:
+    def _system(self, study: Study, fixed: Values | None) -> System:
         """How this estimator reads the model."""
-        return model.system_at(fixed)
+        return study.system(fixed)
 
     @property
     def _fixed_substeps(self) -> int | None:
@@ -81,24 +81,36 @@ class Estimator(ABC):
         progress: bool | None = None,
     ) -> Fit:
         """Finds the maximum-likelihood estimates. See `csaem.fit` for the arguments."""
+        return self.fit_study(Study(model, data), seed, start, fixed, starts, threads, progress)
+
+    def fit_study(
+        self,
+        study: Study,
+        seed: int | None,
+        start: Values | None,
+        fixed: Values | None,
+        starts: int,
+        threads: int | None,
+        progress: bool | None,
+    ) -> Fit:
         root, starts = Seed.given(seed), whole_number(starts, "starts", least=1)
-        problem = Problem(model, data, threads, system=self._system(checked_model(model), fixed))
+        problem = Problem(study, threads, self._system(study, fixed))
         space, theta = _space(problem, start, fixed)
         with np.errstate(all="ignore"), Progress(progress) as bar:
             first = space.coordinates(theta)
 
-            def elsewhere(count: int, label: str) -> Iterator[Fit]:
+            def elsewhere(count: int, label: str, to_beat: float = -np.inf) -> Iterator[Fit]:
                 for number, u in enumerate(_scattered(space, first, count, root), 2):
                     bar.prefix = f"{label} {number} of {count + 1}: "
                     with suppress(DataError):  # unlike the user's start, this may be impossible
-                        yield self._fit_from(problem, space, u, root.branch(number), bar)
+                        yield self._fit_from(problem, space, u, root.branch(number), bar, to_beat)
 
             fit = self._fit_from(problem, space, first, root.branch(1), bar)
             if starts > 1:
                 return best_of([fit, *elsewhere(starts - 1, "start")], starts)
             # A ridge of the model shows from any start; a plateau that the search strayed onto
             # does not.
-            for other in elsewhere(RETRIES if fit.inseparable else 0, "try"):
+            for other in elsewhere(RETRIES if fit.inseparable else 0, "try", fit.loglik + 0.1):
                 if other.loglik > fit.loglik + 0.1 and _n_inseparable(other) < _n_inseparable(fit):
                     fit = replace(other, was_restarted=True)
                 if not fit.inseparable:
@@ -106,7 +118,13 @@ class Estimator(ABC):
             return fit
 
     def _fit_from(
-        self, problem: Problem, space: Space, start: Floats, seed: Seed, progress: Progress
+        self,
+        problem: Problem,
+        space: Space,
+        start: Floats,
+        seed: Seed,
+        progress: Progress,
+        to_beat: float = -np.inf,
     ) -> Fit:
         trace = [Step("start", np.nan, space.theta(start))]
         problem = self._stepped(problem, space.theta(start), None, seed)
@@ -116,7 +134,8 @@ class Estimator(ABC):
         surface = Surface(marginal, space, start, seed)
         steps = StepCheck(surface, is_fixed=self._fixed_substeps is not None)
         finish = Finish(surface, steps, self.max_iterations, trace, progress)
-        outcome = (finish.run if self.finish else finish.stop_short)(surface.enter(u, draws))
+        place = surface.enter(u, draws)
+        outcome = finish.run(place, to_beat) if self.finish else finish.stop_short(place)
         return conclude(surface, outcome, trace, type(self).__name__, seed.number)
 
     def _stepped(self, problem: Problem, theta: Floats, eta: Floats | None, seed: Seed) -> Problem:

@@ -23,6 +23,8 @@ SETTLED, SETTLED_UNDER_NOISE = 1e-6, 1e-3
 NEGLIGIBLE = 0.02
 MOST_EXCESS = 3.0  # of the integration error over its tolerance
 MOST_MISSES = 25  # times that a closer look at the integrals may turn up something new
+HOPE = 20  # how many times the gain that is in sight a climb may yet make
+BEATEN = "another start got higher"
 INACCURATE = (
     "the effects or paths could not be integrated out accurately enough to be sure of the maximum "
     "and its standard errors"
@@ -54,13 +56,16 @@ class Finish:
         self._budget, self._n_steps, self._n_misses = budget, 0, 0
         # A step costs in proportion to the data, so a large study stops a little sooner.
         self._settled = np.clip(2e-9 * surface.problem.engine.n_rows, SETTLED, SETTLED_UNDER_NOISE)
-        self._steps = steps
+        self._steps, self._to_beat = steps, -np.inf
         self._latest: Survey | None = None
 
-    def run(self, place: Place) -> Outcome:
-        failure = None
+    def run(self, place: Place, to_beat: float = -np.inf) -> Outcome:
+        """Gives up once it is clear that the log-likelihood will stay below `to_beat`."""
+        failure, self._to_beat = None, to_beat
         try:
             survey = self._ascend(place)
+            if survey.place.value < to_beat:
+                raise _Stopped(BEATEN)
             while onward := self._reconsider(survey):
                 self._spend(survey)
                 survey = self._ascend(onward)
@@ -92,6 +97,8 @@ class Finish:
         radius, n_idle, last_gain = 1.0, 0, np.inf
         while True:
             survey = self._survey(place, is_rising=not n_idle)
+            if survey.place.value + HOPE * (survey.gain + 1) < self._to_beat:
+                raise _Stopped(BEATEN)
             if self._surface.marginal.is_rough and survey.gain < 0.8 * last_gain:
                 # Short steps go unchecked, but this shows that they pay.
                 n_idle, last_gain = 0, survey.gain
@@ -149,7 +156,7 @@ class Finish:
             self._steps.review(survey)
             or self._missed_mass(survey)
             or self._edges.review(survey)
-            or self._ridges.review(survey)
+            or self._ridges.review(survey, self._edges.confined)
         )
 
     def _missed_mass(self, survey: Survey) -> Place | None:

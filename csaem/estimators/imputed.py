@@ -26,10 +26,12 @@ class ImputedPath:
     def __init__(self, problem: Problem, substeps: int | None) -> None:
         system, equations = problem.system, problem.model.equations
         is_plain = system.motion is Motion.LINEAR and not (system.needs_particles or system.resets)
+        is_plain &= not (system.doses or problem.study.features.censored)
+        is_plain &= not problem.engine.events.opening.any()
         if not (is_plain and len(system.states) == 1 and system.states[0].noise):
             raise ModelError(
                 "The thesis's methods are for one state with system noise, a linear equation and "
-                "normal measurements. csaem.fit has no such limits."
+                "normal measurements, with no doses or resets. csaem.fit has no such limits."
             )
         if substeps and equations.is_discrete:
             raise ModelError("A model in discrete time has nothing to impute between its steps.")
@@ -78,5 +80,7 @@ def _subdivided(events: Events, substeps: int) -> tuple[Events, Mask]:
         gap=gap,
         varying=events.varying[held],
         values=values,
+        opening=events.opening[source],
+        legs=events.legs[source],
         substeps=np.ones(len(source)),
     ), is_row

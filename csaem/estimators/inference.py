@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from ..binding.covariates import occasions
 from ..core.layout import Floats
 from ..results.fit import Fit
 from ..substeps import typical_substeps
@@ -40,7 +41,7 @@ def conclude(
         failure=outcome.failure,
         fixed=[name for name in names if name not in space.names and name not in unused],
         unused=unused,
-        notes=problem.notes,
+        notes=problem.study.notes,
         at_edge={
             name: ranges[name][int(side > 0)]
             for name, side in zip(space.names, outcome.edge_side)
@@ -77,7 +78,13 @@ def _individuals(surface: Surface, outcome: Outcome, integral: Integral) -> pd.D
     problem, place = surface.problem, outcome.place
     eta = surface.marginal.individuals(place.peaks, integral)
     values = problem.engine.effects(place.theta, eta)[0]
-    table = pd.DataFrame(values, problem.data.subjects, [e.name for e in problem.system.effects])
+    for k, effect in enumerate(problem.system.effects):
+        if effect.occasion:
+            met = occasions(problem.study, problem.timeline, effect.per)
+            values[
+                np.maximum.reduceat(met, problem.timeline.first_row[:-1]) < effect.occasion, k
+            ] = np.nan
+    table = pd.DataFrame(values, problem.data.subjects, [e.title for e in problem.system.effects])
     for name, column in {
         "measurements": problem.n_measurements,
         "loglik": integral.by_subject,

@@ -46,7 +46,7 @@ class Marginal:
     # The errors aimed at, in a small study at a precision of 1.
     value_aim = 0.03
     gradient_aim = 0.05  # in standard errors; it costs half its square in log-likelihood
-    slack = 1.0  # how much more error a value may have while its derivatives are wanted
+    slack = 2.0  # how much more error a sampled value may have while its derivatives are wanted
     is_rough = False  # whether the value jumps as the parameters move
 
     def __init__(self, problem: Problem, seed: Seed, precision: float) -> None:
@@ -94,6 +94,10 @@ class Marginal:
         """The subjects whose rules are tuned to moments far from those of their peaks."""
         return self._level > 1
 
+    @property
+    def _is_sampled(self) -> Mask:
+        return self._level >= self._ladder.first_net
+
     def value(self, theta: Floats, peaks: Peaks) -> float:
         total = float(self.problem.log_jacobian.sum())
         for subjects, rung in self._batches(1):
@@ -109,7 +113,7 @@ class Marginal:
         by_subject, parts = self.problem.log_jacobian.copy(), []
         moments = np.tile(np.eye(d + 1, d, -1), (n, 1, 1))
         rises, is_random = np.zeros(len(points.theta)), False
-        tolerance = self.tolerance * (self.slack if gauge else 1)
+        tolerance = self.tolerance * (self.slack if gauge and self._is_sampled.any() else 1)
         # Errors of a grid may all lean one way, so their sum counts as well as their squares.
         lean = np.zeros(1)
         for subjects, rung in self._batches(len(points.theta)):
@@ -139,11 +143,18 @@ class Marginal:
 
     def conclude(self, theta: Floats, peaks: Peaks) -> Integral:
         """The value to report. Refining stops where errors happen to look small, so the sampled
-        subjects are drawn afresh, on their next net."""
+        subjects are drawn afresh, on larger nets."""
         final = self._afresh(self._seed.branch("conclusion"))
-        is_sampled = self._level >= self._ladder.first_net
-        final._level = np.minimum(self._level + is_sampled, self._ladder.top)
+        final._level = np.minimum(self._level + 2 * self._is_sampled, self._ladder.top)
         return final.integrate(single(theta), peaks)
+
+    def sketch(self) -> Self:
+        """The same on the smallest nets, for a look at what lies far off."""
+        if (self._level <= self._ladder.first_net + 1).all():
+            return self
+        twin = copy.copy(self)
+        twin._level = np.minimum(self._level, self._ladder.first_net + 1)
+        return twin
 
     def _afresh(self, seed: Seed) -> Self:
         twin = copy.copy(self)

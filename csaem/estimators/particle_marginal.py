@@ -5,6 +5,7 @@ own. Replicated nets then measure the error from both sources together.
 """
 
 from dataclasses import replace
+from typing import Self
 
 import numpy as np
 
@@ -140,6 +141,9 @@ class ParticleMarginal(Marginal):
         self._work = twin._work
         means = twin._standardised(pooled.moments[:, 0])
         return replace(pooled, moments=means[:, None])
+
+    def sketch(self) -> Self:
+        return self  # replays already make do with fewer nodes
 
     def individuals(self, peaks: Peaks, integral: Integral) -> Floats:
         """Posterior means, since the peaks are only the Gaussian filter's."""

@@ -13,6 +13,7 @@ from .surface import Place, Surface, Survey
 # Distances along a crest, in units of a coordinate's reach.
 BOUNDED_WAYPOINTS = np.array([0.5, 1, 2, 3, 4.5])
 REAL_WAYPOINTS = np.array([0.3, 0.7, 2, 6, 20, 60])
+LONE = 3.0  # how far the other coordinates may inflate the variance of one that stands alone
 
 
 class Ridges:
@@ -28,10 +29,12 @@ class Ridges:
             self.groups.clear()
             self.held[:], self._value_when_found = False, np.inf
 
-    def review(self, survey: Survey) -> Place | None:
-        """Returns the place to go on from, if a ridge or a way up was found."""
+    def review(self, survey: Survey, confined: set[int]) -> Place | None:
+        """Returns the place to go on from, if a ridge or a way up was found. A coordinate that is
+        `confined`, and that no other can make up for, is on no ridge."""
         here, tolerance = survey.place, self._surface.level + survey.noise
-        cleared: set[int] = set()
+        inflation = survey.quadratic.variances() * survey.quadratic.information.diagonal()
+        cleared = {k for k in confined if 0 < inflation[k] < LONE}
         for k in survey.quadratic.doubtful():
             if k in cleared:
                 continue

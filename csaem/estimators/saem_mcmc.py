@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal, Self
 
+from ..binding import Study
 from ..errors import ModelError
-from ..model.model import Model
 from ..model.parameters import Values
 from ..model.structure import System
 from ..options import one_of, whole_number
@@ -36,8 +36,8 @@ class SaemMcmc(Estimator):
         """The thesis's SAEM-MCMC: 100 iterations of 100 Gibbs sweeps, and no finish."""
         return cls(sweep="gibbs", finish=False)
 
-    def _system(self, model: Model, fixed: Values | None) -> System:
-        if (system := model.system_at(fixed)).needs_particles:
+    def _system(self, study: Study, fixed: Values | None) -> System:
+        if (system := study.system(fixed)).needs_particles:
             raise ModelError("SaemMcmc cannot fit a model that needs particles. Use csaem.fit.")
         return system
 

@@ -49,7 +49,10 @@ class StatisticsUpdate:
         seed: Seed,
     ) -> None:
         self._path, self._space, self._direct, self._variant = path, space, direct, variant
-        self._generator, self._stencil = seed.generator("noise"), Stencil(space, u)
+        self._generator, self._stencil = (
+            seed.generator("noise"),
+            Stencil(problem, space, u, is_rough=False),
+        )
         self._roles = _effect_roles(problem, space)
         self._factors: dict[int, Mask] = {}
         self._averages: dict[str | int, Floats] = {}

@@ -7,9 +7,12 @@ them, are all measured equally well.
 
 from collections.abc import Callable
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from ..binding import Problem
 from ..core.layout import Floats, Indices, Mask, Points
 from .quadratic import Quadratic
 from .space import Space
@@ -19,6 +22,7 @@ from .space import Space
 SHORT_AXES = 1e-3, 0.02
 ROUNDING = 3e-14  # relative; a smaller difference is taken to be none
 MOST_ATTEMPTS = 25
+LONGEST_PATH = 20_000  # numbers, for it to be kept while only the errors change
 WIDEST = (
     0.63  # on a log scale: a direction with a larger standard error is judged as if it had this
 )
@@ -38,16 +42,31 @@ def _pairs(n: int) -> tuple[Indices, Indices]:
     return np.tril_indices(n, -1)
 
 
+class _Pattern(NamedTuple):
+    offsets: Floats  # the centre, each axis, each sum of two axes, and their opposites
+    group: Indices  # of each of those
+    members: Indices  # one of each group
+    leader: NDArray[np.int32]  # of each group, the one that differs only in having no errors' axes
+    parents: NDArray[np.int32]  # of a group along two direct axes, the groups along each
+
+
 @cache
-def _pattern(n: int, n_direct: int) -> tuple[Floats, Indices, Indices]:
-    """The centre, each axis, each sum of two axes, and their opposites; then each one's group, and
-    a member of each group. The direct axes are the last."""
+def _pattern(n: int, n_direct: int, n_errors: int) -> _Pattern:
+    """The direct axes are the last, and those of measurement errors the first of these."""
     axes, (first, second) = np.eye(n), _pairs(n)
     ahead = np.vstack([axes, axes[first] + axes[second]])
     offsets = np.vstack([np.zeros((1, n)), ahead, -ahead])
-    groups: dict[tuple[float, ...], int] = {}
-    group = [groups.setdefault(tuple(row[n - n_direct :]), len(groups)) for row in offsets]
-    return offsets, np.array(group), np.unique(group, return_index=True)[1]
+    groups: dict[tuple[tuple[int, float], ...], int] = {}
+    moves = [
+        tuple((k, x) for k, x in enumerate(row[n - n_direct :]) if x) for row in offsets.tolist()
+    ]
+    group = np.array([groups.setdefault(move, len(groups)) for move in moves])
+    parents = [[groups[x,] for x in move] if len(move) == 2 else [-1, -1] for move in groups]
+    members = np.unique(group, return_index=True)[1]
+    leader = [groups[tuple(x for x in move if x[0] >= n_errors)] for move in groups]
+    return _Pattern(
+        offsets, group, members, np.array(leader, np.int32), np.array(parents, np.int32)
+    )
 
 
 def along_axes(values: Floats) -> tuple[Floats, Floats]:
@@ -59,12 +78,19 @@ def along_axes(values: Floats) -> tuple[Floats, Floats]:
     return 0.5 * (ahead - behind), -ahead - behind
 
 
+def across_axes(values: Floats, own: Floats) -> Floats:
+    """The bend that each pair of axes shares, given their `own`."""
+    half, n = values.shape[-1] // 2, own.shape[-1]
+    first, second = _pairs(n)
+    joint = 2 * values[..., :1] - values[..., n + 1 : half + 1] - values[..., half + n + 1 :]
+    return 0.5 * (joint - own[..., first] - own[..., second])
+
+
 def _differences(values: Floats) -> tuple[Floats, Floats]:
     """The slopes, and the whole matrix of bends."""
     slopes, own = along_axes(values)
     (first, second), bends = _pairs(len(own)), np.diag(own)
-    joint = (values[0] - values[1:].reshape(2, -1)[:, len(own) :]).sum(axis=0)
-    bends[first, second] = bends[second, first] = 0.5 * (joint - own[first] - own[second])
+    bends[first, second] = bends[second, first] = across_axes(values, own)
     return slopes, bends
 
 
@@ -76,7 +102,11 @@ def anchored(theta: Floats, direct: Mask, group: Indices, members: Indices) -> P
 class Stencil:
     """Expands one function again and again, each time with the axes that the last time found."""
 
-    def __init__(self, space: Space, start: Floats, axes: tuple[float, float] = SHORT_AXES) -> None:
+    def __init__(self, problem: Problem, space: Space, start: Floats, *, is_rough: bool) -> None:
+        axes = long_axes(problem.engine.n_subjects) if is_rough else SHORT_AXES
+        engine = problem.engine
+        is_short = np.diff(engine.events.first_row).max() * engine.program.n_states < LONGEST_PATH
+        self._is_error = problem.population.is_error[space.index] & (is_short and not is_rough)
         self._space, (self._least_bend, self._longest) = space, axes
         self._size = np.where(space.is_bounded | (start == 0), 1, np.abs(start))
         self._width = 1e-3 * self._size  # a coordinate's standard error if the others were known
@@ -85,9 +115,13 @@ class Stencil:
 
     def expand(self, function: Function, u: Floats, moved: Mask, direct: Mask) -> Quadratic | None:
         """Returns None if the function is undefined at `u` or on every side of it."""
-        order = np.concatenate([np.flatnonzero(moved & ~direct), np.flatnonzero(moved & direct)])
+        errors = direct & self._is_error
+        kinds = [np.flatnonzero(moved & kind) for kind in (~direct, errors, direct & ~errors)]
+        order = np.concatenate(kinds)
         block = np.ix_(order, order)
-        offsets, group, members = _pattern(len(order), int((moved & direct).sum()))
+        offsets, group, members, leader, parents = _pattern(
+            len(order), len(order) - len(kinds[0]), len(kinds[1])
+        )
         factor, quadratic = self._factor(u, block), None
         for _ in range(MOST_ATTEMPTS):
             # Triangular axes, so that only the direct ones move a direct parameter.
@@ -97,6 +131,7 @@ class Stencil:
             points = anchored(self._space.theta(at), self._space.mask(direct), group, members)
             capped = axes**2 @ self._longest_axes(u)[order] ** -2
             bend = self._bend * (1 - capped) + (self._longest / WIDEST) ** 2 * capped
+            points = points._replace(leader=leader if len(kinds[1]) else None, parents=parents)
             values = function(points, bend)
             if not np.isfinite(values[0]):
                 return None

@@ -1,5 +1,6 @@
 """The marginal log-likelihood as a function of a fit's coordinates."""
 
+import copy
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -12,7 +13,7 @@ from . import peaks
 from .marginal import Integral, Marginal
 from .quadratic import Quadratic
 from .space import Space
-from .stencil import SHORT_AXES, Stencil, along_axes, anchored, long_axes
+from .stencil import Stencil, across_axes, along_axes, anchored
 
 LEVEL, ROUGH_LEVEL = 2e-3, 0.02
 INFORMATION_TOLERANCE = 0.05  # relative; half as much in a standard error
@@ -47,11 +48,7 @@ class Surface:
         self.marginal, self.space, self.start = marginal, space, start
         self._seed, self._n_scouted = seed, 0
         self._value_at_reset = -np.inf
-        self._stencil = Stencil(
-            space,
-            start,
-            long_axes(self.problem.engine.n_subjects) if marginal.is_rough else SHORT_AXES,
-        )
+        self._stencil = Stencil(self.problem, space, start, is_rough=marginal.is_rough)
         self._concluded: tuple[tuple[object, ...], Integral] | None = None
         self._measured = self.problem.n_measurements > 0
         # A difference in log-likelihood so small that the data do not mind, or that it is not seen.
@@ -92,6 +89,17 @@ class Surface:
     def slide(self, origin: Place, k: int, value: float) -> Place:
         """Moves one coordinate."""
         return self.move(origin, np.where(np.arange(len(origin.u)) == k, value, origin.u))
+
+    def sketch(self) -> "Surface":
+        """A surface with rougher values, which compare only with each other."""
+        if (marginal := self.marginal.sketch()) is self.marginal:
+            return self
+        twin = copy.copy(self)
+        twin.marginal = marginal
+        return twin
+
+    def revalue(self, place: Place) -> Place:
+        return self._place(place.u, place.theta, place.peaks)
 
     def scout(self, place: Place) -> Place:
         """The same place, after a fresh search for peaks that the subjects' posteriors may have."""
@@ -204,6 +212,8 @@ def _gauge(errors: Floats, bend: Floats, marginal: Marginal) -> Floats:
     """The stencil's axes make the information about `bend` times the identity."""
     slopes, bends = along_axes(errors)
     slopes /= np.sqrt(bend) * marginal.gradient_aim
-    return marginal.precision * np.concatenate(
-        [slopes, bends / (bend * INFORMATION_TOLERANCE)], axis=-1
+    shared = across_axes(errors, bends) / np.sqrt(
+        np.outer(bend, bend)[np.tril_indices(len(bend), -1)]
     )
+    bends = np.concatenate([bends / bend, shared / 2], axis=-1) / INFORMATION_TOLERANCE
+    return marginal.precision * np.concatenate([slopes, bends], axis=-1)

@@ -13,7 +13,7 @@ from ..core.layout import Floats, Mask
 from .chains import EffectChains, ParticleChains
 from .quadratic import Quadratic
 from .space import Space
-from .stencil import SHORT_AXES, Stencil, anchored, long_axes
+from .stencil import Stencil, anchored
 
 # Candidate lengths for the locations' and the scales' steps; the first is to stay.
 LENGTHS = np.array([[0, 0], [1, 1], [0.3, 1], [0.05, 1], [0.6, 0.3], [0.01, 0.05]])
@@ -27,16 +27,13 @@ class NewtonUpdate:
     def __init__(
         self, chains: EffectChains, space: Space, u: Floats, direct: Mask, *, is_near: bool
     ) -> None:
-        self._fewest = WINDOW if is_near else FEWEST_ITERATIONS
+        # With many effects a step of the finish costs as much as dozens of these.
+        extra = 2 * max(chains.engine.n_effects - 3, 0)
+        self._fewest = WINDOW if is_near else FEWEST_ITERATIONS * min(1 + extra, 10)
         self._chains, self._space, self._direct = chains, space, direct
         self._is_scale = chains.problem.population.is_scale[space.index]
-        self._stencil = Stencil(
-            space,
-            u,
-            long_axes(chains.engine.n_subjects)
-            if isinstance(chains, ParticleChains)
-            else SHORT_AXES,
-        )
+        is_rough = isinstance(chains, ParticleChains)
+        self._stencil = Stencil(chains.problem, space, u, is_rough=is_rough)
         self._drifts: list[float] = []
         self.u = u
 

@@ -2,7 +2,7 @@
 
 import math
 
-from .expressions import Expr, nodes_of
+from .expressions import Expr, nodes_of, rebuilt
 
 
 def derivatives(roots: list[Expr], x: Expr) -> list[Expr]:
@@ -96,3 +96,14 @@ def split_exponential(root: Expr, inputs: list[Expr]) -> tuple[Expr, Expr]:
             elif node.op == "pow" and w is zero:
                 parts[node] = u * b, a.then("pow", b)
     return parts.get(root, (zero, root))
+
+
+def by_reciprocals(roots: list[Expr], symbols: list[Expr]) -> list[Expr]:
+    """Division is slow, so a state is multiplied instead by a reciprocal that can be hoisted."""
+
+    def multiplied(node: Expr) -> Expr | None:
+        if node.op == "div" and node.args[0].uses(symbols) and not node.args[1].uses(symbols):
+            return node.args[0] * (1 / node.args[1])
+        return None
+
+    return rebuilt(roots, multiplied)

@@ -6,12 +6,14 @@ from dataclasses import dataclass, replace
 
 from ..errors import ModelError, suggestion
 from .distributions import EFFECTS, STARTS, as_scale
+from .doses import Dose
 from .expressions import Expr, Graph, affine, inputs_of, rewrite
+from .features import RESETS
 from .measurements import MEASUREMENTS, NORMAL, POSITIVE, Family
 from .parameters import Parameter
 from .priors import LAWS, Prior
 from .scope import Scope, by_name, in_order
-from .statements import Kind, Statement, parse
+from .statements import BROWNIAN, Kind, Statement, parse
 from .tokens import fault
 
 LIMITS: dict[Kind, tuple[int, str]] = {
@@ -19,7 +21,9 @@ LIMITS: dict[Kind, tuple[int, str]] = {
     "effect": (50, "effects"),
     "equation": (50, "states"),
     "observe": (100, "outputs"),
+    "dose": (20, "dose lines"),
 }
+MOST_MOTIONS = 50
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,12 @@ class Effect:
     normal: Expr
     value: Expr
     line: int
+    per: str  # the column for each of whose values it is drawn anew, if any
+    occasion: int | None = None  # of a subject, once there is an effect for each
+
+    @property
+    def title(self) -> str:
+        return self.name if self.occasion is None else f"{self.name}[{self.occasion + 1}]"
 
 
 @dataclass(frozen=True)
@@ -61,6 +71,8 @@ class Output:
     family: Family
     args: list[Expr]
     line: int
+    label: str | None = None  # its dvid
+    is_censored: bool = False  # whether this stands for the output's censored rows
 
     @property
     def is_exact(self) -> bool:
@@ -94,10 +106,12 @@ class Equations:
         self.states = [
             self._state(s, starts[s.name], resets.get(s.name)) for s in self._of_kind("equation")
         ]
+        self.doses = self._resolve_doses(list(starts))
         self.outputs = [self._output(s) for s in outputs.values()]
         priors = by_name(self._of_kind("prior"), "already has a prior")
         self.priors = {name: self._prior(s) for name, s in priors.items()}
         used = {name for s in self._statements for name in s.names}
+        self.uses_tad = "tad" in used and "tad" not in scope.declared
         idle = [s for s in self._of_kind("definition") if s.name not in used]
         self.notes = [f"{s.name} (model line {s.line}) is defined but never used." for s in idle]
 
@@ -110,6 +124,11 @@ class Equations:
         for kind, (limit, plural) in LIMITS.items():
             if extra := self._of_kind(kind)[limit:]:
                 raise fault(extra[0].line, f"a model may have at most {limit} {plural}.")
+        motions = set[str]()
+        for s in self._statements:
+            motions |= set(filter(BROWNIAN.fullmatch, s.names))
+            if len(motions) > MOST_MOTIONS:
+                raise fault(s.line, f"a model may have at most {MOST_MOTIONS} Brownian motions.")
         if not self._of_kind("observe"):
             raise ModelError(
                 "The model measures nothing. Add a line such as: observe y ~ Normal(X, sigma)"
@@ -161,6 +180,9 @@ class Equations:
                     raise fault(s.line, f"'{name}' is not an effect.{suggestion(name, order)}")
             if s.name == s.partner:
                 raise fault(s.line, "a correlation needs two different effects.")
+            columns = {self._scope.declared[n].partner.casefold() for n in (s.name, s.partner)}
+            if len(columns) > 1:
+                raise fault(s.line, "correlated effects must be drawn on the same occasions.")
             earlier, later = sorted([s.name, s.partner], key=order.index)
             if pairs.setdefault((later, earlier), s) is not s:
                 cause = f"this correlation is already given on line {pairs[later, earlier].line}."
@@ -196,7 +218,13 @@ class Equations:
         root = {z: sd * weight for z, weight in mix.items()}
         normal = mean + self.graph.total(weight * z for z, weight in root.items())
         value = (STARTS if s.kind == "start" else EFFECTS)[s.form](normal)
-        return Effect(name, self.graph.input("deviate", name), mean, root, normal, value, s.line)
+        deviate, per = self.graph.input("deviate", name), self._occasion_column(s)
+        return Effect(name, deviate, mean, root, normal, value, s.line, per)
+
+    def _occasion_column(self, s: Statement) -> str:
+        """In one spelling, however the model spells it."""
+        spellings = [name for name in self.column_lines if name.casefold() == s.partner.casefold()]
+        return RESETS if s.kind == "start" else spellings[0] if s.partner else ""
 
     def _parameter(self, s: Statement) -> Parameter:
         numbers = [x.value for x in self._scope.resolve(s) if x.value is not None]
@@ -265,6 +293,30 @@ class Equations:
                     raise fault(s.line, f"'{name}' is not {role}.{suggestion(name, known)}")
         return {name: s.partner for name, s in resets.items()}
 
+    def _resolve_doses(self, states: list[str]) -> list[Dose]:
+        doses: list[Dose] = []
+        for s in self._of_kind("dose"):
+            if s.name not in states:
+                hint = suggestion(s.name, states) or f" It needs an equation: d{s.name} = (...)*dt"
+                raise fault(s.line, f"'{s.name}' gets doses but is not a state.{hint}")
+            options = dict(zip(s.keys, self._scope.resolve(s)))
+            if inputs_of(options.values(), "state") or inputs_of(options.values(), "dose time"):
+                raise fault(s.line, "a dose's options cannot depend on a state or on tad.")
+            for key, x in options.items():
+                if x.value is not None and (x.value < 0 or (key == "rate" and not x.value)):
+                    raise fault(s.line, f"a dose cannot have a {key} of {x.value:g}.")
+            if self.is_discrete and options.keys() - {"fraction"}:
+                raise fault(s.line, "in discrete time, a dose has no lag, duration or rate.")
+            for rival in doses:
+                if rival.label == s.label and "fraction" not in rival.options | options:
+                    raise fault(
+                        s.line,
+                        f"this and line {rival.line} would each take the whole of the same doses. "
+                        "Tell them apart with cmt=, or share the doses out with fraction=.",
+                    )
+            doses.append(Dose(s.name, s.label, options, s.line))
+        return doses
+
     def _state(self, s: Statement, start: Expr, reset: str | None) -> State:
         right, *sd = self._scope.resolve(s)
         symbol = self._scope.meanings[s.name]
@@ -288,10 +340,10 @@ class Equations:
     def _output(self, s: Statement) -> Output:
         args = self._scope.resolve(s)
         if not s.form:
-            return Output(s.name, NORMAL, [args[0], self.graph.zero], s.line)
+            return Output(s.name, NORMAL, [args[0], self.graph.zero], s.line, s.label)
         family = MEASUREMENTS[s.form]
         for name, x in zip(family.arguments, args):
             if name in POSITIVE and x.value is not None and x.value <= 0:
                 hint = f" For no error at all, write: observe {s.name} = ..." * (name == "sd")
                 raise fault(s.line, f"the {name} of {s.form} must be positive.{hint}")
-        return Output(s.name, family, family.checked(args), s.line)
+        return Output(s.name, family, family.checked(args), s.line, s.label)

@@ -49,7 +49,10 @@ class Reader:
         found = f"'{token.text}'" if token.text else "the end of the line"
         advice = ""
         if any(t.text in _PYTHON_WORDS for t in self.tokens):
-            advice = " Model text is not Python; for a condition write where(c, a, b)."
+            advice = (
+                " Model text is not Python: write where(c, a, b) for a choice, (a)*(b) for 'and', "
+                "and max(a, b) for 'or'."
+            )
         elif self.position and self.peek(-1).kind == "number" and token.kind == "name":
             advice = " A product needs '*'."
         return self.fault(f"expected {wanted}, but found {found}.{advice}")

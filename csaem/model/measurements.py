@@ -30,10 +30,12 @@ class Family:
     arguments: tuple[str, ...]
     log_density: Callable[..., Expr]
     moments: Callable[..., Moments]
+    log_tails: Callable[..., tuple[Expr, Expr]]  # at or below the measurement, and above it
     draw: Callable[..., Floats]  # from a generator and the arguments, on the data's scale
     support: str = "finite"
     admits: Callable[[Floats], Mask] = np.isfinite
     is_normal: bool = False
+    is_count: bool = False
     transform: Callable[[Floats], Floats] = np.asarray
     log_slope: Callable[[Floats], Floats] = np.zeros_like  # of the transform
 
@@ -98,6 +100,41 @@ def _binomial_moments(y: Expr, n: Expr, p: Expr) -> Moments:
     return Moments(n * p, variance, variance)
 
 
+def _normal_tails(y: Expr, mean: Expr, sd: Expr) -> tuple[Expr, Expr]:
+    z = ((y - mean) / sd).then("max", -1e100).then("min", 1e100)
+    return z.then("log_ndtr"), (-z).then("log_ndtr")
+
+
+def _student_tails(y: Expr, df: Expr, location: Expr, scale: Expr) -> tuple[Expr, Expr]:
+    df, z = df.then("min", AS_GOOD_AS_INFINITE), (y - location) / scale
+    far = (df / (df + z * z)).then("log_beta_below", df / 2, 0.5) - math.log(2)
+    near, is_low = (-far.then("exp")).then("log1p"), z.then("lt", 0)
+    return is_low.then("where", far, near), is_low.then("where", near, far)
+
+
+def _next_count(y: Expr) -> Expr:
+    return y.then("min", 1e15) + 1
+
+
+def _poisson_tails(y: Expr, mean: Expr) -> tuple[Expr, Expr]:
+    shape = _next_count(y)
+    return mean.then("log_gamma_tail", shape, 1), mean.then("log_gamma_tail", shape, 0)
+
+
+def _beta_tails(p: Expr, q: Expr, a: Expr, b: Expr) -> tuple[Expr, Expr]:
+    """A count is low if a Beta(a, b) falls above p, which is 1 - q."""
+    return q.then("log_beta_below", b, a), p.then("log_beta_below", a, b)
+
+
+def _negative_binomial_tails(y: Expr, mean: Expr, size: Expr) -> tuple[Expr, Expr]:
+    mean, size = mean.then("max", 0), size.then("min", AS_GOOD_AS_INFINITE)
+    return _beta_tails(mean / (mean + size), size / (mean + size), _next_count(y), size)
+
+
+def _binomial_tails(y: Expr, n: Expr, p: Expr) -> tuple[Expr, Expr]:
+    return _beta_tails(p, 1 - p, _next_count(y), n - y.then("max", -1))
+
+
 def _is_count(y: Floats) -> Mask:
     return (y >= 0) & (y == np.floor(y))
 
@@ -118,6 +155,7 @@ NORMAL = Family(
     ("mean", "sd"),
     _normal,
     lambda y, mean, sd: Moments(mean, sd * sd),
+    _normal_tails,
     lambda generator, mean, sd: generator.normal(mean, sd),
     is_normal=True,
 )
@@ -143,6 +181,7 @@ _OTHERS = [
         ("df", "location", "scale"),
         _student,
         _student_moments,
+        _student_tails,
         lambda generator, df, location, scale: location + scale * generator.standard_t(df),
     ),
     Family(
@@ -150,28 +189,44 @@ _OTHERS = [
         ("mean",),
         _poisson,
         lambda y, mean: Moments(mean, mean, mean),
+        _poisson_tails,
         _draw_poisson,
         _COUNT,
         _is_count,
+        is_count=True,
     ),
     Family(
         "NegativeBinomial",
         ("mean", "size"),
         _negative_binomial,
         lambda y, mean, size: Moments(mean, mean + mean * mean / size, mean),
+        _negative_binomial_tails,
         lambda generator, mean, size: _draw_poisson(generator, mean * generator.gamma(size) / size),
         _COUNT,
         _is_count,
+        is_count=True,
     ),
     Family(
         "Bernoulli",
         ("p",),
         lambda y, p: _trials(y, p.graph.one, p),
         lambda y, p: _binomial_moments(y, p.graph.one, p),
+        lambda y, p: _binomial_tails(y, p.graph.one, p),
         lambda generator, p: _draw_binomial(generator, np.ones_like(p), p),
         "0 or 1",
         lambda y: (y == 0) | (y == 1),
+        is_count=True,
     ),
-    Family("Binomial", ("n", "p"), _binomial, _binomial_moments, _draw_binomial, _COUNT, _is_count),
+    Family(
+        "Binomial",
+        ("n", "p"),
+        _binomial,
+        _binomial_moments,
+        _binomial_tails,
+        _draw_binomial,
+        _COUNT,
+        _is_count,
+        is_count=True,
+    ),
 ]
 MEASUREMENTS = {family.name: family for family in [NORMAL, *_OTHERS]}

@@ -1,13 +1,14 @@
 """The public face of a model."""
 
 from contextlib import suppress
-from functools import cached_property
 from numbers import Real
 from typing import Self
 
 from ..errors import ModelError
 from ..files import FilePath, read_text
+from .builtin import builtin_text
 from .equations import Equations
+from .features import Features
 from .parameters import Values
 from .structure import System, system_of
 
@@ -23,32 +24,37 @@ class Model:
             raise ModelError("Model() takes a model's text. For a file, use Model.from_file().")
         self.text = text
         self.equations = Equations(text)
+        self._systems: dict[tuple[Features, bool], System] = {}
 
     @classmethod
     def from_file(cls, path: FilePath) -> Self:
-        return cls(read_text(path, ModelError))
+        return cls(read_text(path, ModelError, most=2**20))
+
+    @classmethod
+    def builtin(cls, name: str) -> Self:
+        """One of the ready-made models, such as "one_compartment_oral". See its `text`."""
+        return cls(builtin_text(name))
 
     @property
     def parameters(self) -> dict[str, float]:
         """The population parameters, with their declared starting values."""
         return {p.name: p.start for p in self.equations.parameters}
 
-    @cached_property
-    def system(self) -> System:
-        return system_of(self.equations)
-
-    def system_at(self, values: Values | None, *, impute: bool = False) -> System:
-        """For parameters that are held at the values. Noise that they put at 0 is left out, if what
-        remains needs no particles."""
-        system = system_of(self.equations, impute=True) if impute else self.system
-        held = dict(values.items()) if values is not None and hasattr(values, "items") else {}
+    def system_for(
+        self, features: Features, held: Values | None = None, *, impute: bool = False
+    ) -> System:
+        """For a table with the features, and parameters that are held at the values. Noise that
+        they put at 0 is left out, if what remains needs no particles."""
+        if (key := (features, impute)) not in self._systems:
+            self._systems[key] = system_of(self.equations, features, impute=impute)
+        held = dict(held.items()) if held is not None and hasattr(held, "items") else {}
         symbols = zip(self.parameters, self.equations.parameter_symbols)
         zeros = [x for name, x in symbols if isinstance(held.get(name), Real) and held[name] == 0]
-        if system.needs_particles and zeros:
+        if self._systems[key].needs_particles and zeros:
             with suppress(ModelError):  # such as an exact measurement with no noise left
-                if not (quiet := system_of(self.equations, zeros=zeros)).needs_particles:
+                if not (quiet := system_of(self.equations, features, zeros=zeros)).needs_particles:
                     return quiet
-        return system
+        return self._systems[key]
 
     def __reduce__(self) -> tuple[type[Self], tuple[str]]:
         return type(self), (self.text,)

@@ -22,7 +22,7 @@ class Population:
     def __init__(self, equations: Equations, system: System, varying: list[Expr]) -> None:
         self._parameters = equations.parameter_symbols
         effects, graph = system.effects, equations.graph
-        unsteady = [*varying, *(e.deviate for e in [*equations.effects, *equations.random_starts])]
+        unsteady = [*varying, *(e.deviate for e in [*effects, *equations.random_starts])]
         unsteady.append(equations.time)
 
         def can_be_held(e: Effect) -> bool:
@@ -45,6 +45,7 @@ class Population:
         )
 
         locations = [x for s in equations.states for x in (s.drift, s.start)]
+        locations += [x for dose in equations.doses for x in dose.options.values()]
         locations += [
             x
             for output in system.outputs
@@ -56,6 +57,11 @@ class Population:
             [p.upper == np.inf and p.lower == 0 for p in equations.parameters], bool
         )
         self.is_scale = positive & ~self._among(locations, spreads)
+        # Without system noise, these leave the path as it is, and need no new run along it.
+        moving = [*system.start, *system.switches, *system.doses, *system.dynamics]
+        moving += [e.normal for e in effects]
+        has_path = bool(system.states) and not system.n_noisy
+        self.is_error = self.is_scale & ~self._among(moving) & has_path
 
     def direct_with(self, loose: Mask) -> Mask:
         """The direct parameters, once the `loose` effects are held by their deviates too."""

@@ -20,7 +20,11 @@ FLOOR = 1e-300  # not 0, so that X log(X) and the slope of sqrt(X) stay finite
 def on_log_scales(equations: Equations, states: list[State]) -> tuple[list[State], list[Output]]:
     """The model with each geometric state's symbol standing for the log of its growth."""
     deviates = [start.deviate for start in equations.random_starts]
-    states = [_by_log(state, deviates) or state for state in states]
+    dosed = {dose.state for dose in equations.doses}
+    redrawn = [effect.deviate for effect in equations.effects if effect.per]
+    states = [
+        s if s.name in dosed or s.start.uses(redrawn) else _by_log(s, deviates) or s for s in states
+    ]
     symbols, values = [s.symbol for s in states], {s.symbol: s.value for s in states}
 
     def expand_log(node: Expr) -> Expr | None:

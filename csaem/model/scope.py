@@ -4,7 +4,7 @@ import graphlib
 import math
 from collections.abc import Callable, Iterable
 
-from .expressions import Expr, Graph, inputs_of, rewrite
+from .expressions import Expr, Graph, inputs_of, substitute
 from .statements import BROWNIAN, Statement
 from .tokens import fault
 
@@ -43,6 +43,7 @@ class Scope:
         self.declared = by_name(declaring, "is already declared")
         self.meanings = {
             "t": graph.input("time"),
+            "tad": graph.input("time") - graph.input("dose time"),
             "dt": graph.input("differential", "dt"),
             "pi": graph.constant(math.pi),
         }
@@ -55,9 +56,11 @@ class Scope:
             for name, line in s.names.items():
                 if BROWNIAN.fullmatch(name):
                     self.meanings[name] = graph.input("differential", name)
-                elif name not in self.declared and name not in _RESERVED:
+                elif name not in self.declared and name not in (*_RESERVED, "tad"):
                     self.meanings[name] = graph.input("column", name)
                     self.column_lines.setdefault(name, line)
+            if s.kind == "effect" and s.partner and s.partner not in self.column_lines:
+                raise fault(s.line, f"'per' takes a column of the data, not '{s.partner}'.")
             for name, _ in inputs_of(s.args, "level").values():
                 if name not in self.column_lines:
                     raise fault(s.line, f"only a column can be compared with text, not '{name}'.")
@@ -66,7 +69,7 @@ class Scope:
         """The statement's expressions over the model's inputs alone."""
         names = inputs_of(statement.args, "name")
         meanings = {node: self.meanings[name] for node, (name,) in names.items()}
-        resolved = [rewrite(arg, meanings.get) for arg in statement.args]
+        resolved = substitute(statement.args, meanings)
         is_differential = statement.kind == "equation" and not statement.is_discrete
         if not is_differential and (found := inputs_of(resolved, "differential")):
             ((name,), *_) = found.values()

@@ -7,6 +7,7 @@ from typing import Literal
 
 from ..errors import listing, suggestion
 from .distributions import EFFECTS, STARTS
+from .doses import OPTIONS
 from .expressions import Expr, Graph
 from .grammar import Reader
 from .measurements import MEASUREMENTS
@@ -14,8 +15,9 @@ from .priors import LAWS
 from .tokens import tokenize
 
 Kind = Literal[
-    "parameter", "definition", "effect", "corr", "equation", "start", "observe", "reset", "prior"
-]
+    "parameter", "definition", "effect", "corr", "equation", "start", "observe", "reset", "prior",
+    "dose",
+]  # fmt: skip
 
 PARAMETER_FORMS = {
     "Real": "Real(start)",
@@ -23,9 +25,6 @@ PARAMETER_FORMS = {
     "Between": "Between(lower, upper, start)",
 }
 BROWNIAN = re.compile(r"dW[0-9]*")
-_UNSUPPORTED = {
-    "dose": "dosing records; start a state at the dose instead, as in A(0) = Dose",
-}
 
 
 @dataclass(frozen=True)
@@ -36,7 +35,9 @@ class Statement:
     name: str
     form: str
     args: list[Expr]
-    partner: str = ""  # a correlation's second effect, or a reset's output
+    partner: str = ""  # a correlation's second effect, a reset's output, or the column after per
+    label: str | None = None  # a dose's cmt, or an output's dvid
+    keys: tuple[str, ...] = ()  # of a dose's options, whose values are `args`
     time: float | None = None  # a start's; None for each subject's first row
     power: float = 1  # of the parameter that a prior is on
     is_discrete: bool = False  # whether an equation gives the next value
@@ -63,10 +64,11 @@ def _statement(reader: Reader) -> Statement:
     if reader.accept("("):
         return _start(reader, name)
     if reader.accept("~"):
-        effect = Statement("effect", name, *_distribution(reader, EFFECTS, "an effect"))
-        if reader.peek().text == "per":
-            raise reader.fault("csaem cannot yet draw an effect anew on each occasion.")
-        return effect
+        form, args = _distribution(reader, EFFECTS, "an effect")
+        column = reader.name("a column's name") if reader.accept("per") else ""
+        if column:
+            reader.names.setdefault(column, reader.peek().line)
+        return Statement("effect", name, form, args, partner=column)
     if reader.peek().text == "/" and reader.peek(1).text == "dt":
         state = reader.peek(3).text if reader.peek(2).text == "(" else ""
         raise reader.fault(f"write the equation as '{name}{state} = (...)*dt'.")
@@ -78,9 +80,13 @@ def _statement(reader: Reader) -> Statement:
 
 
 def _keyword_statement(reader: Reader, keyword: str) -> Statement:
-    if keyword in _UNSUPPORTED:
-        raise reader.fault(f"csaem does not yet support {_UNSUPPORTED[keyword]}.")
-    readers = {"observe": _observation, "next": _next, "reset": _reset, "prior": _prior}
+    readers = {
+        "observe": _observation,
+        "dose": _dose,
+        "next": _next,
+        "reset": _reset,
+        "prior": _prior,
+    }
     if keyword not in readers:
         if hint := suggestion(keyword, readers):
             raise reader.fault(f"no statement starts with '{keyword}'.{hint}")
@@ -114,15 +120,48 @@ def _prior(reader: Reader, name: str) -> Statement:
 
 
 def _observation(reader: Reader, name: str) -> Statement:
-    if reader.peek().text == "(":
-        raise reader.fault("csaem cannot yet pick an output's rows; give each output a column.")
+    label, _ = _options(reader, "dvid", ())
     if reader.accept("="):
         if reader.peek().text in MEASUREMENTS:
             raise reader.fault(f"a distribution follows '~': observe {name} ~ ...")
-        return Statement("observe", name, "", [reader.expression()])
+        return Statement("observe", name, "", [reader.expression()], label=label)
     if not reader.accept("~"):
         raise reader.unexpected("'~' or '='")
-    return Statement("observe", name, *_distribution(reader, MEASUREMENTS, "a measurement"))
+    form, args = _distribution(reader, MEASUREMENTS, "a measurement")
+    return Statement("observe", name, form, args, label=label)
+
+
+def _dose(reader: Reader, name: str) -> Statement:
+    label, options = _options(reader, "cmt", OPTIONS)
+    if "rate" in options and "duration" in options:
+        raise reader.fault("a dose has a rate or a duration, not both.")
+    return Statement("dose", name, "", list(options.values()), label=label, keys=tuple(options))
+
+
+def _options(
+    reader: Reader, labelled: str, keys: Collection[str]
+) -> tuple[str | None, dict[str, Expr]]:
+    """Reads (key=value, ...), if it is there. The value of `labelled` is a number or a text."""
+    label, options, known = None, dict[str, Expr](), [labelled, *keys]
+    if not reader.accept("("):
+        return label, options
+    while not reader.accept(")"):
+        key = reader.name(f"an option such as {labelled}=1")
+        if key not in known:
+            hint = suggestion(key, known) or f" It takes {listing(known)}."
+            raise reader.fault(f"this statement has no option '{key}'.{hint}")
+        if key in options or (key == labelled and label is not None):
+            raise reader.fault(f"'{key}' is given twice.")
+        reader.expect("=")
+        if key != labelled:
+            options[key] = reader.expression()
+        elif reader.peek().kind in ("number", "text"):
+            label = reader.advance().text.strip("\"'")
+        else:
+            raise reader.unexpected("a number, or a text in quotes")
+        if reader.peek().text != ")":
+            reader.expect(",")
+    return label, options
 
 
 def _distribution(reader: Reader, known: Collection[str], role: str) -> tuple[str, list[Expr]]:

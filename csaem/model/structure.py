@@ -3,27 +3,21 @@
 import math
 from collections.abc import Collection
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 from ..core.layout import Kind, Motion
-from .calculus import jacobian, quotient, split_exponential
+from .calculus import by_reciprocals, jacobian, quotient
+from .doses import intake
 from .equations import Effect, Equations, Output, State
-from .expressions import Expr, affine, nodes_of, rebuilt, rewrite
+from .expressions import Expr, affine, nodes_of, rewrite, substitute
+from .features import Features
+from .occasions import on_occasions
 from .positive import on_log_scales, truncated
 from .scheme import weak_step
+from .stand_ins import Measurement, measurement_of
 from .tokens import fault
 
+MOST_DEVIATES = 100
 _JUMPS = ("lt", "le", "eq", "floor")
-
-
-class Measurement(NamedTuple):
-    """An output's three sections of the tape."""
-
-    kind: Kind
-    normal: list[Expr]
-    density: list[Expr]
-    arguments: list[Expr]
-    has_long_tails: bool = False  # in the states, beyond those of the normal stand-in
 
 
 @dataclass(frozen=True)
@@ -34,11 +28,14 @@ class System:
     states: list[State]  # the noisy ones first
     outputs: list[Output]
     n_noisy: int
+    n_closed: int  # of an ODE's states; they come last
     leads: list[int]  # for each of a step's normals
     motion: Motion
     start: list[Expr]
     switches: list[Expr]
     resets: list[Expr]
+    doses: list[Expr]
+    targets: list[int]  # for each dose line, its state
     dynamics: list[Expr]
     slopes: list[Expr]
     measurements: list[Measurement]
@@ -49,6 +46,11 @@ class System:
         return len(self.leads)
 
     @property
+    def has_delays(self) -> bool:
+        """Whether some dose has a lag or a duration."""
+        return any(x.value != 0 for x in self.doses[1::3] + self.doses[2::3])
+
+    @property
     def needs_particles(self) -> bool:
         is_general = any(m.kind is Kind.GENERAL for m in self.measurements)
         return self.n_noisy > 0 and (self.motion is Motion.STEPPED or is_general)
@@ -57,7 +59,7 @@ class System:
     def results(self) -> list[Expr]:
         """All that the likelihood given the effects depends on."""
         measured = [x for measurement in self.measurements for x in measurement.arguments]
-        return [*self.start, *self.switches, *self.resets, *self.dynamics, *measured]
+        return [*self.start, *self.switches, *self.resets, *self.doses, *self.dynamics, *measured]
 
     def require_reach(self) -> None:
         """Particles meet an exact measurement by the noise of the last step before it."""
@@ -71,14 +73,14 @@ class System:
 
     def with_output(self, output: Output) -> "System":
         """With one more output, which is taken before the others."""
-        measurement = _measurement(output, self.states[: self.n_noisy])
+        measurement = measurement_of(output, [s.symbol for s in self.states[: self.n_noisy]])
         return replace(
             self, outputs=[output, *self.outputs], measurements=[measurement, *self.measurements]
         )
 
 
 def system_of(
-    equations: Equations, *, impute: bool = False, zeros: Collection[Expr] = ()
+    equations: Equations, features: Features, *, impute: bool = False, zeros: Collection[Expr] = ()
 ) -> System:
     """Random starts are left to the filter, unless they are better treated as effects: because
     they are not normal, or because no particles are then needed.
@@ -93,6 +95,8 @@ def system_of(
         for s in equations.states
     ]
     states, outputs = on_log_scales(equations, states)
+    outputs += [replace(x, is_censored=True) for x in outputs if x.name in features.censored]
+    states, doses = _with_doses(equations, states, features)
     normal = [
         x
         for x in equations.random_starts
@@ -101,19 +105,70 @@ def system_of(
     ]
     if not all(affine(s.start, [x.deviate for x in normal]) for s in states):
         normal = []
-    system = _system(equations, states, outputs, normal, impute)
+    system = _system(equations, states, outputs, doses, normal, impute)
     if system.needs_particles and normal and not any(output.is_exact for output in outputs):
-        other = _system(equations, states, outputs, [], impute)
+        other = _system(equations, states, outputs, doses, [], impute)
         system = system if other.needs_particles else other
     if system.needs_particles:
         system.require_reach()
-    return system
+    return _with_occasions(system, features)
+
+
+def _with_doses(
+    equations: Equations, states: list[State], features: Features
+) -> tuple[list[State], list[Expr]]:
+    """The states with what infusions bring them, and the results of the dose lines."""
+    graph, by_name, results = equations.graph, {s.name: s for s in states}, list[Expr]()
+    for s in states if features.has_steady_state else ():
+        if s not in _driven_by([s], states):  # a tally has no steady state, so it waits
+            by_name[s.name] = s.rewritten(lambda x: x * (1 - graph.input("is running in")))
+    for number, dose in enumerate(equations.doses):
+        taken, s = intake(dose, number, equations.time, features.idle), by_name[dose.state]
+        if taken.duration is not graph.zero and not equations.is_discrete:
+            by_name[s.name] = replace(s, drift=s.drift + graph.input("inflow", number))
+        results += taken if taken.amount is not graph.zero else [graph.zero] * 3
+    return list(by_name.values()), results
+
+
+def _with_occasions(system: System, features: Features) -> System:
+    counts = dict(features.occasions)
+    if sum(counts.get(e.per, 1) for e in system.effects) > MOST_DEVIATES:
+        worst = max(system.effects, key=lambda e: counts.get(e.per, 1))
+        raise fault(
+            worst.line,
+            f"a subject has {counts.get(worst.per, 1):,} occasions for {worst.name}, but may have "
+            f"at most {MOST_DEVIATES} effects in all. Let it wander as a state instead.",
+        )
+    effects, meanings = on_occasions(system.effects, counts)
+    if not meanings:
+        return system
+
+    def moved(roots: list[Expr]) -> list[Expr]:
+        return substitute(roots, meanings)
+
+    return replace(
+        system,
+        effects=effects,
+        states=[replace(s, value=moved([s.value])[0]) for s in system.states],
+        measurements=[
+            m._replace(
+                normal=moved(m.normal), density=moved(m.density), arguments=moved(m.arguments)
+            )
+            for m in system.measurements
+        ],
+        start=moved(system.start),
+        switches=moved(system.switches),
+        doses=moved(system.doses),
+        dynamics=moved(system.dynamics),
+        slopes=moved(system.slopes),
+    )
 
 
 def _system(
     equations: Equations,
     states: list[State],
     outputs: list[Output],
+    doses: list[Expr],
     filtered: list[Effect],
     impute: bool,
 ) -> System:
@@ -128,6 +183,7 @@ def _system(
     linear = None if impute and m and not equations.is_discrete else _linear(states, m, motions)
     width = m if linear is not None else max(len(motions), len(deviates))
     motions += [""] * (width - len(motions)) if linear is None else []
+    closed: list[State] = []
     if linear is not None:
         motion, dynamics = Motion.LINEAR, linear
     elif equations.is_discrete:
@@ -136,9 +192,11 @@ def _system(
     elif m:
         motion, dynamics = Motion.STEPPED, weak_step(states, m, motions)
     else:
+        closed = [s for s in states if _has_closed_form(s, states)]
+        states = [*(s for s in states if s not in closed), *closed]
         motion, dynamics = Motion.ODE, [*(s.drift for s in states), *_regime(states)]
 
-    dynamics = _by_reciprocals(dynamics, states)
+    dynamics = by_reciprocals(dynamics, [s.symbol for s in states])
 
     starts = [affine(s.start, deviates) or [] for s in states]
     padding = [graph.zero] * (width - len(deviates))
@@ -150,14 +208,19 @@ def _system(
         states=states,
         outputs=outputs,
         n_noisy=m,
+        n_closed=len(closed),
         leads=list(range(m)) if motion is Motion.LINEAR else _leads(noisy, motions),
         motion=motion,
         start=[*(t[-1] for t in starts), *(x for t in starts[:m] for x in t[:-1] + padding)],
         switches=switches,
         resets=kept if any(s.reset_after for s in states) else [],
+        doses=doses,
+        targets=[[s.name for s in states].index(dose.state) for dose in equations.doses],
         dynamics=dynamics,
         slopes=_slopes(motion, dynamics, states, m, width),
-        measurements=[_measurement(_floored(output, states), noisy) for output in outputs],
+        measurements=[
+            measurement_of(_floored(x, states), [s.symbol for s in noisy]) for x in outputs
+        ],
         out_of_reach=[]
         if motion is Motion.LINEAR and not equations.is_discrete
         else _out_of_reach(outputs, noisy, motion, dynamics[len(states) :], width),
@@ -182,6 +245,11 @@ def _out_of_reach(
         else:
             left.append(output)
     return left
+
+
+def _has_closed_form(state: State, states: list[State]) -> bool:
+    others = [state.symbol.graph.input("clock"), *(s.symbol for s in states if s is not state)]
+    return not state.drift.uses(others) and affine(state.drift, [state.symbol]) is not None
 
 
 def _regime(states: list[State]) -> list[Expr]:
@@ -214,18 +282,6 @@ def _slopes(
     return [a + b for a, b in zip(jacobian(dynamics[:m], symbols[:m]), stretches)]
 
 
-def _by_reciprocals(roots: list[Expr], states: list[State]) -> list[Expr]:
-    """Division is slow, so a state is multiplied instead by a reciprocal that can be hoisted."""
-    symbols = [s.symbol for s in states]
-
-    def multiplied(node: Expr) -> Expr | None:
-        if node.op == "div" and node.args[0].uses(symbols) and not node.args[1].uses(symbols):
-            return node.args[0] * (1 / node.args[1])
-        return None
-
-    return rebuilt(roots, multiplied)
-
-
 def _leads(noisy: list[State], motions: list[str]) -> list[int]:
     leads: list[int] = []
     for name in motions:
@@ -237,9 +293,17 @@ def _leads(noisy: list[State], motions: list[str]) -> list[int]:
 def _noisy_states(states: list[State], deviates: list[Expr]) -> list[State]:
     """Those with noise or a random start, and those that they drive."""
     noisy = [s for s in states if s.noise or s.start.uses(deviates)]
-    for driver in noisy:
-        noisy += [s for s in states if s not in noisy and s.drift.uses([driver.symbol])]
-    return noisy
+    return noisy + [s for s in _driven_by(noisy, states) if s not in noisy]
+
+
+def _driven_by(drivers: list[State], states: list[State]) -> list[State]:
+    """The states whose drifts depend on the drivers, directly or not."""
+    queue, driven = list(drivers), dict[str, State]()
+    for driver in queue:
+        found = [s for s in states if s.name not in driven and s.drift.uses([driver.symbol])]
+        driven |= {s.name: s for s in found}
+        queue += found
+    return list(driven.values())
 
 
 def _with_clock(states: list[State], time: Expr) -> tuple[list[State], list[Expr]]:
@@ -292,49 +356,3 @@ def _floored(output: Output, states: list[State]) -> Output:
     floors = {s.symbol: s.value for s in states if s.value.op == "max"}
     args = [x if affine(x, floors) else rewrite(x, floors.get) for x in output.args]
     return replace(output, args=args)
-
-
-def _measurement(output: Output, noisy: list[State]) -> Measurement:
-    symbols, args, family = [s.symbol for s in noisy], output.args, output.family
-    y = args[0].graph.input("measured")
-    if output.is_exact and not args[0].uses(symbols):
-        raise fault(
-            output.line,
-            f"{output.name} is measured exactly, but no system noise reaches it, so the data have "
-            f"no likelihood. Add a dW term, or write: observe {output.name} ~ Normal(..., sigma)",
-        )
-    mean, variance, link_slope = family.moments(y, *args)
-    terms = affine(mean, symbols)
-    density = [] if output.is_exact else _by_reciprocals([family.log_density(y, *args)], noisy)
-    if family.is_normal and terms and not variance.uses(symbols):
-        return Measurement(Kind.NORMAL, [*args, *terms[:-1]], density, args)
-    if output.is_exact:
-        raise fault(
-            output.line,
-            f"{output.name} is measured exactly, so it must be linear in the states that have "
-            "noise. Transform the column so that it is, or give it a small error.",
-        )
-    if family.is_normal and not mean.uses(symbols) and variance.uses(symbols):
-        # Only the spread tells of the states, as in stochastic volatility: a line for the log SD.
-        square, guided = (y - mean) * (y - mean) / variance, args[1].then("log")
-        weight = (square + 1).then("max", 2)
-        normal = [y - (square - 1) / weight, 1 / weight.then("sqrt"), *jacobian([guided], symbols)]
-        return Measurement(Kind.GENERAL, normal, density, args, has_long_tails=True)
-    slopes, is_known = jacobian([mean], symbols), not any(x.uses(symbols) for x in args)
-    if family.is_normal and variance.uses(symbols):
-        # An SD that follows the states gives the likelihood a long tail, which a guide must cover.
-        variance = variance * 2 + (y - mean) * (y - mean) / 10
-    if link_slope and terms:
-        variance = variance.then("max", 0.5)  # or a count of 0 would pass for an exact measurement
-    elif link_slope and not is_known:
-        # Newton's step on a log or logit overshoots from afar. This bounds it, with the same score.
-        residual = y - mean
-        share = link_slope / link_slope.then("max", (link_slope + residual.then("abs") - 1) / 2)
-        mean, variance = y - residual * share, variance * share
-    normal = [mean, variance.then("sqrt"), *slopes]
-    if is_known:
-        return Measurement(Kind.KNOWN, normal, density, args)
-    exponent, factor = split_exponential(args[0], symbols)
-    is_log_linear = affine(exponent, symbols) and not factor.uses(symbols)
-    is_tame = link_slope and is_log_linear and not any(x.uses(symbols) for x in args[1:])
-    return Measurement(Kind.GENERAL, normal, density, args, has_long_tails=not is_tame)

@@ -27,7 +27,8 @@ def build_program(
     graph, states = equations.graph, [state.symbol for state in system.states]
     clock, step, measured = map(graph.input, ("clock", "step", "measured"))
     normals = [graph.input("normal", k) for k in range(system.n_noises)]
-    changing = [*varying, equations.time, clock, step, measured, *normals, *states]
+    inflows = [graph.input("inflow", k) for k in range(len(system.targets))]
+    changing = [*varying, equations.time, clock, step, measured, *inflows, *normals, *states]
     inputs = [*equations.parameter_symbols, *(e.deviate for e in system.effects), *fixed, *changing]
     before = [
         [*(e.value for e in system.effects), *(e.normal for e in system.effects)],
@@ -35,6 +36,7 @@ def build_program(
         [state.value for state in system.states],
         system.switches,
         system.resets,
+        system.doses,
     ]
     after = [part for m in system.measurements for part in (m.normal, m.density, m.arguments)]
     moving = [*system.dynamics, *system.slopes]
@@ -64,12 +66,15 @@ def build_program(
         n_varying=len(varying),
         n_states=len(states),
         n_noisy=system.n_noisy,
+        n_closed=system.n_closed,
         n_noises=system.n_noises,
         n_registers=len(layout),
         motion=system.motion,
         steady=not any(x.uses(changing) for x in system.dynamics),
         discrete=equations.is_discrete,
         kinds=np.array([m.kind for m in system.measurements], np.int32),
+        has_delays=system.has_delays,
+        targets=np.array(system.targets, np.int32),
         leads=np.array(system.leads, np.int32),
         has_varying_noise=any(x.uses(normals) for x in system.slopes),
         is_defensive=any(m.has_long_tails for m in system.measurements),

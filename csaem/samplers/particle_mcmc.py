@@ -61,8 +61,8 @@ def pimh(
         if step >= 0:
             n_accepted += float(accepted.mean())
             kept[..., step // thin] = path
-    index = problem.timeline.index()
-    states = {name: pd.DataFrame(kept[:, i], index) for i, name in enumerate(bound.state_names)}
+    table = problem.timeline.table
+    states = {name: table(kept[:, i]) for i, name in enumerate(bound.state_names)}
     return Paths(states, n_accepted / (draws * thin))
 
 

@@ -1,0 +1,141 @@
+"""A study laid out for the engine."""
+
+import copy
+import os
+from dataclasses import replace
+
+import numpy as np
+
+from ..core.engine import Engine
+from ..core.layout import Floats, Motion, Opening, Program
+from ..data.events import Timeline
+from ..data.schedule import scheduled
+from ..model.equations import Output
+from ..model.expressions import inputs_of
+from ..model.parameters import Values, with_values
+from ..model.population import Population
+from ..model.structure import System
+from ..model.tape import build_program
+from ..options import whole_number
+from .covariates import read_covariates
+from .study import Study
+
+# A nonlinear SDE's steady state is not normal. So a normal one is put so many doses earlier.
+RUN_IN = 10
+
+
+class Problem:
+    """`system` may give another reading of the model than the study's own."""
+
+    def __init__(self, study: Study, threads: int | None, system: System | None = None) -> None:
+        self.study, self.model, self.data = study, study.model, study.data
+        equations = self.model.equations
+        self.parameters = equations.parameters
+        self.system = system = system or study.system()
+        run_in = RUN_IN if system.motion is Motion.STEPPED else 1
+        schedule = scheduled(study.records, study.order, study.measurements.is_measured, run_in)
+        start_time = equations.start_time if system.states else None
+        self.timeline = timeline = Timeline(study.records, study.order, schedule, start_time)
+        if equations.is_discrete:
+            timeline.require_whole_steps()
+
+        covariates = read_covariates(study, timeline, system)
+        varying = [symbol for symbol, values in covariates.items() if timeline.varies(values)]
+        fixed = [symbol for symbol in covariates if symbol not in varying]
+        self._covariates, self._varying = (fixed, varying), {x: covariates[x] for x in varying}
+        self.population = Population(equations, system, varying)
+
+        # What carries each subject's log-likelihood from the normal scale to the data's own.
+        self.log_jacobian = np.zeros(len(self.data.subjects))
+        values = [self._measurements(output) for output in system.outputs]
+        events = timeline.pack(
+            [covariates[x] for x in fixed], list(self._varying.values()), values, self._legs()
+        )
+        self.engine = Engine(self.program_for(system), events, _thread_count(threads))
+        measured = (~np.isnan(events.values)).sum(axis=1)
+        self.n_measurements = np.add.reduceat(measured, events.first_row[:-1])
+
+    def program_for(self, system: System) -> Program:
+        """For the problem's own system, or one with the same inputs."""
+        results = self.population.results
+        return build_program(self.model.equations, system, results, *self._covariates)
+
+    def with_substeps(self, substeps: Floats) -> "Problem":
+        """The same problem with so many steps on the way to each row."""
+        twin, engine = copy.copy(self), self.engine
+        events = replace(engine.events, substeps=np.where(engine.events.gap > 0, substeps, 1.0))
+        twin.engine = Engine(engine.program, events, engine.threads)
+        return twin
+
+    def theta(self, params: Values | None) -> Floats:
+        """The declared values, with `params` written over them."""
+        declared = np.array([p.start for p in self.parameters])
+        return with_values(self.parameters, declared, params, "params", edges=True)
+
+    def _legs(self) -> Floats:
+        """How many there may be on the way to each row."""
+        system, timeline = self.system, self.timeline
+        if self.model.equations.is_discrete:
+            return np.maximum(np.round(timeline.gap), 1)
+        legs = np.full(len(timeline.gap), 1.0 + len(system.switches))
+        if edges := sum(x.value != 0 for x in system.doses[1::3] + system.doses[2::3]):
+            legs += edges * timeline.doses_under_way()
+        return legs
+
+    def _measurements(self, output: Output) -> Floats:
+        """On the engine's rows, and transformed as the output's distribution takes them."""
+        study, timeline, family = self.study, self.timeline, output.family
+        if study.bounds is None:
+            return np.full(len(timeline.time), np.nan)
+        found = next(m for m in study.measurements.by_output if m.output.name == output.name)
+        is_wanted = study.bounds.is_censored == output.is_censored
+        values = timeline.from_table(np.where(is_wanted, found.values, np.nan))
+        if output.is_censored:
+            with np.errstate(all="ignore"):
+                return family.transform(values)
+        if output.is_exact:
+            values[timeline.repeats(values)] = np.nan  # an exact value says nothing twice
+        starts = [
+            study.columns[name] for (name,) in inputs_of(self.system.start, "column").values()
+        ]
+        if found.column in starts:
+            cause = f"the start is taken from column '{found.column}', which is missing here."
+            is_missing = np.isnan(self.data.numbers(found.column))[timeline.order]
+            is_start = timeline.is_first | (timeline.opening == Opening.RESTART)
+            timeline.refuse(is_start & is_missing, cause)
+        measured = ~np.isnan(values)
+        timeline.refuse(
+            measured & ~family.admits(values),
+            f"the value in column '{found.column}' must be {family.support} to be {family.name} "
+            f"(model line {output.line}).",
+        )
+        slopes = family.log_slope(values[measured])
+        self.log_jacobian += np.bincount(timeline.subject[measured], slopes, len(self.log_jacobian))
+        return family.transform(self._taken_together(values) if output.is_exact else values)
+
+    def _taken_together(self, values: Floats) -> Floats:
+        """A particle's state is drawn on the first row at each time, so that is where it must meet
+        every exact measurement at that time."""
+        timeline, known = self.timeline, np.flatnonzero(~np.isnan(values))
+        first = timeline.first_at_its_time()[known]
+        is_alike = np.full(len(known), not self.system.resets)
+        read = [x for measurement in self.system.measurements for x in measurement.arguments]
+        for symbol, covariate in self._varying.items():
+            if any(x.uses([symbol]) for x in read):
+                is_alike &= covariate[first] == covariate[known]
+        moves = (first != known) & np.isnan(values[first]) & is_alike
+        moves &= np.diff(first, prepend=-1) > 0
+        values = values.copy()
+        values[first[moves]], values[known[moves]] = values[known[moves]], np.nan
+        if self.system.needs_particles:
+            cause = "in a nonlinear model, exact measurements at one time must share a row."
+            timeline.refuse(
+                np.isin(np.arange(len(values)), known[(first != known) & ~moves]), cause
+            )
+        return values
+
+
+def _thread_count(threads: int | None) -> int:
+    if threads is not None:
+        return min(whole_number(threads, "threads", least=1), 1024)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

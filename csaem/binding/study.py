@@ -1,0 +1,116 @@
+"""A model and a table together: what each column and row is to the model."""
+
+import numpy as np
+import pandas as pd
+
+from ..data.records import Records
+from ..data.table import Data, read_data
+from ..errors import DataError, listing, nearest, suggestion
+from ..files import FilePath
+from ..model.features import RESETS, Features
+from ..model.model import Model, checked_model
+from ..model.parameters import Values
+from ..model.structure import System
+from ..model.tokens import fault
+from .bounds import Bounds
+from .dosing import dose_inputs
+from .outputs import Measurements, label_column
+
+DataSource = Data | pd.DataFrame | FilePath
+
+
+class Study:
+    """Arrays are in the table's order. With `design`, the measurements need not exist, and
+    censoring is ignored."""
+
+    def __init__(self, model: Model, data: DataSource, *, design: bool = False) -> None:
+        self.model, self.design = checked_model(model), design
+        self.data = data = data if isinstance(data, Data) else read_data(data)
+        equations = model.equations
+        self.columns = {name: self._covariate_column(name) for name in equations.column_lines}
+        covariates = list(self.columns.values())
+        self._takes_doses = bool(equations.doses or equations.uses_tad)
+        amount = data.role("amt")
+        if self._takes_doses and data.names["amt"]:
+            amount = amount or data.find(["DOSE"])
+        is_covariate = amount in covariates and not self._takes_doses
+        self.records = Records(data, amount, is_covariate=is_covariate)
+        labels = label_column(data, covariates)
+        self.measurements = Measurements(self.records, equations.outputs, labels, design=design)
+        by_output = self.measurements.by_output
+        self.bounds = None if design else Bounds(data, by_output)
+        self._check_doses(is_covariate)
+        self.doses = dose_inputs(self.records, equations.doses)
+        self.order = self.records.in_order([m.has_value for m in by_output])
+        self.notes = [*data.notes, *equations.notes, *self.measurements.notes]
+        is_censored = self.bounds.is_censored if self.bounds else False
+        self.features = Features(
+            censored=frozenset(
+                m.output.name for m in by_output if (m.has_value & is_censored).any()
+            ),
+            idle=frozenset(key for key, values in self.doses.items() if not values.any()),
+            has_steady_state=bool(self.records.steady.any()),
+            occasions=self._count_occasions(),
+        )
+        for number, dose in enumerate(equations.doses):
+            if (number, "amount") in self.features.idle:
+                self.notes.append(f"No dose enters {dose.state} by model line {dose.line}.")
+
+    def system(self, held: Values | None = None, *, impute: bool = False) -> System:
+        return self.model.system_for(self.features, held, impute=impute)
+
+    def _covariate_column(self, name: str) -> str:
+        if column := self.data.find([name]):
+            return column
+        equations, columns = self.model.equations, self.data.columns
+        line = equations.column_lines[name]
+        meant = nearest(name, [*columns, *equations.declared_names, "dt", "dW"])
+        cause = f"'{name}' is neither declared in the model nor a column of the data."
+        if meant and meant not in columns:
+            raise fault(line, f"{cause} Did you mean '{meant}'?")
+        hint = suggestion(name, columns) or f" The columns are {listing(columns)}."
+        raise DataError(str(fault(line, cause + hint)))
+
+    def _check_doses(self, is_covariate: bool) -> None:
+        records, data, equations = self.records, self.data, self.model.equations
+        column, state = records.amount_column, next((s.name for s in equations.states), "A")
+        if equations.uses_tad and not records.is_dose.any():
+            hint = " For the table's own column, write TAD." * bool(data.find(["tad"]))
+            raise DataError(f"The model uses tad, but the data have no doses.{hint}")
+        if not records.is_dose.any():
+            return
+        data.refuse(
+            records.has_every_amount & self.measurements.is_measured,
+            f"this subject has an amount in column '{column}' on every row, and no EVID tells "
+            f"doses from measurements. For one dose at the start, write {state}(0) = {column} "
+            "and no dose line; for a dose on every row, add a column EVID.",
+        )
+        is_plain = (records.rate == 0) & (records.duration == 0) & (records.steady == 0)
+        if equations.is_discrete:
+            cause = "in discrete time, a dose cannot be an infusion or at steady state."
+            data.refuse(~is_plain, cause)
+        if self._takes_doses:
+            return
+        # A model may take a subject's only dose, at its first time, as a covariate.
+        by_subject = pd.DataFrame({"time": data.time, "doses": records.is_dose})
+        grouped = by_subject.groupby(data.subject_of_row)
+        is_only = (grouped.doses.cumsum() == 1) & (grouped.time.transform("min") == data.time)
+        is_read = is_covariate & is_only.to_numpy(bool) & is_plain & (records.repeats == 0)
+        data.refuse(
+            records.is_dose & ~is_read,
+            f"the model has no use for this dose. Say which state it enters, as in: dose {state}. "
+            f"To ignore column '{column}', pass amt=False.",
+        )
+
+    def _count_occasions(self) -> tuple[tuple[str, int], ...]:
+        subject, counts = self.data.subject_of_row, {}
+        for name in dict.fromkeys(e.per for e in self.model.equations.effects if e.per):
+            codes = self.data.labels(self.columns[name]).codes
+            pairs = np.unique((subject * len(codes) + codes)[codes >= 0])
+            counts[name] = int(np.bincount(pairs // len(codes)).max(initial=1))
+        is_later = self.records.is_reset[self.order] & (
+            np.diff(subject[self.order], prepend=-1) == 0
+        )
+        if is_later.any():
+            counts[RESETS] = 1 + int(np.bincount(subject[self.order], is_later).max())
+        return tuple(counts.items())

@@ -1,0 +1,58 @@
+"""Which rows a condition in the model language keeps."""
+
+import numpy as np
+
+from ..core.layout import Floats, Indices, Mask
+from ..errors import DataError, ModelError, listing, suggestion
+from ..model.expressions import Expr, Graph, evaluate, inputs_of, nodes_of
+from ..model.grammar import Reader
+from ..model.tokens import tokenize
+from .cells import Cells
+
+
+def kept_rows(
+    cells: Cells, condition: str, subject: Indices, known: dict[str, Floats], is_event: Mask
+) -> Mask:
+    """A comparison with a missing cell is false. But a dose or reset that is `is_event` stays with
+    its subject unless its own cells rule it out. `known` has columns that are already read."""
+    root, values = _parsed(condition), dict[Expr, Floats]()
+
+    def column_of(name: str) -> str:
+        if column := cells.find([name]):
+            return column
+        hint = suggestion(name, cells.columns) or f" The columns are {listing(cells.columns)}."
+        raise DataError(f"In where: '{name}' is not a column. Put a text in quotes.{hint}")
+
+    for symbol, (name,) in inputs_of([root], "name").items():
+        column = name if name in known else column_of(name)
+        values[symbol] = known[column] if column in known else cells.numbers(column)
+    for symbol, (name, level) in inputs_of([root], "level").items():
+        values[symbol] = cells.indicator(column_of(name), level, "In where")
+    values = {symbol: _by_subject(x, subject) for symbol, x in values.items()}
+    is_open = np.isnan(evaluate(root, values))
+    for node in nodes_of([root]):
+        if node.op in ("lt", "le", "eq") or node in inputs_of([node], "level"):
+            values[node] = np.nan_to_num(evaluate(node, values))
+    kept = np.broadcast_to(np.nan_to_num(evaluate(root, values)) != 0, subject.shape)
+    is_spared = is_open & is_event
+    stays = np.bincount(subject, kept & ~is_spared) > 0
+    return np.where(is_spared, stays[subject], kept)
+
+
+def _parsed(condition: str) -> Expr:
+    try:
+        statements = list(tokenize(condition)) if isinstance(condition, str) else []
+        if len(statements) != 1:
+            raise DataError("where must be one condition, such as 'WT > 50'.")
+        reader = Reader(statements[0], Graph())
+        root = reader.expression()
+        reader.expect("")
+    except ModelError as error:
+        raise DataError(f"In where: {str(error).split(': ', 1)[-1]}") from None
+    return root
+
+
+def _by_subject(values: Floats, subject: Indices) -> Floats:
+    """A column that is filled in only on first rows holds for whole subjects."""
+    first = np.unique(subject, return_index=True)[1]
+    return values[first][subject] if np.isnan(np.delete(values, first)).all() else values

@@ -1,0 +1,12 @@
+"""What a table asks of a model, as far as that changes how the likelihood is computed."""
+
+from typing import NamedTuple
+
+RESETS = "(resets)"  # stands for a column that changes at each reset
+
+
+class Features(NamedTuple):
+    censored: frozenset[str] = frozenset()  # outputs
+    idle: frozenset[tuple[int, str]] = frozenset()  # inputs of dose lines that are always 0
+    has_steady_state: bool = False
+    occasions: tuple[tuple[str, int], ...] = ()  # the most values that a subject has, by column

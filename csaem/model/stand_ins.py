@@ -1,0 +1,80 @@
+"""Each output's density, and the normal measurement that stands in for it in a Gaussian filter."""
+
+from typing import NamedTuple
+
+from ..core.layout import Kind
+from . import censoring
+from .calculus import by_reciprocals, jacobian, split_exponential
+from .equations import Output
+from .expressions import Expr, affine
+from .tokens import fault
+
+
+class Measurement(NamedTuple):
+    """An output's three sections of the tape."""
+
+    kind: Kind
+    normal: list[Expr]
+    density: list[Expr]
+    arguments: list[Expr]
+    has_long_tails: bool = False  # in the states, beyond those of the normal stand-in
+
+
+def measurement_of(output: Output, symbols: list[Expr]) -> Measurement:
+    """`symbols` are those of the noisy states."""
+    if output.is_censored:
+        return _censored(output, symbols)
+    args, family = output.args, output.family
+    y = args[0].graph.input("measured")
+    if output.is_exact and not args[0].uses(symbols):
+        raise fault(
+            output.line,
+            f"{output.name} is measured exactly, but no system noise reaches it, so the data have "
+            f"no likelihood. Add a dW term, or write: observe {output.name} ~ Normal(..., sigma)",
+        )
+    mean, variance, link_slope = family.moments(y, *args)
+    terms = affine(mean, symbols)
+    density = [] if output.is_exact else by_reciprocals([family.log_density(y, *args)], symbols)
+    if family.is_normal and terms and not variance.uses(symbols):
+        return Measurement(Kind.NORMAL, [*args, *terms[:-1]], density, args)
+    if output.is_exact:
+        raise fault(
+            output.line,
+            f"{output.name} is measured exactly, so it must be linear in the states that have "
+            "noise. Transform the column so that it is, or give it a small error.",
+        )
+    if family.is_normal and not mean.uses(symbols) and variance.uses(symbols):
+        # Only the spread tells of the states, as in stochastic volatility: a line for the log SD.
+        square, guided = (y - mean) * (y - mean) / variance, args[1].then("log")
+        weight = (square + 1).then("max", 2)
+        normal = [y - (square - 1) / weight, 1 / weight.then("sqrt"), *jacobian([guided], symbols)]
+        return Measurement(Kind.GENERAL, normal, density, args, has_long_tails=True)
+    slopes, is_known = jacobian([mean], symbols), not any(x.uses(symbols) for x in args)
+    if family.is_normal and variance.uses(symbols):
+        # An SD that follows the states gives the likelihood a long tail, which a guide must cover.
+        variance = variance * 2 + (y - mean) * (y - mean) / 10
+    if link_slope and terms:
+        variance = variance.then("max", 0.5)  # or a count of 0 would pass for an exact measurement
+    elif link_slope and not is_known:
+        # Newton's step on a log or logit overshoots from afar. This bounds it, with the same score.
+        residual = y - mean
+        share = link_slope / link_slope.then("max", (link_slope + residual.then("abs") - 1) / 2)
+        mean, variance = y - residual * share, variance * share
+    normal = [mean, variance.then("sqrt"), *slopes]
+    if is_known:
+        return Measurement(Kind.KNOWN, normal, density, args)
+    exponent, factor = split_exponential(args[0], symbols)
+    is_log_linear = affine(exponent, symbols) and not factor.uses(symbols)
+    is_tame = link_slope and is_log_linear and not any(x.uses(symbols) for x in args[1:])
+    return Measurement(Kind.GENERAL, normal, density, args, has_long_tails=not is_tame)
+
+
+def _censored(output: Output, symbols: list[Expr]) -> Measurement:
+    args, density = output.args, [censoring.log_probability(output)]
+    moments = output.family.moments(args[0].graph.input("measured"), *args)
+    if not any(x.uses(symbols) for x in args):
+        normal = [moments.mean, moments.variance.then("sqrt"), *jacobian([moments.mean], symbols)]
+        return Measurement(Kind.KNOWN, normal, density, args)
+    mean, variance, _ = censoring.stand_in(output, moments)
+    normal = [mean, variance.then("sqrt"), *jacobian([moments.mean], symbols)]
+    return Measurement(Kind.GENERAL, normal, density, args, has_long_tails=True)

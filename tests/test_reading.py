@@ -1,0 +1,172 @@
+"""Dates, workbooks, spellings of numbers, `where`, and the limits on a file."""
+
+import datetime as dt
+import gzip
+import zipfile
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+import studies
+
+import csaem
+
+MOMENTS = [dt.datetime(2024, 2, 1, 8), dt.datetime(2024, 2, 1, 20, 30), dt.datetime(2024, 3, 13, 8)]
+HOURS = [0, 12.5, 41 * 24]
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "%Y-%m-%d %H:%M",
+        "%Y-%m-%dT%H:%M:%S.000Z",
+        "%Y/%m/%d %H:%M:%S",
+        "%d/%m/%Y %H:%M",
+        "%m/%d/%y %I:%M %p",
+        "%d.%m.%Y %H:%M",
+        "%d-%b-%y %H:%M",
+        "%d%b%Y:%H:%M:%S",
+        "%B %d, %Y %I:%M%p",
+    ],
+)
+def test_spellings_of_dates(form):
+    rows = pd.DataFrame({"id": 1, "time": [x.strftime(form) for x in MOMENTS]})
+    assert csaem.read_data(rows, time_unit="hours").time.tolist() == HOURS
+
+
+@pytest.mark.parametrize(
+    "columns, options",
+    [
+        ({"time": MOMENTS}, {}),
+        ({"time": pd.to_timedelta(HOURS, "h")}, {}),
+        ({"time": ["0:00", "12:30", "984:00"]}, {}),
+        ({"time": ["2024-02-01 08:00+01:00", "2024-02-01 14:00-05:30", "2024-03-13 07:00Z"]}, {}),
+        ({"date": [x.date() for x in MOMENTS], "time": [x.time() for x in MOMENTS]}, {}),
+        ({"date": [1, 1, 42], "time": ["8:00", "20:30", "8:00"]}, {}),
+        ({"day": [20240201, 20240201, 20240313], "time": [8, 20.5, 8]}, {"date": "day"}),
+    ],
+)
+def test_other_ways_to_keep_time(columns, options):
+    data = csaem.read_data(pd.DataFrame({"id": 1, **columns}), time_unit="h", **options)
+    assert data.time.tolist() == HOURS
+
+
+@pytest.mark.parametrize(
+    "times, unit, message",
+    [
+        (["2024-01-01", "2024-01-02"], None, "row 0: .*time_unit="),
+        (["01/02/2024", "03/02/2024"], "days", "row 0: '01/02/2024'.*day_first="),
+        (["13/02/2024", "02/14/2024", "15/02/2024"], "days", "row 1: .*not a date like the others"),
+        (["2024-01-01", "2024-02-30"], "days", "row 1: '2024-02-30'"),
+        (["23:00", "01:00"], "hours", "row 1: .*past midnight"),
+        (["2024-01-01", "2024-01-02"], "moons", "time_unit must be"),
+    ],
+)
+def test_times_that_are_ambiguous(times, unit, message):
+    with pytest.raises(csaem.DataError, match=message):
+        csaem.read_data(pd.DataFrame({"id": 1, "time": times}), time_unit=unit)
+
+
+def test_each_subject_has_its_own_origin():
+    rows = pd.DataFrame({"id": [1, 1, 2], "date": ["01/02/2024", "03/02/2024", "05/02/2024"]})
+    for day_first, wanted in (True, [0, 2, 0]), (False, [0, 60, 0]):
+        assert csaem.read_data(rows, time_unit="days", day_first=day_first).time.tolist() == wanted
+
+
+@pytest.mark.parametrize(
+    "cell, decimal",
+    [("1,234.5", "."), ("1 234.5", "."), ("1'234.5", "."), ("1.234,5", ","), ("1.2345D+03", ".")],
+)
+def test_spellings_of_numbers(cell, decimal):
+    rows = pd.DataFrame({"id": 1, "time": [cell]})
+    assert csaem.read_data(rows, decimal=decimal).time.tolist() == [1234.5]
+
+
+def workbook(path, **sheets):
+    book = openpyxl.Workbook()
+    for title, rows in sheets.items():
+        sheet = book.create_sheet(title)
+        for row in rows:
+            sheet.append(row)
+    book.save(path)
+    return path
+
+
+def test_a_workbook(tmp_path):
+    rows = [["A study, of sorts"], [], [None, "ID", "Time", "DV"]]
+    rows += [[None, "a,b", x, y] for x, y in zip(MOMENTS, [0.1, None, " 3 "])]
+    path = workbook(tmp_path / "study.XLSX", notes=[["nothing here"]], data=rows)
+    data = csaem.read_data(path, time_unit="hours")
+    assert (data.subjects.tolist(), data.time.tolist()) == (["a,b"], HOURS)
+    np.testing.assert_array_equal(data.numbers("DV"), [0.1, np.nan, 3])
+
+    path = workbook(path, first=rows, second=[*rows, [None, "c", MOMENTS[0], "=1+1"]])
+    with pytest.raises(csaem.DataError, match=r"tables on first and second.*sheet="):
+        csaem.read_data(path)
+    with pytest.raises(csaem.DataError, match=r"row 7: '=1\+1' in column 'DV'"):
+        csaem.read_data(path, sheet="second", time_unit="hours").numbers("DV")
+    path.write_bytes(path.read_bytes()[:-99])
+    with pytest.raises(csaem.DataError, match="is damaged"):
+        csaem.read_data(path)
+
+
+ROWS = pd.DataFrame(
+    {
+        "ID": [1, 1, 1, 2, 2, 2],
+        "TIME": [0, 1, 2, 0, 1, 2],
+        "AMT": [9, None, None, 9, None, None],
+        "DV": [None, "5", "BLQ", None, "4", "3"],
+        "DVID": [None, 1, 2, None, 2, 2],
+        "WT": [50, None, None, 80, None, None],
+        "FLAG": [None, 1, None, None, None, None],
+    }
+)
+
+
+@pytest.mark.parametrize(
+    "condition, kept",
+    [
+        ("DVID == 1", [0, 1]),
+        ("wt > 60", [3, 4, 5]),
+        ("FLAG != 1", [0, 2, 3, 4, 5]),
+        ('DV != "BLQ"', [0, 1, 3, 4, 5]),
+        ("(t < 2)*(ID == 2)", [3, 4]),
+        ("TIME > 0", [1, 2, 4, 5]),
+    ],
+)
+def test_where(condition, kept):
+    assert csaem.read_data(ROWS, where=condition).frame.index.tolist() == kept
+
+
+@pytest.mark.parametrize(
+    "options, message",
+    [
+        ({"where": "WGT > 1"}, "'WGT' is not a column.*Did you mean 'WT'"),
+        ({"where": "WT > 1 and ID == 1"}, r"In where: .*\(a\)\*\(b\) for 'and'"),
+        ({"where": "WT > 100"}, "No row"),
+        ({"where": 'DV == "blq"'}, 'never holds "blq"'),
+        ({"amt": "mg"}, "no amt column called mg"),
+        ({"evnt": "x"}, "no option 'evnt'"),
+        ({"covariates": "last"}, "'previous' or 'next'"),
+    ],
+)
+def test_faulty_options(options, message):
+    with pytest.raises(csaem.DataError, match=message):
+        csaem.read_data(ROWS, **options)
+
+
+def test_files_that_unpack_to_too_much(tmp_path):
+    rows = b"1,1,1\n" * 10_000_000
+    (tmp_path / "a.csv.gz").write_bytes(gzip.compress(b"id,time,y\n" + rows, 6))
+    with zipfile.ZipFile(tmp_path / "a.xlsx", "w", zipfile.ZIP_DEFLATED) as book:
+        book.writestr("xl/worksheets/sheet1.xml", rows)
+    for name in "a.csv.gz", "a.xlsx":
+        with pytest.raises(csaem.DataError, match="unpacks to more than 200 times"):
+            csaem.read_data(tmp_path / name)
+
+
+def test_too_many_occasions():
+    model = studies.written("k ~ Normal(0, 1) per time; observe y ~ Normal(k, 1)")
+    with pytest.raises(csaem.ModelError, match="line 1: a subject has 101 occasions"):
+        csaem.fit(model, studies.design(1, np.arange(101)).assign(y=1))
