@@ -166,6 +166,27 @@ def test_files_that_unpack_to_too_much(tmp_path):
             csaem.read_data(tmp_path / name)
 
 
+def test_a_large_file_is_read_in_pieces_that_agree(tmp_path):
+    lines = [f"{k // 10},{k % 10},1.5" for k in range(400_000)]
+    lines[-1], lines[5] = "39999.0,9,low", ""
+    path = tmp_path / "large.csv"
+    path.write_text("\n".join(["id,time,y", *lines]))
+    data = csaem.read_data(path)
+    assert data.subjects[[0, -2, -1]].tolist() == ["0", "39999", "39999.0"]
+    with pytest.raises(csaem.DataError, match="line 400001: 'low'"):
+        data.numbers("y")
+    path.write_text("\n".join(["id,time,y", *lines, "1,2,3,4,5"]))
+    with pytest.raises(csaem.DataError, match="line 400002: there are 5 cell"):
+        csaem.read_data(path)
+
+
+def test_too_many_operations():
+    noise = " + ".join(f"sin(X{k})*dW{k}" for k in range(40))
+    text = "".join(f"dX{k} = {noise};" for k in range(40)) + "observe y ~ Normal(X0, 1)"
+    with pytest.raises(csaem.ModelError, match="more than 60,000 operations"):
+        csaem.fit(studies.written(text), studies.design(1, [1]).assign(y=1))
+
+
 def test_too_many_occasions():
     model = studies.written("k ~ Normal(0, 1) per time; observe y ~ Normal(k, 1)")
     with pytest.raises(csaem.ModelError, match="line 1: a subject has 101 occasions"):

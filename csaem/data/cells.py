@@ -84,7 +84,7 @@ class Cells:
         """1 where the column holds the level, and NaN where it is missing."""
         codes, names = self.labels(column)
         if plain_label(level) not in names:
-            cause = f"column '{column}' never holds \"{level}\". It holds {listing(names)}."
+            cause = f"column '{column}' never holds \"{level}\". It holds {listing(names) or 'nothing'}."
             raise DataError(f"{context}: {cause}")
         for code, twin in enumerate(names):
             if twin != level and twin.casefold() == level.casefold():
@@ -149,10 +149,18 @@ class Cells:
 
 def _without_blanks(frame: pd.DataFrame) -> pd.DataFrame:
     """The table without its empty rows, and without columns that have neither name nor value."""
-    filled = frame.notna().to_numpy(bool, copy=True)
-    counts = filled.sum(axis=1)
-    for row in np.flatnonzero(counts == 1).tolist():
-        if not str(frame.iat[row, int(filled[row].argmax())]).strip():
-            filled[row], counts[row] = False, 0
-    frame = frame if counts.all() else frame[counts > 0]
-    return frame.loc[:, (frame.columns != "") | filled.any(axis=0)]
+    numeric = [k for k, dtype in enumerate(frame.dtypes) if dtype.kind in "fiub"]
+    # A row with a number is not empty, and most have one among their first few cells.
+    doubtful = np.arange(len(frame))
+    for k in numeric:
+        if len(doubtful):
+            doubtful = doubtful[frame.iloc[:, k].isna().to_numpy()[doubtful]]
+    rest = frame.iloc[doubtful]
+    for k in range(frame.shape[1]):
+        cells = rest.iloc[:, k]
+        is_empty = (cells.isna() | (cells.astype(str).str.strip() == "")).to_numpy(bool)
+        rest, doubtful = rest[is_empty], doubtful[is_empty]
+    if len(doubtful):
+        frame = frame.take(np.delete(np.arange(len(frame)), doubtful))
+    kept = [bool(name) or frame.iloc[:, k].notna().any() for k, name in enumerate(frame.columns)]
+    return frame if all(kept) else frame.loc[:, kept]

@@ -146,16 +146,17 @@ class Data(Cells):
     def _number_subjects(self) -> tuple[Indices, pd.Index]:
         if self.subject_column is None:
             return np.zeros(len(self.frame), dtype=np.int64), pd.Index([1], name="id")
-        codes, distinct = pd.factorize(self.frame[self.subject_column])
-        labels = distinct.tolist()
-        is_text = any(isinstance(x, str) for x in labels)
-        tidy = pd.Index([str(x).strip() for x in labels] if is_text else labels, dtype=object)
-        self.refuse(np.append(tidy == "", True)[codes], "the subject is missing.")
-        merged, distinct = pd.factorize(tidy)
-        subjects = distinct.tolist()
-        if is_text and all(x.isdecimal() and x == str(int(x[:18])) for x in subjects):
-            subjects = list(map(int, subjects))
-        return merged[codes].astype(np.int64), pd.Index(subjects, name=self.subject_column)
+        cells = self.frame[self.subject_column]
+        codes, labels = pd.factorize(
+            cells if cells.dtype.kind in "iuf" else np.asarray(cells, object)
+        )
+        if labels.dtype.kind == "O":
+            merged, labels = _tidied(labels.tolist())
+            codes = np.append(merged, -1)[codes]
+        self.refuse(
+            codes < 0, "the subject is missing. Fill it in or, if this is not data, remove it."
+        )
+        return codes.astype(np.int64), pd.Index(labels, name=self.subject_column)
 
     def _read_time(self, clock: Clock) -> Floats:
         column, date = self.time_column, self.role("date")
@@ -189,3 +190,13 @@ class Data(Cells):
     def __repr__(self) -> str:
         size = f"{len(self.frame):,} rows, {len(self.subjects):,} subjects"
         return f"<Data: {size}; columns {', '.join(self.columns)}>"
+
+
+def _tidied(labels: list[object]) -> tuple[Indices, pd.Index]:
+    """Texts lose their surrounding spaces, and become numbers if all are plain whole ones."""
+    if not any(isinstance(x, str) for x in labels):
+        return np.arange(len(labels)), pd.Index(labels)
+    codes, distinct = pd.factorize(np.array([str(x).strip() or None for x in labels], object))
+    texts = distinct.tolist()
+    is_whole = all(x.isdecimal() and x == str(int(x[:18])) for x in texts)
+    return codes, pd.Index(list(map(int, texts)) if is_whole else texts)

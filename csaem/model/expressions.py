@@ -11,6 +11,9 @@ from dataclasses import dataclass
 from numpy.typing import ArrayLike
 
 from ..core import native
+from ..errors import ModelError
+
+MOST_NODES = 60_000
 
 
 @dataclass(frozen=True, eq=False, repr=False, slots=True)
@@ -80,6 +83,10 @@ class Graph:
         return self._nodes[key]
 
     def apply(self, op: str, *operands: Operand) -> Expr:
+        if operands[-1] is self.zero and op in ("add", "mul") and isinstance(operands[0], Expr):
+            return operands[0] if op == "add" else self.zero  # most entries of a large system
+        if operands[0] is self.zero and op == "mul":
+            return self.zero
         args = tuple(x if isinstance(x, Expr) else self.constant(x) for x in operands)
         values = [x.value for x in args if x.value is not None]
         is_constant = len(values) == len(args)
@@ -100,6 +107,7 @@ class Graph:
         self, key: Hashable, op: str, args: tuple[Expr, ...], label: Hashable, bits: int
     ) -> Expr:
         if key not in self._nodes:
+            require_few_nodes(len(self._nodes))
             self._nodes[key] = Expr(self, len(self._nodes), op, args, label, bits)
         return self._nodes[key]
 
@@ -126,6 +134,11 @@ class Graph:
         if (op, first.op) in {("log", "exp"), ("neg", "neg")}:
             return first.args[0]
         return None
+
+
+def require_few_nodes(count: int) -> None:
+    if count > MOST_NODES:
+        raise ModelError(f"The model would take more than {MOST_NODES:,} operations.")
 
 
 def nodes_of(roots: Iterable[Expr], hidden: Collection[Expr] = ()) -> list[Expr]:

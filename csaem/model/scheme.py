@@ -14,7 +14,7 @@ its drift is linear in itself, that part is integrated exactly (exponential time
 from itertools import combinations_with_replacement
 
 from .equations import State
-from .expressions import Expr, affine, substitute
+from .expressions import Expr, affine, nodes_of, require_few_nodes, substitute
 
 
 def weak_step(states: list[State], n_noisy: int, motions: list[str]) -> list[Expr]:
@@ -25,9 +25,13 @@ def weak_step(states: list[State], n_noisy: int, motions: list[str]) -> list[Exp
     fields = [[s.drift for s in states]]
     fields += [[s.noise.get(name, zero) for s in states] for name in motions]
 
+    size, q = len(nodes_of(x for field in fields for x in field)), len(motions)
+    require_few_nodes(size * (2 * q + 1) + n_noisy * q * q)
+
     def read_at(point: list[Expr]) -> list[list[Expr]]:
         moved = {s.symbol: x for s, x in zip(states, point)} | {clock: clock + h}
-        return [substitute(field, moved) for field in fields]
+        read, n = substitute([x for field in fields for x in field], moved), len(states)
+        return [read[k : k + n] for k in range(0, len(read), n)]
 
     rates = [_own_rate(s) for s in states]
     halves = [h * _second_phi(rate * h) for rate in rates]  # h/2 where there is no such rate
