@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .binding import DataSource, Problem, Study
+from .binding import Binding, DataSource, Problem
 from .core.layout import Motion, Opening
 from .estimators.peaks import possible_effects
 from .estimators.tuning import Tuning, require_room
@@ -51,8 +51,8 @@ class Check:
 def check(model: Model, data: DataSource) -> Check:
     """Raises whatever error a fit would raise before its first step, or else tells each column's
     role, what the rows hold, and the route that a fit would take."""
-    study = Study(model, data)
-    problem, seed = Problem(study, None), Seed(0)
+    binding = Binding(model, data)
+    problem, seed = Problem(binding, None), Seed(0)
     theta, system = problem.theta(None), problem.system
     with np.errstate(all="ignore"):
         engine = with_enough_steps(problem, theta, None, COARSE, seed).engine
@@ -62,9 +62,9 @@ def check(model: Model, data: DataSource) -> Check:
         if not (possible := possible_effects(engine, theta, seed)[1]).all():
             raise impossibility(problem, theta, int(possible.argmin()))
     unused = [p.name for p, used in zip(problem.parameters, problem.population.used) if not used]
-    notes = [*study.notes, *(f"No measurement depends on {name}." for name in unused)]
+    notes = [*binding.notes, *(f"No measurement depends on {name}." for name in unused)]
     route = f"{estimator_for(system).__name__}, with {_route(system)}"
-    return Check(_roles(study), _counts(problem), route, notes)
+    return Check(_roles(binding), _counts(problem), route, notes)
 
 
 def _route(system: System) -> str:
@@ -78,21 +78,21 @@ def _route(system: System) -> str:
     return "matrix exponentials" if system.states else "no states to follow"
 
 
-def _roles(study: Study) -> dict[str, str]:
-    data, measurements = study.data, study.measurements
+def _roles(binding: Binding) -> dict[str, str]:
+    data, measurements = binding.data, binding.measurements
     roles = [(data.subject_column, "subject"), (data.time_column, "time")]
     roles += [(data.date_column, "date"), (measurements.label_column, "which output")]
     roles += [(m.column, f"measurement of {m.output.name}") for m in measurements.by_output]
     roles += [(data.role(role), text) for role, text in _OF_ROWS.items()]
-    if study.features.censored:
+    if binding.features.censored:
         roles.append((data.role("limit"), "other end of a censored value"))
-    if study.records.is_dose.any():
-        roles.append((study.records.amount_column, "dose"))
+    if binding.records.is_dose.any():
+        roles.append((binding.records.amount_column, "dose"))
         roles += [(data.role(role), text) for role, text in _OF_DOSES.items()]
     occasions = {
-        study.columns[name] for name, _ in study.features.occasions if name in study.columns
+        binding.columns[name] for name, _ in binding.features.occasions if name in binding.columns
     }
-    roles += [(x, "occasion" if x in occasions else "covariate") for x in study.columns.values()]
+    roles += [(x, "occasion" if x in occasions else "covariate") for x in binding.columns.values()]
     return {
         column: ", ".join(dict.fromkeys(text for name, text in roles if name == column))
         or "not used"
@@ -101,13 +101,13 @@ def _roles(study: Study) -> dict[str, str]:
 
 
 def _counts(problem: Problem) -> dict[str, int]:
-    study, timeline = problem.study, problem.timeline
-    records, measurements = study.records, study.measurements
-    counts = {"subjects": len(study.data.subjects), "rows": len(study.order)}
+    binding, timeline = problem.binding, problem.timeline
+    records, measurements = binding.records, binding.measurements
+    counts = {"subjects": len(binding.data.subjects), "rows": len(binding.order)}
     optional = {"subjects without measurements": (problem.n_measurements == 0).sum()}
     for m in measurements.by_output:
         counts[f"measurements of {m.output.name}"] = int(m.has_value.sum())
-        if study.bounds and (n := int((m.has_value & study.bounds.is_censored).sum())):
+        if binding.bounds and (n := int((m.has_value & binding.bounds.is_censored).sum())):
             counts[f"  censored, of {m.output.name}"] = n
     is_infusion = (records.rate != 0) | (records.duration > 0)
     is_used = measurements.is_measured | records.is_dose | records.is_reset

@@ -101,7 +101,7 @@ def _column(text: str) -> tuple[str, str | bool]:
     return role.strip().lower(), name.strip() or False
 
 
-def _add_study(command: argparse.ArgumentParser) -> None:
+def _add_inputs(command: argparse.ArgumentParser) -> None:
     command.add_argument("model", metavar="MODEL", help="a model file")
     command.add_argument("data", metavar="DATA", help="delimited text, perhaps gzipped, or .xlsx")
     table = command.add_argument_group("reading the table")
@@ -123,7 +123,6 @@ def _add_study(command: argparse.ArgumentParser) -> None:
     table.add_argument(
         "--covariates",
         choices=["previous", "next"],
-        default="previous",
         help="which value holds between two rows; NONMEM takes the next",
     )
     table.add_argument("--time-unit", metavar="UNIT", help="for dates and clock times, as hours")
@@ -149,7 +148,7 @@ def _parser() -> argparse.ArgumentParser:
         epilog="Exits with 0 if the fit converged, 1 if it did not, and 2 on bad input.",
     )
     fit.set_defaults(run=_fit)
-    _add_study(fit)
+    _add_inputs(fit)
     fit.add_argument("--seed", type=_at_least(0), metavar="N", help="makes the fit repeatable")
     for option, purpose in ("--start", "start a parameter at"), ("--fixed", "hold a parameter at"):
         fit.add_argument(
@@ -172,7 +171,7 @@ def _parser() -> argparse.ArgumentParser:
         description="Validate a model and a table, and show how they are understood.",
     )
     check.set_defaults(run=_check)
-    _add_study(check)
+    _add_inputs(check)
     new = commands.add_parser(
         "new",
         help="write a ready-made model to start from",

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from .binding import DataSource, Problem, Study
+from .binding import Binding, DataSource, Problem
 from .core.layout import Floats, Kind, Proposal, Swarms
 from .errors import DataError
 from .model.model import Model
@@ -55,7 +55,7 @@ class ParticleFilter:
         self._count = whole_number(particles, "particles", least=1)
         is_optimal = one_of(proposal, "proposal", ["bootstrap", "optimal"]) == "optimal"
         threshold = THRESHOLDS[one_of(resample, "resample", THRESHOLDS)]
-        self.problem = problem = Problem(Study(model, data), threads)
+        self.problem = problem = Problem(Binding(model, data), threads)
         for output, measurement in zip(problem.system.outputs, problem.system.measurements):
             if is_optimal and measurement.kind is Kind.GENERAL:
                 cause = f"{output.name} is censored, or not normal and linear in the noisy states"

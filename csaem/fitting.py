@@ -1,6 +1,6 @@
 """`csaem.fit`: a fit with nothing to choose or tune."""
 
-from .binding import DataSource, Study
+from .binding import Binding, DataSource
 from .core.layout import Motion
 from .estimators.estimator import Estimator
 from .estimators.saem_da import SaemDa
@@ -39,11 +39,11 @@ def fit(
     threads: by default one for each core. The result does not depend on it.
     progress: by default a bar appears after a second, in a terminal or a notebook.
     """
-    study = Study(model, data)
-    estimator = estimator_for(study.system(fixed))(
+    binding = Binding(model, data)
+    estimator = estimator_for(binding.system(fixed))(
         max_iterations=max_iterations, precision=precision
     )
-    return estimator.fit_study(study, seed, start, fixed, starts, threads, progress)
+    return estimator.fit_bound(binding, seed, start, fixed, starts, threads, progress)
 
 
 def estimator_for(system: System) -> type[Estimator]:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .binding import DataSource, Problem, Study
+from .binding import Binding, DataSource, Problem
 from .core.layout import Floats
 from .estimators import peaks
 from .estimators.history import Progress
@@ -45,8 +45,8 @@ def loglik(
     `params` gives values by name; any that it leaves out keep their declared ones. Where the data
     are impossible, the value is -inf. `precision` divides the error that is aimed at.
     """
-    study = Study(model, data)
-    problem, root = Problem(study, threads, study.system(params)), Seed.given(seed)
+    binding = Binding(model, data)
+    problem, root = Problem(binding, threads, binding.system(params)), Seed.given(seed)
     theta, precision = problem.theta(params), positive_number(precision, "precision")
     with np.errstate(all="ignore"), Progress(progress) as bar:
         find = _by_particles if problem.system.needs_particles else _exactly

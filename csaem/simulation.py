@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from .binding import DataSource, Problem, Study
+from .binding import Binding, DataSource, Problem
 from .binding.covariates import occasions
 from .core.layout import Floats
 from .data.columns import ROLES, find_column
@@ -32,28 +32,30 @@ def simulate(
     name; any that it leaves out keep their declared ones. With `hidden`, the states and effects are
     added as columns; on the row of a dose, the states are those just before it.
     """
-    study, root = Study(model, data, design=True), Seed.given(seed)
-    problem = Problem(study, threads, study.system(params))
+    binding, root = Binding(model, data, design=True), Seed.given(seed)
+    problem = Problem(binding, threads, binding.system(params))
     theta, eta = problem.theta(params), drawn_deviates(problem, root)
     engine = with_enough_steps(problem, theta, eta, FINE, root).engine
     states, arguments = engine.simulate(theta, eta, root.key("paths"))
     columns = _measurements(problem, problem.timeline.to_table(arguments), root)
-    for name, values in _hidden(problem, states, engine.effects(theta, eta)[0]) if hidden else ():
+    for name, values in _hidden(problem, states, theta, eta) if hidden else ():
         taken = name in columns or problem.data.find([name])
         columns[f"{name}_hidden" if taken else name] = problem.timeline.to_table(values)
-    return _readable(study, columns)
+    return _readable(binding, columns)
 
 
 def _measurements(problem: Problem, arguments: Floats, seed: Seed) -> dict[str, Floats]:
-    study, data = problem.study, problem.data
+    binding, data = problem.binding, problem.data
     columns: dict[str, Floats] = {}
-    for k, (output, found) in enumerate(zip(problem.system.outputs, study.measurements.by_output)):
-        given = arguments[study.order, k, : len(output.args)]
+    for k, (output, found) in enumerate(
+        zip(problem.system.outputs, binding.measurements.by_output)
+    ):
+        given = arguments[binding.order, k, : len(output.args)]
         is_defined = np.isfinite(given).all(axis=1)
         values = np.full(len(given), np.nan)
         with np.errstate(all="ignore"):
             drawn = output.family.draw(seed.generator("errors", k), *given[is_defined].T)
-        values[study.order[is_defined]] = drawn
+        values[binding.order[is_defined]] = drawn
         wanted = found.has_value if found.has_value.any() else found.rows
         data.refuse(
             wanted & ~np.isfinite(values),
@@ -67,23 +69,27 @@ def _measurements(problem: Problem, arguments: Floats, seed: Seed) -> dict[str, 
     return columns
 
 
-def _hidden(problem: Problem, states: Floats, effects: Floats) -> list[tuple[str, Floats]]:
+def _hidden(
+    problem: Problem, states: Floats, theta: Floats, eta: Floats
+) -> list[tuple[str, Floats]]:
     timeline, columns = (
         problem.timeline,
         dict(zip((s.name for s in problem.system.states), states.T)),
     )
-    for effect, values in zip(problem.system.effects, effects[timeline.subject].T):
+    for effect in problem.system.effects:
+        values = problem.by_row(effect.value, theta, eta)
         if effect.occasion:
-            is_due = occasions(problem.study, timeline, effect.per) == effect.occasion
+            is_due = occasions(problem.binding, timeline, effect.per) == effect.occasion
             values = np.where(is_due, values, columns[effect.name])
         columns[effect.name] = values
     return list(columns.items())
 
 
-def _readable(study: Study, columns: dict[str, Floats]) -> pd.DataFrame:
+def _readable(binding: Binding, columns: dict[str, Floats]) -> pd.DataFrame:
     """The table with the new columns, and with every role where `read_data` finds it unaided."""
-    data = study.data
+    data = binding.data
     table = data.frame.reset_index(drop=True)
+    table.attrs = {"covariates": data.covariates}
     subjects = data.subjects[data.subject_of_row].to_numpy()
     table[data.time_column] = data.time
     if data.subject_column:

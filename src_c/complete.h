@@ -24,7 +24,7 @@ static void complete_task(const void *shared, cs_worker *worker, int64_t index) 
     int64_t begin = index * job->subjects_per_task;
     int64_t end = smaller(job->problem->events.n_subjects, begin + job->subjects_per_task);
     queue *q = open_queue(job->problem, worker);
-    use_points(q, job->problem, points, 0);
+    ready_queue(q, job->problem, points, 0);
     carriages *c = open_carriages(job->problem, points, worker);
     double *logliks = SCRATCH(worker, double, job->batch *lanes);
     vd *total = SCRATCH(worker, vd, c->n_vectors);
@@ -33,7 +33,7 @@ static void complete_task(const void *shared, cs_worker *worker, int64_t index) 
     for (int64_t first = begin; first < end; first += job->batch) {
         int64_t stop = smaller(end, first + job->batch);
         for (int64_t s = first; s < stop; s++)
-            request_groups(q, s, points, NULL, packed_effects(job->eta + s * count * d, d), count,
+            request_groups(q, s, points, 0, packed_effects(job->eta + s * count * d, d), count,
                            logliks + (s - first) * lanes, count);
         flush(q);
         for (int64_t s = first; s < stop; s++) {

@@ -9,7 +9,7 @@
 #pragma once
 #include "block.h"
 
-enum { MOST_WAITING = 1000 };
+enum { MOST_WAITING = 8000 }; /* rows, among the subjects of a block */
 
 typedef struct {
     int64_t given; /* its row */
@@ -32,6 +32,9 @@ static void open_doses(doses *d, const block *b) {
     memset(d->jump, 0, sizeof(row) * (size_t)p->n_states);
     d->count = 0, d->reach = 0;
 }
+
+/* An edge at this time or before has been reached, though rounding may put it a hair later. */
+INLINE vd hair_after(vd time) { return time + 0x1p-49 * vabs(time); }
 
 INLINE void load_openings(const block *b, int64_t j, row *opening) {
     load_by_row(b, opening, b->events->opening, 1, j, &(double){CS_CONTINUE});
@@ -67,7 +70,7 @@ static void drop_oldest(doses *d, const block *b) {
     memmove(d->waiting, d->waiting + 1, sizeof(dose) * (size_t)--d->count);
 }
 
-static void sort_doses(doses *d, block *b, int64_t j, const int32_t *results) {
+static void queue_doses(doses *d, block *b, int64_t j, const int32_t *results) {
     row time, since, opening, gap;
     load_by_row(b, &time, b->events->time, 1, j, &(double){NAN});
     load_by_row(b, &gap, b->events->gap, 1, j, NULL);
@@ -88,7 +91,7 @@ static void sort_doses(doses *d, block *b, int64_t j, const int32_t *results) {
             /* An infusion too brief for the clock to time is a bolus. */
             span = keep(~MASK(span <= 1e-9 * (vabs(now) + lag)), span);
             vu is_timed = is_finite(lag + span);
-            vu is_later = MASK(amount != 0) & is_timed & MASK(now + (lag + span) > now);
+            vu is_later = MASK(amount != 0) & is_timed & MASK(now + (lag + span) > hair_after(now));
             amount = choose(is_timed | MASK(amount == 0), amount, splat(NAN));
             d->jump[b->program->targets[k]].v[v] += keep(~is_later, amount);
             x->time.v[v] = now, x->amount.v[v] = keep(is_later, amount);
@@ -107,7 +110,7 @@ INLINE void note_doses(doses *d, block *b, int64_t j) {
     const int32_t *results = run_section(b, CS_DOSES);
     clear_jumps(d, b);
     if (b->program->has_delays) {
-        sort_doses(d, b, j, results);
+        queue_doses(d, b, j, results);
         return;
     }
     for (int k = 0; k < b->program->n_doses; k++)
@@ -137,6 +140,7 @@ static __attribute__((noinline)) vd edge_time(vd time, vd offset, vd period, vd 
 
 /* How many of a dose's edges at `offset` lie after `now`. `next` gets the first, or infinity. */
 INLINE vd edges_ahead(const dose *x, int v, vd offset, vd now, vd *next) {
+    now = hair_after(now);
     vd time = x->time.v[v], period = x->period.v[v], first = time + offset;
     vu is_ahead = MASK(first > now) & MASK(x->amount.v[v] != 0);
     vu repeats = is_ahead & MASK(period > 0);
@@ -161,12 +165,13 @@ static vd follow_doses(doses *d, block *b, int v, vd now, vd end) {
         vd running = edges_ahead(x, v, x->lag.v[v] + x->span.v[v], now, &ends) - to_begin;
         b->inflows[x->line].v[v] +=
             keep(MASK(running > 0), running * x->amount.v[v] / x->span.v[v]);
-        end = vmin(end, vmin(begins, ends));
+        vd edge = vmin(begins, ends);
+        end = choose(MASK(hair_after(edge) < end), edge, end);
     }
     for (const dose *x = d->waiting; x < d->waiting + d->count; x++) {
         edges_ahead(x, v, x->lag.v[v], now, &begins);
         d->jump[b->program->targets[x->line]].v[v] +=
-            keep(MASK(begins == end) & MASK(x->span.v[v] == 0), x->amount.v[v]);
+            keep(MASK(begins <= hair_after(end)) & MASK(x->span.v[v] == 0), x->amount.v[v]);
     }
     return end;
 }

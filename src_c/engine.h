@@ -65,6 +65,7 @@ enum {
     CS_AS_NORMAL, /* location, scale, gradient[m] of the measurement, or of a normal stand-in */
     CS_DENSITY,   /* its log density; none if it is exact */
     CS_ARGUMENTS, /* those of its distribution */
+    CS_TAILS,     /* the chances of a value below and above it; none unless `foresee` is wanted */
     CS_SECTIONS_PER_OUTPUT,
 };
 
@@ -192,7 +193,9 @@ typedef struct {
     int (*particle_filter)(const cs_problem *, const double *theta, double *loglik,
                            double *summaries, double *path);
     int (*draw_paths)(const cs_problem *, const double *theta, const double *eta, uint64_t key,
-                      double *path);
+                      double *loglik, double *states, double *arguments);
+    int (*foresee)(const cs_problem *, const double *theta, int32_t count, const double *eta,
+                   double *loglik, double *chances);
     int (*gibbs)(const cs_problem *, const double *theta, double *eta, const double *walk,
                  int32_t sweeps, uint64_t key, double *values);
     int (*effects)(const cs_problem *, const double *theta, const double *eta, double *values);

@@ -95,41 +95,12 @@ INLINE void draw_backwards(smoother *o, streams *random, int64_t j, int m) {
 
 /* For a block with one lane for each subject, sets path[rows * stride]. Outputs before
  * `first_output` are ignored. */
-static void draw_path(smoother *o, streams *random, int first_output, int is_declared, double *path,
-                      int stride) {
+static void draw_path(smoother *o, streams *random, int first_output, double *path, int stride) {
     stepper *s = &o->gaussian.steps;
     block *b = block_of(s);
     s->m == 1 ? filter_forwards(o, first_output, 1) : filter_forwards(o, first_output, s->m);
     for (int64_t j = b->n_rows - 1; j >= 0; j--) {
         s->m == 1 ? draw_backwards(o, random, j, 1) : draw_backwards(o, random, j, s->m);
-        const int32_t *values = is_declared ? run_section(b, CS_STATES) : NULL;
-        for (int i = 0; i < s->n; i++)
-            record(b, j, values ? b->registers + values[i] : b->states + i, path + i, stride);
+        for (int i = 0; i < s->n; i++) record(b, j, b->states + i, path + i, stride);
     }
-}
-
-typedef struct {
-    const cs_problem *problem;
-    const double *theta, *eta;
-    uint64_t key;
-    double *path;
-} paths_job;
-
-static void paths_task(const void *shared, cs_worker *worker, int64_t index) {
-    const paths_job *job = shared;
-    int count = (int)smaller(LANES, job->problem->events.n_subjects - index * LANES);
-    smoother *o = open_smoother(job->problem, count, worker);
-    streams random;
-    open_streams(&random, job->key, index * LANES, count);
-    add_subjects(block_of(&o->gaussian.steps), index, job->theta, job->eta);
-    draw_path(o, &random, 0, 1, job->path, job->problem->program.n_states);
-}
-
-/* Given eta[subjects][d], draws path[rows][n] on the states' declared scales. */
-static int draw_paths(const cs_problem *problem, const double *theta, const double *eta,
-                      uint64_t key, double *path) {
-    int64_t n = problem->events.n_subjects;
-    paths_job job = {problem, theta, eta, key, path};
-    return cs_run(&problem->crew, paths_task, &job, pieces(n, LANES),
-                  walk_nanoseconds(problem, 3. * (double)n));
 }

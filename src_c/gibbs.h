@@ -69,7 +69,7 @@ static void gibbs_task(const void *shared, cs_worker *worker, int64_t index) {
         for (int k = 0; sweep && k < d; k++)
             job->walk[k] ? walk_effect(&o->gaussian, &random, k, job->walk[k])
                          : draw_effect(&o->gaussian, &random, k);
-        draw_path(o, &random, 1, 0, job->values, stride);
+        draw_path(o, &random, 1, job->values, stride);
         /* Where no time has passed, the state follows from the start or the row before. */
         for (int64_t i = e->first_row[first]; i < e->first_row[first + count]; i++)
             if (e->gap[i] == 0) job->values[i * stride] = NAN;

@@ -14,12 +14,13 @@
 
 enum { NODES_PER_PICK = 8 };
 
-/* The two groups whose changes add up to this one's, if it makes do with picked nodes. */
-static const int32_t *parents_of(const integrate_job *job, int g) {
-    const int32_t *parents = job->points->parents;
-    int is_thinned = parents && !job->rule->log_weight && !job->problem->swarms.most;
-    is_thinned = is_thinned && !is_follower(job->points, g);
-    return is_thinned && parents[2 * g] >= 0 && parents[2 * g + 1] >= 0 ? parents + 2 * g : NULL;
+static int is_thinned(const integrate_job *job) {
+    return job->points->n_groups > 3 && !job->rule->log_weight && !job->problem->swarms.most;
+}
+
+/* NULL unless the group makes do with picked nodes. */
+static const int32_t *lean_parents(const integrate_job *job, int g) {
+    return is_thinned(job) ? parents_of(job->points, g) : NULL;
 }
 
 static void probe_peak(const integrate_job *job, queue *q, cloud *c) {
@@ -31,7 +32,7 @@ static void probe_peak(const integrate_job *job, queue *q, cloud *c) {
         for (int i = 0; i < d; i++)
             c->probes[j * d + i] = centre[i] + (j % 2 ? -1 : 1) * root[i * d + j / 2];
     for (int g = 0; job->points->guide && g < job->points->n_groups; g++)
-        if (!parents_of(job, g) && !is_follower(job->points, g))
+        if (!lean_parents(job, g) && !is_follower(job->points, g))
             request(q, c->subject, job->points->guide + g * size, packed_effects(c->probes, d),
                     2 * d, c->probed + g * 2 * d);
     if (!job->n_bend_probes) return;
@@ -49,7 +50,7 @@ static void find_shift(const integrate_job *job, cloud *c, int g) {
     const double *here = c->probed + probed * 2 * d, *base = c->probed;
     double *shift = c->shift + g * d;
     fill(shift, d, 0);
-    for (int j = 0; job->points->guide && !parents_of(job, g) && j < d; j++) {
+    for (int j = 0; job->points->guide && !lean_parents(job, g) && j < d; j++) {
         double slope = 0.5 * ((here[2 * j] - base[2 * j]) - (here[2 * j + 1] - base[2 * j + 1]));
         for (int i = j; isfinite(slope) && i < d; i++) shift[i] += root[i * d + j] * slope;
     }
@@ -81,7 +82,7 @@ static void request_picks(const integrate_job *job, queue *q, cloud *c, double *
         for (int j = 0; j < d; j++) c->picked[i * d + j] = c->eta[j * c->stride + k];
     }
     for (int g = 0; g < job->points->n_groups; g++) {
-        const int32_t *parents = parents_of(job, g);
+        const int32_t *parents = lean_parents(job, g);
         if (!parents) continue;
         for (int j = 0; j < d; j++)
             c->shift[g * d + j] = c->shift[parents[0] * d + j] + c->shift[parents[1] * d + j];
@@ -94,7 +95,7 @@ static void request_picks(const integrate_job *job, queue *q, cloud *c, double *
 /* Gives every node of such a group its parents' changes, and the picks' mean interaction. */
 static void spread_picks(const integrate_job *job, cloud *c) {
     for (int g = 0; g < job->points->n_groups; g++) {
-        const int32_t *parents = parents_of(job, g);
+        const int32_t *parents = lean_parents(job, g);
         if (!parents) continue;
         const double *base = c->loglik, *a = base + parents[0] * c->stride;
         const double *b = base + parents[1] * c->stride;
@@ -189,22 +190,20 @@ static void integrate_task(const void *shared, cs_worker *worker, int64_t index)
     for (cloud *c = clouds; c < clouds + n; c++) probe_peak(job, q, c);
     flush(q);
     for (cloud *c = clouds; c < clouds + n; c++) lay_nodes(job, q, c, scratch, map);
-    use_points(q, job->problem, points, 0);
+    ready_queue(q, job->problem, points, 0);
     reseed(q, job->rule->key);
-    int is_thinned = 0;
-    for (int g = 0; g < points->n_groups; g++) is_thinned |= parents_of(job, g) != NULL;
     for (cloud *c = clouds; c < clouds + n; c++) {
         for (int g = 0; g < points->n_groups; g++) find_shift(job, c, g);
         effect_view eta = {c->eta, 1, c->stride, c->shift};
-        request_groups(q, c->subject, points, is_thinned ? points->parents : NULL, eta, c->count,
-                       c->loglik, c->stride);
+        request_groups(q, c->subject, points, is_thinned(job), eta, c->count, c->loglik, c->stride);
     }
     flush(q);
-    for (cloud *c = clouds; is_thinned && c < clouds + n; c++) request_picks(job, q, c, scratch);
+    for (cloud *c = clouds; is_thinned(job) && c < clouds + n; c++)
+        request_picks(job, q, c, scratch);
     flush(q);
     for (int i = 0; i < n; i++) {
         cloud *c = clouds + i;
-        if (is_thinned) spread_picks(job, c);
+        if (is_thinned(job)) spread_picks(job, c);
         double top = weigh_nodes(c, scratch);
         fill_carriages(carried, points, c->subject);
         sum_nodes(c, carried, scratch, top, map, loglik);

@@ -3,11 +3,13 @@
 #include "complete.h"
 #include "ffbs.h"
 #include "filtering.h"
+#include "foresee.h"
 #include "gibbs.h"
 #include "integrate.h"
 #include "likelihood.h"
 #include "metropolis.h"
 #include "openings.h"
+#include "paths.h"
 #include "population.h"
 #include "random.h"
 #include "resample.h"
@@ -28,6 +30,7 @@ const cs_kernels TABLE = {
     .simulate = simulate,
     .particle_filter = particle_filter,
     .draw_paths = draw_paths,
+    .foresee = foresee,
     .gibbs = gibbs,
     .effects = effects,
     .carry = carry,

@@ -34,7 +34,7 @@ typedef struct {
     int64_t subject; /* whose streams `counter` is giving out */
 } queue;
 
-/* The queue answers with the Gaussian filter, until it is told to use particles. */
+/* The queue answers with the Gaussian filter, until it is readied. */
 static queue *open_queue(const cs_problem *problem, cs_worker *worker) {
     queue *q = SCRATCH(worker, queue, 1);
     open_mover(&q->guide.mover, problem, worker);
@@ -45,7 +45,7 @@ static queue *open_queue(const cs_problem *problem, cs_worker *worker) {
 
 /* Readies the queue for the true likelihood, by particles if the problem has swarms. `points` are
  * those of all later requests, if they come in groups; `flags` are a swarm's. */
-static void use_points(queue *q, const cs_problem *problem, const cs_points *points, int flags) {
+static void ready_queue(queue *q, const cs_problem *problem, const cs_points *points, int flags) {
     q->points = points && points->n_groups > 1 ? points : NULL;
     if (q->points && points->leader)
         steps_of(&q->guide.mover)->filter.path =
@@ -177,11 +177,17 @@ INLINE int is_follower(const cs_points *points, int g) {
     return points->leader && points->leader[g] < g;
 }
 
-/* The same lanes at each group's anchor, into loglik[groups][stride]. Groups that have `parents`
- * are left out. */
-INLINE void request_groups(queue *q, int64_t subject, const cs_points *points,
-                           const int32_t *parents, effect_view eta, int count, double *loglik,
-                           int stride) {
+/* The two groups whose changes add up to this one's, unless it costs little as it is. */
+INLINE const int32_t *parents_of(const cs_points *points, int g) {
+    const int32_t *parents = points->parents;
+    int has_both = parents && parents[2 * g] >= 0 && parents[2 * g + 1] >= 0;
+    return has_both && !is_follower(points, g) ? parents + 2 * g : NULL;
+}
+
+/* The same lanes at each group's anchor, into loglik[groups][stride]. If `is_thinned`, groups that
+ * have parents are left out. */
+INLINE void request_groups(queue *q, int64_t subject, const cs_points *points, int is_thinned,
+                           effect_view eta, int count, double *loglik, int stride) {
     const cs_program *p = q->block->program;
     if (q->filters) {
         add_order(q, subject, points->anchor, (order){eta, count, stride, loglik, -1});
@@ -189,7 +195,7 @@ INLINE void request_groups(queue *q, int64_t subject, const cs_points *points,
     }
     for (int g = 0; g < points->n_groups;
          g++, eta.shift = eta.shift ? eta.shift + p->n_effects : NULL)
-        if (!is_follower(points, g) && !(parents && parents[2 * g] >= 0))
+        if (!is_follower(points, g) && !(is_thinned && parents_of(points, g)))
             add_order(q, subject, points->anchor + g * p->n_parameters,
                       (order){eta, count, stride, loglik + g * stride,
                               q->points && points->leader ? g : -1});
@@ -216,7 +222,7 @@ static void conditional_task(const void *shared, cs_worker *worker, int64_t inde
     int d = job->problem->program.n_effects, size = items_per_task(job->problem, job->count, 1);
     int64_t end = smaller(job->problem->events.n_subjects, (index + 1) * size);
     queue *q = open_queue(job->problem, worker);
-    use_points(q, job->problem, NULL, 0);
+    ready_queue(q, job->problem, NULL, 0);
     for (int64_t s = index * size; s < end; s++)
         request(q, s, job->theta, packed_effects(job->eta + s * job->count * d, d), job->count,
                 job->out + s * job->count);

@@ -77,7 +77,7 @@ static void metropolis_task(const void *shared, cs_worker *worker, int64_t index
 
     uint64_t keys = stream_counter(job->key, ~(uint64_t)index);
     open_streams(&random, job->key, first, count);
-    use_points(q, job->problem, NULL, chains->path ? KEEP_PATHS : 0);
+    ready_queue(q, job->problem, NULL, chains->path ? KEEP_PATHS : 0);
     reseed(q, split_mix(&keys));
     q->path = chains->path;
     to_rows(chains->eta + first * d, count, d, eta);

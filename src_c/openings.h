@@ -9,11 +9,14 @@
 #include "gaussian.h"
 
 enum { MOST_ROUNDS = 25, MOST_DOUBLINGS = 60 };
+#define BOUNDLESS \
+    1e7 /* growth beyond the first period's sizes that shows there is no steady state */
 
 struct opener {
     stepper steps;
     row time, period;
     row *point, *nudged, *size, *undosed; /* [n] */
+    row first_size;                       /* of the largest state, in the first period */
     vd *tangents, *start_covariance;
     vd *periods; /* [vector]: F, r and the noise's covariance, laid out as a transition */
 };
@@ -33,9 +36,12 @@ static opener *open_opener(const cs_problem *problem, cs_worker *worker) {
 
 static void note_sizes(opener *o) {
     block *b = block_of(&o->steps);
-    for (int i = 0; i < o->steps.n; i++)
-        for (int v = 0; v < b->n_vectors; v++)
-            o->size[i].v[v] = vmax(o->size[i].v[v], vabs(b->states[i].v[v]));
+    for (int i = 0, m = o->steps.m; i < o->steps.n; i++)
+        for (int v = 0; v < b->n_vectors; v++) {
+            vd size = vabs(b->states[i].v[v]);
+            if (i < m) size += vsqrt(vabs(o->steps.filter.covariance[(v * m + i) * m + i]));
+            o->size[i].v[v] = vmax(o->size[i].v[v], size);
+        }
 }
 
 /* Takes the states one period on. */
@@ -120,8 +126,11 @@ static void settle(opener *o, int is_dosed) {
             for (int i = 0; i < n; i++) moves |= MASK(vabs(r[i]) > 1e-6 * o->size[i].v[v]);
             vu is_open = is_exact ? (vu){0} : drifts & moves;
             vu is_lost = round < MOST_ROUNDS ? (vu){0} : is_open;
+            if (round == 1) o->first_size.v[v] = splat(1e-100);
+            for (int i = 0; round == 1 && i < n; i++)
+                o->first_size.v[v] = vmax(o->first_size.v[v], o->size[i].v[v]);
             for (int i = 0; i < n; i++)
-                is_lost |= MASK(o->size[i].v[v] > 0) & MASK(vabs(r[i]) > 1e12 * o->size[i].v[v]);
+                is_lost |= MASK(vabs(o->point[i].v[v] + r[i]) > BOUNDLESS * o->first_size.v[v]);
             for (int i = 0; i < n; i++) o->point[i].v[v] += choose(is_lost, splat(NAN), r[i]);
             goes_on |= any(is_open) && round < MOST_ROUNDS;
         }

@@ -25,7 +25,7 @@
 
 enum { NO_REPLAY, FIRST_REPLAY, LATER_REPLAY, PEEKING };
 
-typedef struct {
+typedef struct mover {
     gaussian gaussian;
     int proposal, task;
     const slots *layout;  /* NULL if nothing is read or stored by slot */
@@ -40,6 +40,8 @@ typedef struct {
     vu is_free[VECTORS]; /* on the way to this row, if defensive */
     row steered;         /* and there, twice the log of the guided density over the model's */
     row trust, promise;  /* the log of the advice's likelihood, at the row just reached */
+    void (*witness)(struct mover *, int output); /* if set, sees each measurement coming */
+    void *testimony;
 } mover;
 
 static stepper *steps_of(mover *p) { return &p->gaussian.steps; }
@@ -48,6 +50,7 @@ static void open_mover(mover *p, const cs_problem *problem, cs_worker *worker) {
     open_gaussian(&p->gaussian, problem, worker);
     p->proposal = problem->swarms.proposal, p->task = NO_REPLAY;
     p->layout = NULL, p->advice = NULL, p->owner = NULL, p->random = NULL, p->z = NULL;
+    p->witness = NULL;
 }
 
 /* Copies a vector's numbers from `at`, where the advice's first vector has its `size`. */
@@ -275,8 +278,10 @@ static int is_heeded(mover *p, int output) {
 static void heed_normals(mover *p, int64_t j) {
     stepper *s = steps_of(p);
     for (int output = 0; output < block_of(s)->program->n_outputs; output++)
-        if (is_heeded(p, output) && load_measured(block_of(s), j, output))
+        if (is_heeded(p, output) && load_measured(block_of(s), j, output)) {
+            if (p->witness) p->witness(p, output);
             FOR_NOISE(s, heed_normal, p, output);
+        }
 }
 
 static void choose_free(mover *p, int64_t j) {
@@ -311,5 +316,8 @@ static void propose_row(mover *p, int64_t j) {
         FOR_NOISE(s, end_unguided, p, normals_for(p, slot), 0);
     if (is_mixed) weigh_against_mixture(p);
     for (int output = 0; output < b->program->n_outputs; output++)
-        if (!is_heeded(p, output) && load_measured(b, j, output)) add_density(&s->filter, output);
+        if (!is_heeded(p, output) && load_measured(b, j, output)) {
+            if (p->witness) p->witness(p, output);
+            add_density(&s->filter, output);
+        }
 }

@@ -30,6 +30,21 @@ static void end_steps(stepper *s, const row *z) {
     }
 }
 
+/* Records the states on their declared scales, and the arguments of each output's distribution. */
+static void describe_row(block *b, int64_t j, double *states, double *arguments) {
+    const cs_program *p = b->program;
+    const int32_t *values = run_section(b, CS_STATES);
+    for (int i = 0; i < p->n_states; i++)
+        record(b, j, b->registers + values[i], states + i, p->n_states);
+    for (int output = 0; output < p->n_outputs; output++) {
+        int index = CS_OUTPUTS + output * CS_SECTIONS_PER_OUTPUT + CS_ARGUMENTS;
+        const int32_t *results = run_section(b, index);
+        for (int i = 0; i < p->sections[index].n_results; i++)
+            record(b, j, b->registers + results[i], arguments + MOST_ARGUMENTS * output + i,
+                   MOST_ARGUMENTS * p->n_outputs);
+    }
+}
+
 static void simulate_task(const void *shared, cs_worker *worker, int64_t index) {
     const simulate_job *job = shared;
     const cs_program *p = &job->problem->program;
@@ -42,7 +57,8 @@ static void simulate_task(const void *shared, cs_worker *worker, int64_t index) 
     add_subjects(b, index, job->theta, job->eta);
     open_streams(&random, job->key, index * LANES, b->n_lanes);
     start_steps(s);
-    draw_merged(&random, s->q, 1, z);
+    memset(z, 0, sizeof(row) * (size_t)s->q);
+    draw_merged(&random, s->q, job->merged > 0, z);
     end_steps(s, z);
     for (int64_t j = 0; j < b->n_rows; j++) {
         for (rest(s); next_step(s, j); forget_step(s)) {
@@ -50,23 +66,14 @@ static void simulate_task(const void *shared, cs_worker *worker, int64_t index) 
             draw_merged(&random, s->q, job->merged, z);
             end_steps(s, z);
         }
-        const int32_t *values = run_section(b, CS_STATES);
-        for (int i = 0; i < s->n; i++)
-            record(b, j, b->registers + values[i], job->states + i, s->n);
-        for (int output = 0; output < p->n_outputs; output++) {
-            int index = CS_OUTPUTS + output * CS_SECTIONS_PER_OUTPUT + CS_ARGUMENTS;
-            const int32_t *results = run_section(b, index);
-            for (int i = 0; i < p->sections[index].n_results; i++)
-                record(b, j, b->registers + results[i],
-                       job->arguments + MOST_ARGUMENTS * output + i, MOST_ARGUMENTS * p->n_outputs);
-        }
+        describe_row(b, j, job->states, job->arguments);
         leave_row(s, j);
     }
 }
 
 /* Given eta[subjects][d], sets states[rows][n], and the arguments of each measurement's
  * distribution in arguments[rows][outputs][3]. A step takes the normals of `merged` finer ones, so
- * that paths with different steps can be compared. */
+ * that paths with different steps can be compared; if that is 0, there is no noise. */
 static int simulate(const cs_problem *problem, const double *theta, const double *eta, uint64_t key,
                     int32_t merged, double *states, double *arguments) {
     int64_t n = problem->events.n_subjects;

@@ -31,7 +31,7 @@ typedef struct {
     int32_t *ancestors;          /* [n_traced][stride], in the generation before */
     double *log_weight, *weight; /* [stride] */
     double *z;                   /* [slots][q][stride], or without the slots if it is not kept */
-    int keeps_z;
+    int keeps_z, first;          /* the lane with which the present block begins */
     double threshold;
 } swarm;
 
@@ -141,7 +141,7 @@ static void advance_block(swarm *s, int64_t j, int first) {
     double *log_weight = s->log_weight + first;
     for (int v = 0; p->advice && v < b->n_vectors; v++)
         AT(log_weight + v * WIDTH) -= p->promise.v[v];
-    p->z = s->z + first;
+    p->z = s->z + first, s->first = first;
     propose_row(p, j);
     if (s->keeps_z) { /* at other parameters, a replay may take legs that this did not */
         int64_t unused = step_slot(p->layout, j, steps->n_legs - 1, 0) + p->layout->per_leg[j];

@@ -11,7 +11,7 @@ import studies
 from scipy import stats
 
 import csaem
-from csaem.binding import Problem, Study
+from csaem.binding import Binding, Problem
 from csaem.core.engine import Engine
 from csaem.core.layout import Points, Proposal, Swarms
 
@@ -263,7 +263,7 @@ def test_replayed_scores_do_not_depend_on_the_neighbours_steps():
     model = studies.model("double_well")
     table = studies.table("double_well").query("id == 1 and time <= 3")
     copies = pd.concat([table] * 4000).assign(id=np.arange(4000).repeat(6))
-    problem = Problem(Study(model, copies), None)
+    problem = Problem(Binding(model, copies), None)
     theta = problem.theta({"a": 3, "gamma": 1, "sigma": 0.2}) * [[1] * 5, [1, 1, 1, 1.01, 1]]
     points = Points(theta, np.arange(2, dtype=np.int32), theta)
     scores = []

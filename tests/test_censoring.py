@@ -54,8 +54,11 @@ def test_a_limit_is_ignored_on_a_plain_row_and_nothing_is_renormalised():
 
 def test_a_value_below_the_limit_before_any_dose():
     rows = pd.DataFrame({"id": 1, "time": [0, 0], "AMT": [0, 9], "y": [0.1, None], "CENS": [1, 0]})
-    model = studies.written("dose A; dA = -A*dt; observe y ~ LogNormal(log(A), 0.2)")
-    assert csaem.loglik(model, rows).value == 0
+    for measurement in "LogNormal(log(A), 0.2)", "Normal(A, 0.2*A)":
+        model = studies.written(f"dose A; dA = -A*dt; observe y ~ {measurement}")
+        assert (
+            csaem.loglik(model, rows).value == csaem.loglik(model, rows.assign(LIMIT=0)).value == 0
+        )
 
 
 @pytest.mark.parametrize("extra", ["", " - 1e-9*X^3*dt"])

@@ -117,6 +117,11 @@ SMALL_INPUTS = {
         "dose A(lag=2, fraction=0.8)",
         "TIME AMT DV; 0 100 .; 1 . 0; 2 . 8; 3 . 7.238699",
     ),
+    "a lag that ends on a rounded time": ("dose A(lag=0.2)", "TIME AMT DV; 0.1 100 .; 0.3 . 10"),
+    "repeated doses are alike": (
+        "dose A(fraction=F)",
+        f"TIME AMT ADDL II F DV; 0 100 1 12 1 .; 6 100 . . 0 .; 13 . . . . {decayed(1, 13)}",
+    ),
     "a fresh clock": (
         "dose A",
         f"TIME EVID AMT DV; 0 1 100 .; 5 0 . {decayed(5)}; 0 4 100 .; 3 0 . {decayed(3)}",
@@ -414,3 +419,48 @@ def test_a_single_dose_may_be_a_covariate():
     for rows in "TIME AMT DV; 0 100 0; 1 0 9; 2 0 8", "TIME AMT DV; 1 100 9; 2 100 8":
         wanted = stats.norm.logpdf([9 - decayed(1), 8 - decayed(2)]).sum()
         assert csaem.loglik(closed, table(rows)).value == pytest.approx(wanted)
+
+
+def test_an_exact_trough_under_particles():
+    rows = table("TIME AMT ADDL II DV; 0 100 1 12 .; 5 . . . 66; 12 . . . 35; 14 . . . 102")
+    text = "dose G; dG = -G*dt; dA = (G - 0.1*A{})*dt + 2*dW; observe DV = A"
+    found = csaem.loglik(studies.written(text.format(" - 1e-9*A^2")), rows, seed=1)
+    wanted = csaem.loglik(studies.written(text.format("")), rows).value
+    assert found.value == pytest.approx(wanted, abs=4 * found.se + 0.01)
+
+
+def test_a_slow_state_keeps_its_steady_spread_in_a_nonlinear_model():
+    rows = table("TIME AMT SS II DV; 0 1 1 1 .; 0.5 . . . 1.08")
+    text = "dose A; dA = -A*dt + dW{}; dB = 0.005*(A - B)*dt; observe DV ~ Normal(B, 0.01)"
+    found = csaem.loglik(studies.written(text.format(" - 1e-9*A^2*dt")), rows, seed=1)
+    wanted = csaem.loglik(studies.written(text.format("")), rows).value
+    assert found.value == pytest.approx(wanted, abs=4 * found.se + 0.05)
+
+
+def test_doses_that_outrun_elimination_have_no_steady_state():
+    rows = table("TIME AMT SS II DV; 0 100 1 12 .; 1 . . . 1")
+    saturated = studies.written("dose A; dA = -5*A/(A + 10)*dt; observe DV ~ Normal(A, 1)")
+    assert csaem.loglik(saturated, rows).value == -np.inf
+    with pytest.raises(csaem.DataError, match=r"row 1: .*no steady state"):
+        csaem.check(saturated, rows)
+
+
+def test_a_tumour_can_be_kept_out_of_the_steady_state():
+    growing = studies.written(
+        "dose A; dA = -A*dt; U(0) = 5; dU = (t >= 0)*U*dt; observe DV ~ Normal(U, 1e-12)"
+    )
+    drawn = csaem.simulate(growing, table("TIME AMT SS II; 0 1 1 12; 1 . . ."), seed=1)
+    assert drawn.DV[1] == pytest.approx(5 * np.e)
+
+
+def test_an_endless_infusion_is_the_last_dose_when_it_ends():
+    rows = table("ID TIME AMT RATE SS; 1 0 0 5 1; 1 2 . . .; 2 1000 . . .")
+    assert csaem.simulate(studies.written("observe DV ~ Normal(tad, 1e-12)"), rows).DV[
+        1
+    ] == pytest.approx(2)
+
+
+def test_a_simulated_table_remembers_how_its_covariates_hold():
+    rows = csaem.read_data(table("TIME AMT CL DV; 0 100 1 .; 5 . 2 1"), covariates="next")
+    changing = model("exponential", clearance="")
+    assert csaem.loglik(changing, csaem.simulate(changing, rows, seed=1)).value > 0

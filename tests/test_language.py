@@ -10,14 +10,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import csaem
-from csaem.binding import Problem, Study
+from csaem.binding import Binding, Problem
 
 ROW = pd.DataFrame({"id": [1], "time": 2, "x": 3, "Kind": "P", "y": 1})
 
 
 def value_of(expression, preamble=""):
     model = csaem.Model(f"{preamble}\nobserve y ~ Normal({expression}, 1)")
-    problem = Problem(Study(model, ROW), 1)
+    problem = Problem(Binding(model, ROW), 1)
     return problem.engine.predict(problem.theta(None), ROW.iloc[:, :0].to_numpy(float))[0, 0, 0]
 
 

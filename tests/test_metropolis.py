@@ -4,14 +4,14 @@ from scipy import stats
 from studies import design
 
 import csaem
-from csaem.binding import Problem, Study
+from csaem.binding import Binding, Problem
 from csaem.core.layout import Chains
 
 pytestmark = pytest.mark.usefixtures("instruction_set")
 
 
 def run(text, y, count, stages):
-    engine = Problem(Study(csaem.Model(text), design(1, np.arange(len(y))).assign(y=y)), 2).engine
+    engine = Problem(Binding(csaem.Model(text), design(1, np.arange(len(y))).assign(y=y)), 2).engine
     d = engine.n_effects
     chains = Chains(
         np.zeros((1, count, d)), np.tile(np.eye(d), (1, count, 1, 1)), np.empty((1, count))

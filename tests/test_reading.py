@@ -43,7 +43,8 @@ def test_spellings_of_dates(form):
         ({"time": ["0:00", "12:30", "984:00"]}, {}),
         ({"time": ["2024-02-01 08:00+01:00", "2024-02-01 14:00-05:30", "2024-03-13 07:00Z"]}, {}),
         ({"date": [x.date() for x in MOMENTS], "time": [x.time() for x in MOMENTS]}, {}),
-        ({"date": [1, 1, 42], "time": ["8:00", "20:30", "8:00"]}, {}),
+        ({"DAT2": ["2024-02-01"] * 2 + ["2024-03-13"], "time": [8, 20.5, 8]}, {"date": "DAT2"}),
+        ({"day": [1, 1, 42], "time": ["8:00", "20:30", "8:00"]}, {}),
         ({"day": [20240201, 20240201, 20240313], "time": [8, 20.5, 8]}, {"date": "day"}),
     ],
 )
@@ -66,6 +67,13 @@ def test_other_ways_to_keep_time(columns, options):
 def test_times_that_are_ambiguous(times, unit, message):
     with pytest.raises(csaem.DataError, match=message):
         csaem.read_data(pd.DataFrame({"id": 1, "time": times}), time_unit=unit)
+
+
+def test_hours_beside_a_date_are_ambiguous():
+    rows = pd.DataFrame({"id": 1, "date": ["2024-01-01", "2024-01-02"], "time": [0, 24]})
+    with pytest.raises(csaem.DataError, match="date='date' for the first, or date=False"):
+        csaem.read_data(rows, time_unit="hours")
+    assert csaem.read_data(rows).time.tolist() == [0, 24]
 
 
 def test_each_subject_has_its_own_origin():
@@ -137,6 +145,11 @@ ROWS = pd.DataFrame(
 )
 def test_where(condition, kept):
     assert csaem.read_data(ROWS, where=condition).frame.index.tolist() == kept
+
+
+def test_where_spares_events_that_hold_placeholders():
+    rows = pd.DataFrame({"ID": 1, "TIME": range(4), "EVID": [1, 2, 0, 0], "DVID": [0, 0, 1, 2]})
+    assert csaem.read_data(rows, where="DVID == 1").frame.index.tolist() == [0, 1, 2]
 
 
 @pytest.mark.parametrize(

@@ -124,6 +124,20 @@ def test_effects_on_each_occasion_against_the_multivariate_normal(noise):
     assert fit.individuals[["kappa[1]", "kappa[2]", "kappa[3]"]].count().tolist() == [24, 16, 8]
 
 
+def test_an_effect_that_follows_the_occasion_is_simulated_as_it_is_used():
+    model = studies.written(
+        "k ~ Normal(0, 1) per OCC; CL ~ LogNormal(k, 0.3); observe y ~ Normal(CL, 1e-12)"
+    )
+    rows = csaem.simulate(model, visits(), seed=1, hidden=True)
+    np.testing.assert_allclose(rows.CL, rows.y, atol=1e-10)
+
+
+def test_occasions_on_their_own_clocks_need_resets():
+    rows = pd.DataFrame({"id": 1, "time": [1, 2, 1, 2], "OCC": [1, 1, 2, 2], "y": 1})
+    with pytest.raises(csaem.DataError, match="'OCC' overlap in time"):
+        csaem.check(studies.written("dX = dW; observe y ~ Normal(X, 1)"), rows)
+
+
 @pytest.mark.parametrize("start", ["Normal(0, 1)", "LogNormal(0, 1)"])
 def test_a_reset_redraws_a_random_start_but_keeps_the_effects(start):
     shown = "X" if start[0] == "N" else "log(X)"

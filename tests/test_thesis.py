@@ -12,7 +12,7 @@ import thesis_answers as answers
 from scipy import special, stats
 
 import csaem
-from csaem.binding import Problem, Study
+from csaem.binding import Binding, Problem
 from csaem.estimators.imputed import ImputedPath
 from csaem.estimators.sweeps import GibbsSweeps, PmmhSweeps
 from csaem.seeds import Seed
@@ -147,7 +147,7 @@ def test_a_sweep_leaves_the_posterior_invariant(sweeps, substeps):
     params = {"log_tau": 0.3, "k": 1, "w_tau": 0.2, "w_k": 0.3, "gamma": 0.3, "sigma": 0.3}
     y, count = np.array([1.1, np.nan, 1.2, 2.1]), 8000
     problem = Problem(
-        Study(OU, studies.design(count, [1, 2, 3, 4]).assign(y=np.tile(y, count))), None
+        Binding(OU, studies.design(count, [1, 2, 3, 4]).assign(y=np.tile(y, count))), None
     )
     theta, path = problem.theta(params), ImputedPath(problem, substeps)
     chains = sweeps(problem, path, theta, np.ones(len(theta), bool), 300, Seed(1))

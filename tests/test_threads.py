@@ -11,7 +11,7 @@ import pytest
 import studies
 
 import csaem
-from csaem.binding import Problem, Study
+from csaem.binding import Binding, Problem
 from csaem.core.layout import Chains
 
 pytestmark = pytest.mark.usefixtures("instruction_set")
@@ -51,7 +51,7 @@ def test_a_fit_without_a_seed_keeps_the_one_that_repeats_it():
 
 @pytest.mark.parametrize("threads", [1, 3])
 def test_ctrl_c_stops_a_kernel_that_would_run_for_hours(threads):
-    problem = Problem(Study(studies.model("ou"), studies.table("ou")), threads)
+    problem = Problem(Binding(studies.model("ou"), studies.table("ou")), threads)
     chains = Chains(np.zeros((20, 16, 2)), np.tile(np.eye(2), (20, 16, 1, 1)), np.empty((20, 16)))
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGINT]).start()

@@ -1,6 +1,6 @@
-"""Joins a model to a table: a Study gives each column its role, and a Problem builds the engine."""
+"""Joins a model to a table: a Binding gives columns their roles, and a Problem has the engine."""
 
 from .problem import Problem
-from .study import DataSource, Study
+from .roles import Binding, DataSource
 
-__all__ = ["DataSource", "Problem", "Study"]
+__all__ = ["Binding", "DataSource", "Problem"]

@@ -56,4 +56,5 @@ class Bounds:
             f"no value of {output.name} can lie within these bounds, since it must be "
             f"{output.family.support} to be {output.family.name} (model line {output.line}).",
         )
-        self.lower[rows], self.upper[rows] = lower[rows], upper[rows]
+        # A prediction of exactly 0, with no error, lies within a LIMIT of 0.
+        self.lower[rows], self.upper[rows] = lower[rows] - 1 / OPEN_END, upper[rows]

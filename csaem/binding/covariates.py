@@ -8,55 +8,58 @@ from ..model.expressions import Expr, inputs_of, nodes_of
 from ..model.features import RESETS
 from ..model.structure import System
 from ..model.tokens import fault
-from .study import Study
+from .roles import Binding
 
 
-def read_covariates(study: Study, timeline: Timeline, system: System) -> dict[Expr, Floats]:
+def read_covariates(binding: Binding, timeline: Timeline, system: System) -> dict[Expr, Floats]:
     for (name,) in inputs_of(system.dynamics, "column").values():
-        if study.columns[name] == study.data.time_column:
-            line = study.model.equations.column_lines[name]
+        if binding.columns[name] == binding.data.time_column:
+            line = binding.model.equations.column_lines[name]
             raise fault(line, f"in an equation, time is written 't', not '{name}'.")
     roots = [*system.results, *(effect.value for effect in system.effects)]
     roots += [x for measurement in system.measurements for x in measurement.density]
-    found = {x: _values(study, timeline, x) for x in nodes_of(roots) if x.op == "input"}
+    found = {x: _values(binding, timeline, x) for x in nodes_of(roots) if x.op == "input"}
     return {symbol: values for symbol, values in found.items() if values is not None}
 
 
-def occasions(study: Study, timeline: Timeline, name: str) -> Floats:
+def occasions(binding: Binding, timeline: Timeline, name: str) -> Floats:
     """Which of its subject's occasions each row is on, from 0."""
     if name == RESETS:
         return timeline.n_resets()
-    codes = study.data.labels(study.columns[name]).codes
-    filled = timeline.covariate(np.where(codes < 0, np.nan, codes), study.columns[name])
+    codes = binding.data.labels(binding.columns[name]).codes
+    filled = timeline.covariate(np.where(codes < 0, np.nan, codes), binding.columns[name])
     return timeline.occasions(filled)
 
 
-def _values(study: Study, timeline: Timeline, symbol: Expr) -> Floats | None:
-    data, records = study.data, study.records
+def _values(binding: Binding, timeline: Timeline, symbol: Expr) -> Floats | None:
+    data, records = binding.data, binding.records
     match symbol.label:
-        case "column", str(name) if study.columns[name] == data.time_column:
+        case "column", str(name) if binding.columns[name] == data.time_column:
             return timeline.time
         case "column", str(name) if (
-            study.columns[name] == records.amount_column and records.is_dose.any()
+            binding.columns[name] == records.amount_column and records.is_dose.any()
         ):
             amounts = timeline.since_dose(timeline.of_doses(records.amount))
-            given = np.nan_to_num(data.numbers(study.columns[name]))[timeline.order]
+            given = np.nan_to_num(data.numbers(binding.columns[name]))[timeline.order]
             return np.where(records.has_every_amount[timeline.order], given, amounts)
         case "column", str(name):
-            return timeline.covariate(data.numbers(study.columns[name]), study.columns[name])
+            return timeline.covariate(data.numbers(binding.columns[name]), binding.columns[name])
         case "level", str(name), str(level):
-            context = f"Model line {study.model.equations.column_lines[name]}"
-            column = study.columns[name]
+            context = f"Model line {binding.model.equations.column_lines[name]}"
+            column = binding.columns[name]
             return timeline.covariate(data.indicator(column, level, context), column)
+        case "as prescribed", Expr() as covariate:
+            values = _values(binding, timeline, covariate)
+            return None if values is None else timeline.to_table(values)[timeline.order]
         case "occasion", str(name):
-            return occasions(study, timeline, name)
+            return occasions(binding, timeline, name)
         case "row of", name:
-            rows = next(m.rows for m in study.measurements.by_output if m.output.name == name)
+            rows = next(m.rows for m in binding.measurements.by_output if m.output.name == name)
             return timeline.from_table(rows.astype(float), 0)
-        case "bound", str(end) if study.bounds:
-            return getattr(study.bounds, end)[timeline.order]
+        case "bound", str(end) if binding.bounds:
+            return getattr(binding.bounds, end)[timeline.order]
         case "dose", int(number), str(name):
-            return timeline.of_doses(study.doses[number, name])
+            return timeline.of_doses(binding.doses[number, name])
         case ("dose time",):
             is_early = (
                 timeline.is_first & ~timeline.gives_dose & (timeline.opening == Opening.CONTINUE)
@@ -65,7 +68,7 @@ def _values(study: Study, timeline: Timeline, symbol: Expr) -> Floats | None:
                 np.where(is_early, timeline.start_time[timeline.subject], timeline.time)
             )
         case ("is running in",):
-            is_early = timeline.time < data.time[timeline.order]
+            is_early = timeline.gives_dose & (timeline.time < data.time[timeline.order])
             return (is_early | (timeline.opening == Opening.ADD_STEADY)).astype(float)
         case ("row time",):
             return timeline.time

@@ -11,14 +11,14 @@ from ..core.layout import Floats, Motion, Opening, Program
 from ..data.events import Timeline
 from ..data.schedule import scheduled
 from ..model.equations import Output
-from ..model.expressions import inputs_of
+from ..model.expressions import Expr, evaluate, inputs_of
 from ..model.parameters import Values, with_values
 from ..model.population import Population
 from ..model.structure import System
 from ..model.tape import build_program
 from ..options import whole_number
 from .covariates import read_covariates
-from .study import Study
+from .roles import Binding
 
 # A nonlinear SDE's steady state is not normal. So a normal one is put so many doses earlier.
 RUN_IN = 10
@@ -27,19 +27,23 @@ RUN_IN = 10
 class Problem:
     """`system` may give another reading of the model than the study's own."""
 
-    def __init__(self, study: Study, threads: int | None, system: System | None = None) -> None:
-        self.study, self.model, self.data = study, study.model, study.data
+    def __init__(self, binding: Binding, threads: int | None, system: System | None = None) -> None:
+        self.binding, self.model, self.data = binding, binding.model, binding.data
         equations = self.model.equations
         self.parameters = equations.parameters
-        self.system = system = system or study.system()
+        self.system = system = system or binding.system()
         run_in = RUN_IN if system.motion is Motion.STEPPED else 1
-        schedule = scheduled(study.records, study.order, study.measurements.is_measured, run_in)
+        schedule = scheduled(
+            binding.records, binding.order, binding.measurements.is_measured, run_in
+        )
         start_time = equations.start_time if system.states else None
-        self.timeline = timeline = Timeline(study.records, study.order, schedule, start_time)
+        self.timeline = timeline = Timeline(
+            binding.records, binding.order, schedule, start_time, binding.a_state
+        )
         if equations.is_discrete:
             timeline.require_whole_steps()
 
-        covariates = read_covariates(study, timeline, system)
+        covariates = read_covariates(binding, timeline, system)
         varying = [symbol for symbol, values in covariates.items() if timeline.varies(values)]
         fixed = [symbol for symbol in covariates if symbol not in varying]
         self._covariates, self._varying = (fixed, varying), {x: covariates[x] for x in varying}
@@ -55,10 +59,10 @@ class Problem:
         measured = (~np.isnan(events.values)).sum(axis=1)
         self.n_measurements = np.add.reduceat(measured, events.first_row[:-1])
 
-    def program_for(self, system: System) -> Program:
+    def program_for(self, system: System, *, tails: bool = False) -> Program:
         """For the problem's own system, or one with the same inputs."""
         results = self.population.results
-        return build_program(self.model.equations, system, results, *self._covariates)
+        return build_program(self.model.equations, system, results, *self._covariates, tails=tails)
 
     def with_substeps(self, substeps: Floats) -> "Problem":
         """The same problem with so many steps on the way to each row."""
@@ -72,31 +76,40 @@ class Problem:
         declared = np.array([p.start for p in self.parameters])
         return with_values(self.parameters, declared, params, "params", edges=True)
 
+    def by_row(self, expression: Expr, theta: Floats, eta: Floats) -> Floats:
+        """Of parameters, covariates and the deviates eta[subjects][effects]."""
+        events, subject = self.engine.events, self.timeline.subject
+        values = dict(zip(self.model.equations.parameter_symbols, theta)) | self._varying
+        values |= zip(self._covariates[0], events.fixed[subject].T)
+        values |= zip((effect.deviate for effect in self.system.effects), eta[subject].T)
+        values[self.model.equations.time] = self.timeline.time
+        return np.broadcast_to(np.asarray(evaluate(expression, values), np.float64), subject.shape)
+
     def _legs(self) -> Floats:
         """How many there may be on the way to each row."""
         system, timeline = self.system, self.timeline
         if self.model.equations.is_discrete:
             return np.maximum(np.round(timeline.gap), 1)
         legs = np.full(len(timeline.gap), 1.0 + len(system.switches))
-        if edges := sum(x.value != 0 for x in system.doses[1::3] + system.doses[2::3]):
+        if edges := system.n_dose_edges:
             legs += edges * timeline.doses_under_way()
         return legs
 
     def _measurements(self, output: Output) -> Floats:
         """On the engine's rows, and transformed as the output's distribution takes them."""
-        study, timeline, family = self.study, self.timeline, output.family
-        if study.bounds is None:
+        binding, timeline, family = self.binding, self.timeline, output.family
+        if binding.bounds is None:
             return np.full(len(timeline.time), np.nan)
-        found = next(m for m in study.measurements.by_output if m.output.name == output.name)
-        is_wanted = study.bounds.is_censored == output.is_censored
+        found = next(m for m in binding.measurements.by_output if m.output.name == output.name)
+        is_wanted = binding.bounds.is_censored == output.is_censored
         values = timeline.from_table(np.where(is_wanted, found.values, np.nan))
         if output.is_censored:
             with np.errstate(all="ignore"):
                 return family.transform(values)
         if output.is_exact:
-            values[timeline.repeats(values)] = np.nan  # an exact value says nothing twice
+            values[timeline.duplicates(values)] = np.nan  # an exact value says nothing twice
         starts = [
-            study.columns[name] for (name,) in inputs_of(self.system.start, "column").values()
+            binding.columns[name] for (name,) in inputs_of(self.system.start, "column").values()
         ]
         if found.column in starts:
             cause = f"the start is taken from column '{found.column}', which is missing here."
@@ -111,9 +124,9 @@ class Problem:
         )
         slopes = family.log_slope(values[measured])
         self.log_jacobian += np.bincount(timeline.subject[measured], slopes, len(self.log_jacobian))
-        return family.transform(self._taken_together(values) if output.is_exact else values)
+        return family.transform(self._taken_together(output, values) if output.is_exact else values)
 
-    def _taken_together(self, values: Floats) -> Floats:
+    def _taken_together(self, output: Output, values: Floats) -> Floats:
         """A particle's state is drawn on the first row at each time, so that is where it must meet
         every exact measurement at that time."""
         timeline, known = self.timeline, np.flatnonzero(~np.isnan(values))
@@ -123,12 +136,17 @@ class Problem:
         for symbol, covariate in self._varying.items():
             if any(x.uses([symbol]) for x in read):
                 is_alike &= covariate[first] == covariate[known]
+        if output.args[0].uses(self.system.states[k].symbol for k in self.system.targets):
+            is_alike &= timeline.doses_before()[first] == timeline.doses_before()[known]
         moves = (first != known) & np.isnan(values[first]) & is_alike
         moves &= np.diff(first, prepend=-1) > 0
         values = values.copy()
         values[first[moves]], values[known[moves]] = values[known[moves]], np.nan
         if self.system.needs_particles:
-            cause = "in a nonlinear model, exact measurements at one time must share a row."
+            cause = (
+                "in a nonlinear model, exact measurements at one time must share a row, and come "
+                "before any dose at that time. Give them a small error instead."
+            )
             timeline.refuse(
                 np.isin(np.arange(len(values)), known[(first != known) & ~moves]), cause
             )

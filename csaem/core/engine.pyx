@@ -70,7 +70,7 @@ cdef class Engine:
 
     def using(self, swarms):
         """The same engine, with likelihoods given the effects estimated by particle filters."""
-        cdef Engine twin = Engine.__new__(Engine)
+        cdef Engine twin = Engine.__new__(type(self))
         twin.run, twin.problem, twin.owners = self.run, self.problem, (self, swarms)
         twin.program, twin.events, twin.threads = self.program, self.events, self.threads
         twin.n_subjects, twin.n_rows, twin.n_effects = self.n_subjects, self.n_rows, self.n_effects
@@ -203,7 +203,7 @@ cdef class Engine:
         cdef double *out = output(arguments)
         cdef int status
         with nogil:
-            status = self.run.simulate(&self.problem, at, effects, key, max(merged, 1), path, out)
+            status = self.run.simulate(&self.problem, at, effects, key, max(merged, 0), path, out)
         check(status)
         return states, arguments
 
@@ -225,16 +225,40 @@ cdef class Engine:
         return loglik
 
     def draw_paths(self, theta, eta, uint64_t key):
-        """states[rows][states] given the data and the effects, by the Gaussian filter."""
+        """Like `simulate`, but given the data; and first, each subject's log-likelihood."""
         cdef double *at = self.parameters(theta)
         cdef double *effects = self.one_draw(eta)
-        states = np.empty((self.n_rows, self.program.n_states))
-        cdef double *out = output(states)
+        loglik, states = np.zeros(self.n_subjects), np.zeros((self.n_rows, self.program.n_states))
+        arguments = np.zeros((self.n_rows, len(self.program.kinds), 3))
+        cdef double *totals = output(loglik)
+        cdef double *path = output(states)
+        cdef double *out = output(arguments)
         cdef int status
         with nogil:
-            status = self.run.draw_paths(&self.problem, at, effects, key, out)
+            status = self.run.draw_paths(&self.problem, at, effects, key, totals, path, out)
         check(status)
-        return states
+        return loglik, states, arguments
+
+    def foresee(self, theta, eta):
+        """Given eta[subjects][draws][effects]: the log-likelihood, and what each measurement's
+        predecessors say of it, in chances[draws][rows][outputs][3]."""
+        cdef double *at = self.parameters(theta)
+        cdef double *effects = self.draws(eta)
+        cdef int count = eta.shape[1], status
+        if not self.program.has_tails:
+            raise ValueError("the program lacks the measurements' tails")
+        if self.problem.swarms.most and (
+            self.problem.swarms.proposal == CS_GUIDED or self.owners[1].sizes.min() < 1
+        ):
+            raise ValueError("every subject needs particles, which cannot be guided")
+        loglik = np.empty((self.n_subjects, count))
+        chances = np.full((count, self.n_rows, len(self.program.kinds), 3), np.nan)
+        cdef double *totals = output(loglik)
+        cdef double *out = output(chances)
+        with nogil:
+            status = self.run.foresee(&self.problem, at, count, effects, totals, out)
+        check(status)
+        return loglik, chances
 
     def gibbs(self, theta, eta, walk, int sweeps, uint64_t key):
         """Renews `eta`, and the path that the events hold as their first output."""

@@ -66,6 +66,7 @@ class Program:
     has_varying_noise: bool
     is_defensive: bool
     has_delays: bool
+    has_tails: bool
     kinds: NDArray[np.int32]
     targets: NDArray[np.int32]
     leads: NDArray[np.int32]

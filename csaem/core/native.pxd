@@ -102,7 +102,9 @@ cdef extern from "engine.h" nogil:
         int (*particle_filter)(const cs_problem *, const double *, double *, double *,
                                double *) nogil
         int (*draw_paths)(const cs_problem *, const double *, const double *, uint64_t,
-                          double *) nogil
+                          double *, double *, double *) nogil
+        int (*foresee)(const cs_problem *, const double *, int32_t, const double *, double *,
+                       double *) nogil
         int (*gibbs)(const cs_problem *, const double *, double *, const double *, int32_t,
                      uint64_t,
                      double *) nogil

@@ -33,7 +33,7 @@ class Labels(NamedTuple):
     names: list[str]
 
     def among(self, rows: Mask) -> list[str]:
-        return [self.names[k] for k in np.flatnonzero(np.bincount(self.codes[rows] + 1)[1:])]
+        return sorted(self.names[k] for k in np.flatnonzero(np.bincount(self.codes[rows] + 1)[1:]))
 
     def matching(self, label: str) -> Mask:
         """In any letter case, and any spelling of a number."""
@@ -84,7 +84,8 @@ class Cells:
         """1 where the column holds the level, and NaN where it is missing."""
         codes, names = self.labels(column)
         if plain_label(level) not in names:
-            cause = f"column '{column}' never holds \"{level}\". It holds {listing(names) or 'nothing'}."
+            held = listing(names) or "nothing"
+            cause = f"column '{column}' never holds \"{level}\". It holds {held}."
             raise DataError(f"{context}: {cause}")
         for code, twin in enumerate(names):
             if twin != level and twin.casefold() == level.casefold():
@@ -141,6 +142,10 @@ class Cells:
                 f"{cause} For a censored value, write the limit here, and in a column CENS write 1 "
                 "if the value is below it, or -1 if it is above."
             )
+        if cell.startswith("="):
+            return f"{cause} Open the workbook and save it again, so that it holds the results."
+        if re.match(r"\d+:\d\d", cell):
+            return f"{cause} Give it as a number, in the model's unit of time."
         return (
             f"{cause} Write a missing value as NA, or leave it empty. If this row holds units or a "
             "second header, remove it."

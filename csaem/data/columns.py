@@ -9,7 +9,7 @@ from ..errors import DataError, listing, suggestion
 ROLES = {
     "id": ("ID", "#ID", "@ID", "SUBJECT", "SUBJ", "USUBJID"),
     "time": ("TIME", "T"),
-    "date": ("DATE",),
+    "date": ("DATE", "DAT1", "DAT2", "DAT3"),
     "dv": ("DV", "OBS"),
     "dvid": ("DVID", "OBSID", "YTYPE"),
     "amt": ("AMT", "AMOUNT"),

@@ -18,9 +18,15 @@ class Timeline:
     marks those that are the table's own."""
 
     def __init__(
-        self, records: Records, order: Indices, schedule: Schedule, start_time: float | None
+        self,
+        records: Records,
+        order: Indices,
+        schedule: Schedule,
+        start_time: float | None,
+        state: str,
     ) -> None:
-        """`start_time` is None to start each subject at its first row."""
+        """`start_time` is None to start each subject at its first row. `state` is one to name in
+        advice."""
         self.data = data = records.data
         self._records, self._sorted, self._donor = records, order, schedule.donor
         self.order, self.time = order[schedule.source], schedule.time
@@ -38,7 +44,7 @@ class Timeline:
         self.refuse(
             self.gap < 0,
             f"this row comes before the model's start at time {start_time or 0:g}. "
-            "To start each subject at its first row, write X(first) = ...",
+            f"To start each subject at its first row, write {state}(first) = 0, or its own start.",
         )
 
     def refuse(self, faulty: Mask, cause: str) -> None:
@@ -73,7 +79,7 @@ class Timeline:
     def since_dose(self, values: Floats) -> Floats:
         """The value on the row of the last dose, or else of the start or the last reset."""
         is_new = self.gives_dose | self.is_first | (self.opening != Opening.CONTINUE)
-        return values[_latest(is_new)]
+        return values[_latest(is_new | (self.is_own & self._records.ends_infusion[self.order]))]
 
     def covariate(self, values: Floats, column: str) -> Floats:
         """A missing value is the subject's last one or, if they hold backwards, its next one."""
@@ -105,20 +111,21 @@ class Timeline:
         return self._total_by_subject(is_new & ~self.is_first)
 
     def first_at_its_time(self) -> Indices:
-        """The first row since which neither time nor an event has changed the states."""
-        is_new = self.is_first | (self.gap > 0) | (self.opening != Opening.CONTINUE)
-        return _latest(is_new | np.append(False, self.gives_dose[:-1]))
+        return _latest(self.is_first | (self.gap > 0) | (self.opening != Opening.CONTINUE))
 
-    def repeats(self, values: Floats) -> Mask:
-        """The rows that give a subject's last known value again, at the same time."""
-        rows, repeats = np.flatnonzero(~np.isnan(values)), np.zeros(len(values), dtype=bool)
-        same = [np.diff(x[rows]) == 0 for x in (values, self.first_at_its_time())]
-        repeats[rows[1:]] = np.logical_and.reduce(same)
-        return repeats
+    def doses_before(self) -> Floats:
+        return self._total_by_subject(self.gives_dose) - self.gives_dose
+
+    def duplicates(self, values: Floats) -> Mask:
+        """The rows that give a subject's last known value again, with nothing in between."""
+        rows, again = np.flatnonzero(~np.isnan(values)), np.zeros(len(values), dtype=bool)
+        marks = values, self.first_at_its_time(), self.doses_before()
+        again[rows[1:]] = np.logical_and.reduce([np.diff(x[rows]) == 0 for x in marks])
+        return again
 
     def doses_under_way(self) -> Floats:
         """A generous guess at how many doses may begin or end on the way to each row."""
-        given = self._total_by_subject(self.gives_dose) - self.gives_dose
+        given = self.doses_before()
         given[self._total_by_subject(self.opening >= Opening.STEADY) > 0] += 1
         spacings = np.diff(self.time[self.gives_dose])
         spacings = spacings[(spacings > 0) & (np.diff(self.subject[self.gives_dose]) == 0)]

@@ -36,7 +36,9 @@ class Records:
         self.may_measure = (np.nan_to_num(event) == 0) & ~(np.abs(data.role_numbers("mdv")) > 0)
         self.amount = amount
         self.rate, self.duration, self.repeats, self.interval, self.steady = (
-            np.nan_to_num(data.role_numbers(role, self.is_dose)) if self.is_dose.any() else amount
+            np.nan_to_num(data.role_numbers(role, self.is_dose))
+            if self.is_dose.any()
+            else 0 * amount
             for role in ("rate", "dur", "addl", "ii", "ss")
         )
         self._check_doses()
@@ -85,7 +87,9 @@ class Records:
         """One that has always run, and ends on its row, is like any that repeats without pause."""
         self.ends_infusion = (self.amount == 0) & (self.rate > 0)
         if self.ends_infusion.any():
-            period = np.ptp(self.data.time) / 10 or 1
+            times = pd.Series(self.data.time).groupby(self.data.subject_of_row)
+            span = (times.transform("max") - times.transform("min")).to_numpy(np.float64)
+            period = np.where(span > 0, span / 10, 1)
             self.interval = np.where(self.ends_infusion, period, self.interval)
             self.amount = np.where(self.ends_infusion, period * self.rate, self.amount)
 

@@ -1,8 +1,8 @@
 """The rows that a table implies besides its own.
 
-Every dose has a row to itself, or shares one that has no measurement. So do the doses of ADDL, and
-those that lead up to a steady state. Where covariates hold backwards, a row just after each of the
-table's hands over to the next one's values; and one hands back from an added steady state.
+They are the doses of ADDL, those that lead up to a steady state, and any dose that shares its row
+with a measurement. Where covariates hold backwards, a row just after each of the table's hands over
+to the next one's values; and one hands back from an added steady state.
 """
 
 from typing import NamedTuple
@@ -71,13 +71,13 @@ def scheduled(records: Records, order: Indices, is_measured: Mask, run_in: int) 
     if len(later):
         every.time[is_repeat] = _snapped(every.time[is_repeat], interval[later], time)
     turn = np.lexsort((every.rank, every.time, epoch[every.source]))
-    source, at, rank, gives_dose, opening = _Rows._make(x[turn] for x in every)
+    source, at, _, gives_dose, opening = _Rows._make(x[turn] for x in every)
     is_own = turn < len(place)
     before = np.cumsum(is_own) - 1
     after = np.minimum(before + 1, place[-1])
     looks_ahead = (time[after] == at) | (data.covariates == "next")
     donor = np.where(is_repeat[turn], np.where(looks_ahead, after, before), source)
-    donor += (rank % 1 == 0.5) & np.append(holds_back, False)[source]
+    donor += ~is_own & ~gives_dose & np.append(holds_back, False)[source]
     return Schedule(source, donor, at, opening, is_own, gives_dose)
 
 

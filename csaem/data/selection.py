@@ -11,10 +11,16 @@ from .cells import Cells
 
 
 def kept_rows(
-    cells: Cells, condition: str, subject: Indices, known: dict[str, Floats], is_event: Mask
+    cells: Cells,
+    condition: str,
+    subject: Indices,
+    known: dict[str, Floats],
+    is_event: Mask,
+    placeholders: list[str],
 ) -> Mask:
-    """A comparison with a missing cell is false. But a dose or reset that is `is_event` stays with
-    its subject unless its own cells rule it out. `known` has columns that are already read."""
+    """A comparison with a missing cell is false. But a row that `is_event` stays with its subject
+    unless its own cells rule it out; a 0 among the `placeholders` does not. `known` has columns
+    that are already read."""
     root, values = _parsed(condition), dict[Expr, Floats]()
 
     def column_of(name: str) -> str:
@@ -26,6 +32,8 @@ def kept_rows(
     for symbol, (name,) in inputs_of([root], "name").items():
         column = name if name in known else column_of(name)
         values[symbol] = known[column] if column in known else cells.numbers(column)
+        if column in placeholders:
+            values[symbol] = np.where(is_event & (values[symbol] == 0), np.nan, values[symbol])
     for symbol, (name, level) in inputs_of([root], "level").items():
         values[symbol] = cells.indicator(column_of(name), level, "In where")
     values = {symbol: _by_subject(x, subject) for symbol, x in values.items()}

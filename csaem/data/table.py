@@ -28,7 +28,7 @@ def read_data(
     source: FilePath | pd.DataFrame,
     *,
     where: str | None = None,
-    covariates: Holding = "previous",
+    covariates: Holding | None = None,
     time_unit: str | None = None,
     day_first: bool | None = None,
     decimal: Literal[".", ","] | None = None,
@@ -47,6 +47,8 @@ def read_data(
         that has this role, if it is called something else; or False if none has. `id=False` reads
         a single series.
     """
+    if covariates is None:  # a simulated table remembers its rule
+        covariates = getattr(source, "attrs", {}).get("covariates", "previous")
     for option, value, allowed in (
         ("decimal", decimal, (".", ",", None)),
         ("covariates", covariates, ("previous", "next")),
@@ -114,6 +116,12 @@ class Data(Cells):
         """The column that has one of the roles that `read_data` takes."""
         return self.find(self.names[role])
 
+    def amount_column(self, *, may_be_dose: bool) -> str | None:
+        """A column DOSE may as well be a covariate."""
+        return self.find(
+            [*self.names["amt"], *["DOSE"] * (may_be_dose and bool(self.names["amt"]))]
+        )
+
     def role_numbers(self, role: str, rows: Mask | None = None) -> Floats:
         """NaN throughout, if no column has the role."""
         column = self.role(role)
@@ -160,10 +168,17 @@ class Data(Cells):
 
     def _read_time(self, clock: Clock) -> Floats:
         column, date = self.time_column, self.role("date")
-        is_dated = date and date != column and self.names["date"] != ROLES["date"]
-        if not (is_dated or is_stamped(self, column)):
-            return self.numbers(column)
-        self.date_column = date if date != column else None
+        is_named, is_clock = self.names["date"] != ROLES["date"], is_stamped(self, column)
+        date = date or (self.find(["DAY"]) if is_clock and not is_named else None)
+        self.date_column = date = date if date != column else None
+        if not (is_clock or (date and is_named)):
+            time, self.date_column = self.numbers(column), None
+            if date and clock.unit and np.nanmax(time, initial=0) <= 24:
+                raise DataError(
+                    f"Column '{column}' may hold the hour of each day in '{date}', or the time "
+                    f"since the start. Pass date='{date}' for the first, or date=False."
+                )
+            return time
         time = elapsed(self, column, self.date_column, self.subject_of_row, clock)
         if self.frame[column].dtype.kind != "m":
             self.notes.append(f"Time is in {clock.unit} since each subject's earliest row.")
@@ -172,17 +187,21 @@ class Data(Cells):
     def _select(self, where: str) -> None:
         event, amount = (
             np.nan_to_num(self.numbers_or_text(column)[0]) if column else np.zeros(len(self.time))
-            for column in (self.role("evid"), self.role("amt") or self.find(["DOSE"]))
+            for column in (self.role("evid"), self.amount_column(may_be_dose=True))
         )
-        is_event = np.isin(event, (1, 3, 4)) | (amount > 0)
-        is_event &= not (amount > 0).all()  # then it is a covariate
+        is_event = (event > 0) | ((amount > 0) & ~(amount > 0).all())
         known = {"t": self.time, self.time_column: self.time}
-        kept = kept_rows(self, where, self.subject_of_row, known, is_event)
+        placeholders = [column for role in ("dv", "dvid") if (column := self.role(role))]
+        kept = kept_rows(self, where, self.subject_of_row, known, is_event, placeholders)
         if not kept.any():
             raise DataError(f"No row of {self.source} meets the condition {where}.")
         self.notes.append(
             f"The condition {where} left out {(~kept).sum():,} row(s)"
-            + (f", {n:,} of them doses or resets." if (n := (is_event & ~kept).sum()) else ".")
+            + (
+                f", {n:,} of them doses or other events."
+                if (n := (is_event & ~kept).sum())
+                else "."
+            )
         )
         self.frame, self.time = self.frame[kept], self.time[kept]
         self.subject_of_row, self.subjects = self._number_subjects()

@@ -75,6 +75,8 @@ def elapsed(
     if np.isnan(days).all() and date_column:
         days = _read_stamps(cells, date_column, clock.day_first)[0]
         cells.refuse(np.isnan(days) & ~np.isnan(seconds), "the date is missing.")
+        cause = f"this is no time of day to go with '{date_column}'. To ignore it, pass date=False."
+        cells.refuse(seconds > DAY, cause)
         seconds += DAY * days
     elif np.isnan(days).all():
         cells.refuse(

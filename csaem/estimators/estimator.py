@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..binding import DataSource, Problem, Study
+from ..binding import Binding, DataSource, Problem
 from ..core.layout import Floats
 from ..errors import DataError
 from ..model.model import Model
@@ -56,9 +56,9 @@ class Estimator(ABC):
     def _approach(self, start: Start) -> Approach:
         """Runs SAEM."""
 
-    def _system(self, study: Study, fixed: Values | None) -> System:
+    def _system(self, binding: Binding, fixed: Values | None) -> System:
         """How this estimator reads the model."""
-        return study.system(fixed)
+        return binding.system(fixed)
 
     @property
     def _fixed_substeps(self) -> int | None:
@@ -81,11 +81,11 @@ class Estimator(ABC):
         progress: bool | None = None,
     ) -> Fit:
         """Finds the maximum-likelihood estimates. See `csaem.fit` for the arguments."""
-        return self.fit_study(Study(model, data), seed, start, fixed, starts, threads, progress)
+        return self.fit_bound(Binding(model, data), seed, start, fixed, starts, threads, progress)
 
-    def fit_study(
+    def fit_bound(
         self,
-        study: Study,
+        binding: Binding,
         seed: int | None,
         start: Values | None,
         fixed: Values | None,
@@ -94,7 +94,7 @@ class Estimator(ABC):
         progress: bool | None,
     ) -> Fit:
         root, starts = Seed.given(seed), whole_number(starts, "starts", least=1)
-        problem = Problem(study, threads, self._system(study, fixed))
+        problem = Problem(binding, threads, self._system(binding, fixed))
         space, theta = _space(problem, start, fixed)
         with np.errstate(all="ignore"), Progress(progress) as bar:
             first = space.coordinates(theta)

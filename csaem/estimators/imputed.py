@@ -26,7 +26,7 @@ class ImputedPath:
     def __init__(self, problem: Problem, substeps: int | None) -> None:
         system, equations = problem.system, problem.model.equations
         is_plain = system.motion is Motion.LINEAR and not (system.needs_particles or system.resets)
-        is_plain &= not (system.doses or problem.study.features.censored)
+        is_plain &= not (system.doses or problem.binding.features.censored)
         is_plain &= not problem.engine.events.opening.any()
         if not (is_plain and len(system.states) == 1 and system.states[0].noise):
             raise ModelError(

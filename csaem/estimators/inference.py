@@ -41,7 +41,7 @@ def conclude(
         failure=outcome.failure,
         fixed=[name for name in names if name not in space.names and name not in unused],
         unused=unused,
-        notes=problem.study.notes,
+        notes=problem.binding.notes,
         at_edge={
             name: ranges[name][int(side > 0)]
             for name, side in zip(space.names, outcome.edge_side)
@@ -80,7 +80,7 @@ def _individuals(surface: Surface, outcome: Outcome, integral: Integral) -> pd.D
     values = problem.engine.effects(place.theta, eta)[0]
     for k, effect in enumerate(problem.system.effects):
         if effect.occasion:
-            met = occasions(problem.study, problem.timeline, effect.per)
+            met = occasions(problem.binding, problem.timeline, effect.per)
             values[
                 np.maximum.reduceat(met, problem.timeline.first_row[:-1]) < effect.occasion, k
             ] = np.nan

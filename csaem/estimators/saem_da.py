@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Self
 
-from ..binding import Study
+from ..binding import Binding
 from ..model.parameters import Values
 from ..model.structure import System
 from ..options import one_of, whole_number
@@ -45,8 +45,8 @@ class SaemDa(Estimator):
     def _fixed_substeps(self) -> int | None:
         return self.substeps
 
-    def _system(self, study: Study, fixed: Values | None) -> System:
-        return study.system(fixed, impute=not self.variant)
+    def _system(self, binding: Binding, fixed: Values | None) -> System:
+        return binding.system(fixed, impute=not self.variant)
 
     def _approach(self, start: Start) -> Approach:
         if self.variant:

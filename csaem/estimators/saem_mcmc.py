@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, Self
 
-from ..binding import Study
+from ..binding import Binding
 from ..errors import ModelError
 from ..model.parameters import Values
 from ..model.structure import System
@@ -36,8 +36,8 @@ class SaemMcmc(Estimator):
         """The thesis's SAEM-MCMC: 100 iterations of 100 Gibbs sweeps, and no finish."""
         return cls(sweep="gibbs", finish=False)
 
-    def _system(self, study: Study, fixed: Values | None) -> System:
-        if (system := study.system(fixed)).needs_particles:
+    def _system(self, binding: Binding, fixed: Values | None) -> System:
+        if (system := binding.system(fixed)).needs_particles:
             raise ModelError("SaemMcmc cannot fit a model that needs particles. Use csaem.fit.")
         return system
 

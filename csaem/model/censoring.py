@@ -2,6 +2,7 @@
 
 import math
 
+from .distributions import or_zero
 from .equations import Output
 from .expressions import Expr
 from .measurements import Moments
@@ -30,8 +31,17 @@ def _log_between(lower: tuple[Expr, Expr], upper: tuple[Expr, Expr]) -> Expr:
 
 def log_probability(output: Output) -> Expr:
     # A mean of minus infinity, as the log of 0 is, must stay between the open ends.
-    args = [_clipped(x) for x in output.args]
+    args = [_clipped(or_zero(x)) for x in output.args]
     return _log_between(*(output.family.log_tails(bound, *args) for bound in _bounds(output)))
+
+
+def chances(output: Output, args: list[Expr]) -> list[Expr]:
+    """Of a value below the measurement, and of one above it."""
+    y = args[0].graph.input("measured")
+    lower, upper = _bounds(output) if output.is_censored else (y - output.family.is_count, y)
+    args = [_clipped(or_zero(x)) for x in args]
+    below, above = (output.family.log_tails(bound, *args) for bound in (lower, upper))
+    return [below[0].then("exp"), above[1].then("exp")]
 
 
 def stand_in(output: Output, moments: Moments) -> Moments:

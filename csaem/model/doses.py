@@ -1,10 +1,10 @@
 """Dose lines, and what each makes of a row of the table."""
 
-from collections.abc import Collection
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from .expressions import Expr, rewrite
+from .features import Features
 
 OPTIONS = ("lag", "fraction", "duration", "rate")
 
@@ -25,15 +25,24 @@ class Intake(NamedTuple):
     duration: Expr
 
 
-def intake(dose: Dose, number: int, time: Expr, idle: Collection[tuple[int, str]]) -> Intake:
+def intake(dose: Dose, number: int, time: Expr, features: Features) -> Intake:
     """From the row's `amount`; its `span`, which is the amount over a given rate; its `duration`;
     and whether it is `modelled`, that is, leaves the rate or the duration to the line."""
     graph = time.graph
 
     def given(name: str) -> Expr:
-        return graph.zero if (number, name) in idle else graph.input("dose", number, name)
+        return graph.zero if (number, name) in features.idle else graph.input("dose", number, name)
 
-    options = {k: rewrite(x, {time: graph.input("row time")}.get) for k, x in dose.options.items()}
+    def on_the_row(x: Expr) -> Expr | None:
+        """A repeated dose is like the one that it repeats, whatever rows have come between."""
+        match x.label:
+            case ("column" | "level", *_) if features.has_repeats:
+                return graph.input("as prescribed", x)
+        return graph.input("row time") if x is time else None
+
+    if given("amount") is graph.zero:
+        return Intake(graph.zero, graph.zero, graph.zero)
+    options = {key: rewrite(x, on_the_row) for key, x in dose.options.items()}
     fraction = options.get("fraction", graph.one)
     amount = given("amount") * fraction
     own = amount / options["rate"] if "rate" in options else options.get("duration", graph.zero)

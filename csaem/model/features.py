@@ -8,5 +8,6 @@ RESETS = "(resets)"  # stands for a column that changes at each reset
 class Features(NamedTuple):
     censored: frozenset[str] = frozenset()  # outputs
     idle: frozenset[tuple[int, str]] = frozenset()  # inputs of dose lines that are always 0
+    has_repeats: bool = False  # by ADDL
     has_steady_state: bool = False
     occasions: tuple[tuple[str, int], ...] = ()  # the most values that a subject has, by column

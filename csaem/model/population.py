@@ -58,7 +58,7 @@ class Population:
         )
         self.is_scale = positive & ~self._among(locations, spreads)
         # Without system noise, these leave the path as it is, and need no new run along it.
-        moving = [*system.start, *system.switches, *system.doses, *system.dynamics]
+        moving = [*system.start, *system.switches, *system.dose_results, *system.dynamics]
         moving += [e.normal for e in effects]
         has_path = bool(system.states) and not system.n_noisy
         self.is_error = self.is_scale & ~self._among(moving) & has_path

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from ..core.layout import Kind, Motion
 from .calculus import by_reciprocals, jacobian, quotient
-from .doses import intake
+from .doses import Intake, intake
 from .equations import Effect, Equations, Output, State
 from .expressions import Expr, affine, nodes_of, rewrite, substitute
 from .features import Features
@@ -34,7 +34,7 @@ class System:
     start: list[Expr]
     switches: list[Expr]
     resets: list[Expr]
-    doses: list[Expr]
+    doses: list[Intake]
     targets: list[int]  # for each dose line, its state
     dynamics: list[Expr]
     slopes: list[Expr]
@@ -46,9 +46,13 @@ class System:
         return len(self.leads)
 
     @property
-    def has_delays(self) -> bool:
-        """Whether some dose has a lag or a duration."""
-        return any(x.value != 0 for x in self.doses[1::3] + self.doses[2::3])
+    def n_dose_edges(self) -> int:
+        """The lags and durations that the dose lines have between them."""
+        return sum((x.lag.value != 0) + (x.duration.value != 0) for x in self.doses)
+
+    @property
+    def dose_results(self) -> list[Expr]:
+        return [x for dose in self.doses for x in dose]
 
     @property
     def needs_particles(self) -> bool:
@@ -59,7 +63,14 @@ class System:
     def results(self) -> list[Expr]:
         """All that the likelihood given the effects depends on."""
         measured = [x for measurement in self.measurements for x in measurement.arguments]
-        return [*self.start, *self.switches, *self.resets, *self.doses, *self.dynamics, *measured]
+        return [
+            *self.start,
+            *self.switches,
+            *self.resets,
+            *self.dose_results,
+            *self.dynamics,
+            *measured,
+        ]
 
     def require_reach(self) -> None:
         """Particles meet an exact measurement by the noise of the last step before it."""
@@ -105,9 +116,9 @@ def system_of(
     ]
     if not all(affine(s.start, [x.deviate for x in normal]) for s in states):
         normal = []
-    system = _system(equations, states, outputs, doses, normal, impute)
+    system = _system(equations, states, outputs, doses, features, normal, impute)
     if system.needs_particles and normal and not any(output.is_exact for output in outputs):
-        other = _system(equations, states, outputs, doses, [], impute)
+        other = _system(equations, states, outputs, doses, features, [], impute)
         system = system if other.needs_particles else other
     if system.needs_particles:
         system.require_reach()
@@ -116,17 +127,17 @@ def system_of(
 
 def _with_doses(
     equations: Equations, states: list[State], features: Features
-) -> tuple[list[State], list[Expr]]:
+) -> tuple[list[State], list[Intake]]:
     """The states with what infusions bring them, and the results of the dose lines."""
-    graph, by_name, results = equations.graph, {s.name: s for s in states}, list[Expr]()
+    graph, by_name, results = equations.graph, {s.name: s for s in states}, list[Intake]()
     for s in states if features.has_steady_state else ():
         if s not in _driven_by([s], states):  # a tally has no steady state, so it waits
             by_name[s.name] = s.rewritten(lambda x: x * (1 - graph.input("is running in")))
     for number, dose in enumerate(equations.doses):
-        taken, s = intake(dose, number, equations.time, features.idle), by_name[dose.state]
+        taken, s = intake(dose, number, equations.time, features), by_name[dose.state]
         if taken.duration is not graph.zero and not equations.is_discrete:
             by_name[s.name] = replace(s, drift=s.drift + graph.input("inflow", number))
-        results += taken if taken.amount is not graph.zero else [graph.zero] * 3
+        results.append(taken)
     return list(by_name.values()), results
 
 
@@ -158,7 +169,7 @@ def _with_occasions(system: System, features: Features) -> System:
         ],
         start=moved(system.start),
         switches=moved(system.switches),
-        doses=moved(system.doses),
+        doses=[Intake(*moved(list(dose))) for dose in system.doses],
         dynamics=moved(system.dynamics),
         slopes=moved(system.slopes),
     )
@@ -168,7 +179,8 @@ def _system(
     equations: Equations,
     states: list[State],
     outputs: list[Output],
-    doses: list[Expr],
+    doses: list[Intake],
+    features: Features,
     filtered: list[Effect],
     impute: bool,
 ) -> System:
@@ -181,7 +193,9 @@ def _system(
         states, switches = _with_clock(truncated(equations, states), equations.time)
 
     linear = None if impute and m and not equations.is_discrete else _linear(states, m, motions)
-    width = m if linear is not None else max(len(motions), len(deviates))
+    width = (
+        m if linear is not None else max(len(motions), len(deviates), m * features.has_steady_state)
+    )
     motions += [""] * (width - len(motions)) if linear is None else []
     closed: list[State] = []
     if linear is not None:

@@ -11,6 +11,7 @@ import numpy as np
 
 from ..core import native
 from ..core.layout import Program, Section
+from .censoring import chances
 from .equations import Equations
 from .expressions import Expr, nodes_of
 from .structure import System
@@ -22,6 +23,8 @@ def build_program(
     population: list[Expr],
     fixed: list[Expr],
     varying: list[Expr],
+    *,
+    tails: bool = False,
 ) -> Program:
     """`fixed` and `varying` are the covariates, in the order of the events' columns."""
     graph, states = equations.graph, [state.symbol for state in system.states]
@@ -36,9 +39,18 @@ def build_program(
         [state.value for state in system.states],
         system.switches,
         system.resets,
-        system.doses,
+        system.dose_results,
     ]
-    after = [part for m in system.measurements for part in (m.normal, m.density, m.arguments)]
+    after = [
+        part
+        for output, m in zip(system.outputs, system.measurements)
+        for part in (
+            m.normal,
+            m.density,
+            m.arguments,
+            chances(output, m.arguments) if tails else [],
+        )
+    ]
     moving = [*system.dynamics, *system.slopes]
     roots = [*moving, *(x for results in [*before, *after] for x in results)]
 
@@ -73,7 +85,8 @@ def build_program(
         steady=not any(x.uses(changing) for x in system.dynamics),
         discrete=equations.is_discrete,
         kinds=np.array([m.kind for m in system.measurements], np.int32),
-        has_delays=system.has_delays,
+        has_tails=tails,
+        has_delays=system.n_dose_edges > 0,
         targets=np.array(system.targets, np.int32),
         leads=np.array(system.leads, np.int32),
         has_varying_noise=any(x.uses(normals) for x in system.slopes),

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from ..binding import DataSource, Problem, Study
+from ..binding import Binding, DataSource, Problem
 from ..core.layout import Floats, Motion
 from ..errors import ModelError
 from ..estimators.chains import ADAPTATION, EffectChains
@@ -38,7 +38,7 @@ def ffbs(
     draw too. Given the effects a draw is exact; each one's effects come from a chain of its own.
     """
     draws, root = whole_number(draws, "draws", least=1), Seed.given(seed)
-    problem = Problem(Study(model, data), threads)
+    problem = Problem(Binding(model, data), threads)
     if problem.system.needs_particles or problem.system.motion is not Motion.LINEAR:
         raise ModelError("ffbs needs linear equations and normal measurements. Use pimh instead.")
     engine, theta = problem.engine, problem.theta(params)
@@ -46,7 +46,7 @@ def ffbs(
     chains = _SettlingChains(problem, theta, np.ones(len(theta), bool), draws, steps, root)
     paths = np.empty((engine.n_rows, len(problem.system.states), draws))
     for k, eta in enumerate(chains.draw(theta, 0).swapaxes(0, 1)):
-        paths[..., k] = engine.draw_paths(theta, np.ascontiguousarray(eta), root.key("path", k))
+        paths[..., k] = engine.draw_paths(theta, np.ascontiguousarray(eta), root.key("path", k))[1]
     return {
         s.name: problem.timeline.table(paths[:, i]) for i, s in enumerate(problem.system.states)
     }

@@ -19,7 +19,7 @@ from .outputs import Measurements, label_column
 DataSource = Data | pd.DataFrame | FilePath
 
 
-class Study:
+class Binding:
     """Arrays are in the table's order. With `design`, the measurements need not exist, and
     censoring is ignored."""
 
@@ -30,9 +30,8 @@ class Study:
         self.columns = {name: self._covariate_column(name) for name in equations.column_lines}
         covariates = list(self.columns.values())
         self._takes_doses = bool(equations.doses or equations.uses_tad)
-        amount = data.role("amt")
-        if self._takes_doses and data.names["amt"]:
-            amount = amount or data.find(["DOSE"])
+        self.a_state = next((s.name for s in equations.states), "A")  # to name in advice
+        amount = data.amount_column(may_be_dose=self._takes_doses)
         is_covariate = amount in covariates and not self._takes_doses
         self.records = Records(data, amount, is_covariate=is_covariate)
         labels = label_column(data, covariates)
@@ -42,6 +41,7 @@ class Study:
         self._check_doses(is_covariate)
         self.doses = dose_inputs(self.records, equations.doses)
         self.order = self.records.in_order([m.has_value for m in by_output])
+        self._check_occasions()
         self.notes = [*data.notes, *equations.notes, *self.measurements.notes]
         is_censored = self.bounds.is_censored if self.bounds else False
         self.features = Features(
@@ -49,12 +49,18 @@ class Study:
                 m.output.name for m in by_output if (m.has_value & is_censored).any()
             ),
             idle=frozenset(key for key, values in self.doses.items() if not values.any()),
+            has_repeats=bool(self.records.repeats.any()),
             has_steady_state=bool(self.records.steady.any()),
             occasions=self._count_occasions(),
         )
         for number, dose in enumerate(equations.doses):
             if (number, "amount") in self.features.idle:
                 self.notes.append(f"No dose enters {dose.state} by model line {dose.line}.")
+            elif (number, "modelled") in self.features.idle:
+                self.notes += [
+                    f"The {option} on model line {dose.line} is not used: no RATE asks for it."
+                    for option in dose.options.keys() & {"rate", "duration"}
+                ]
 
     def system(self, held: Values | None = None, *, impute: bool = False) -> System:
         return self.model.system_for(self.features, held, impute=impute)
@@ -73,7 +79,7 @@ class Study:
 
     def _check_doses(self, is_covariate: bool) -> None:
         records, data, equations = self.records, self.data, self.model.equations
-        column, state = records.amount_column, next((s.name for s in equations.states), "A")
+        column, state = records.amount_column, self.a_state
         if equations.uses_tad and not records.is_dose.any():
             hint = " For the table's own column, write TAD." * bool(data.find(["tad"]))
             raise DataError(f"The model uses tad, but the data have no doses.{hint}")
@@ -101,6 +107,22 @@ class Study:
             f"the model has no use for this dose. Say which state it enters, as in: dose {state}. "
             f"To ignore column '{column}', pass amt=False.",
         )
+
+    def _check_occasions(self) -> None:
+        """Periods of a crossover that each have their own clock would be shuffled by sorting."""
+        data, subject = self.data, self.data.subject_of_row
+        named = [self.columns[e.per] for e in self.model.equations.effects if e.per]
+        for column in filter(None, dict.fromkeys([*named, data.find(["OCC", "OCCASION"])])):
+            codes, changes = data.labels(column).codes, []
+            for order in np.argsort(subject, kind="stable"), self.order:
+                rows = order[codes[order] >= 0]
+                is_change = (np.diff(codes[rows]) != 0) & (np.diff(subject[rows]) == 0)
+                changes.append(np.bincount(subject[rows[1:]], is_change, len(data.subjects)))
+            data.refuse(
+                (changes[1] > changes[0])[subject],
+                f"the occasions in column '{column}' overlap in time. If each has its own clock, "
+                "begin each with a row that has EVID 3 or 4.",
+            )
 
     def _count_occasions(self) -> tuple[tuple[str, int], ...]:
         subject, counts = self.data.subject_of_row, {}
