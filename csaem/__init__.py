@@ -8,9 +8,16 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from . import ou as ou
+    from . import plots as plots
     from . import samplers as samplers
     from .checking import Check as Check
     from .checking import check as check
+    from .conclusions.comparison import Comparison as Comparison
+    from .conclusions.comparison import compare as compare
+    from .conclusions.derived import Derived as Derived
+    from .conclusions.profiles import Profile as Profile
+    from .conclusions.replicates import Replicates as Replicates
+    from .conclusions.replicates import study as study
     from .data.table import Data as Data
     from .data.table import read_data as read_data
     from .errors import DataError as DataError
@@ -27,36 +34,46 @@ if TYPE_CHECKING:
     from .likelihood import loglik as loglik
     from .model.model import Model as Model
     from .results.fit import Fit as Fit
+    from .results.saving import load as load
     from .simulation import simulate as simulate
+    from .storage.tables import write_table as write_table
+
+__version__ = "0.1.0"
 
 _HOMES = {
     "Check": "checking",
+    "Comparison": "conclusions.comparison",
     "Data": "data.table",
     "DataError": "errors",
+    "Derived": "conclusions.derived",
     "Filtered": "filtering",
     "Fit": "results.fit",
     "Loglik": "likelihood",
     "Model": "model.model",
     "ModelError": "errors",
     "ParticleFilter": "filtering",
+    "Profile": "conclusions.profiles",
     "Recipe": "estimators.approach",
+    "Replicates": "conclusions.replicates",
     "SaemDa": "estimators.saem_da",
     "SaemMcmc": "estimators.saem_mcmc",
     "SaemPmcmc": "estimators.saem_pmcmc",
     "check": "checking",
+    "compare": "conclusions.comparison",
     "fit": "fitting",
+    "load": "results.saving",
     "loglik": "likelihood",
     "particle_filter": "filtering",
     "read_data": "data.table",
     "simulate": "simulation",
+    "study": "conclusions.replicates",
+    "write_table": "storage.tables",
 }
-_MODULES = ["ou", "samplers"]
+_MODULES = ["ou", "plots", "samplers"]
 __all__ = [*_HOMES, *_MODULES]
 
 
 def __getattr__(name: str) -> object:
-    if name == "__version__":
-        return import_module("importlib.metadata").version("csaem")
     if name in _MODULES:
         return import_module(f".{name}", __name__)
     if name not in _HOMES:

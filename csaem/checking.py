@@ -61,6 +61,11 @@ def check(model: Model, data: DataSource) -> Check:
             engine = Tuning(engine.n_subjects, PARTICLES).applied(engine, seed.key())
         if not (possible := possible_effects(engine, theta, seed)[1]).all():
             raise impossibility(problem, theta, int(possible.argmin()))
+    return described(problem)
+
+
+def described(problem: Problem) -> Check:
+    binding, system = problem.binding, problem.system
     unused = [p.name for p, used in zip(problem.parameters, problem.population.used) if not used]
     notes = [*binding.notes, *(f"No measurement depends on {name}." for name in unused)]
     route = f"{estimator_for(system).__name__}, with {_route(system)}"

@@ -1,7 +1,9 @@
 """The `csaem` command."""
 
 import argparse
+import os
 import sys
+import zipfile
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
@@ -16,6 +18,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         return arguments.run(arguments)
     except (csaem.ModelError, csaem.DataError) as error:
         print(f"csaem: {error}", file=sys.stderr)
+        return BAD_INPUT
+    except OSError as error:
+        print(
+            f"csaem: Cannot write {error.filename or 'the file'}: {error.strerror}.",
+            file=sys.stderr,
+        )
         return BAD_INPUT
     except MemoryError:
         print("csaem: there is not enough memory for this model and table.", file=sys.stderr)
@@ -44,17 +52,17 @@ def _new(arguments: argparse.Namespace) -> int:
         return 0
     text = builtin_text(arguments.name.removesuffix(".sde"))
     path = arguments.out or arguments.name.removesuffix(".sde") + ".sde"
-    try:
-        with open(path, "x", encoding="utf-8") as file:
-            file.write(text)
-    except OSError as cause:
-        raise csaem.ModelError(f"Cannot write {path}: {cause.strerror}.") from None
+    with open(path, "x", encoding="utf-8") as file:
+        file.write(text)
     print(f"Wrote {path}")
     return 0
 
 
 def _fit(arguments: argparse.Namespace) -> int:
     model, data = csaem.Model.from_file(arguments.model), _data(arguments)
+    _require_writable(
+        [arguments.model, arguments.data], arguments.out, arguments.report, arguments.checkpoint
+    )
     options = {name: getattr(arguments, name) for name in ("max_iterations", "precision")}
     fit = csaem.fit(
         model,
@@ -64,10 +72,58 @@ def _fit(arguments: argparse.Namespace) -> int:
         fixed=dict(arguments.fixed),
         starts=arguments.starts,
         threads=arguments.threads,
+        checkpoint=arguments.checkpoint,
         **{name: value for name, value in options.items() if value is not None},
     )
-    print(fit)
+    print(fit, flush=True)
+    if arguments.out:
+        fit.save(arguments.out)
+    if arguments.report:
+        fit.report(arguments.report)
     return CONVERGED if fit.converged else NOT_CONVERGED
+
+
+def _simulate(arguments: argparse.Namespace) -> int:
+    from .storage.tables import csv_text
+
+    _require_writable([arguments.model, arguments.data], arguments.out)
+    if zipfile.is_zipfile(arguments.model):
+        fit = csaem.load(arguments.model)
+        model, values = fit.model, fit.estimates | fit.at_zero
+    else:
+        model, values = csaem.Model.from_file(arguments.model), {}
+    options = {name: getattr(arguments, name) for name in ("seed", "hidden", "censor")}
+    table = csaem.simulate(model, _data(arguments), values | dict(arguments.set), **options)
+    if arguments.out:
+        csaem.write_table(table, arguments.out)
+    else:
+        print(csv_text(table).replace("\r\n", "\n"), end="")
+    return 0
+
+
+def _report(arguments: argparse.Namespace) -> int:
+    path = arguments.out or os.path.splitext(arguments.fit)[0] + ".html"
+    _require_writable([arguments.fit], path)
+    csaem.load(arguments.fit).report(path)
+    print(f"Wrote {path}")
+    return 0
+
+
+def _compare(arguments: argparse.Namespace) -> int:
+    print(csaem.compare({path: csaem.load(path) for path in arguments.fits}))
+    return 0
+
+
+def _require_writable(inputs: list[str], *paths: str | None) -> None:
+    """Before the work, so that none is lost."""
+    taken = [os.path.realpath(path) for path in inputs]
+    for path in filter(None, paths):
+        target = os.path.realpath(path)
+        if target in taken:
+            raise OSError(None, "this command also reads or writes it as another file", path)
+        if os.path.isdir(target) or not os.access(os.path.dirname(target), os.W_OK):
+            raise OSError(None, "it is a folder, or its folder is missing or read-only", path)
+        taken.append(target)
 
 
 def _at_least(least: int) -> Callable[[str], int]:
@@ -165,6 +221,35 @@ def _parser() -> argparse.ArgumentParser:
     fit.add_argument("--precision", type=_positive, metavar="X", help="divide the errors by X")
     fit.add_argument("--max-iterations", type=_at_least(0), metavar="N", help="limit the work")
     fit.add_argument("--threads", type=_at_least(1), metavar="N", help="default: one per core")
+    fit.add_argument("--out", metavar="FILE", help="save the fit")
+    fit.add_argument("--report", metavar="FILE", help="write an HTML report")
+    fit.add_argument("--checkpoint", metavar="FILE", help="resume from here, if killed")
+    simulate = commands.add_parser(
+        "simulate",
+        help="draw new data on a table's design",
+        description="Draw new data. MODEL may also be a saved fit, whose estimates are then used.",
+    )
+    simulate.set_defaults(run=_simulate)
+    _add_inputs(simulate)
+    simulate.add_argument(
+        "--set",
+        type=_assignment,
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="give a parameter a value; may be repeated",
+    )
+    simulate.add_argument("--seed", type=_at_least(0), metavar="N", help="makes it repeatable")
+    simulate.add_argument("--hidden", action="store_true", help="add the states and effects")
+    simulate.add_argument("--censor", action="store_true", help="at the table's own limits")
+    simulate.add_argument("--out", metavar="FILE", help="CSV or .xlsx; by default CSV is printed")
+    report = commands.add_parser("report", help="write a saved fit's HTML report")
+    report.set_defaults(run=_report)
+    report.add_argument("fit", metavar="FIT", help="a saved fit")
+    report.add_argument("--out", metavar="FILE", help="by default its name, ending in .html")
+    compare = commands.add_parser("compare", help="compare saved fits of the same data")
+    compare.set_defaults(run=_compare)
+    compare.add_argument("fits", metavar="FIT", nargs="+", help="two or more saved fits")
     check = commands.add_parser(
         "check",
         help="show how a model and a table are understood, without fitting",

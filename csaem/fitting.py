@@ -6,10 +6,13 @@ from .estimators.estimator import Estimator
 from .estimators.saem_da import SaemDa
 from .estimators.saem_mcmc import SaemMcmc
 from .estimators.saem_pmcmc import SaemPmcmc
+from .files import FilePath
 from .model.model import Model
 from .model.parameters import Values
 from .model.structure import System
 from .results.fit import Fit
+
+ESTIMATORS = {kind.__name__: kind for kind in (SaemMcmc, SaemPmcmc, SaemDa)}
 
 
 def fit(
@@ -24,6 +27,7 @@ def fit(
     max_iterations: int = Estimator.max_iterations,
     threads: int | None = None,
     progress: bool | None = None,
+    checkpoint: FilePath | None = None,
 ) -> Fit:
     """Finds the maximum-likelihood estimates of a model's parameters.
 
@@ -38,12 +42,13 @@ def fit(
     max_iterations: limits SAEM's burn-in, and again the steps of the finish.
     threads: by default one for each core. The result does not depend on it.
     progress: by default a bar appears after a second, in a terminal or a notebook.
+    checkpoint: a file from which the same call resumes, to the same result, if this one is killed.
     """
     binding = Binding(model, data)
     estimator = estimator_for(binding.system(fixed))(
         max_iterations=max_iterations, precision=precision
     )
-    return estimator.fit_bound(binding, seed, start, fixed, starts, threads, progress)
+    return estimator.fit_bound(binding, seed, start, fixed, starts, threads, progress, checkpoint)
 
 
 def estimator_for(system: System) -> type[Estimator]:

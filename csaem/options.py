@@ -27,3 +27,9 @@ def one_of(value: str, name: str, allowed: Collection[str]) -> str:
     if value not in allowed:
         raise ValueError(f"{name} must be {' or '.join(map(repr, allowed))}, not {value!r}.")
     return value
+
+
+def probability(value: object, name: str) -> float:
+    if not isinstance(value, numbers.Real) or not 0 < float(value) < 1:
+        raise ValueError(f"{name} must lie between 0 and 1, not {value!r}.")
+    return float(value)

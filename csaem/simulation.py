@@ -1,5 +1,7 @@
 """`csaem.simulate`: new data from a model, on the design of a table."""
 
+import itertools
+
 import numpy as np
 import pandas as pd
 
@@ -20,6 +22,7 @@ def simulate(
     *,
     seed: int | None = None,
     hidden: bool = False,
+    censor: bool = False,
     threads: int | None = None,
 ) -> pd.DataFrame:
     """The table with new effects, paths and measurements.
@@ -28,16 +31,30 @@ def simulate(
     moves the paths.
 
     The table gives the subjects, times, doses and covariates. Missing measurements stay missing,
-    unless their column is empty or absent. The new ones are not censored. `params` gives values by
-    name; any that it leaves out keep their declared ones. With `hidden`, the states and effects are
-    added as columns; on the row of a dose, the states are those just before it.
+    unless their column is empty or absent. `params` gives values by name; any that it leaves out
+    keep their declared ones. With `hidden`, the states and effects are added as columns; on the row
+    of a dose, the states are those just before it. With `censor`, the new values are censored at
+    the limits that the table's own were; otherwise none is.
     """
-    binding, root = Binding(model, data, design=True), Seed.given(seed)
+    binding, root = Binding(model, data, purpose="design"), Seed.given(seed)
+    return simulated(binding, params, root, hidden=hidden, censor=censor, threads=threads)
+
+
+def simulated(
+    binding: Binding,
+    params: Values | None,
+    root: Seed,
+    *,
+    hidden: bool,
+    censor: bool = False,
+    threads: int | None = None,
+) -> pd.DataFrame:
     problem = Problem(binding, threads, binding.system(params))
     theta, eta = problem.theta(params), drawn_deviates(problem, root)
     engine = with_enough_steps(problem, theta, eta, FINE, root).engine
     states, arguments = engine.simulate(theta, eta, root.key("paths"))
     columns = _measurements(problem, problem.timeline.to_table(arguments), root)
+    _censor(binding, columns, is_wanted=censor)
     for name, values in _hidden(problem, states, theta, eta) if hidden else ():
         taken = name in columns or problem.data.find([name])
         columns[f"{name}_hidden" if taken else name] = problem.timeline.to_table(values)
@@ -50,12 +67,10 @@ def _measurements(problem: Problem, arguments: Floats, seed: Seed) -> dict[str, 
     for k, (output, found) in enumerate(
         zip(problem.system.outputs, binding.measurements.by_output)
     ):
-        given = arguments[binding.order, k, : len(output.args)]
-        is_defined = np.isfinite(given).all(axis=1)
-        values = np.full(len(given), np.nan)
-        with np.errstate(all="ignore"):
-            drawn = output.family.draw(seed.generator("errors", k), *given[is_defined].T)
-        values[binding.order[is_defined]] = drawn
+        values = np.empty(len(data.time))
+        values[binding.order] = output.family.sample(
+            seed.generator("errors", k), arguments[binding.order, k]
+        )
         wanted = found.has_value if found.has_value.any() else found.rows
         data.refuse(
             wanted & ~np.isfinite(values),
@@ -64,18 +79,34 @@ def _measurements(problem: Problem, arguments: Floats, seed: Seed) -> dict[str, 
         )
         name = found.column or output.name
         columns[name] = np.where(wanted, values, columns.get(name, np.nan))
-    if column := data.role("cens"):
-        columns[column] = np.zeros(len(data.time), dtype=int)
     return columns
+
+
+def _censor(binding: Binding, columns: dict[str, Floats], *, is_wanted: bool) -> None:
+    """A row that was not censored takes the nearest of its output's limits that it lay beyond."""
+    data = binding.data
+    if not (flags := data.role("cens")):
+        return
+    was = np.nan_to_num(data.role_numbers("cens", binding.measurements.is_measured))
+    columns[flags] = np.zeros(len(was))
+    for found, side in itertools.product(
+        binding.measurements.by_output, (1, -1) if is_wanted else ()
+    ):
+        seen = side * found.values
+        limits = np.append(-np.inf, np.unique(seen[found.has_value & (was == side)]))
+        limit = limits[np.searchsorted(limits, np.nan_to_num(seen), "right") - 1]
+        drawn = columns[found.column or found.output.name]
+        is_beyond = found.has_value & (side * drawn <= limit)
+        drawn[is_beyond], columns[flags][is_beyond] = side * limit[is_beyond], side
+    if is_wanted and (other_end := data.role("limit")):
+        columns[other_end] = np.full(len(was), np.nan)
 
 
 def _hidden(
     problem: Problem, states: Floats, theta: Floats, eta: Floats
 ) -> list[tuple[str, Floats]]:
-    timeline, columns = (
-        problem.timeline,
-        dict(zip((s.name for s in problem.system.states), states.T)),
-    )
+    timeline = problem.timeline
+    columns = dict(zip((s.name for s in problem.system.states), states.T))
     for effect in problem.system.effects:
         values = problem.by_row(effect.value, theta, eta)
         if effect.occasion:

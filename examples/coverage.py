@@ -36,23 +36,8 @@ def report(name: str, study: Study, n_sets: int, threads: int | None) -> None:
     design = pd.DataFrame(
         {"id": np.arange(study.subjects).repeat(study.rows), "time": np.tile(times, study.subjects)}
     )
-    fits = [
-        csaem.fit(
-            model, csaem.simulate(model, design, study.truth, seed=seed), seed=seed, threads=threads
-        )
-        for seed in range(1, n_sets + 1)
-    ]
-    truth, tables = pd.Series(study.truth), [fit.table for fit in fits]
-    estimates = pd.DataFrame([table.estimate for table in tables])
-    summary = {
-        "truth": truth,
-        "mean": estimates.mean(),
-        "SD": estimates.std(),
-        "mean SE": pd.DataFrame([table.se for table in tables]).mean(),
-        "covered": sum((table.lower < truth) & (truth < table.upper) for table in tables),
-    }
-    print(f"{name}: {sum(fit.converged for fit in fits)} of {n_sets} fits converged")
-    print(pd.DataFrame(summary).round(4), end="\n\n", flush=True)
+    result = csaem.study(model, design, study.truth, seed=range(1, n_sets + 1), threads=threads)
+    print(name, result, sep="\n", end="\n\n", flush=True)
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import sys
 import pytest
 from studies import EXAMPLES
 
+import csaem
 from csaem.cli import main
 
 SOYBEAN = ["fit", str(EXAMPLES / "soybean.sde"), str(EXAMPLES / "soybean.csv"), "--seed", "1"]
@@ -41,3 +42,25 @@ def test_bad_input_gets_a_message_and_no_traceback(options, shown):
     assert (run.returncode, run.stdout) == (2, "")
     assert shown in run.stderr
     assert "Traceback" not in run.stderr
+
+
+def test_saved_fits_are_compared_reported_and_simulated_from(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    assert main([*SOYBEAN, "--id", "Plot", "--out", "sde.fit"]) == 0
+    assert main([*SOYBEAN, "--id", "Plot", "--out", "ode.fit", "--fixed", "gamma=0"]) == 0
+    assert main(["compare", "ode.fit", "sde.fit"]) == 0
+    assert "statistic 67.4" in capsys.readouterr().out
+    assert main(["report", "ode.fit"]) == 0
+    assert "-399.62" in (tmp_path / "ode.html").read_text()
+    assert main(["simulate", "sde.fit", *SOYBEAN[2:], "--id", "Plot", "--out", "new.csv"]) == 0
+    fit = csaem.load("sde.fit")
+    drawn = csaem.simulate(fit.model, fit.data, fit.estimates, seed=1)
+    assert csaem.read_data("new.csv").numbers("weight") == pytest.approx(drawn.weight)
+
+
+@pytest.mark.parametrize("path", [SOYBEAN[2], "missing/folder/a.fit"])
+def test_a_file_that_cannot_be_written_is_refused_before_the_work(path, capsys):
+    assert main([*SOYBEAN, "--id", "Plot", "--out", path]) == 2
+    printed = capsys.readouterr()
+    assert not printed.out
+    assert "Cannot write" in printed.err

@@ -57,7 +57,7 @@ def test_transitions_are_exact(name):
     for k, h in enumerate(probes):
         text += f"observe y{k} ~ Normal({linear_form(h, [f'X{i}' for i in range(n)])}, 1e-30)\n"
     problem = Problem(
-        Binding(csaem.Model(text), pd.DataFrame({"id": [1], "time": gap}), design=True), 1
+        Binding(csaem.Model(text), pd.DataFrame({"id": [1], "time": gap}), purpose="design"), 1
     )
     mean, sd, _ = problem.engine.predict(np.empty(0), np.empty((1, 0)))[0].T
     np.testing.assert_allclose(mean, [h @ (f @ start + c) for h in probes], rtol=1e-11)
@@ -123,7 +123,7 @@ def test_a_vague_start_does_not_swamp_a_precise_measurement():
 
 
 def predictions(text, table):
-    problem = Problem(Binding(csaem.Model(text), table, design=True), 1)
+    problem = Problem(Binding(csaem.Model(text), table, purpose="design"), 1)
     eta = np.zeros((problem.engine.n_subjects, 0))
     return problem.engine.predict(problem.theta(None), eta)[:, 0, 0]
 

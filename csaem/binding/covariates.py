@@ -45,7 +45,8 @@ def _values(binding: Binding, timeline: Timeline, symbol: Expr) -> Floats | None
         case "column", str(name):
             return timeline.covariate(data.numbers(binding.columns[name]), binding.columns[name])
         case "level", str(name), str(level):
-            context = f"Model line {binding.model.equations.column_lines[name]}"
+            line = binding.model.equations.column_lines[name]
+            context = None if binding.is_lenient else f"Model line {line}"
             column = binding.columns[name]
             return timeline.covariate(data.indicator(column, level, context), column)
         case "as prescribed", Expr() as covariate:
@@ -61,12 +62,7 @@ def _values(binding: Binding, timeline: Timeline, symbol: Expr) -> Floats | None
         case "dose", int(number), str(name):
             return timeline.of_doses(binding.doses[number, name])
         case ("dose time",):
-            is_early = (
-                timeline.is_first & ~timeline.gives_dose & (timeline.opening == Opening.CONTINUE)
-            )
-            return timeline.since_dose(
-                np.where(is_early, timeline.start_time[timeline.subject], timeline.time)
-            )
+            return timeline.dose_times()
         case ("is running in",):
             is_early = timeline.gives_dose & (timeline.time < data.time[timeline.order])
             return (is_early | (timeline.opening == Opening.ADD_STEADY)).astype(float)

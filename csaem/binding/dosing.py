@@ -10,10 +10,12 @@ from ..model.doses import Dose
 from ..model.tokens import fault
 
 
-def dose_inputs(records: Records, lines: list[Dose]) -> dict[tuple[int, str], Floats]:
+def dose_inputs(
+    records: Records, lines: list[Dose], *, is_lenient: bool
+) -> dict[tuple[int, str], Floats]:
     """What `intake` takes, for each line, in the table's order."""
     data, rate = records.data, records.rate
-    if lines and not records.is_dose.any():
+    if lines and not (records.is_dose.any() or is_lenient):
         where = f"in column '{records.amount_column}'"
         if not records.amount_column:
             where = f"among {listing(data.columns)}. Name their column with read_data(amt=...)"
@@ -47,7 +49,7 @@ def _rows_taken(records: Records, lines: list[Dose]) -> list[Mask]:
     column = _compartment_column(records)
     labels = data.labels(column) if column else None
     if labels is None or not (found := labels.among(is_dose & ~labels.matching("0"))):
-        if len(wanted) > 1 and "1" not in wanted:
+        if len(wanted) > 1 and "1" not in wanted and is_dose.any():
             cause = "there are several dose lines, but no column CMT or ADM to choose between them."
             raise DataError(str(fault(lines[0].line, cause)))
         return [is_dose & (len(wanted) == 1 or line.label == "1") for line in lines]

@@ -28,12 +28,19 @@ class Measured:
 
 
 class Measurements:
-    """With `design`, a column may be empty or absent."""
+    """With `design`, a column may be empty or absent. If `is_lenient`, so may a label."""
 
     def __init__(
-        self, records: Records, outputs: list[Output], label_column: str | None, *, design: bool
+        self,
+        records: Records,
+        outputs: list[Output],
+        label_column: str | None,
+        *,
+        design: bool,
+        is_lenient: bool,
     ) -> None:
         self._records, self._data, self._design = records, records.data, design
+        self._is_lenient = is_lenient
         self.label_column, self.notes = label_column, list[str]()
         self._labels = self._data.labels(label_column) if label_column else None
         self._shared: list[Output] = [x for x in outputs if not self._data.find([x.name])]
@@ -80,7 +87,7 @@ class Measurements:
         labels: Labels | None = self._labels
         found = labels.among(filled) if labels else []
         if not labels or not found:
-            if output.label is not None and is_shared and column:
+            if output.label is not None and is_shared and column and not self._design:
                 cause = "the data have no labels for dvid= to pick from. Name their column with "
                 raise DataError(str(fault(output.line, f"{cause}read_data(dvid=...).")))
             return True
@@ -89,6 +96,8 @@ class Measurements:
         if not (rows & filled).any():
             if len(found) == 1 and output.label is None and is_alone:
                 return (labels.codes < 0) | labels.matching(found[0])
+            if self._is_lenient:
+                return rows
             raise DataError(
                 f"{fault(output.line, f'no measurement is labelled as {output.name}.')} Column "
                 f"'{self.label_column}' has {listing(found)}. Pick one, as in: "

@@ -1,4 +1,4 @@
-"""A study laid out for the engine."""
+"""A model and a table laid out for the engine."""
 
 import copy
 import os
@@ -9,7 +9,7 @@ import numpy as np
 from ..core.engine import Engine
 from ..core.layout import Floats, Motion, Opening, Program
 from ..data.events import Timeline
-from ..data.schedule import scheduled
+from ..data.schedule import Grid, Times, scheduled
 from ..model.equations import Output
 from ..model.expressions import Expr, evaluate, inputs_of
 from ..model.parameters import Values, with_values
@@ -25,18 +25,26 @@ RUN_IN = 10
 
 
 class Problem:
-    """`system` may give another reading of the model than the study's own."""
+    """`system` may give another reading of the model than the binding's own. `times` adds rows."""
 
-    def __init__(self, binding: Binding, threads: int | None, system: System | None = None) -> None:
+    def __init__(
+        self,
+        binding: Binding,
+        threads: int | None,
+        system: System | None = None,
+        *,
+        times: Times = None,
+        engine_type: type[Engine] = Engine,
+    ) -> None:
         self.binding, self.model, self.data = binding, binding.model, binding.data
         equations = self.model.equations
         self.parameters = equations.parameters
         self.system = system = system or binding.system()
         run_in = RUN_IN if system.motion is Motion.STEPPED else 1
-        schedule = scheduled(
-            binding.records, binding.order, binding.measurements.is_measured, run_in
-        )
         start_time = equations.start_time if system.states else None
+        is_measured = binding.measurements.is_measured
+        earliest = start_time if system.states or isinstance(times, Grid) else -np.inf
+        schedule = scheduled(binding.records, binding.order, is_measured, run_in, earliest, times)
         self.timeline = timeline = Timeline(
             binding.records, binding.order, schedule, start_time, binding.a_state
         )
@@ -55,7 +63,7 @@ class Problem:
         events = timeline.pack(
             [covariates[x] for x in fixed], list(self._varying.values()), values, self._legs()
         )
-        self.engine = Engine(self.program_for(system), events, _thread_count(threads))
+        self.engine = engine_type(self.program_for(system), events, _thread_count(threads))
         measured = (~np.isnan(events.values)).sum(axis=1)
         self.n_measurements = np.add.reduceat(measured, events.first_row[:-1])
 
@@ -68,7 +76,7 @@ class Problem:
         """The same problem with so many steps on the way to each row."""
         twin, engine = copy.copy(self), self.engine
         events = replace(engine.events, substeps=np.where(engine.events.gap > 0, substeps, 1.0))
-        twin.engine = Engine(engine.program, events, engine.threads)
+        twin.engine = type(engine)(engine.program, events, engine.threads)
         return twin
 
     def theta(self, params: Values | None) -> Floats:

@@ -1,5 +1,7 @@
 """A model and a table together: what each column and row is to the model."""
 
+from typing import Literal
+
 import numpy as np
 import pandas as pd
 
@@ -19,12 +21,18 @@ from .outputs import Measurements, label_column
 DataSource = Data | pd.DataFrame | FilePath
 
 
-class Binding:
-    """Arrays are in the table's order. With `design`, the measurements need not exist, and
-    censoring is ignored."""
+Purpose = Literal["fit", "design", "new design", "prediction"]
 
-    def __init__(self, model: Model, data: DataSource, *, design: bool = False) -> None:
-        self.model, self.design = checked_model(model), design
+
+class Binding:
+    """Arrays are in the table's order.
+
+    A design's measurements are ignored, and only a fit needs any. The last two purposes come
+    after a fit, so their tables may lack a level, an output or doses.
+    """
+
+    def __init__(self, model: Model, data: DataSource, *, purpose: Purpose = "fit") -> None:
+        self.model, self.is_lenient = checked_model(model), purpose in ("new design", "prediction")
         self.data = data = data if isinstance(data, Data) else read_data(data)
         equations = model.equations
         self.columns = {name: self._covariate_column(name) for name in equations.column_lines}
@@ -35,11 +43,17 @@ class Binding:
         is_covariate = amount in covariates and not self._takes_doses
         self.records = Records(data, amount, is_covariate=is_covariate)
         labels = label_column(data, covariates)
-        self.measurements = Measurements(self.records, equations.outputs, labels, design=design)
+        self.measurements = Measurements(
+            self.records,
+            equations.outputs,
+            labels,
+            design=purpose != "fit",
+            is_lenient=self.is_lenient,
+        )
         by_output = self.measurements.by_output
-        self.bounds = None if design else Bounds(data, by_output)
+        self.bounds = None if purpose.endswith("design") else Bounds(data, by_output)
         self._check_doses(is_covariate)
-        self.doses = dose_inputs(self.records, equations.doses)
+        self.doses = dose_inputs(self.records, equations.doses, is_lenient=self.is_lenient)
         self.order = self.records.in_order([m.has_value for m in by_output])
         self._check_occasions()
         self.notes = [*data.notes, *equations.notes, *self.measurements.notes]
@@ -80,7 +94,7 @@ class Binding:
     def _check_doses(self, is_covariate: bool) -> None:
         records, data, equations = self.records, self.data, self.model.equations
         column, state = records.amount_column, self.a_state
-        if equations.uses_tad and not records.is_dose.any():
+        if equations.uses_tad and not (records.is_dose.any() or self.is_lenient):
             hint = " For the table's own column, write TAD." * bool(data.find(["tad"]))
             raise DataError(f"The model uses tad, but the data have no doses.{hint}")
         if not records.is_dose.any():

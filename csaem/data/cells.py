@@ -15,6 +15,7 @@ from .columns import MISSING, find_column
 THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}([,.]\d{3})+")
 # Groups of thousands that cannot be anything else: with spaces, or beside the decimal mark.
 _GROUPED = r"[-+]?[1-9]\d{0,2}(?:(?:[\s'\u2019]\d{3})+(?:\.\d*)?|(?:,\d{3})+\.\d*|(?:,\d{3}){2,})"
+GUARD = re.compile(r"^'(?=[-+=@])")  # what keeps a spreadsheet from running a text as a formula
 _TRUTHS = {"true": "1", "false": "0"}
 
 
@@ -73,6 +74,7 @@ class Cells:
         missing ones are empty."""
         codes, cells = pd.factorize(self.frame[column])
         text = pd.Series([*map(str, cells), ""], dtype=object).str.strip()
+        text = text.str.replace(GUARD, "", regex=True)
         return codes % len(text), text.mask(text.isin(MISSING), "")
 
     def labels(self, column: str) -> Labels:
@@ -80,10 +82,11 @@ class Cells:
         merged, names = pd.factorize(text.map(plain_label).mask(text == ""))
         return Labels(merged[codes], list(names))
 
-    def indicator(self, column: str, level: str, context: str) -> Floats:
-        """1 where the column holds the level, and NaN where it is missing."""
+    def indicator(self, column: str, level: str, context: str | None) -> Floats:
+        """1 where the column holds the level, and NaN where it is missing. With a `context` to name
+        in the error, the level must occur."""
         codes, names = self.labels(column)
-        if plain_label(level) not in names:
+        if context and plain_label(level) not in names:
             held = listing(names) or "nothing"
             cause = f"column '{column}' never holds \"{level}\". It holds {held}."
             raise DataError(f"{context}: {cause}")
@@ -91,7 +94,9 @@ class Cells:
             if twin != level and twin.casefold() == level.casefold():
                 cause = f'column \'{column}\' holds both "{twin}" and "{level}". Spell them alike.'
                 self.refuse(codes == code, cause)
-        return np.where(codes < 0, np.nan, codes == names.index(plain_label(level)))
+        return np.where(
+            codes < 0, np.nan, codes == [*names, plain_label(level)].index(plain_label(level))
+        )
 
     def numbers(self, column: str, rows: Mask | None = None, *, infinite: bool = False) -> Floats:
         """A column's numbers; NaN where they are missing, and outside `rows`. Anything else in

@@ -1,11 +1,12 @@
 """A table's rows in the engine's order, with those that it implies, packed for the engine."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ..core.layout import Events, Floats, Indices, Mask, Opening
+from ..core.layout import Events, Floats, Indices, Mask, Opening, runs
 from ..errors import DataError
 from .records import Records
 from .schedule import Schedule
@@ -31,6 +32,8 @@ class Timeline:
         self._records, self._sorted, self._donor = records, order, schedule.donor
         self.order, self.time = order[schedule.source], schedule.time
         self.is_own, self.gives_dose = schedule.is_own, schedule.gives_dose
+        self.has_times = schedule.is_asked is not None
+        self.is_asked = self.is_own & False if schedule.is_asked is None else schedule.is_asked
         self.subject = data.subject_of_row[self.order]
         self.first_row = np.searchsorted(self.subject, np.arange(len(data.subjects) + 1))
         self.is_first = np.diff(self.subject, prepend=-1) > 0
@@ -80,6 +83,10 @@ class Timeline:
         """The value on the row of the last dose, or else of the start or the last reset."""
         is_new = self.gives_dose | self.is_first | (self.opening != Opening.CONTINUE)
         return values[_latest(is_new | (self.is_own & self._records.ends_infusion[self.order]))]
+
+    def dose_times(self) -> Floats:
+        is_early = self.is_first & ~self.gives_dose & (self.opening == Opening.CONTINUE)
+        return self.since_dose(np.where(is_early, self.start_time[self.subject], self.time))
 
     def covariate(self, values: Floats, column: str) -> Floats:
         """A missing value is the subject's last one or, if they hold backwards, its next one."""
@@ -171,3 +178,15 @@ class Timeline:
 
 def _latest(is_marked: Mask) -> Indices:
     return np.maximum.accumulate(np.where(is_marked, np.arange(len(is_marked)), 0))
+
+
+def of_subjects(events: Events, subjects: Indices) -> Events:
+    """A subject may be listed more than once."""
+    rows = runs(events.first_row, subjects)
+    by_subject: dict[str, Any] = {
+        "start_time": events.start_time[subjects],
+        "fixed": events.fixed[subjects],
+    }
+    by_subject["first_row"] = np.append(0, np.cumsum(np.diff(events.first_row)[subjects]))
+    by_row = {name: x[rows] for name, x in vars(events).items() if name not in by_subject}
+    return Events(**by_subject, **by_row)

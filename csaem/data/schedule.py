@@ -2,18 +2,32 @@
 
 They are the doses of ADDL, those that lead up to a steady state, and any dose that shares its row
 with a measurement. Where covariates hold backwards, a row just after each of the table's hands over
-to the next one's values; and one hands back from an added steady state.
+to the next one's values; and one hands back from an added steady state. Predictions may ask for
+rows at yet other times.
 """
 
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..core.layout import Floats, Indices, Mask, Opening
+from ..errors import DataError
 from .records import Records
 
-MOST_ADDED_DOSES = 5_000_000
+MOST_ADDED_DOSES = MOST_ASKED = 5_000_000
 SAME_TIME = 1e-9  # relative: a repeated dose this near to a row is at its time
+
+
+class Grid(NamedTuple):
+    """So many even times over each subject's own span."""
+
+    size: int
+    is_whole: bool  # whether they must be whole steps from the start
+
+
+Times = ArrayLike | Grid | None
 
 
 class Schedule(NamedTuple):
@@ -25,6 +39,7 @@ class Schedule(NamedTuple):
     opening: Floats
     is_own: Mask  # whether it is the table's
     gives_dose: Mask  # that of its source
+    is_asked: Mask | None = None  # whether it is at one of the times asked for
 
 
 class _Rows(NamedTuple):
@@ -35,8 +50,16 @@ class _Rows(NamedTuple):
     opening: Floats
 
 
-def scheduled(records: Records, order: Indices, is_measured: Mask, run_in: int) -> Schedule:
-    """`run_in` is the number of doses between a steady state and the row that asks for it."""
+def scheduled(
+    records: Records,
+    order: Indices,
+    is_measured: Mask,
+    run_in: int,
+    start: float | None,
+    times: Times,
+) -> Schedule:
+    """`run_in` is the number of doses between a steady state and the row that asks for it. `start`
+    is the earliest time, or None for each subject's first row."""
     data, place = records.data, np.arange(len(order))
     turns = place.astype(np.float64)
     time, steady, interval = data.time[order], records.steady[order], records.interval[order]
@@ -50,8 +73,16 @@ def scheduled(records: Records, order: Indices, is_measured: Mask, run_in: int) 
         at, rank = time[source] + steps * interval[source], np.broadcast_to(rank, source.shape)
         return _Rows(source, at, rank, np.ones(len(source), dtype=bool), opening)
 
-    last = time[np.searchsorted(epoch, epoch, side="right") - 1]
-    repeats = _repeats(records, order, last - time, run_in)
+    firsts, ends = (
+        np.flatnonzero(np.diff(epoch, prepend=0)),
+        np.flatnonzero(np.diff(epoch, append=0)),
+    )
+    is_open = is_first & ~restarts & (steady != 1) & (start is not None)
+    begins = np.where(is_open[firsts], np.minimum(start or 0, time[firsts]), time[firsts])
+    owner, asked = _asked(times, begins, time[ends], np.append(is_first[firsts][1:], True))
+    last = time[ends]
+    np.maximum.at(last, owner, asked)
+    repeats = _repeats(records, order, last[epoch - 1] - time, run_in)
     later, count = _counted(repeats)
     earlier, back = _counted(np.where(steady == 1, run_in, 0))
     moved = np.flatnonzero(moves)
@@ -62,23 +93,56 @@ def scheduled(records: Records, order: Indices, is_measured: Mask, run_in: int) 
         rows(moved, 0, turns[moved] + 0.25, (steady[moved] == 2) * float(Opening.ADD_STEADY)),
         _Rows(hands, time[hands], turns[hands] + 0.5, hands < 0, np.zeros(len(hands))),
         rows(earlier, -back, -1.0, (back == run_in) * float(Opening.STEADY)),
+        _Rows(firsts[owner], asked, np.full(len(asked), np.inf), owner < 0, np.zeros(len(asked))),
         rows(later, count, -1.0, np.zeros(len(later))),
     ]
     every = _Rows(*map(np.concatenate, zip(*parts)))
-    if len(every.source) == len(place):
+    if len(every.source) == len(place) and times is None:
         return Schedule(place, place, time, every.opening, place >= 0, every.gives_dose)
     is_repeat = np.arange(len(every.source)) >= len(every.source) - len(later)
     if len(later):
-        every.time[is_repeat] = _snapped(every.time[is_repeat], interval[later], time)
+        every.time[is_repeat] = _snapped(
+            every.time[is_repeat], interval[later], np.append(time, asked)
+        )
     turn = np.lexsort((every.rank, every.time, epoch[every.source]))
-    source, at, _, gives_dose, opening = _Rows._make(x[turn] for x in every)
-    is_own = turn < len(place)
-    before = np.cumsum(is_own) - 1
-    after = np.minimum(before + 1, place[-1])
+    source, at, rank, gives_dose, opening = _Rows._make(x[turn] for x in every)
+    is_own, is_asked = turn < len(place), rank == np.inf
+    n_passed = np.cumsum(is_own)
+    before, after = np.maximum(n_passed - 1, source), np.minimum(n_passed, ends[epoch[source] - 1])
     looks_ahead = (time[after] == at) | (data.covariates == "next")
-    donor = np.where(is_repeat[turn], np.where(looks_ahead, after, before), source)
-    donor += ~is_own & ~gives_dose & np.append(holds_back, False)[source]
-    return Schedule(source, donor, at, opening, is_own, gives_dose)
+    donor = np.where(is_repeat[turn] | is_asked, np.where(looks_ahead, after, before), source)
+    donor += ~is_own & ~gives_dose & ~is_asked & np.append(holds_back, False)[source]
+    return Schedule(
+        source, donor, at, opening, is_own, gives_dose, None if times is None else is_asked
+    )
+
+
+def _asked(times: Times, begins: Floats, lasts: Floats, is_final: Mask) -> tuple[Indices, Floats]:
+    """Epochs, and times within them. One lasts until the next begins, if the clock runs on."""
+    if times is None:
+        return np.empty(0, np.int64), np.empty(0)
+    wanted = (
+        np.linspace(0, 1, min(times.size, MOST_ASKED))
+        if isinstance(times, Grid)
+        else _checked(times)
+    )
+    if len(wanted) * len(begins) > MOST_ASKED:
+        raise DataError(f"These times would add more than {MOST_ASKED:,} rows to the table.")
+    if isinstance(times, Grid):
+        grid = begins[:, None] + wanted * (lasts - begins)[:, None]
+        grid = begins[:, None] + np.round(grid - begins[:, None]) if times.is_whole else grid
+        return np.repeat(np.arange(len(begins)), len(wanted)), grid.ravel()
+    following = np.append(begins[1:], np.inf)
+    untils = np.where(is_final | (following < lasts) | (following <= begins), np.inf, following)
+    owner, place = np.nonzero((wanted >= begins[:, None]) & (wanted < untils[:, None]))
+    return owner, wanted[place]
+
+
+def _checked(times: ArrayLike) -> Floats:
+    with suppress(ValueError, TypeError):
+        if len(values := np.unique(np.asarray(times, np.float64))) and np.isfinite(values).all():
+            return values
+    raise DataError("times must be one or more finite numbers.")
 
 
 def _repeats(records: Records, order: Indices, time_left: Floats, run_in: int) -> Indices:

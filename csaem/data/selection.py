@@ -5,8 +5,7 @@ import numpy as np
 from ..core.layout import Floats, Indices, Mask
 from ..errors import DataError, ModelError, listing, suggestion
 from ..model.expressions import Expr, Graph, evaluate, inputs_of, nodes_of
-from ..model.grammar import Reader
-from ..model.tokens import tokenize
+from ..model.grammar import expression_in
 from .cells import Cells
 
 
@@ -49,15 +48,9 @@ def kept_rows(
 
 def _parsed(condition: str) -> Expr:
     try:
-        statements = list(tokenize(condition)) if isinstance(condition, str) else []
-        if len(statements) != 1:
-            raise DataError("where must be one condition, such as 'WT > 50'.")
-        reader = Reader(statements[0], Graph())
-        root = reader.expression()
-        reader.expect("")
+        return expression_in(condition, Graph(), "where")
     except ModelError as error:
-        raise DataError(f"In where: {str(error).split(': ', 1)[-1]}") from None
-    return root
+        raise DataError(str(error)) from None
 
 
 def _by_subject(values: Floats, subject: Indices) -> Floats:

@@ -1,16 +1,18 @@
 """A table of records, checked for subjects and times but not yet joined to a model."""
 
+import copy
 import os
-from typing import Literal
+from collections.abc import Iterable
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
 
-from ..core.layout import Floats, Indices, Mask
+from ..core.layout import Floats, Indices, Mask, runs
 from ..errors import DataError, listing, suggestion
 from ..files import FilePath, read_text
-from .cells import Cells, Sheet
-from .columns import ROLES, Choice, Names, folded, names_for
+from .cells import GUARD, Cells, Sheet
+from .columns import ROLES, Choice, Names, find_column, folded, names_for
 from .delimited import read_delimited
 from .selection import kept_rows
 from .times import Clock, checked_unit, elapsed, is_stamped
@@ -18,6 +20,10 @@ from .workbook import workbook_text
 
 Holding = Literal["previous", "next"]
 
+_STATE = (
+    *("frame", "source", "_unit", "_decimal", "names", "covariates", "notes", "time", "subjects"),
+    *("subject_of_row", "subject_column", "time_column", "date_column"),
+)
 _ADVICE = {
     "id": "Name it with read_data(id=...) or --id; for one series, id=False or --single.",
     "time": "Name it with read_data(time=...) or --time.",
@@ -97,7 +103,7 @@ class Data(Cells):
             raise DataError(f"{self.source} has no rows of data.")
         self.names, self.covariates, self.notes = names, covariates, list[str]()
         for role in ROLES:
-            if names[role] and names[role] != ROLES[role]:
+            if len(names[role]) == 1 and names[role] != ROLES[role]:
                 self._require(role)
         self.subject_column = self._require("id") if names["id"] else None
         self.time_column = self.role("time") or self.role("date") or self._require("time")
@@ -111,6 +117,65 @@ class Data(Cells):
         if where is not None:
             self._select(where)
         self.refuse(np.isnan(self.time), "the time is missing.")
+
+    def state(self) -> dict[str, Any]:
+        """Everything about the table as it was read, for `restored`."""
+        return {name.strip("_"): getattr(self, name) for name in _STATE}
+
+    @classmethod
+    def restored(cls, state: dict[str, Any]) -> Self:
+        data = cls.__new__(cls)
+        for name in _STATE:
+            setattr(data, name, state[name.strip("_")])
+        data.names = ROLES | {role: tuple(names) for role, names in data.names.items()}
+        counts = np.bincount(data.subject_of_row, minlength=len(data.subjects))
+        if not (
+            len(data.frame) == len(data.time) == counts.sum()
+            and len(counts) == len(data.subjects)
+            and counts.all()
+        ):
+            raise ValueError("its rows, times and subjects do not agree")
+        return data
+
+    def read_alike(self, source: "FilePath | pd.DataFrame | Data") -> "Data":
+        """Another table, whose columns may have the names that this one was told of."""
+        if isinstance(source, Data):
+            return source
+        names = {role: (*own, *ROLES[role]) if own else own for role, own in self.names.items()}
+        sheet = _sheet(source, names, None, None)
+        if not any(find_column(list(sheet.frame.columns), [name]) for name in names["id"]):
+            names["id"] = ()
+        return Data(sheet, names, Clock(None, None), None, self.covariates)
+
+    def places_of(self, subjects: Iterable[object]) -> Indices:
+        wanted = (
+            [subjects]
+            if isinstance(subjects, str) or not isinstance(subjects, Iterable)
+            else list(subjects)
+        )
+        places = self.subjects.astype(str).get_indexer(
+            pd.Index(list(dict.fromkeys(map(str, wanted))))
+        )
+        if not len(places) or (places < 0).any():
+            strangers = (
+                listing(x for x in wanted if str(x) not in self.subjects.astype(str)) or "at all"
+            )
+            raise DataError(
+                f"There is no subject {strangers}. The data have {listing(self.subjects)}."
+            )
+        return places.astype(np.int64)
+
+    def of_subjects(self, places: Indices, *, rename: bool = False) -> Self:
+        """The rows of these subjects, in turn. One may be listed twice if they get new names."""
+        order = np.argsort(self.subject_of_row, kind="stable")
+        bounds = np.searchsorted(self.subject_of_row[order], np.arange(len(self.subjects) + 1))
+        rows = order[runs(bounds, places)]
+        twin = copy.copy(self)
+        twin.frame, twin.time = self.frame.iloc[rows], self.time[rows]
+        twin.subject_of_row = np.repeat(np.arange(len(places)), np.diff(bounds)[places])
+        numbers = pd.RangeIndex(1, len(places) + 1, name=self.subjects.name)
+        twin.subjects = numbers if rename else self.subjects[places]
+        return twin
 
     def role(self, role: str) -> str | None:
         """The column that has one of the roles that `read_data` takes."""
@@ -215,7 +280,9 @@ def _tidied(labels: list[object]) -> tuple[Indices, pd.Index]:
     """Texts lose their surrounding spaces, and become numbers if all are plain whole ones."""
     if not any(isinstance(x, str) for x in labels):
         return np.arange(len(labels)), pd.Index(labels)
-    codes, distinct = pd.factorize(np.array([str(x).strip() or None for x in labels], object))
+    codes, distinct = pd.factorize(
+        np.array([GUARD.sub("", str(x).strip()) or None for x in labels], object)
+    )
     texts = distinct.tolist()
     is_whole = all(x.isdecimal() and x == str(int(x[:18])) for x in texts)
     return codes, pd.Index(list(map(int, texts)) if is_whole else texts)

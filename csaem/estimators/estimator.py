@@ -3,19 +3,22 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 
 from ..binding import Binding, DataSource, Problem
+from ..core import native
 from ..core.layout import Floats
 from ..errors import DataError
+from ..files import FilePath
 from ..model.model import Model
-from ..model.parameters import Values, with_values
+from ..model.parameters import Values, checked_values, with_values
 from ..model.structure import System
 from ..options import positive_number, whole_number
 from ..results.fit import Fit, best_of
 from ..seeds import Seed
+from ..storage.journal import Journal
 from ..substeps import COARSE, with_enough_steps, with_equal_steps
 from .approach import PUBLISHED, Approach, Recipe, Start
 from .finish import Finish
@@ -49,7 +52,8 @@ class Estimator(ABC):
     def __post_init__(self) -> None:
         whole_number(self.max_iterations, "max_iterations", least=0)
         positive_number(self.precision, "precision")
-        for name, value in Recipe(*self.recipe)._asdict().items():
+        object.__setattr__(self, "recipe", Recipe(*self.recipe))
+        for name, value in self.recipe._asdict().items():
             whole_number(value, name, least=0, most=10**9)
 
     @abstractmethod
@@ -79,9 +83,12 @@ class Estimator(ABC):
         starts: int = 1,
         threads: int | None = None,
         progress: bool | None = None,
+        checkpoint: FilePath | None = None,
     ) -> Fit:
         """Finds the maximum-likelihood estimates. See `csaem.fit` for the arguments."""
-        return self.fit_bound(Binding(model, data), seed, start, fixed, starts, threads, progress)
+        return self.fit_bound(
+            Binding(model, data), seed, start, fixed, starts, threads, progress, checkpoint
+        )
 
     def fit_bound(
         self,
@@ -92,10 +99,36 @@ class Estimator(ABC):
         starts: int,
         threads: int | None,
         progress: bool | None,
+        checkpoint: FilePath | None,
     ) -> Fit:
-        root, starts = Seed.given(seed), whole_number(starts, "starts", least=1)
-        problem = Problem(binding, threads, self._system(binding, fixed))
-        space, theta = _space(problem, start, fixed)
+        parameters = binding.model.equations.parameters
+        settings = {
+            "estimator": asdict(self) | {"recipe": list(self.recipe)},
+            "start": checked_values(parameters, start, "start", edges=False),
+            "fixed": checked_values(parameters, fixed, "fixed", edges=True),
+            "starts": (starts := whole_number(starts, "starts", least=1)),
+        }
+        system, name = self._system(binding, fixed), type(self).__name__
+
+        def work() -> object:
+            table = binding.data.state() | {"source": None}
+            return [binding.model.text, table, name, settings, native.instruction_sets()]
+
+        journal = Journal(checkpoint, work, seed)
+        problem = Problem(binding, threads, system, engine_type=journal.engine_type())
+        fit = self._search(problem, *_space(problem, start, fixed), starts, journal.seed, progress)
+        others = [replace(other, settings=settings) for other in fit.others]
+        return replace(fit, settings=settings, others=others)
+
+    def _search(
+        self,
+        problem: Problem,
+        space: Space,
+        theta: Floats,
+        starts: int,
+        root: Seed,
+        progress: bool | None,
+    ) -> Fit:
         with np.errstate(all="ignore"), Progress(progress) as bar:
             first = space.coordinates(theta)
 

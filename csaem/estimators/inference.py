@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from ..binding import Problem
 from ..binding.covariates import occasions
 from ..core.layout import Floats
 from ..results.fit import Fit
@@ -20,6 +21,7 @@ def conclude(
     problem, space, place = surface.problem, surface.space, outcome.place
     names = [p.name for p in problem.parameters]
     integral = surface.conclude(place)
+    eta = surface.marginal.individuals(place.peaks, integral)
     covariance = _covariance(space, outcome)
     ranges = {p.name: (p.lower, p.upper) for p in problem.parameters}
     ranges |= dict(zip(space.names, zip(space.lower.tolist(), space.upper.tolist())))
@@ -48,7 +50,8 @@ def conclude(
             if side
         },
         inseparable=[[space.names[k] for k in sorted(ridge)] for ridge in outcome.ridges],
-        individuals=_individuals(surface, outcome, integral),
+        individuals=_individuals(problem, place.theta, eta, integral),
+        deviates=eta,
         trace=_trace(trace, names),
         substeps=typical_substeps(problem),
     )
@@ -74,10 +77,8 @@ def _covariance(space: Space, outcome: Outcome) -> Floats:
     return np.where(known & known[:, None], root @ root.T, covariance)
 
 
-def _individuals(surface: Surface, outcome: Outcome, integral: Integral) -> pd.DataFrame:
-    problem, place = surface.problem, outcome.place
-    eta = surface.marginal.individuals(place.peaks, integral)
-    values = problem.engine.effects(place.theta, eta)[0]
+def _individuals(problem: Problem, theta: Floats, eta: Floats, integral: Integral) -> pd.DataFrame:
+    values = problem.engine.effects(theta, eta)[0]
     for k, effect in enumerate(problem.system.effects):
         if effect.occasion:
             met = occasions(problem.binding, problem.timeline, effect.per)

@@ -36,6 +36,12 @@ class Tuning:
     def applied(self, engine: Engine, key: int) -> Engine:
         return _filters(engine, np.minimum(self.sizes, _room(engine)), self.trust.copy(), key)
 
+    def of(self, subjects: Indices, least: int = 1) -> Self:
+        """For an engine with these subjects, each with at least so many particles."""
+        twin = copy.copy(self)
+        twin.sizes, twin.trust = np.maximum(self.sizes[subjects], least), self.trust[subjects]
+        return twin
+
     def enlarged(self) -> Self:
         twin = copy.copy(self)
         twin.sizes = (

@@ -76,6 +76,8 @@ def quotient(root: Expr, x: Expr) -> Expr | None:
                 found[node] = a.then(node.op, node.args[1])
             case "mul", [_, Expr() as b]:
                 found[node] = node.args[0] * b
+            case "where", [_, Expr() as a, None] if math.isnan(node.args[2].value or 0):
+                found[node] = node.args[0].then("where", a, math.nan)
             case "where", [_, Expr() as a, Expr() as b]:
                 found[node] = node.args[0].then("where", a, b)
     return found.get(root)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from ..errors import ModelError, suggestion
+from .calculus import quotient
 from .distributions import EFFECTS, STARTS, as_scale
 from .doses import Dose
 from .expressions import Expr, Graph, affine, inputs_of, rewrite
@@ -114,6 +115,17 @@ class Equations:
         self.uses_tad = "tad" in used and "tad" not in scope.declared
         idle = [s for s in self._of_kind("definition") if s.name not in used]
         self.notes = [f"{s.name} (model line {s.line}) is defined but never used." for s in idle]
+
+    def is_spread(self, name: str) -> bool:
+        """Whether a parameter is a factor of some system noise, or of an effect's SD."""
+        spreads = [g for state in self.states for g in state.noise.values()]
+        spreads += [x for e in [*self.effects, *self.random_starts] for x in e.root.values()]
+        return any(
+            quotient(x, self.meaning(name)) and x.uses([self.meaning(name)]) for x in spreads
+        )
+
+    def meaning(self, name: str) -> Expr:
+        return self._scope.meanings[name]
 
     def _of_kind(self, kind: Kind) -> list[Statement]:
         return [s for s in self._statements if s.kind == kind]

@@ -5,7 +5,7 @@ import math
 from ..errors import ModelError, listing, suggestion
 from .expressions import Expr, Graph
 from .functions import COMPARISONS, FUNCTIONS
-from .tokens import Token, fault
+from .tokens import Token, fault, tokenize
 
 _PYTHON_WORDS = frozenset(
     {"import", "from", "def", "class", "return", "if", "else", "for", "while", "and", "or", "not"}
@@ -138,3 +138,17 @@ class Reader:
             count = f"{function.n_args}{' or more' if function.takes_more else ''}"
             raise self.fault(f"{name}() takes {count} argument(s), not {len(args)}.")
         return function.build(*args)
+
+
+def expression_in(text: object, graph: Graph, role: str) -> Expr:
+    """Reads an argument that holds one expression."""
+    try:
+        statements = list(tokenize(text)) if isinstance(text, str) else []
+        if len(statements) != 1:
+            raise fault(1, "give one expression, as text.")
+        reader = Reader(statements[0], graph)
+        root = reader.expression()
+        reader.expect("")
+    except ModelError as error:
+        raise ModelError(f"In {role}: {str(error).split(': ', 1)[-1]}") from None
+    return root

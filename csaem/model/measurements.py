@@ -9,7 +9,7 @@ import numpy as np
 
 from ..core.layout import Floats, Mask
 from .distributions import as_scale
-from .expressions import Expr
+from .expressions import Expr, Graph, evaluate
 
 AS_GOOD_AS_INFINITE = 1e7  # degrees of freedom, or size: beyond it, rounding swamps the density
 
@@ -37,12 +37,58 @@ class Family:
     is_normal: bool = False
     is_count: bool = False
     transform: Callable[[Floats], Floats] = np.asarray
+    restore: Callable[[Floats], Floats] = np.asarray  # undoes it
     log_slope: Callable[[Floats], Floats] = np.zeros_like  # of the transform
 
     def checked(self, args: list[Expr]) -> list[Expr]:
         """The arguments, with NaN where one that must be positive is not."""
         pairs = zip(self.arguments, args)
         return [as_scale(x, may_be_zero=False) if name in POSITIVE else x for name, x in pairs]
+
+    # What follows takes arguments[..., 3], as the engine gives them.
+
+    def centre(self, arguments: Floats) -> Floats:
+        """The mean, or where that is of the log, the median."""
+        mean = self._computed(lambda *xs: self.moments(*xs).mean, np.zeros(()), arguments)
+        return self.restore(mean)
+
+    def sample(self, generator: np.random.Generator, arguments: Floats) -> Floats:
+        """NaN where an argument is not defined."""
+        given = arguments[..., : len(self.arguments)]
+        values, is_defined = np.full(given.shape[:-1], np.nan), ~np.isnan(given).any(axis=-1)
+        with np.errstate(all="ignore"):
+            values[is_defined] = self.draw(generator, *given[is_defined].T)
+        return values
+
+    def sample_between(
+        self, generator: np.random.Generator, arguments: Floats, lower: Floats, upper: Floats
+    ) -> Floats:
+        """Above `lower` and at most `upper`, which are transformed; by bisection on the thinner
+        tail."""
+
+        def tails(y: Floats) -> list[Floats]:
+            return [
+                self._computed(lambda *xs, k=k: self.log_tails(*xs)[k], y, arguments)
+                for k in (0, 1)
+            ]
+
+        share = generator.random(len(lower))
+        aims = [
+            np.logaddexp(a + np.log1p(-share), b + np.log(share))
+            for a, b in zip(tails(lower), tails(upper))
+        ]
+        for _ in range(70):
+            middle = np.sinh((np.arcsinh(lower) + np.arcsinh(upper)) / 2)
+            below, above = tails(np.floor(middle) if self.is_count else middle)
+            is_high = np.where(aims[0] < aims[1], below >= aims[0], above <= aims[1])
+            lower, upper = np.where(is_high, lower, middle), np.where(is_high, middle, upper)
+        return self.restore(np.round(upper) if self.is_count else upper)
+
+    def _computed(self, formula: Callable[..., Expr], y: Floats, arguments: Floats) -> Floats:
+        graph = Graph()
+        symbols = [graph.input("argument", k) for k in range(1 + len(self.arguments))]
+        values = dict(zip(symbols, [y, *np.moveaxis(arguments, -1, 0)]))
+        return np.asarray(evaluate(formula(*symbols), values), np.float64)
 
 
 POSITIVE = ("sd", "scale", "df", "size")
@@ -170,6 +216,7 @@ def normal_by_log(name: str, sign: int) -> Family:
         support="positive" if sign > 0 else "negative",
         admits=lambda y: sign * y > 0,
         transform=lambda y: np.log(sign * y),
+        restore=lambda x: sign * np.exp(x),
         log_slope=lambda y: -np.log(sign * y),
     )
 

@@ -50,3 +50,10 @@ def with_values(
             raise ModelError(f"In {role}: {objection}")
         result[index[name]] = value
     return result
+
+
+def checked_values(
+    parameters: list[Parameter], values: Values | None, role: str, *, edges: bool
+) -> dict[str, float]:
+    with_values(parameters, np.zeros(len(parameters)), values, role, edges=edges)
+    return {} if values is None else {name: float(value) for name, value in values.items()}

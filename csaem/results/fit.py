@@ -1,18 +1,24 @@
 """The result of a fit."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from statistics import NormalDist
+from typing import Any
 
 import pandas as pd
 
+from ..core.layout import Floats
 from ..data.table import Data
+from ..errors import ModelError, listing, suggestion
 from ..model.model import Model
+from ..options import probability
+from .findings import Findings
 from .summary import summary
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit:
+class Fit(Findings):
     """Maximum-likelihood estimates and the evidence for them. Printing it gives the summary.
 
     Parameters are on their declared scales. One that is fixed, unused, at an edge or inseparable
@@ -37,8 +43,10 @@ class Fit:
     at_edge: dict[str, float]
     inseparable: list[list[str]]
     individuals: pd.DataFrame
+    deviates: Floats  # [subjects][effects]: the standard normals behind `individuals`
     trace: pd.DataFrame
     substeps: int | None  # in a typical interval, if the equations were taken in sub-steps
+    settings: dict[str, Any] = field(default_factory=dict)  # those of the call and the estimator
     was_restarted: bool = False  # because the given start led to a plateau
     n_starts: int = 1
     others: list["Fit"] = field(default_factory=list)  # the fits from the other starts
@@ -63,6 +71,25 @@ class Fit:
         return len(self.estimates) - len(self.fixed) - len(self.unused)
 
     @property
+    def at_zero(self) -> dict[str, float]:
+        """The parameters whose edge is 0, at exactly that."""
+        return {
+            name: 0.0
+            for name, edge in self.at_edge.items()
+            if edge == 0 and self.model.equations.is_spread(name)
+        }
+
+    def estimated(self, names: str | Iterable[str] | None = None) -> list[str]:
+        """The names of the parameters that were estimated; or the given ones, once checked."""
+        free = [name for name in self.estimates if name not in (*self.fixed, *self.unused)]
+        chosen = free if names is None else [names] if isinstance(names, str) else list(names)
+        for name in chosen:
+            if name not in free:
+                hint = suggestion(str(name), free) or f" Those are {listing(free)}."
+                raise ModelError(f"'{name}' is not among the estimated parameters.{hint}")
+        return list(dict.fromkeys(chosen))
+
+    @property
     def aic(self) -> float:
         return 2 * self.n_parameters - 2 * self.loglik
 
@@ -74,11 +101,9 @@ class Fit:
 
     def intervals(self, level: float = 0.95) -> pd.DataFrame:
         """Wald intervals, made on the log or logit scale so that they stay within range."""
-        if not 0 < level < 1:
-            raise ValueError(f"level must lie between 0 and 1, not {level!r}.")
-        z, se = NormalDist().inv_cdf(0.5 + level / 2), self.se
+        z, se = NormalDist().inv_cdf(0.5 + probability(level, "level") / 2), self.se
         rows = [
-            [_shifted(value, side * z * se[name], *self.ranges[name]) for side in (-1, 1)]
+            [shifted(value, side * z * se[name], *self.ranges[name]) for side in (-1, 1)]
             for name, value in self.estimates.items()
         ]
         return pd.DataFrame(rows, list(self.estimates), ["lower", "upper"], dtype=float)
@@ -117,7 +142,7 @@ def _same_maximum(a: Fit, b: Fit) -> bool:
     return level and not any(abs(x - b.estimates[n]) > se[n] for n, x in a.estimates.items())
 
 
-def _shifted(value: float, shift: float, lower: float, upper: float) -> float:
+def shifted(value: float, shift: float, lower: float, upper: float) -> float:
     """value + shift to first order, along the scale on which the range has no ends."""
     if math.isnan(shift) or lower == -math.inf:
         return value + shift

@@ -10,16 +10,24 @@ if TYPE_CHECKING:
     from .fit import Fit
 
 
-def summary(fit: "Fit") -> str:
+def headline(fit: "Fit") -> str:
     subjects = f"{fit.n_subjects:,} subject{'s' * (fit.n_subjects != 1)}"
     size = f"{fit.n_measurements:,} measurements on {subjects}"
-    error = f" ± {fit.loglik_se:.2f}" * (fit.loglik_se >= 0.005)
     steps = f"{fit.substeps} sub-steps, " if fit.substeps else ""
+    return f"{fit.estimator} fit of {size} ({steps}seed {fit.seed})"
+
+
+def criteria(fit: "Fit") -> str:
+    error = f" ± {fit.loglik_se:.2f}" * (fit.loglik_se >= 0.005)
+    return f"log-likelihood {fit.loglik:.2f}{error}   AIC {fit.aic:.2f}   BIC {fit.bic:.2f}"
+
+
+def summary(fit: "Fit") -> str:
     paragraphs = [
-        f"{fit.estimator} fit of {size} ({steps}seed {fit.seed})",
-        _aligned(_rows(fit)),
-        f"log-likelihood {fit.loglik:.2f}{error}   AIC {fit.aic:.2f}   BIC {fit.bic:.2f}",
-        "\n".join(textwrap.fill(note, 80) for note in [fit.message, *_notes(fit)]),
+        headline(fit),
+        _aligned(parameter_rows(fit)),
+        criteria(fit),
+        "\n".join(textwrap.fill(note, 80) for note in [fit.message, *remarks_on(fit)]),
     ]
     if fit.n_starts > 1:
         maxima = fit.maxima
@@ -30,7 +38,7 @@ def summary(fit: "Fit") -> str:
     return "\n\n".join(paragraphs)
 
 
-def _rows(fit: "Fit") -> list[list[str]]:
+def parameter_rows(fit: "Fit") -> list[list[str]]:
     remarks = {name: "not determined" for group in fit.inseparable for name in group}
     remarks |= dict.fromkeys(fit.at_edge, "at its edge")
     remarks |= dict.fromkeys(fit.fixed, "fixed") | dict.fromkeys(fit.unused, "not used")
@@ -55,7 +63,7 @@ def _aligned(rows: list[list[str]]) -> str:
     )
 
 
-def _notes(fit: "Fit") -> list[str]:
+def remarks_on(fit: "Fit") -> list[str]:
     notes = []
     for name, edge in fit.at_edge.items():
         place = {0: "zero", math.inf: "infinity"}.get(edge, f"{edge:g}")

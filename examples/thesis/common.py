@@ -158,15 +158,18 @@ def in_steps(table: pd.DataFrame, step: float) -> pd.DataFrame:
     return table.assign(time=(table.time / step).round())
 
 
-def fit(study: Study, method: Method, number: int, threads: int | None = None) -> csaem.Fit:
-    start = named(study.start)
-    return method.fit(OU, study.data(number), start=start, seed=number, threads=threads)
-
-
 @cache  # so that scripts run in one process share their fits
 def estimates(study: Study, method: Method, sets: int, threads: int | None = None) -> pd.DataFrame:
     """A row for each data set."""
-    return pd.DataFrame([fit(study, method, number, threads).estimates for number in range(sets)])
+    return csaem.study(
+        OU,
+        design(study.times, SUBJECTS),
+        named(study.truth),
+        start=named(study.start),
+        estimator=method,
+        seed=range(study.first_seed, study.first_seed + sets),
+        threads=threads,
+    ).estimates
 
 
 def euler_maxima(study: Study, substeps: int, options: Options) -> pd.DataFrame:

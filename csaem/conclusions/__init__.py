@@ -1,0 +1,1 @@
+"""What follows from fits: derived quantities, tests, profiles, bootstraps and studies."""

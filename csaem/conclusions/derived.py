@@ -1,0 +1,54 @@
+"""Functions of the parameters, with standard errors by the delta method."""
+
+from statistics import NormalDist
+from typing import NamedTuple
+
+import numpy as np
+
+from ..errors import ModelError, suggestion
+from ..model.calculus import jacobian
+from ..model.equations import Equations
+from ..model.expressions import evaluate, inputs_of, nodes_of, substitute
+from ..model.grammar import expression_in
+from ..options import probability
+from ..results.fit import Fit
+
+
+class Derived(NamedTuple):
+    """`lower` and `upper` are those of a Wald interval."""
+
+    value: float
+    se: float
+    lower: float
+    upper: float
+
+
+def derive(fit: Fit, expression: str, level: float) -> Derived:
+    z = NormalDist().inv_cdf(0.5 + probability(level, "level") / 2)
+    equations = Equations(fit.model.text)  # its own, since the graph grows
+    root = expression_in(expression, equations.graph, "derive")
+    symbols = equations.parameter_symbols
+    meanings = {}
+    for node, (name, *_) in (inputs_of([root], "name") | inputs_of([root], "level")).items():
+        if name not in equations.declared_names and name != "pi":
+            hint = suggestion(name, equations.declared_names)
+            raise ModelError(f"In derive: the model has no parameter '{name}'.{hint}")
+        meanings[node] = equations.meaning(name)
+        if any(x.op == "input" and x not in symbols for x in nodes_of([meanings[node]])):
+            raise ModelError(
+                f"In derive: '{name}' differs between subjects or times. Use parameters."
+            )
+    (root,) = substitute([root], meanings)
+    at = dict(zip(symbols, fit.estimates.values()))
+    value, *slopes = (
+        float(np.asarray(evaluate(x, at))) for x in [root, *jacobian([root], symbols)]
+    )
+    is_known = [name in fit.fixed or name in fit.at_edge for name in fit.estimates]
+    varies = np.not_equal(slopes, 0) & ~np.array(is_known, bool)
+    gradient = np.array(slopes)[varies]
+    se = float(np.sqrt(gradient @ fit.covariance.to_numpy()[varies][:, varies] @ gradient))
+    if not varies.any() and any(
+        slope and name in fit.at_edge for slope, name in zip(slopes, fit.estimates)
+    ):
+        se = np.nan
+    return Derived(value, se, value - z * se, value + z * se)

@@ -1,0 +1,90 @@
+"""Fits made by the hundred, each reduced to plain numbers that can travel and be kept."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ..binding import DataSource
+from ..estimators.estimator import Estimator
+from ..estimators.history import Progress
+from ..executors import Pool, completed
+from ..fitting import ESTIMATORS, fit
+from ..model.model import Model
+from ..results.fit import Fit
+from ..storage.archive import Tree
+from ..storage.journal import Journal
+
+
+@dataclass(frozen=True)
+class Refit:
+    """Without an estimator, `csaem.fit` picks one."""
+
+    model: Model
+    estimator: Estimator | None
+    start: dict[str, float]
+    fixed: dict[str, float]
+    threads: int | None
+
+    @classmethod
+    def like(cls, fit: Fit, threads: int | None) -> "Refit":
+        """From the estimates; but a search is slow to leave an edge, so not from those."""
+        start = {
+            name: fit.settings["start"].get(name, declared)
+            if name in fit.at_edge
+            else fit.estimates[name]
+            for name, declared in fit.model.parameters.items()
+            if name not in fit.fixed
+        }
+        estimator = ESTIMATORS[fit.estimator](**fit.settings["estimator"])
+        return cls(fit.model, estimator, start, fit.settings["fixed"], threads)
+
+    @property
+    def identity(self) -> Tree:
+        return [self.model.text, repr(self.estimator), self.start, self.fixed]
+
+    def __call__(self, data: Callable[[], DataSource], seed: int) -> Tree:
+        """`failure` is None for a result that can be used."""
+        run = self.estimator.fit if self.estimator else fit
+        try:
+            made = run(
+                self.model,
+                data(),
+                seed=seed,
+                start=self.start,
+                fixed=self.fixed,
+                threads=self.threads,
+                progress=False,
+            )
+        except (ValueError, ArithmeticError) as error:
+            return {"failure": f"{type(error).__name__}: {error}"}
+        is_unfinished = self.estimator and not self.estimator.finish
+        return {
+            "failure": None if is_unfinished else made.failure,
+            "loglik": made.loglik,
+            "error": made.loglik_se,
+            "table": made.table.to_numpy(),
+        }
+
+
+def threads_for(executor: Pool, threads: int | None) -> int | None:
+    """An executor's workers share the cores out themselves."""
+    return 1 if threads is None and executor is not None else threads
+
+
+def run_all(
+    work: Callable[[Any], Tree],
+    tasks: Sequence[Any],
+    executor: Pool,
+    journal: Journal,
+    progress: bool | None,
+) -> list[Tree]:
+    results = [journal.get(repr(task)) for task in tasks]
+    left = [k for k, result in enumerate(results) if result is None]
+    with Progress(progress) as bar:
+        for count, (place, result) in enumerate(
+            completed(work, [tasks[k] for k in left], executor)
+        ):
+            results[left[place]] = result
+            journal.add(repr(tasks[left[place]]), result)
+            bar.show("refits", (count + 1) / len(left), f"{count + 1} of {len(left)}")
+    return results

@@ -1,0 +1,1 @@
+"""Whether a model fits: predictions, residuals, predictive checks, plots and the report."""

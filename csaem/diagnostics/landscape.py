@@ -1,0 +1,67 @@
+"""The log-likelihood over two parameters, with the others held at their estimates."""
+
+import numpy as np
+import pandas as pd
+
+from ..errors import ModelError
+from ..estimators.particle_marginal import marginal_of
+from ..estimators.space import Space
+from ..estimators.surface import Surface
+from ..options import whole_number
+from ..results.fit import Fit, shifted
+from ..seeds import Seed
+from ..substeps import COARSE, with_enough_steps, with_halved_steps
+from .scene import problem_of
+
+REACH = 3.0  # in standard errors
+DEPTH = REACH**2 / 2
+
+
+def likelihood_grid(fit: Fit, x: str, y: str, points: int) -> pd.DataFrame:
+    if len(names := fit.estimated([x, y])) < 2:
+        raise ModelError("The likelihood is shown over two different parameters.")
+    points, slice_ = whole_number(points, "points", least=3, most=200), _Slice(fit, names)
+    xs, ys = (np.linspace(*slice_.span(name), points) for name in names)
+    values = [[slice_.at({x: a, y: b}) for a in xs] for b in ys]
+    return pd.DataFrame(values, pd.Index(ys, name=y), pd.Index(xs, name=x))
+
+
+class _Slice:
+    """Values come from the coarsest rules, and are shifted to agree with the fit at its maximum."""
+
+    def __init__(self, fit: Fit, names: list[str]) -> None:
+        problem, seed = problem_of(fit), Seed(fit.seed).branch("grid")
+        self._fit, theta = fit, problem.theta(fit.estimates)
+        problem = with_enough_steps(problem, theta, None, COARSE, seed)
+        problem = with_halved_steps(problem) if fit.substeps else problem
+        free = np.isin(list(fit.estimates), names)
+        self._space, self._problem = Space(fit.model.equations, theta, free, ~free), problem
+        u = self._space.coordinates(theta)
+        self._surface = Surface(marginal_of(problem, seed, 1), self._space, u, seed)
+        self._top = self._surface.enter(u, np.ascontiguousarray(fit.deviates[:, None]))
+
+    def at(self, values: dict[str, float]) -> float:
+        try:
+            u = self._space.coordinates(self._problem.theta(self._fit.estimates | values))
+        except ModelError:  # correlations that contradict each other
+            return -np.inf
+        return self._fit.loglik + self._surface.move(self._top, u).value - self._top.value
+
+    def span(self, name: str) -> tuple[float, float]:
+        fit = self._fit
+        value, se, (lower, upper) = fit.estimates[name], fit.se[name], fit.ranges[name]
+        if name not in fit.at_edge:
+            room = min(abs(value) or 1, value - lower, upper - value)
+            reach = REACH * se if np.isfinite(se) else room
+            low, high = (shifted(value, side * reach, lower, upper) for side in (-1, 1))
+            return low, min(high, value + 2 * reach)
+        edge, other = fit.at_edge[name], fit.model.parameters[name]
+        if not np.isfinite(edge):
+            return other, 10 * other
+        # Towards where the likelihood has fallen as it would at the usual reach.
+        for _ in range(12):
+            fall = min(max(fit.loglik - self.at({name: other}), DEPTH / 4), 4 * DEPTH)
+            wanted = edge + (other - edge) * (DEPTH / fall) ** 0.25
+            other = min(max(wanted, (lower + other) / 2), (upper + other) / 2)
+        ends = edge + (other - edge) * np.array([1e-3, 1])
+        return float(ends.min()), float(ends.max())

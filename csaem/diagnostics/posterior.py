@@ -1,0 +1,88 @@
+"""Draws of effects and paths given each subject's data, on any route."""
+
+import numpy as np
+
+from ..core.layout import Floats, Indices
+from ..estimators.peaks import peaks_near, possible_effects
+from ..estimators.space import Space
+from ..estimators.tuning import Tuning
+from ..results.fit import Fit
+from ..seeds import Seed
+from .scene import Scene
+from .weighing import weighed
+
+MOST_DRAWS, MOST_FILTERS = 20, 4  # in proportion to the draws that are wanted
+OVERHEAD, MOST_PARTICLES, PATH_PARTICLES = 10, 1024, 64
+
+
+def paths(
+    scene: Scene, theta: Floats, subjects: Indices, count: int, seed: Seed
+) -> tuple[Floats, Floats]:
+    """For a run of subjects: states[count][rows][states] and arguments[count][rows][outputs][3]."""
+    engine, copies = scene.engine_of(subjects), scene.engine_of(np.tile(subjects, count))
+    d, generator = engine.n_effects, seed.generator("choice")
+    if not scene.problem.n_measurements[subjects].any():
+        eta = generator.standard_normal((copies.n_subjects, d))
+        states, arguments = copies.simulate(theta, eta, seed.key("paths"))
+    else:
+        tuning = _tuned(scene, theta, subjects, seed)
+        eta = np.empty((copies.n_subjects, 0))
+        if d:
+            eta = _effects(scene, theta, subjects, count, tuning, seed)
+        if tuning:
+            tuning = tuning.of(np.tile(np.arange(len(subjects)), count), least=PATH_PARTICLES)
+            copies = tuning.applied(copies, seed.key("particles"))
+        loglik, states, arguments = copies.draw_paths(theta, eta, seed.key("paths"))
+        is_lost = np.repeat(~np.isfinite(loglik), np.diff(copies.events.first_row))
+        states[is_lost], arguments[is_lost] = np.nan, np.nan
+    shape = count, engine.n_rows
+    return states.reshape(*shape, states.shape[1]), arguments.reshape(*shape, -1, 3)
+
+
+def _tuned(scene: Scene, theta: Floats, subjects: Indices, seed: Seed) -> Tuning | None:
+    if not scene.problem.system.needs_particles:
+        return None
+    engine, tuning = scene.engine_of(subjects), Tuning(len(subjects))
+    found = peaks_near(engine, theta, possible_effects(engine, theta, seed)[0])
+    eta = np.where(np.isfinite(found.log_mass), found.centre[:, 0], 0)
+    tuning.tune(engine, theta, eta, seed.branch("tuning"), OVERHEAD, MOST_PARTICLES)
+    if tuning.audit(engine, theta, eta, seed.branch("audit")):
+        tuning.tune(engine, theta, eta, seed.branch("again"), OVERHEAD, MOST_PARTICLES)
+    return tuning
+
+
+def _effects(
+    scene: Scene, theta: Floats, subjects: Indices, count: int, tuning: Tuning | None, seed: Seed
+) -> Floats:
+    """[count * subjects][effects], by resampling weighted draws."""
+
+    def judge(which: Indices, eta: Floats, stream: Seed) -> list[Floats]:
+        engine = scene.engine_of(subjects[which])
+        engine = tuning.of(which).applied(engine, stream.key()) if tuning else engine
+        return list(engine.conditional(theta, eta)[..., None, None])
+
+    wanted = max(count, 40)
+    most = wanted * (MOST_FILTERS if tuning else MOST_DRAWS)
+    generator, drawn = seed.generator("resample"), []
+    for cloud in weighed(scene.engine_of(subjects), theta, judge, wanted, most, seed):
+        marks = (generator.permutation(count) + generator.random()) / count
+        running = np.cumsum(cloud.weights[:, 0])
+        drawn.append(cloud.eta[np.searchsorted(running, marks * running[-1])])
+    return np.stack(drawn, axis=1).reshape(count * len(subjects), -1)
+
+
+def parameter_draws(fit: Fit, count: int, seed: Seed) -> Floats:
+    """From the estimates' normal approximation, on the scales that the fit moved them on. A
+    parameter without a standard error stays put."""
+    theta, covariance = np.array(list(fit.estimates.values())), fit.covariance.to_numpy()
+    free = np.isfinite(covariance.diagonal())
+    space = Space(fit.model.equations, theta, free, ~free)
+    u = space.coordinates(theta)
+    nudges = 1e-6 * np.diag(np.where(space.is_bounded, 1, np.sqrt(covariance.diagonal()[free])))
+    slopes = (space.theta(u + nudges) - space.theta(u - nudges))[:, free].T / (
+        2 * nudges.diagonal()
+    )
+    scale = np.sqrt(covariance.diagonal()[free])
+    values, vectors = np.linalg.eigh(covariance[free][:, free] / np.outer(scale, scale))
+    root = np.linalg.solve(slopes / scale[:, None], vectors * np.sqrt(values.clip(0)))
+    return space.theta(u + seed.generator("parameters").standard_normal((count, len(u))) @ root.T)

@@ -1,0 +1,123 @@
+"""Predictions and hidden states, with bands, given whatever measurements a subject has."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from ..binding import Binding, DataSource
+from ..core.layout import Floats, Indices
+from ..data.schedule import Grid
+from ..options import probability, whole_number
+from ..results.fit import Fit
+from ..seeds import Seed
+from ..simulation import simulated
+from .posterior import parameter_draws, paths
+from .scene import Scene
+
+CURVE_POINTS = 120
+MOST_DRAWS = 1_000_000
+PARAMETER_DRAWS = 40  # where each needs the subjects' posteriors afresh
+
+
+def predictions(scene: Scene, level: float, draws: int, uncertainty: bool) -> pd.DataFrame:
+    asked = _every_output(scene, np.flatnonzero(scene.timeline.is_asked))
+    return _predicted(
+        scene, asked if scene.timeline.has_times else scene.slots, level, draws, uncertainty
+    )
+
+
+def _predicted(
+    scene: Scene, slots: pd.DataFrame, level: float, draws: int, uncertainty: bool
+) -> pd.DataFrame:
+    bands, tails = np.empty((5, len(slots))), _tails(level)
+    for subjects, _, arguments, seed in _ensembles(scene, draws, uncertainty):
+        part, rows, outputs = scene.within(slots, subjects)
+        given = arguments[:, rows, outputs]
+        bands[:3, part] = quantiles(scene.centres(given, outputs), [0.5, *tails])
+        bands[3:, part] = quantiles(scene.draws(given, outputs, seed), tails)
+    names = ["individual", "lower", "upper", "measured_lower", "measured_upper"]
+    return scene.described(slots, {"population": scene.typical(slots), **dict(zip(names, bands))})
+
+
+def hidden_states(scene: Scene, level: float, draws: int, uncertainty: bool) -> pd.DataFrame:
+    timeline, names = scene.timeline, [state.name for state in scene.problem.system.states]
+    summary, tails = np.empty((4, len(timeline.time), len(names))), _tails(level)
+    for subjects, states, _, _ in _ensembles(scene, draws, uncertainty):
+        known = np.ma.masked_invalid(states)
+        moments = [x.filled(np.nan) for x in (known.mean(axis=0), known.std(axis=0, ddof=1))]
+        summary[:, scene.rows_of(subjects)] = [*moments, *quantiles(states, tails)]
+    rows = np.flatnonzero(timeline.is_asked if timeline.has_times else timeline.is_own)
+    declared = [names.index(state.name) for state in scene.fit.model.equations.states]
+    columns = dict(
+        zip(["mean", "sd", "lower", "upper"], summary[:, rows][..., declared].reshape(4, -1))
+    )
+    state = np.tile(np.array(names, object)[declared], len(rows))
+    return scene.labelled(np.repeat(rows, len(names)), {"state": state, **columns})
+
+
+def simulations(
+    fit: Fit,
+    data: DataSource | None,
+    replicates: int,
+    uncertainty: bool,
+    hidden: bool,
+    seed: int | None,
+) -> pd.DataFrame:
+    root, count = Seed.given(seed), whole_number(replicates, "replicates", least=1)
+    design = fit.data if data is None else fit.data.read_alike(data)
+    thetas = parameter_draws(fit, count, root) if uncertainty else [fit.estimates.values()] * count
+    tables = []
+    for k, theta in enumerate(thetas):
+        values = dict(zip(fit.estimates, theta)) | fit.at_zero
+        binding = Binding(fit.model, design, purpose="new design")
+        tables.append(simulated(binding, values, Seed(root.key("replicate", k)), hidden=hidden))
+        tables[-1].insert(0, "replicate", k + 1, allow_duplicates=True)
+    return pd.concat(tables, ignore_index=True)
+
+
+def quantiles(values: Floats, shares: list[float]) -> Floats:
+    """Along the first axis, of the values that are defined."""
+    ordered, counts = np.sort(values, axis=0), (~np.isnan(values)).sum(axis=0)
+    places = np.multiply.outer(shares, np.maximum(counts - 1, 0))
+    below, above = (
+        np.take_along_axis(ordered, side(places).astype(int), 0) for side in (np.floor, np.ceil)
+    )
+    return np.where(below == above, below, below + places % 1 * (above - below))
+
+
+def _tails(level: float) -> list[float]:
+    return [(1 - probability(level, "level")) / 2, (1 + level) / 2]
+
+
+def _ensembles(
+    scene: Scene, draws: int, uncertainty: bool
+) -> Iterator[tuple[Indices, Floats, Floats, Seed]]:
+    draws, thetas = whole_number(draws, "draws", least=2, most=MOST_DRAWS), scene.theta[None]
+    if uncertainty:
+        count = min(draws, PARAMETER_DRAWS if scene.problem.n_measurements.any() else 1000)
+        thetas = parameter_draws(scene.fit, count, scene.seed)
+    for subjects in scene.batches(draws):
+        seed = scene.seed.branch("batch", int(subjects[0]))
+        shares = np.diff(np.linspace(0, draws, len(thetas) + 1).astype(int)).tolist()
+        drawn = [
+            paths(scene, theta, subjects, share, seed.branch(k))
+            for k, (theta, share) in enumerate(zip(thetas, shares))
+        ]
+        states, arguments = map(np.concatenate, zip(*drawn))
+        yield subjects, states, arguments, seed
+
+
+def curves(fit: Fit, subjects: list[object], level: float) -> pd.DataFrame:
+    """Predictions dense enough to draw, on both sides of every dose."""
+    grid = Grid(CURVE_POINTS, fit.model.equations.is_discrete)
+    scene = Scene(fit, subjects=subjects, times=grid)
+    timeline = scene.timeline
+    is_shown = ~timeline.gives_dose | (timeline.time >= scene.data.time[timeline.order])
+    with np.errstate(all="ignore"):
+        return _predicted(scene, _every_output(scene, np.flatnonzero(is_shown)), level, 400, False)
+
+
+def _every_output(scene: Scene, rows: Indices) -> pd.DataFrame:
+    count = len(scene.outputs)
+    return pd.DataFrame({"row": np.repeat(rows, count), "output": np.tile(range(count), len(rows))})

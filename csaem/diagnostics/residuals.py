@@ -1,0 +1,70 @@
+"""Residuals that are independent and standard normal if the model is right.
+
+A measurement's residual is the normal score of its place in its distribution given the subject's
+earlier measurements, with the effects and the path both integrated out. A count or a censored value
+covers a stretch of that distribution, and takes a random place within it.
+"""
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri
+
+from ..core.layout import Floats, Indices, Proposal, Swarms
+from ..seeds import Seed
+from .scene import Scene
+from .weighing import weighed
+
+WANTED, MOST = 200, 8000  # effective draws of the effects, and all draws
+WANTED_FILTERS, MOST_FILTERS, PARTICLES = 64, 512, 128
+FURTHEST = 1e-300
+
+
+def one_step_residuals(scene: Scene) -> pd.DataFrame:
+    problem, slots = scene.problem, scene.measured
+    tails = np.full((*problem.engine.events.values.shape, 2), np.nan)
+    for subjects in scene.batches(1000 * len(problem.system.outputs)):
+        rows = scene.rows_of(subjects)
+        if len(subjects := subjects[problem.n_measurements[subjects] > 0]):
+            tails[rows][~np.isnan(problem.engine.events.values[rows])] = _tails(scene, subjects)
+    below, above = tails[_places(scene)].T
+    share = scene.seed.generator("ties").random(len(slots))
+    middle = np.where(1 - below - above > 1e-9, 1 - below - above, 0)
+    below, above = below + share * middle, above + (1 - share) * middle
+    score = ndtri(np.minimum(below, above).clip(FURTHEST))
+    return scene.described(slots, {"residual": np.where(below < above, score, -score)})
+
+
+def _tails(scene: Scene, subjects: Indices) -> Floats:
+    """The chances below and above, for each of the subjects' measurements in turn."""
+    problem, theta = scene.problem, scene.theta
+    program = problem.program_for(problem.system, tails=True)
+    by_particles = problem.system.needs_particles
+
+    def judge(which: Indices, eta: Floats, seed: Seed) -> list[Floats]:
+        engine = scene.engine_of(subjects[which], program)
+        if by_particles:
+            sizes = np.full(len(which), PARTICLES)
+            engine = engine.using(Swarms(Proposal.OPTIMAL, sizes, 0.0 * sizes, 0.5, seed.key()))
+        chances = engine.foresee(theta, eta)[1][:, ~np.isnan(engine.events.values)]
+        return np.split(chances, np.cumsum(problem.n_measurements[subjects[which]])[:-1], axis=1)
+
+    sizes = (WANTED, MOST) if program.n_effects else (1, 1)
+    sizes = (WANTED_FILTERS, MOST_FILTERS) if by_particles else sizes
+    seed, found = scene.seed.branch("residuals", int(subjects[0])), []
+    for cloud in weighed(scene.engine_of(subjects), theta, judge, *sizes, seed):
+        tails = cloud.verdicts[..., 1:]
+        weights = np.where(np.isnan(tails), 0, cloud.weights[..., None])
+        found.append((weights * np.nan_to_num(tails)).sum(axis=0) / weights.sum(axis=0))
+    return np.concatenate(found)
+
+
+def _places(scene: Scene) -> tuple[Indices, Indices]:
+    """Where the engine holds each measurement."""
+    slots, problem = scene.measured, scene.problem
+    rows, outputs = slots["row"].to_numpy(), slots["output"].to_numpy().copy()
+    for k, twin in enumerate(problem.system.outputs):
+        if twin.is_censored:
+            own = [output.name for output in scene.outputs].index(twin.name)
+            outputs[(outputs == own) & (slots["censored"].to_numpy() != 0)] = k
+    was_moved = np.isnan(problem.engine.events.values[rows, outputs])
+    return np.where(was_moved, scene.timeline.first_at_its_time()[rows], rows), outputs

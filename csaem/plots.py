@@ -1,0 +1,186 @@
+"""Diagnostic plots. Each draws on the Matplotlib axes `ax`, or on new ones, and returns them.
+
+`output` names one of the model's outputs, by default the first.
+"""
+
+from typing import Any, Literal
+
+import pandas as pd
+from matplotlib.axes import Axes
+
+from .binding import Binding, DataSource
+from .diagnostics import checks, painting, prediction
+from .diagnostics.effects import first_values, standardised
+from .diagnostics.scene import Scene, observations
+from .errors import DataError, ModelError, listing, suggestion
+from .model.model import Model
+from .options import one_of
+from .results.fit import Fit
+
+Score = Literal["residual", "npde"]
+
+
+def data(
+    source: Fit | Model,
+    table: DataSource | None = None,
+    *,
+    output: str | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """The measurements of a fit, or of a model and a table, with each subject's joined up."""
+    model = source.model if isinstance(source, Fit) else source
+    table = source.data if isinstance(source, Fit) and table is None else table
+    if not isinstance(model, Model) or table is None:
+        raise ModelError("plots.data takes a fit, or a model and a table.")
+    binding, name = Binding(model, table), _output(model, output)
+    seen = observations(binding)
+    painting.series(ax := _axes(ax), seen[seen["output"] == name], binding.data.time_column, name)
+    return ax
+
+
+def convergence(fit: Fit, parameter: str | None = None, *, ax: Axes | None = None) -> Axes:
+    """A parameter through the iterations, with the finish shaded. Without one, all of them, by how
+    many standard errors they were from their estimates."""
+    if parameter is not None:
+        painting.course_of(ax := _axes(ax), fit.trace, *fit.estimated(parameter))
+        return ax
+    ax, se = _axes(ax), fit.se
+    for k, name in enumerate(name for name in se if se[name] > 0):
+        distance = (fit.trace.iloc[:, 2:][name] - fit.estimates[name]) / se[name]
+        ax.plot(distance, ls=["-", "--", ":"][k // 10 % 3], label=f" {name}")
+    ax.set_yscale("symlog")
+    painting.label(ax, "iteration", "standard errors from the estimate")
+    if ax.lines:
+        painting.legend(ax, columns=5)
+    return ax
+
+
+def individual(
+    fit: Fit,
+    subject: object = None,
+    *,
+    output: str | None = None,
+    level: float = 0.9,
+    ax: Axes | None = None,
+) -> Axes:
+    """A subject's measurements, its own prediction with a band, and the population's."""
+    subjects = [fit.data.subjects[0] if subject is None else subject]
+    name, seen = _output(fit.model, output), observations(Binding(fit.model, fit.data))
+    curve, seen = prediction.curves(fit, subjects, level), seen[seen["output"] == name]
+    own = seen[seen["subject"] == curve["subject"].iloc[0]]
+    is_log = painting.wants_log(seen["observed"])
+    curve = curve[curve["output"] == name]
+    painting.path(ax := _axes(ax), curve, own, fit.data.time_column, name, is_log=is_log)
+    ax.legend(frameon=False, fontsize="small")
+    return ax
+
+
+def observed_against_predicted(
+    fit: Fit,
+    prediction: Literal["individual", "population"] = "individual",
+    *,
+    output: str | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    one_of(prediction, "prediction", ["individual", "population"])
+    name, table = _output(fit.model, output), fit.predict().dropna(subset="observed")
+    painting.agreement(ax := _axes(ax), table[table["output"] == name], prediction, name)
+    return ax
+
+
+def residuals(
+    fit: Fit,
+    x: str = "time",
+    *,
+    kind: Score = "residual",
+    output: str | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Against "time", "tad", the "population" prediction, or a column; with their running mean."""
+    along = checks.axis_values(Scene(fit), x)
+    table = _scores(fit, kind, output)
+    scores, censored = table[kind].to_numpy(), table.get("censored", 0)
+    painting.scatter_of(
+        ax := _axes(ax), along[table.index], scores, checks.axis_name(fit, x), kind, censored
+    )
+    return ax
+
+
+def normality(
+    fit: Fit, *, kind: Score = "residual", output: str | None = None, ax: Axes | None = None
+) -> Axes:
+    """The residuals against normal quantiles."""
+    scores = _scores(fit, kind, output)[kind].to_numpy()
+    painting.normality(ax := _axes(ax), scores, kind)
+    return ax
+
+
+def autocorrelation(
+    fit: Fit, *, kind: Score = "residual", output: str | None = None, ax: Axes | None = None
+) -> Axes:
+    """Of the residuals within subjects. Bars beyond the band suggest system noise."""
+    table = _scores(fit, kind, output)
+    painting.autocorrelation(ax := _axes(ax), table, kind)
+    return ax
+
+
+def effects(fit: Fit, effect: str, covariate: str, *, ax: Axes | None = None) -> Axes:
+    """What the model leaves unexplained of an effect, against each subject's first value of a
+    column."""
+    scores = standardised(fit)
+    if effect not in scores:
+        raise ModelError(f"The model has no effect '{effect}'. It has {listing(scores) or 'none'}.")
+    values = first_values(fit.data, checks.column_called(fit.data, covariate))
+    painting.effect_against(ax := _axes(ax), scores[effect], values)
+    return ax
+
+
+def vpc(
+    fit: Fit,
+    *,
+    output: str | None = None,
+    stratum: object = None,
+    ax: Axes | None = None,
+    **options: Any,
+) -> Axes:
+    """The visual predictive check. The options are those of `Fit.vpc`; with `by`, name a
+    `stratum`."""
+    name, table = _output(fit.model, output), fit.vpc(**options)
+    table = table[table["output"] == name]
+    if "stratum" in table:
+        if str(stratum) not in (strata := table["stratum"].unique().tolist()):
+            raise DataError(f"With by=, give stratum= as one of {listing(strata)}.")
+        table = table[table["stratum"] == str(stratum)]
+        name = f"{name}, where {options['by']} is {stratum}"
+    y_name = f"{name}{', corrected' * bool(options.get('corrected'))}"
+    painting.predictive_check(
+        ax := _axes(ax), table, checks.axis_name(fit, options.get("x", "time")), y_name
+    )
+    return ax
+
+
+def likelihood(fit: Fit, x: str, y: str, *, points: int = 13, ax: Axes | None = None) -> Axes:
+    """Over two parameters, with the rest held. The line marks a fall of 3."""
+    grid = fit.likelihood_grid(x, y, points=points)
+    painting.contours(ax := _axes(ax), grid, fit.loglik, (fit.estimates[x], fit.estimates[y]))
+    return ax
+
+
+def _axes(ax: Axes | None) -> Axes:
+    from matplotlib import pyplot  # which picks a backend, so only when it is needed
+
+    return ax or pyplot.subplots(layout="constrained")[1]
+
+
+def _output(model: Model, name: str | None) -> str:
+    names = [output.name for output in model.equations.outputs]
+    if name is not None and name not in names:
+        hint = suggestion(str(name), names) or f" It has {listing(names)}."
+        raise ModelError(f"The model has no output '{name}'.{hint}")
+    return name or names[0]
+
+
+def _scores(fit: Fit, kind: Score, output: str | None) -> pd.DataFrame:
+    name = _output(fit.model, output)
+    table = fit.npde() if one_of(kind, "kind", ["residual", "npde"]) == "npde" else fit.residuals()
+    return table[table["output"] == name]

@@ -1,0 +1,41 @@
+"""A fit to and from its file."""
+
+from dataclasses import fields
+
+from ..data.table import Data
+from ..files import FilePath
+from ..model.model import Model
+from ..storage import archive
+from ..storage.archive import Tree
+from .fit import Fit
+
+_SHARED = ("model", "data")
+
+
+def save(fit: Fit, path: FilePath) -> None:
+    content = {"model": fit.model.text, "data": fit.data.state(), "fit": _results(fit)}
+    archive.write(path, "fit", content)
+
+
+def load(path: FilePath) -> Fit:
+    """Opens what `Fit.save` wrote, with this version of csaem or any earlier one."""
+    return archive.read(path, {"fit": _fit})
+
+
+def _results(fit: Fit) -> Tree:
+    results = {f.name: getattr(fit, f.name) for f in fields(fit) if f.name not in _SHARED}
+    return results | {"others": [_results(other) for other in fit.others]}
+
+
+def _fit(content: Tree) -> Fit:
+    model, data = Model(content["model"]), Data.restored(content["data"])
+
+    def built(results: Tree) -> Fit:
+        results["ranges"] = {name: tuple(ends) for name, ends in results["ranges"].items()}
+        results["others"] = [built(other) for other in results["others"]]
+        fit = Fit(model=model, data=data, **results)
+        if list(fit.estimates) != list(model.parameters) or not repr(fit):
+            raise ValueError("its estimates are not those of its model")
+        return fit
+
+    return built(content["fit"])

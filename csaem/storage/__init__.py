@@ -1,0 +1,1 @@
+"""Files that csaem writes: saved work, checkpoints and tables."""

@@ -1,0 +1,46 @@
+"""Writes tables for spreadsheets, in which a user's text must never run as a formula."""
+
+import os
+import re
+
+import pandas as pd
+
+from ..files import FilePath
+from .atomic import replacing
+
+_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
+
+
+def csv_text(table: pd.DataFrame) -> str:
+    """Text that begins as a formula does gets an apostrophe, which `read_data` takes off again."""
+
+    def guarded(cell: object) -> object:
+        is_risky = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
+        return f"'{cell}" if is_risky and not _NUMBER.fullmatch(str(cell).strip()) else cell
+
+    table = _with_labels(table)
+    for k, dtype in enumerate(table.dtypes):
+        if dtype.kind == "O":
+            table.isetitem(k, table.iloc[:, k].astype(object).map(guarded).to_numpy())
+    return table.rename(columns=guarded).to_csv(index=False, lineterminator="\r\n")
+
+
+def write_table(table: pd.DataFrame, path: FilePath) -> None:
+    """Writes a table as CSV, or as a workbook if the name ends in .xlsx. The file is replaced only
+    once the new one is whole, and text such as =1+1 stays text in a spreadsheet."""
+    with replacing(path) as file:
+        if not os.fspath(path).lower().endswith(".xlsx"):
+            file.write(csv_text(table).encode("utf-8-sig"))
+            return
+        with pd.ExcelWriter(file, engine="openpyxl") as writer:
+            _with_labels(table).to_excel(writer, index=False)
+            for row in writer.sheets["Sheet1"].iter_rows():
+                for cell in row:
+                    if cell.data_type in ("f", "e"):
+                        cell.data_type = "s"
+
+
+def _with_labels(table: pd.DataFrame) -> pd.DataFrame:
+    """With the index as columns, unless it only counts the rows."""
+    is_count = table.index.names == [None] and table.index.dtype.kind == "i"
+    return table.reset_index(drop=is_count, allow_duplicates=True)

@@ -1,0 +1,147 @@
+"""Tests, intervals, bootstraps and studies, on a model whose answers have closed forms."""
+
+import os
+import signal
+import time
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from multiprocessing import get_context
+
+import numpy as np
+import pandas as pd
+import pytest
+from distributed import Client, LocalCluster
+from scipy import optimize, stats
+from studies import OU_TRUTH, design, model, written
+
+import csaem
+
+PLAIN = written("m = Real(1); s = Positive(1); observe y ~ Normal(m, s)")
+MIXED = written("m = Real(1); w = Positive(1); b ~ Normal(m, w); observe y ~ Normal(b, 1)")
+N = 30
+DATA = csaem.simulate(PLAIN, design(N, [1]), {"m": 3}, seed=1)
+
+
+@pytest.fixture(scope="module")
+def fit():
+    return csaem.fit(PLAIN, DATA, seed=1)
+
+
+def test_a_derived_quantity_has_the_delta_methods_error(fit):
+    m, s = DATA.y.mean(), DATA.y.std(ddof=0)
+    found = fit.derive("m/s")
+    assert found[:2] == pytest.approx([m / s, np.sqrt((1 + m**2 / s**2 / 2) / N)], rel=1e-3)
+
+
+@pytest.mark.parametrize("text, cause", [("mm", "'m'"), ("m +", "derive"), ("y", "no parameter")])
+def test_a_wrong_expression_is_explained(fit, text, cause):
+    with pytest.raises(csaem.ModelError, match=cause):
+        fit.derive(text)
+
+
+def test_profile_intervals_are_those_of_the_likelihood_ratio(fit):
+    m, s, limit = DATA.y.mean(), DATA.y.std(ddof=0), stats.chi2.ppf(0.95, 1)
+    half = s * np.sqrt(np.expm1(limit / N))
+    ratios = [
+        optimize.brentq(lambda r: N * (2 * np.log(r) + r**-2 - 1) - limit, *ends)
+        for ends in ((0.1, 1), (1, 10))
+    ]
+    found = fit.profile().table[["lower", "upper"]].to_numpy()
+    np.testing.assert_allclose(found, [[m - half, m + half], s * np.array(ratios)], atol=0.002)
+
+
+def test_a_profile_may_reach_the_edge():
+    fit = csaem.fit(MIXED, DATA.assign(y=DATA.y / 2), seed=1)
+    squares = DATA.y.var(ddof=0) / 4
+    fall = lambda w: N * (np.log1p(w * w) + squares / (1 + w * w) - squares) - 3.8415  # noqa: E731
+    found = fit.profile("w").table.loc["w"]
+    assert (found.lower, found.upper) == pytest.approx([0, optimize.brentq(fall, 0, 5)], abs=0.005)
+
+
+def test_a_location_is_tested_by_chi_squared_and_a_variance_by_the_mixture():
+    data = csaem.simulate(MIXED, design(N, [1, 2]), {"m": 0.3, "w": 0.7}, seed=1)
+    held = {"full": {}, "no mean": {"m": 0}, "no effect": {"w": 0}}
+    fits = {name: csaem.fit(MIXED, data, fixed=x, seed=1) for name, x in held.items()}
+    found = csaem.compare(fits)
+    for name, share in ("no mean", 1), ("no effect", 0.5):
+        statistic = 2 * (fits["full"].loglik - fits[name].loglik)
+        assert found.tests.set_index("null").p[name] == pytest.approx(
+            share * stats.chi2.sf(statistic, 1)
+        )
+    assert found.table.AIC["full"] == 4 - 2 * fits["full"].loglik
+    assert "mixture" in repr(found)
+
+
+def test_models_that_are_not_nested_are_not_tested(fit):
+    other = written("m = Real(1); s = Positive(1); k = Real(1); observe y ~ StudentT(3, m*k, s)")
+    assert csaem.compare([fit, csaem.fit(other, DATA, seed=1)]).tests.empty
+
+
+def test_fits_of_different_data_are_refused(fit):
+    assert len(csaem.compare([fit, csaem.fit(PLAIN, DATA[::-1], seed=1)]).table) == 2
+    for other in DATA[1:], DATA.assign(y=DATA.y + 1e-3):
+        with pytest.raises(csaem.DataError, match="different data"):
+            csaem.compare([fit, csaem.fit(PLAIN, other, seed=1)])
+
+
+@pytest.mark.parametrize("kind", ["subjects", "parametric"])
+def test_a_bootstrap_finds_the_standard_error_of_a_mean(fit, kind):
+    found = fit.bootstrap(150, kind=kind).table.loc["m"]
+    assert found.se == pytest.approx(DATA.y.std(ddof=0) / N**0.5, rel=4 / 300**0.5)
+    assert abs(found.bias) < 4 * found.se / 150**0.5
+
+
+def test_a_study_finds_the_bias_and_coverage_of_a_small_sample():
+    found = csaem.study(PLAIN, design(4, [1]), replicates=300, seed=1).table
+    covered = 1 - 2 * stats.t.sf(1.96 * (3 / 4) ** 0.5, 3)
+    assert abs(found.coverage["m"] - covered) < 4 * (covered * (1 - covered) / 300) ** 0.5
+    assert abs(found["mean"]["s"] - stats.chi.mean(3) / 2) < 4 * found["bias error"]["s"]
+
+
+def test_replicates_that_fail_are_counted_and_shown():
+    risky = written("m = Real(1); b ~ Normal(m, 1); observe y ~ Normal(log(b), 1)")
+    found = csaem.study(risky, design(4, [1]), replicates=8, seed=1)
+    assert 0 < len(found.failures) < 8 == len(found.estimates)
+    assert f"{len(found.failures)} failed" in repr(found)
+    assert "cannot be drawn" in repr(found)
+
+
+def ou_study(count=6, **options):
+    rows = design(20, np.arange(1, 9))
+    return csaem.study(model("ou"), rows, OU_TRUTH, replicates=count, seed=1, **options)
+
+
+def test_the_result_does_not_depend_on_the_executor(fit):
+    alone, profile = ou_study(), fit.profile().table
+    for executor in ThreadPoolExecutor(3), ProcessPoolExecutor(2, get_context("spawn")):
+        with executor:
+            assert ou_study(executor=executor).estimates.equals(alone.estimates)
+            assert fit.profile(executor=executor).table.equals(profile)
+
+
+def test_killing_a_dask_worker_changes_no_result(tmp_path):
+    path, options = tmp_path / "checkpoint", {"host": "127.0.0.1", "dashboard_address": None}
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, silence_logs=50, **options) as cluster,
+        Client(cluster) as client,
+        ThreadPoolExecutor(1) as background,
+    ):
+        victim = next(iter(client.run(os.getpid).values()))
+        running = background.submit(ou_study, 40, executor=client, checkpoint=path)
+        while not (running.done() or (path.exists() and path.stat().st_size > 3000)):
+            time.sleep(0.005)
+        assert not running.done()
+        os.kill(victim, signal.SIGKILL)
+        pd.testing.assert_frame_equal(running.result().estimates, ou_study(40).estimates)
+        client.wait_for_workers(2)
+
+
+def test_a_study_resumes_from_its_checkpoint(tmp_path, monkeypatch):
+    path, whole = tmp_path / "checkpoint", ou_study()
+    ou_study(4, checkpoint=path)
+    path.write_bytes(path.read_bytes()[:-10])
+    calls, fit = [], csaem.conclusions.refits.fit
+    monkeypatch.setattr(
+        csaem.conclusions.refits, "fit", lambda *a, **k: calls.append(1) or fit(*a, **k)
+    )
+    assert ou_study(checkpoint=path).estimates.equals(whole.estimates)
+    assert len(calls) == 3

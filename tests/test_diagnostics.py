@@ -1,0 +1,155 @@
+"""Residuals, bands and smoothed states: calibrated under the true model, on every route."""
+
+from dataclasses import replace
+from functools import cache
+
+import exact
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+from studies import OU_TRUTH, design, model, table, written
+
+import csaem
+
+EFFECT = "m = Real(1); w = Positive(0.4); b ~ Normal(m, w); s = Positive(0.3);"
+WANDER = "g = Positive(0.5); dX = (b - X)*dt + g*dW;"
+DECAY = "dose A; dA = -exp(b - 2)*A*dt;"
+ROUTES = {
+    "kalman": EFFECT + WANDER + "observe y ~ Normal(X, s)",
+    "exact": EFFECT + WANDER + "observe y = X",
+    "ode": EFFECT + "X(0) = 1; dX = b*X*(1 - X/4)*dt; observe y ~ LogNormal(log(X), s)",
+    "doses": EFFECT + DECAY + "observe y ~ Normal(A, s); observe z ~ StudentT(4, A/2, s)",
+    "counts": EFFECT + WANDER + "observe y ~ Poisson(3*exp(X))",
+    "nonlinear": EFFECT + "g = Positive(0.5); dX = (b - X^3)*dt + g*dW; observe y ~ Normal(X, s)",
+    "censored": EFFECT + WANDER + "observe y ~ Normal(X, s)",
+}
+Z = 4  # standard errors; the file makes about 100 such checks
+
+
+def at(sde, data, values=None):
+    """A fit that stands at the declared values, or the given ones."""
+    return csaem.fit(sde, data, fixed=sde.parameters | (values or {}), seed=1, precision=0.1)
+
+
+@cache
+def true_fit(route):
+    sde, rows = written(ROUTES[route]), design(250, [0.5, 1, 2, 2.5, 4, 5])
+    if route == "doses":
+        doses = design(250, [0.0, 2.2]).assign(amt=5.0)
+        rows = pd.concat([rows, doses]).sort_values(["id", "time"])
+    data = csaem.simulate(sde, rows, seed=7, hidden=True)
+    if route == "censored":
+        data = data.assign(cens=(data.y < 0.5) * 1, y=data.y.clip(0.5))
+    return at(sde, data.rename(columns={"X": "truth", "A": "truth"}))
+
+
+@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize("kind", ["residual", "npde"])
+def test_residuals_are_standard_normal_and_uncorrelated(route, kind):
+    fit = true_fit(route)
+    found = fit.residuals() if kind == "residual" else fit.npde()
+    x, pairs = found[kind], (found[kind] * found.groupby("subject")[kind].shift()).dropna()
+    assert len(x) == fit.n_measurements
+    assert abs(x.mean()) < Z / len(x) ** 0.5
+    assert abs(x.var() - 1) < Z * (2 / len(x)) ** 0.5
+    assert abs(pairs.mean()) < Z / len(pairs) ** 0.5
+    assert stats.kstest(x, "norm").pvalue > 2 * stats.norm.sf(Z)
+
+
+def assert_covers(is_inside, subject, level=0.9):
+    shares = is_inside.groupby(np.asarray(subject)).mean()
+    assert abs(shares.mean() - level) < Z * shares.sem()
+
+
+@pytest.mark.parametrize("route", [route for route in ROUTES if route != "exact"])
+def test_bands_cover_the_hidden_states(route):
+    fit = true_fit(route)
+    truth = fit.data.frame.rename(columns={"id": "subject"}).dropna(subset="y")
+    found = fit.states().merge(truth, on=["subject", "time"])
+    assert_covers(found.truth.between(found.lower, found.upper), found.subject)
+
+
+@pytest.mark.parametrize("route", ["kalman", "exact", "ode", "nonlinear"])
+def test_forecasts_cover_later_measurements(route):
+    fit = true_fit(route)
+    rows = fit.data.frame[["id", "time", "y"]]
+    found = fit.predict(rows[rows.time < 3], times=[4, 5])
+    later = rows[rows.time > 3].y.to_numpy()
+    assert_covers((found.measured_lower < later) & (later < found.measured_upper), found.subject)
+
+
+@pytest.mark.parametrize("route", ["kalman", "doses", "censored"])
+def test_the_predictive_check_holds_the_true_model(route):
+    check = true_fit(route).vpc(replicates=200)
+    misses = ~check.observed.between(check.lower, check.upper)
+    # A subject's percentiles move together, so misses are counted by output.
+    assert misses.mean() < 0.3
+    assert check[check.percentile == 50]["count"].sum() == true_fit(route).n_measurements
+    gaps = (check.observed - check.simulated) / (check.upper - check.lower) * 2 * 1.96
+    assert gaps.abs().max() < Z
+
+
+def test_the_predictive_check_shows_a_wrong_model_and_takes_strata():
+    fit = true_fit("kalman")
+    wrong = at(fit.model, fit.data.frame.assign(arm=fit.data.frame.id % 2), {"m": 1.5})
+    check = wrong.vpc(by="arm", corrected=True, bins=[0, 2.2, 6], replicates=100)
+    assert (check.observed < check.lower).all()
+    assert check.groupby("stratum")["count"].sum().to_dict() == {"0": 2250, "1": 2250}
+
+
+@pytest.mark.parametrize("by_particles", [False, True])
+def test_smoothed_states_are_the_kalman_smoothers(by_particles):
+    # A Student's t of a million degrees of freedom is normal, but is left to particles.
+    error = "StudentT(1e6, X, 0.3)" if by_particles else "Normal(X, 0.3)"
+    sde = written(f"g = Positive(0.5); dX = -X*dt + g*dW; observe y ~ {error}")
+    seen, times, draws = np.array([1, 2, 2.5, 4]), np.array([0.5, 1, 2.2, 4, 6]), 4000
+    data = csaem.simulate(sde, design(1, seen), seed=3)
+    fit = at(sde, data)
+    assert (fit.estimator == "SaemPmcmc") == by_particles
+    joint = exact.ou_covariance(np.append(times, seen), 1, 0.5)
+    gain = joint[:5, 5:] @ np.linalg.inv(joint[5:, 5:] + 0.09 * np.eye(4))
+    sd = np.sqrt((joint[:5, :5] - gain @ joint[5:, :5]).diagonal())
+    found = fit.states(times=times, draws=draws)
+    assert (abs(found["mean"] - gain @ data.y) < Z * sd / draws**0.5).all()
+    np.testing.assert_allclose(found.sd, sd, rtol=Z / (2 * draws) ** 0.5)
+
+
+def test_new_subjects_follow_the_population_and_uncertainty_widens_them():
+    sde = written("m = Real(0); w = Positive(1); b ~ Normal(m, w); observe y ~ Normal(b, 0.5)")
+    fit = csaem.fit(sde, csaem.simulate(sde, design(6, [1, 2, 3]), seed=2), seed=1)
+    sure = replace(fit, covariance=pd.DataFrame(np.diag([4, np.nan]), ["m", "w"], ["m", "w"]))
+    m, w = fit.estimates.values()
+    for uncertainty, sd in (False, w), (True, np.hypot(w, 2)):
+        found = sure.predict(design(1, [1]), uncertainty=uncertainty, draws=4000).iloc[0]
+        error = 2.1 * sd / (1000 if uncertainty else 4000) ** 0.5  # of a 5% quantile
+        assert found.population == pytest.approx(m)
+        assert found.upper == pytest.approx(m + 1.645 * sd, abs=Z * error)
+    drawn = sure.simulate(design(1, [1]), replicates=300, uncertainty=True)
+    assert drawn.y.var() == pytest.approx(4.25 + w**2, rel=Z * (2 / 300) ** 0.5)
+
+
+def test_shrinkage_is_that_of_a_normal_mean():
+    sde = written("w = Positive(1); b ~ Normal(0, w); observe y ~ Normal(b, 2)")
+    data = csaem.simulate(sde, design(50, [1, 2]), seed=2)
+    modes = data.groupby("id").y.mean() / 3
+    assert at(sde, data).shrinkage()["b"] == pytest.approx(1 - (modes**2).mean() ** 0.5)
+
+
+def test_the_likelihood_grid_is_the_likelihood():
+    fit = csaem.fit(model("ou"), table("ou"), start=OU_TRUTH, seed=1)
+    grid = fit.likelihood_grid("gamma", "sigma", points=3)
+    for (sigma, gamma), value in grid.stack().items():
+        values = fit.estimates | {"gamma": gamma, "sigma": sigma}
+        assert value == pytest.approx(exact.ou(table("ou"), values), abs=0.1)
+
+
+@pytest.mark.parametrize("name, is_noisy", [("soybean", True), ("theophylline", False)])
+def test_system_noise_shows_in_soybeans_but_not_in_theophylline(name, is_noisy):
+    sde = csaem.fit(model(name), table(name), seed=1)
+    ode = csaem.fit(model(name), table(name), fixed={"gamma": 0}, seed=1)
+    found = ode.residuals()
+    pairs = (found.residual * found.groupby("subject").residual.shift()).dropna()
+    assert (pairs.mean() > 1.96 / len(pairs) ** 0.5) == is_noisy
+    (p,) = csaem.compare([ode, sde]).tests.p
+    assert p < 1e-10 if is_noisy else p == 1
