@@ -163,7 +163,7 @@ def autocorrelation(ax: Axes, table: pd.DataFrame, kind: str) -> None:
 
 def effect_against(ax: Axes, scores: "pd.Series[float]", covariate: "pd.Series[Any]") -> None:
     known = scores.notna() & covariate.notna()
-    y, values = scores[known].to_numpy(), covariate[known]
+    y, values = scores[known].to_numpy(np.float64), covariate[known]
     if values.dtype.kind == "f" and values.nunique() > 4:
         dots(ax, values, y)
         trend(ax, values.to_numpy(), y)
@@ -173,8 +173,10 @@ def effect_against(ax: Axes, scores: "pd.Series[float]", covariate: "pd.Series[A
         places = np.arange(len(levels))
         ax.hlines(pd.Series(y).groupby(codes).mean(), places - 0.3, places + 0.3, OTHER)
         names = [shortened(f"{x:g}" if isinstance(x, float) else x, 12) for x in levels]
-        slant = {"rotation": 40, "ha": "right"} if sum(map(len, names)) > 20 else {}
-        ax.set_xticks(places, names, **(PLAIN | slant))
+        is_crowded = sum(map(len, names)) > 20
+        slant: dict[str, Any] = {"rotation": 40, "ha": "right"} if is_crowded else {}
+        ax.set_xticks(places)
+        ax.set_xticklabels(names, **PLAIN | slant)
     ax.axhline(0, color=FAINT, lw=0.8)
     label(ax, str(covariate.name), f"{scores.name}, in SDs")
 
