@@ -166,7 +166,7 @@ def effect_against(ax: Axes, scores: "pd.Series[float]", covariate: "pd.Series[A
     y, values = scores[known].to_numpy(np.float64), covariate[known]
     if values.dtype.kind == "f" and values.nunique() > 4:
         dots(ax, values, y)
-        trend(ax, values.to_numpy(), y)
+        trend(ax, np.asarray(values, np.float64), np.asarray(y, np.float64))
     else:
         codes, levels = pd.factorize(values, sort=True)
         dots(ax, codes + 0.3 * (np.arange(len(y)) * 0.618 % 1 - 0.5), y)
