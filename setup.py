@@ -22,7 +22,10 @@ def extension(name: str, *sources: str) -> Extension:
 
 setup(
     ext_modules=cythonize(
-        [extension("native", *sorted(glob("src_c/*.c"))), extension("engine"), extension("sweeps")],
+        [
+            extension("native", *sorted(glob("src_c/*.c"))),
+            *map(extension, ["engine", "radii", "sweeps"]),
+        ],
         build_dir="build",
         compiler_directives={"language_level": 3, "boundscheck": False, "wraparound": False},
     )

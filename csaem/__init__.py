@@ -7,9 +7,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from . import circular as circular
     from . import ou as ou
     from . import plots as plots
     from . import samplers as samplers
+    from .bayes.combining import combine as combine
+    from .bayes.posterior import Posterior as Posterior
     from .checking import Check as Check
     from .checking import check as check
     from .conclusions.comparison import Comparison as Comparison
@@ -32,9 +35,10 @@ if TYPE_CHECKING:
     from .fitting import fit as fit
     from .likelihood import Loglik as Loglik
     from .likelihood import loglik as loglik
+    from .loading import load as load
     from .model.model import Model as Model
     from .results.fit import Fit as Fit
-    from .results.saving import load as load
+    from .sampling import sample as sample
     from .simulation import simulate as simulate
     from .storage.tables import write_table as write_table
 
@@ -52,6 +56,7 @@ _HOMES = {
     "Model": "model.model",
     "ModelError": "errors",
     "ParticleFilter": "filtering",
+    "Posterior": "bayes.posterior",
     "Profile": "conclusions.profiles",
     "Recipe": "estimators.approach",
     "Replicates": "conclusions.replicates",
@@ -59,17 +64,19 @@ _HOMES = {
     "SaemMcmc": "estimators.saem_mcmc",
     "SaemPmcmc": "estimators.saem_pmcmc",
     "check": "checking",
+    "combine": "bayes.combining",
     "compare": "conclusions.comparison",
     "fit": "fitting",
-    "load": "results.saving",
+    "load": "loading",
     "loglik": "likelihood",
     "particle_filter": "filtering",
     "read_data": "data.table",
+    "sample": "sampling",
     "simulate": "simulation",
     "study": "conclusions.replicates",
     "write_table": "storage.tables",
 }
-_MODULES = ["ou", "plots", "samplers"]
+_MODULES = ["circular", "ou", "plots", "samplers"]
 __all__ = [*_HOMES, *_MODULES]
 
 

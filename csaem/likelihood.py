@@ -7,7 +7,6 @@ import numpy as np
 from .binding import Binding, DataSource, Problem
 from .core.layout import Floats
 from .estimators import peaks
-from .estimators.history import Progress
 from .estimators.marginal import Marginal, single
 from .estimators.particle_marginal import ParticleMarginal
 from .estimators.steps import LARGEST_RISE, LEFT_OVER, MOST_HALVINGS
@@ -15,6 +14,7 @@ from .estimators.tuning import can_guide, require_room
 from .model.model import Model
 from .model.parameters import Values
 from .options import positive_number
+from .progress import Progress
 from .seeds import Seed
 from .substeps import COARSE, has_substeps, with_enough_steps, with_halved_steps
 

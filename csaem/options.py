@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import os
 from collections.abc import Collection
 
 
@@ -33,3 +34,9 @@ def probability(value: object, name: str) -> float:
     if not isinstance(value, numbers.Real) or not 0 < float(value) < 1:
         raise ValueError(f"{name} must lie between 0 and 1, not {value!r}.")
     return float(value)
+
+
+def thread_count(threads: int | None) -> int:
+    if threads is not None:
+        return min(whole_number(threads, "threads", least=1), 1024)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -8,6 +8,7 @@ from typing import Any, Literal
 import pandas as pd
 from matplotlib.axes import Axes
 
+from .bayes.posterior import Posterior
 from .binding import Binding, DataSource
 from .diagnostics import checks, painting, prediction
 from .diagnostics.effects import first_values, standardised
@@ -49,6 +50,7 @@ def convergence(fit: Fit, parameter: str | None = None, *, ax: Axes | None = Non
         distance = (fit.trace.iloc[:, 2:][name] - fit.estimates[name]) / se[name]
         ax.plot(distance, ls=["-", "--", ":"][k // 10 % 3], label=f" {name}")
     ax.set_yscale("symlog")
+    ax.yaxis.set_major_formatter("{x:.3g}")
     painting.label(ax, "iteration", "standard errors from the estimate")
     if ax.lines:
         painting.legend(ax, columns=5)
@@ -71,7 +73,7 @@ def individual(
     is_log = painting.wants_log(seen["observed"])
     curve = curve[curve["output"] == name]
     painting.path(ax := _axes(ax), curve, own, fit.data.time_column, name, is_log=is_log)
-    ax.legend(frameon=False, fontsize="small")
+    ax.legend(fontsize="small", loc="best", edgecolor="none")
     return ax
 
 
@@ -97,8 +99,13 @@ def residuals(
     ax: Axes | None = None,
 ) -> Axes:
     """Against "time", "tad", the "population" prediction, or a column; with their running mean."""
-    along = checks.axis_values(Scene(fit), x)
-    table = _scores(fit, kind, output)
+    scene, table = Scene(fit), _scores(fit, kind, output)
+    if (column := fit.data.find([x])) and x != "time" and checks.is_text(fit.data, column):
+        codes, names = checks.levels_of(scene, column)
+        levels = pd.Series(names).take(codes).reset_index(drop=True).rename(column)
+        painting.effect_against(ax := _axes(ax), table[kind], levels[table.index])
+        return ax
+    along = checks.axis_values(scene, x)
     scores, censored = table[kind].to_numpy(), table.get("censored", 0)
     painting.scatter_of(
         ax := _axes(ax), along[table.index], scores, checks.axis_name(fit, x), kind, censored
@@ -152,6 +159,8 @@ def vpc(
             raise DataError(f"With by=, give stratum= as one of {listing(strata)}.")
         table = table[table["stratum"] == str(stratum)]
         name = f"{name}, where {options['by']} is {stratum}"
+    elif stratum is not None:
+        raise DataError("stratum= needs by=, the column that it is a value of.")
     y_name = f"{name}{', corrected' * bool(options.get('corrected'))}"
     painting.predictive_check(
         ax := _axes(ax), table, checks.axis_name(fit, options.get("x", "time")), y_name
@@ -163,6 +172,28 @@ def likelihood(fit: Fit, x: str, y: str, *, points: int = 13, ax: Axes | None = 
     """Over two parameters, with the rest held. The line marks a fall of 3."""
     grid = fit.likelihood_grid(x, y, points=points)
     painting.contours(ax := _axes(ax), grid, fit.loglik, (fit.estimates[x], fit.estimates[y]))
+    return ax
+
+
+def posterior(
+    drawn: Posterior, parameter: str, *, label: str | None = None, ax: Axes | None = None
+) -> Axes:
+    """A parameter's density. Posteriors drawn on the same axes are told apart by their `label`."""
+    painting.density(ax := _axes(ax), drawn.drawn(parameter), parameter, label)
+    return ax
+
+
+def chains(drawn: Posterior, parameter: str, *, ax: Axes | None = None) -> Axes:
+    """Each chain's draws of a parameter, in turn. They should look like one band of noise."""
+    (ax := _axes(ax)).plot(drawn.drawn(parameter).T, lw=0.5, alpha=0.7)
+    painting.label(ax, "draw", parameter, f"R-hat {drawn.rhat[parameter]:.3f}")
+    return ax
+
+
+def pair(drawn: Posterior, x: str, y: str, *, ax: Axes | None = None) -> Axes:
+    """The draws of two parameters against each other."""
+    painting.dots(ax := _axes(ax), drawn.drawn(x).ravel(), drawn.drawn(y).ravel())
+    painting.label(ax, x, y)
     return ax
 
 

@@ -7,8 +7,9 @@ import pandas as pd
 
 from .binding import Binding, DataSource, Problem
 from .binding.covariates import occasions
-from .core.layout import Floats
+from .core.layout import Floats, Mask
 from .data.columns import ROLES, find_column
+from .errors import DataError
 from .model.model import Model
 from .model.parameters import Values
 from .seeds import Seed
@@ -87,8 +88,10 @@ def _censor(binding: Binding, columns: dict[str, Floats], *, is_wanted: bool) ->
     data = binding.data
     if not (flags := data.role("cens")):
         return
-    was = np.nan_to_num(data.role_numbers("cens", binding.measurements.is_measured))
+    was = binding.sides
     columns[flags] = np.zeros(len(was))
+    if (other_end := data.role("limit")) and is_wanted:
+        columns[other_end] = np.full(len(was), np.nan)
     for found, side in itertools.product(
         binding.measurements.by_output, (1, -1) if is_wanted else ()
     ):
@@ -97,9 +100,22 @@ def _censor(binding: Binding, columns: dict[str, Floats], *, is_wanted: bool) ->
         limit = limits[np.searchsorted(limits, np.nan_to_num(seen), "right") - 1]
         drawn = columns[found.column or found.output.name]
         is_beyond = found.has_value & (side * drawn <= limit)
+        if other_end:
+            end = _other_end(binding, other_end, found.has_value & (was == side))
+            columns[other_end][is_beyond & (side * drawn >= side * end)] = end
         drawn[is_beyond], columns[flags][is_beyond] = side * limit[is_beyond], side
-    if is_wanted and (other_end := data.role("limit")):
-        columns[other_end] = np.full(len(was), np.nan)
+
+
+def _other_end(binding: Binding, column: str, rows: Mask) -> float:
+    """The LIMIT that these censored rows share, or NaN."""
+    ends = binding.data.numbers(column, rows, infinite=True)
+    ends = np.unique(ends[np.isfinite(ends)])
+    if len(ends) > 1:
+        raise DataError(
+            f"Column '{column}' puts measurements within intervals, and the table does not show "
+            "which interval a new value would get. For a bootstrap, resample the subjects."
+        )
+    return float(ends[0]) if len(ends) else np.nan
 
 
 def _hidden(

@@ -73,6 +73,16 @@ def with_enough_steps(
     return min(tried, key=lambda pair: pair[0])[1]
 
 
+def with_steps_like(
+    problem: Problem, theta: Floats, eta: Floats, typical: int | None, seed: Seed
+) -> Problem:
+    """With at least a fit's typical number."""
+    problem = with_enough_steps(problem, theta, eta, COARSE, seed)
+    while typical and (typical_substeps(problem) or typical) < typical:
+        problem = with_halved_steps(problem)
+    return problem
+
+
 def _distance(problem: Problem, coarse: Floats, fine: Floats) -> tuple[float, float]:
     """The share of the values that were lost, and the worst state's typical gap among the others.
     Paths of a chaotic system part however fine the steps, so each subject's first rows count."""

@@ -12,11 +12,12 @@
 #include "threads.h"
 
 /* The tape's operations. The position in this list is the opcode. */
-#define CS_OPERATIONS(X)                                                                          \
-    X(add) X(sub) X(mul) X(div) X(neg) X(pow) X(sqrt) X(abs) X(min) X(max) X(lt) X(le) X(eq)      \
-    X(where) X(exp) X(expm1) X(log) X(log1p) X(sin) X(cos) X(tan) X(asin) X(acos) X(atan) X(sinh) \
-    X(cosh) X(tanh) X(erf) X(floor) X(lgamma) X(mul_add) X(mul_sub) X(sub_mul)                    \
-    X(log_ndtr) X(log_beta_below) X(log_gamma_tail)
+#define CS_OPERATIONS(X)                                                                           \
+    X(add)                                                                                         \
+    X(sub) X(mul) X(div) X(neg) X(pow) X(sqrt) X(abs) X(min) X(max) X(lt) X(le) X(eq) X(where)     \
+        X(exp) X(expm1) X(log) X(log1p) X(sin) X(cos) X(tan) X(asin) X(acos) X(atan) X(sinh)       \
+            X(cosh) X(tanh) X(erf) X(floor) X(lgamma) X(mul_add) X(mul_sub) X(sub_mul) X(log_ndtr) \
+                X(log_beta_below) X(log_gamma_tail)
 
 typedef struct {
     int32_t op, out, a, b, c;
@@ -56,6 +57,7 @@ enum {
     CS_SWITCHES,   /* the times at which the dynamics jump */
     CS_RESETS,     /* what multiplies each state after a row; none if that is always 1 */
     CS_DOSES,      /* a row's amount, lag and duration for each dose line; free of the time */
+    CS_PRIOR,      /* its log density, if there is one; stands alone */
     CS_LEG,        /* none: the work that a leg's steps share */
     CS_DYNAMICS,
     CS_SLOPES,  /* follows CS_DYNAMICS */
@@ -76,15 +78,15 @@ typedef struct {
     int32_t n_parameters, n_effects, n_fixed, n_varying, n_states, n_noisy, n_noises, n_outputs;
     int32_t n_doses, n_constants, n_registers;
     int32_t motion;
-    int32_t n_closed;     /* an ODE's last states, which have closed forms */
-    int32_t steady;       /* the dynamics are the same in every interval of a subject */
-    int32_t discrete;     /* a leg is one unit of time */
+    int32_t n_closed;          /* an ODE's last states, which have closed forms */
+    int32_t steady;            /* the dynamics are the same in every interval of a subject */
+    int32_t discrete;          /* a leg is one unit of time */
     int32_t has_varying_noise; /* the slopes use the normals */
     int32_t is_defensive;      /* some output may have tails that its normal stand-in lacks */
     int32_t has_delays;        /* some dose has a lag or a duration */
-    const int32_t *kinds; /* [n_outputs] */
-    const int32_t *targets; /* [n_doses]: the state that each line's doses enter */
-    const int32_t *leads; /* [n_noises]: a state that each normal moves directly, or -1 */
+    const int32_t *kinds;      /* [n_outputs] */
+    const int32_t *targets;    /* [n_doses]: the state that each line's doses enter */
+    const int32_t *leads;      /* [n_noises]: a state that each normal moves directly, or -1 */
     const double *constants;
     const cs_section *sections;
 } cs_program;
@@ -110,8 +112,8 @@ typedef struct {
     const double *legs;       /* [rows]: how many to leave room for on the way to the row */
     const double *substeps;   /* [rows], in each leg towards the row */
     int32_t has_openings;
-    int64_t most_rows;        /* of a subject */
-    int64_t most_slots;       /* see `lay_slots` */
+    int64_t most_rows;  /* of a subject */
+    int64_t most_slots; /* see `lay_slots` */
 } cs_events;
 
 /* What particles know of the data when they move. */
@@ -123,6 +125,7 @@ typedef struct {
     const int64_t *count;   /* [subjects]; a subject with no particles is left out */
     const double *trust;    /* [subjects], from 0 to 1: how closely the guide is followed */
     double threshold;       /* the effective share of the particles below which they resample */
+    const int64_t *period; /* [subjects], or NULL: rows between resamplings that are to be smooth */
     uint64_t key;
 } cs_swarms;
 
@@ -138,13 +141,13 @@ typedef struct {
  * anchor of group 0, and the point that the draws belong to. */
 typedef struct {
     int32_t count, n_groups;
-    const double *theta;  /* [count][n_parameters] */
-    const int32_t *group; /* [count] */
-    const double *anchor; /* [n_groups][n_parameters] */
-    const double *guide;  /* like `anchor`, with only the changes that move a peak; or NULL */
-    const int32_t *leader; /* [n_groups]: a group whose states take the same path; or NULL */
+    const double *theta;    /* [count][n_parameters] */
+    const int32_t *group;   /* [count] */
+    const double *anchor;   /* [n_groups][n_parameters] */
+    const double *guide;    /* like `anchor`, with only the changes that move a peak; or NULL */
+    const int32_t *leader;  /* [n_groups]: a group whose states take the same path; or NULL */
     const int32_t *parents; /* [n_groups][2], whose changes add up to its own, or -1; or NULL */
-    double largest_gain;  /* in a replayed path's log weight, from point 0 to any other */
+    double largest_gain;    /* in a replayed path's log weight, from point 0 to any other */
 } cs_points;
 
 /* Normal approximations to the peaks of each subject's posterior, the main one first. */
@@ -171,6 +174,46 @@ typedef struct {
     double *loglik; /* [subjects][count], given the effects */
     double *path;   /* [rows][n], for one chain a subject under particles; or NULL */
 } cs_chains;
+
+/* A stretch of several Markov chains. */
+typedef struct {
+    int64_t chains, draws, thin, first_sweep;
+    uint64_t key;
+    double *u; /* [chains][draws][coordinates] */
+} cs_stint;
+
+/* A posterior, and guesses at its shape. Arrays are [n_free] unless they say otherwise. With
+ * y = offset + root x, a free parameter's coordinate (see bayes/coordinates.py) is
+ * median + spread (y + skew (sqrt(y^2 + 1) - 1)), and x should be about standard normal. */
+typedef struct {
+    int32_t n_free;
+    int32_t
+        copies; /* of each subject, each a member with its own effects: the likelihood's power */
+    double prior_power;
+    const int64_t *free;
+    const double *lower, *upper, *power, *median, *spread, *skew, *offset;
+    const double *root;   /* [n_free][n_free], lower */
+    const double *anchor; /* [n_parameters], at the medians */
+    const double *sketch; /* [subjects][sketch_size]; see frames.h */
+} cs_posterior;
+
+typedef struct {
+    double *x;                 /* [chains][n_free] */
+    double *eta;               /* [chains][members][d] */
+    uint64_t *seeds;           /* [chains][members], of their particle filters */
+    double *stride, *accepted; /* [chains][1 + members]: the parameters' first */
+    double rate;               /* at which strides adapt */
+} cs_walkers;
+
+/* Angles, and the covariates of the mean of the normal that they are the directions of. */
+typedef struct {
+    int64_t count, padded; /* the latter is a multiple of 64 */
+    int32_t n_columns, is_general;
+    const double
+        *columns;       /* [2 + n_columns][padded]: cosines, sines, ones, the rest; padded by 0 */
+    const double *gram; /* [n_columns][n_columns] */
+    double precision, prior_power;
+} cs_angles;
 
 /* Kernels that return int return a cs_status. Each is described where it is defined. */
 typedef struct {
@@ -207,9 +250,13 @@ typedef struct {
                     double *total);
     int (*climb)(const cs_problem *, const double *theta, int64_t n, const int64_t *subjects,
                  double *centre, double *root, double *height);
-    int (*integrate)(const cs_problem *, const cs_points *, const cs_peaks *,
-                     const double *reshape, const cs_rule *, int64_t n, const int64_t *which,
-                     double *loglik, double *moments);
+    int (*integrate)(const cs_problem *, const cs_points *, const cs_peaks *, const double *reshape,
+                     const cs_rule *, int64_t n, const int64_t *which, double *loglik,
+                     double *moments);
+    int (*sample_posterior)(const cs_problem *, const cs_posterior *, const cs_walkers *,
+                            const cs_stint *);
+    int (*sample_angles)(const cs_crew *, const cs_angles *, double *state, double *radii,
+                         const cs_stint *);
 } cs_kernels;
 
 /* The instruction sets that this processor runs, fastest first; NULL after the last. */

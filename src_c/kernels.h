@@ -11,6 +11,8 @@
 #include "openings.h"
 #include "paths.h"
 #include "population.h"
+#include "posterior.h"
+#include "radii.h"
 #include "random.h"
 #include "resample.h"
 #include "scalar_paths.h"
@@ -38,4 +40,6 @@ const cs_kernels TABLE = {
     .complete = complete,
     .climb = climb,
     .integrate = integrate,
+    .sample_posterior = sample_posterior,
+    .sample_angles = sample_angles,
 };

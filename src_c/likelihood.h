@@ -62,6 +62,11 @@ static void reseed(queue *q, uint64_t key) {
     if (q->filters) q->key = stream_counter(q->filters->settings->key, key), q->subject = -1;
 }
 
+/* Fixes the stream of the subject's next filter. */
+INLINE void use_stream(queue *q, int64_t subject, uint64_t seed) {
+    q->subject = subject, q->counter = seed;
+}
+
 INLINE void load_effects(block *b, const order *o, int group, int first) {
     int d = b->program->n_effects;
     for (int k = 0; k < d; k++) {

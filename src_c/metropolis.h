@@ -24,18 +24,6 @@ typedef struct {
     uint64_t key;
 } metropolis_job;
 
-/* Copies [count][size] values into `size` rows, or back. */
-static void to_rows(const double *packed, int count, int size, row *rows) {
-    memset(rows, 0, sizeof(row) * (size_t)size);
-    for (int i = 0; i < count; i++)
-        for (int k = 0; k < size; k++) rows[k].lane[i] = packed[i * size + k];
-}
-
-static void from_rows(const row *rows, int count, int size, double *packed) {
-    for (int i = 0; i < count; i++)
-        for (int k = 0; k < size; k++) packed[i * size + k] = rows[k].lane[i];
-}
-
 static void evaluate_chains(const metropolis_job *job, queue *q, int64_t first, int count,
                             const row *eta, row *loglik) {
     int each = job->chains->count;

@@ -85,6 +85,15 @@ static void draw_normal(streams *s, row *out) {
     }
 }
 
+/* From the first lane's stream. */
+static double one_uniform(streams *s) { return unit_interval(random_bits(s->state[0]))[0]; }
+
+static double one_normal(streams *s) {
+    row drawn;
+    draw_normal(s, &drawn);
+    return drawn.lane[0];
+}
+
 /* Fills `out` with uniform or normal draws, taken in turn from the first LANES streams. */
 static void draw(uint64_t key, int normal, int64_t n, double *out) {
     streams s;

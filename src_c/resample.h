@@ -51,3 +51,25 @@ static void resample_multinomial(int32_t n, const double *running, const double 
         ancestors[k] = i;
     }
 }
+
+typedef struct {
+    double value, weight;
+    int32_t lane;
+} ranked;
+
+/* A merge sort, which unlike qsort may meet NaN. Returns whichever of the two holds the result. */
+static const ranked *sort_ranked(int n, ranked *from, ranked *to) {
+    for (int width = 1; width < n; width *= 2) {
+        for (int first = 0; first < n; first += 2 * width) {
+            int middle = (int)smaller(first + width, n), end = (int)smaller(middle + width, n);
+            for (int k = first, a = first, b = middle; k < end; k++) {
+                int is_later = a == middle || (b < end && from[b].value < from[a].value);
+                to[k] = from[is_later ? b : a];
+                b += is_later, a += !is_later;
+            }
+        }
+        ranked *sorted = to;
+        to = from, from = sorted;
+    }
+    return from;
+}

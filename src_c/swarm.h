@@ -12,7 +12,7 @@ enum { GRAIN = 8 }; /* a filter's lanes are a multiple of this, whatever the vec
 
 typedef struct {
     int first;
-    int64_t n_rows;
+    int64_t n_rows, period;
     uint64_t counter; /* of its own stream, for resampling */
     double loglik;    /* up to the last resampling; in the end, of all rows */
     double top, sum, effective;
@@ -32,7 +32,8 @@ typedef struct {
     double *log_weight, *weight; /* [stride] */
     double *z;                   /* [slots][q][stride], or without the slots if it is not kept */
     int keeps_z, first;          /* the lane with which the present block begins */
-    double threshold;
+    const cs_swarms *settings;
+    ranked *order; /* [2][stride], if resampling is to be smooth */
 } swarm;
 
 /* What a swarm must remember. */
@@ -48,7 +49,7 @@ static swarm *open_swarm(const cs_problem *problem, int flags, cs_worker *worker
     swarm *s = SCRATCH(worker, swarm, 1);
     open_mover(&s->mover, problem, worker);
     s->mover.random = &s->random, s->mover.owner = s->owner;
-    s->threshold = problem->swarms.threshold;
+    s->settings = &problem->swarms;
     s->has_own_effects = flags & OWN_EFFECTS ? p->n_effects : 0;
     s->keeps_z = flags & KEEP_NORMALS;
     s->n_values = p->n_states + s->has_own_effects + 1;
@@ -60,6 +61,7 @@ static swarm *open_swarm(const cs_problem *problem, int flags, cs_worker *worker
     s->log_weight = SCRATCH(worker, double, 2 * room);
     s->weight = s->log_weight + room;
     s->z = SCRATCH(worker, double, (s->keeps_z ? e->most_slots : 1) * p->n_noises * room);
+    s->order = SCRATCH(worker, ranked, s->settings->period ? 2 * room : 0);
     return s;
 }
 
@@ -93,6 +95,7 @@ static int add_flock(swarm *s, int64_t subject, const double *theta, uint64_t st
     for (int v = first / WIDTH; v < (first + lanes) / WIDTH; v++) s->owner[v] = owner;
     s->flocks[s->n_flocks++] =
         (flock){.first = first, .n_rows = b->runs[b->n_runs - 1].n_rows, .counter = ~stream};
+    if (s->settings->period) s->flocks[s->n_flocks - 1].period = s->settings->period[subject];
     fill(s->log_weight + first, s->count, 0);
     fill(s->log_weight + first + s->count, s->padded - s->count, -INFINITY);
     s->size += lanes, s->stride += s->padded;
@@ -184,14 +187,29 @@ static void choose_particles(swarm *s, flock *f, int count, int32_t *chosen) {
     for (int k = 0; f->first && k < count; k++) chosen[k] += f->first;
 }
 
+/* The same with the particles in the order of their first state. A small change in the weights
+ * then swaps a particle only for its neighbour, so the estimate changes little. */
+static void choose_in_order(swarm *s, flock *f, int64_t j, int32_t *chosen) {
+    const double *state = generation(s, j) + f->first;
+    double *weight = s->weight + f->first;
+    for (int k = 0; k < s->count; k++) s->order[k] = (ranked){state[k], weight[k], f->first + k};
+    const ranked *sorted = sort_ranked(s->count, s->order, s->order + s->count);
+    for (int k = 0; k < s->count; k++) weight[k] = sorted[k].weight;
+    choose_particles(s, f, s->count, chosen);
+    for (int k = 0; k < s->count; k++) chosen[k] = sorted[chosen[k] - f->first].lane;
+}
+
 static void resample_swarm(swarm *s, int64_t j) {
     int32_t *ancestors = ancestors_of(s, j + 1);
     s->was_resampled = 0;
     for (flock *f = s->flocks; f < s->flocks + s->n_flocks; f++) {
-        int is_due = j + 1 < f->n_rows && f->effective < s->threshold * s->count;
+        int is_due =
+            f->period ? (j + 1) % f->period == 0 : f->effective < s->settings->threshold * s->count;
+        is_due &= j + 1 < f->n_rows;
         for (int k = f->first + is_due * s->count; k < f->first + s->padded; k++) ancestors[k] = k;
         if (!is_due) continue;
-        choose_particles(s, f, s->count, ancestors + f->first);
+        f->period ? choose_in_order(s, f, j, ancestors + f->first)
+                  : choose_particles(s, f, s->count, ancestors + f->first);
         fill(s->log_weight + f->first, s->count, 0);
         f->loglik += f->top + log(f->sum / s->count);
         s->was_resampled = 1;

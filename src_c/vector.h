@@ -67,10 +67,26 @@ INLINE vd inner(int n, const vd *x, const vd *y) {
 }
 
 INLINE void fill(double *to, int count, double value) {
+    if (count == 1) {
+        *to = value;
+        return;
+    }
     if (count < WIDTH) {
         for (int i = 0; i < count; i++) to[i] = value;
         return;
     }
     for (int i = 0; i < count - WIDTH; i += WIDTH) *(vd_unaligned *)(to + i) = splat(value);
     *(vd_unaligned *)(to + count - WIDTH) = splat(value);
+}
+
+/* Copies [count][size] values into `size` rows, or back. */
+static void to_rows(const double *packed, int count, int size, row *rows) {
+    memset(rows, 0, sizeof(row) * (size_t)size);
+    for (int i = 0; i < count; i++)
+        for (int k = 0; k < size; k++) rows[k].lane[i] = packed[i * size + k];
+}
+
+static void from_rows(const row *rows, int count, int size, double *packed) {
+    for (int i = 0; i < count; i++)
+        for (int k = 0; k < size; k++) packed[i * size + k] = rows[k].lane[i];
 }

@@ -145,3 +145,30 @@ def test_a_study_resumes_from_its_checkpoint(tmp_path, monkeypatch):
     )
     assert ou_study(checkpoint=path).estimates.equals(whole.estimates)
     assert len(calls) == 3
+
+
+def test_a_positive_quantity_gets_an_interval_on_the_log_scale(fit):
+    assert fit.derive("s")[2:] == pytest.approx(fit.intervals().loc["s"].tolist())
+    assert fit.derive("s^2")[2:] == pytest.approx((fit.intervals().loc["s"] ** 2).tolist())
+    with pytest.raises(csaem.ModelError, match="undefined"):
+        fit.derive("log(-s)")
+
+
+def test_no_test_is_given_where_a_parameter_vanishes():
+    text = "m = Real(1); s = Positive(1); a = Real(0.5); k = Real(1); observe y ~ Normal(%s, s)"
+    wave = written(text % "m + a*sin(k*t)")
+    data = csaem.simulate(wave, design(10, np.arange(6)), {"a": 2}, seed=1)
+    flat, full = csaem.fit(PLAIN, data, seed=1), csaem.fit(wave, data, seed=1)
+    compared = csaem.compare([flat, full])
+    assert compared.tests.empty and "do not determine a and k" in compared.notes[0]
+
+
+def test_a_profile_needs_a_maximum():
+    with pytest.raises(csaem.ModelError, match="starts from a maximum"):
+        csaem.SaemMcmc(finish=False).fit(MIXED, DATA, seed=1).profile()
+
+
+def test_a_design_of_intervals_is_not_simulated_as_another():
+    binned = DATA.assign(y=np.ceil(DATA.y), limit=np.ceil(DATA.y) - 1, cens=1)
+    with pytest.raises(csaem.DataError, match="within intervals"):
+        csaem.fit(PLAIN, binned, seed=1).bootstrap(5, kind="parametric")

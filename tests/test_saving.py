@@ -126,3 +126,10 @@ def test_names_stay_text_in_exported_tables(tmp_path):
     assert pd.read_csv(tmp_path / "a.csv").id.tolist() == ["'=1+1", "'@x", "-2", "<script>"]
     cells = openpyxl.load_workbook(tmp_path / "a.xlsx").active["A"]
     assert {cell.data_type for cell in cells} == {"s"}
+
+
+@pytest.mark.parametrize("name, drawn", [("posterior", "gamma"), ("circular", "mu1_kind=b")])
+def test_posteriors_of_the_first_format_open(name, drawn):
+    posterior = csaem.load(FIRST_FORMAT.with_suffix(f".{name}"))
+    assert posterior.draws[drawn].shape == (2, 10) and len(posterior.shards) == 2
+    assert "in 2 shards by lisa" in repr(posterior)

@@ -11,10 +11,8 @@ from .outputs import Measured
 class Bounds:
     """In the table's order. `lower` and `upper` are on the scale that the family works on."""
 
-    def __init__(self, data: Data, by_output: list[Measured]) -> None:
-        self._data = data
-        rows = np.logical_or.reduce([m.rows for m in by_output])
-        self._side = side = np.nan_to_num(data.role_numbers("cens", rows))
+    def __init__(self, data: Data, by_output: list[Measured], side: Floats) -> None:
+        self._data, self._side = data, side
         self.is_censored: Mask = side != 0
         self.lower, self.upper = np.full(len(side), -OPEN_END), np.full(len(side), OPEN_END)
         if not self.is_censored.any():

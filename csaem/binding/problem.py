@@ -1,7 +1,6 @@
 """A model and a table laid out for the engine."""
 
 import copy
-import os
 from dataclasses import replace
 
 import numpy as np
@@ -16,7 +15,7 @@ from ..model.parameters import Values, with_values
 from ..model.population import Population
 from ..model.structure import System
 from ..model.tape import build_program
-from ..options import whole_number
+from ..options import thread_count
 from .covariates import read_covariates
 from .roles import Binding
 
@@ -34,6 +33,7 @@ class Problem:
         system: System | None = None,
         *,
         times: Times = None,
+        prior: Expr | None = None,
         engine_type: type[Engine] = Engine,
     ) -> None:
         self.binding, self.model, self.data = binding, binding.model, binding.data
@@ -63,14 +63,20 @@ class Problem:
         events = timeline.pack(
             [covariates[x] for x in fixed], list(self._varying.values()), values, self._legs()
         )
-        self.engine = engine_type(self.program_for(system), events, _thread_count(threads))
+        self.engine = engine_type(
+            self.program_for(system, prior=prior), events, thread_count(threads)
+        )
         measured = (~np.isnan(events.values)).sum(axis=1)
         self.n_measurements = np.add.reduceat(measured, events.first_row[:-1])
 
-    def program_for(self, system: System, *, tails: bool = False) -> Program:
+    def program_for(
+        self, system: System, *, tails: bool = False, prior: Expr | None = None
+    ) -> Program:
         """For the problem's own system, or one with the same inputs."""
         results = self.population.results
-        return build_program(self.model.equations, system, results, *self._covariates, tails=tails)
+        return build_program(
+            self.model.equations, system, results, *self._covariates, tails=tails, prior=prior
+        )
 
     def with_substeps(self, substeps: Floats) -> "Problem":
         """The same problem with so many steps on the way to each row."""
@@ -159,9 +165,3 @@ class Problem:
                 np.isin(np.arange(len(values)), known[(first != known) & ~moves]), cause
             )
         return values
-
-
-def _thread_count(threads: int | None) -> int:
-    if threads is not None:
-        return min(whole_number(threads, "threads", least=1), 1024)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -21,18 +21,18 @@ from .outputs import Measurements, label_column
 DataSource = Data | pd.DataFrame | FilePath
 
 
-Purpose = Literal["fit", "design", "new design", "prediction"]
+Purpose = Literal["fit", "design", "new design", "prediction", "shard"]
 
 
 class Binding:
     """Arrays are in the table's order.
 
-    A design's measurements are ignored, and only a fit needs any. The last two purposes come
-    after a fit, so their tables may lack a level, an output or doses.
+    A design's measurements are ignored, and only a fit needs any. The last three purposes come
+    after the whole table was checked, so their tables may lack a level, an output or doses.
     """
 
     def __init__(self, model: Model, data: DataSource, *, purpose: Purpose = "fit") -> None:
-        self.model, self.is_lenient = checked_model(model), purpose in ("new design", "prediction")
+        self.model, self.is_lenient = checked_model(model), purpose not in ("fit", "design")
         self.data = data = data if isinstance(data, Data) else read_data(data)
         equations = model.equations
         self.columns = {name: self._covariate_column(name) for name in equations.column_lines}
@@ -51,7 +51,10 @@ class Binding:
             is_lenient=self.is_lenient,
         )
         by_output = self.measurements.by_output
-        self.bounds = None if purpose.endswith("design") else Bounds(data, by_output)
+        # 1 where a value lies below its limit, -1 where above, and otherwise 0.
+        rows = np.logical_or.reduce([m.rows for m in by_output])
+        self.sides = np.nan_to_num(data.role_numbers("cens", rows))
+        self.bounds = None if purpose.endswith("design") else Bounds(data, by_output, self.sides)
         self._check_doses(is_covariate)
         self.doses = dose_inputs(self.records, equations.doses, is_lenient=self.is_lenient)
         self.order = self.records.in_order([m.has_value for m in by_output])

@@ -11,7 +11,7 @@ from scipy.special import chdtrc
 
 from ..binding import Binding
 from ..errors import DataError, ModelError, listing
-from ..likelihood import loglik
+from ..likelihood import Loglik, loglik
 from ..model.expressions import inputs_of
 from ..results.fit import Fit
 
@@ -74,12 +74,18 @@ def compare(fits: Iterable[Fit] | Mapping[str, Fit]) -> Comparison:
         for alternative, large in sound.items():
             if not (held := _restriction(small, large)):
                 continue
+            if lost := _undetermined(small, large, held):
+                notes.append(
+                    f"{null} is a special case of {alternative}, but in it the data do not "
+                    f"determine {listing(lost)}. No chi-square law holds then, so there is no test."
+                )
+                continue
             tests.append([null, alternative, *_test(small, large, held)])
             if large.loglik < small.loglik - 0.05 - 3 * np.hypot(small.loglik_se, large.loglik_se):
                 notes.append(
                     f"{alternative} is at a local maximum. Start it from {null}'s estimates."
                 )
-    if len(sound) > 1 and not tests:
+    if len(sound) > 1 and not tests and len(notes) == len(named) - len(sound):
         notes.append("No model was found to be a special case of another, so there is no test.")
     return Comparison(table, pd.DataFrame(tests, columns=_TEST), notes)
 
@@ -92,7 +98,7 @@ def _named(fits: Iterable[Fit] | Mapping[str, Fit]) -> dict[str, Fit]:
             f"fit {k}": fit for k, fit in enumerate(fits if isinstance(fits, Iterable) else [], 1)
         }
     if len(named) < 2 or not all(isinstance(fit, Fit) for fit in named.values()):
-        raise DataError("compare takes two or more fits, in a list or by name in a dictionary.")
+        raise DataError("compare takes two or more fits.")
     return named
 
 
@@ -102,7 +108,7 @@ def _measurements(fit: Fit) -> np.ndarray[tuple[int, ...], np.dtype[np.float64]]
     starts = inputs_of((s.start for s in fit.model.equations.states), "column").values()
     is_first = np.zeros(len(data.time), dtype=bool)
     is_first[binding.order[np.diff(data.subject_of_row[binding.order], prepend=-1) > 0]] = True
-    side, parts = np.nan_to_num(data.role_numbers("cens", binding.measurements.is_measured)), []
+    side, parts = binding.sides, []
     for m in binding.measurements.by_output:
         is_given = m.output.is_exact and any(
             binding.columns[name] == m.column for (name,) in starts
@@ -133,12 +139,36 @@ def _restriction(small: Fit, large: Fit) -> dict[str, float] | None:
             held[name] = (
                 value if value is not None else usual if lower <= usual <= upper else 1 - usual
             )
-        values = large.estimates | {name: small.estimates[name] for name in ours} | held
         with suppress(ModelError, DataError):
-            found = loglik(large.model, large.data, values, seed=large.seed, progress=False)
-            if abs(found.value - small.loglik) < 0.02 + 4 * np.hypot(found.se, small.loglik_se) < 5:
+            found = _loglik_at(small, large, held)
+            if abs(found.value - small.loglik) < 0.02 + 4 * np.hypot(found.se, small.loglik_se) < 2:
                 return held
     return None
+
+
+def _loglik_at(small: Fit, large: Fit, held: dict[str, float]) -> Loglik:
+    values = large.estimates | {name: small.estimates[name] for name in small.estimated()} | held
+    return loglik(
+        large.model, large.data, values, seed=large.seed, threads=large.threads, progress=False
+    )
+
+
+def _undetermined(small: Fit, large: Fit, held: dict[str, float]) -> list[str]:
+    """Those that either fit cannot separate, or that stop mattering once the others are held, as
+    EC50 does without Emax. A correlation that goes with its variance is no trouble."""
+    lost = [name for fit in (small, large) for group in fit.inseparable for name in group]
+    equations, base = (
+        large.model.equations,
+        _loglik_at(small, large, held) if len(held) > 1 else None,
+    )
+    for name, value in held.items():
+        if base and equations.meaning(name) not in equations.correlations.values():
+            other = large.model.parameters[name] if name in large.at_edge else large.estimates[name]
+            with suppress(ModelError, DataError):
+                moved = _loglik_at(small, large, held | {name: other}).value
+                is_idle = abs(moved - base.value) < 1e-9 * abs(base.value)
+                lost += [name] * (is_idle and other != value)
+    return list(dict.fromkeys(lost))
 
 
 def _test(small: Fit, large: Fit, held: dict[str, float]) -> list[object]:
@@ -155,6 +185,6 @@ def _test(small: Fit, large: Fit, held: dict[str, float]) -> list[object]:
         listing(f"{name} = {value:g}" for name, value in held.items()),
         statistic,
         2 * float(np.hypot(small.loglik_se, large.loglik_se)),
-        law + ", which overstates it" * (n_edges > 1),
+        law + ", so the true p is smaller" * (n_edges > 1),
         p,
     ]

@@ -8,14 +8,14 @@ import numpy as np
 from ..errors import ModelError, suggestion
 from ..model.calculus import jacobian
 from ..model.equations import Equations
-from ..model.expressions import evaluate, inputs_of, nodes_of, substitute
+from ..model.expressions import Expr, evaluate, inputs_of, nodes_of, substitute
 from ..model.grammar import expression_in
 from ..options import probability
-from ..results.fit import Fit
+from ..results.fit import Fit, shifted
 
 
 class Derived(NamedTuple):
-    """`lower` and `upper` are those of a Wald interval."""
+    """`lower` and `upper` make a Wald interval, on the log scale if the value must be positive."""
 
     value: float
     se: float
@@ -51,4 +51,22 @@ def derive(fit: Fit, expression: str, level: float) -> Derived:
         slope and name in fit.at_edge for slope, name in zip(slopes, fit.estimates)
     ):
         se = np.nan
-    return Derived(value, se, value - z * se, value + z * se)
+    if np.isnan(value):
+        raise ModelError(f"In derive: {expression} is undefined at the estimates.")
+    ranges = dict(zip(symbols, fit.ranges.values()))
+    ends = ranges.get(root) or (0 if value > 0 and _is_positive(root, ranges) else -np.inf, np.inf)
+    return Derived(value, se, *(shifted(value, side * z * se, *ends) for side in (-1, 1)))
+
+
+def _is_positive(root: Expr, ranges: dict[Expr, tuple[float, float]]) -> bool:
+    """By its form alone."""
+    found: dict[Expr, bool] = {}
+    for x in nodes_of([root]):
+        if not x.args:
+            found[x] = x.value > 0 if x.value is not None else ranges[x][0] >= 0
+        elif x.op in ("add", "mul", "div"):
+            is_square = x.op == "mul" and x.args[0] is x.args[1]
+            found[x] = is_square or all(found[arg] for arg in x.args)
+        else:
+            found[x] = x.op in ("exp", "sqrt") or (x.op == "pow" and found[x.args[0]])
+    return found[root]

@@ -10,13 +10,14 @@ import numpy as np
 import pandas as pd
 
 from ..data.table import Data
-from ..executors import Pool
+from ..errors import ModelError
+from ..executors import Pool, threads_for
 from ..files import FilePath
 from ..options import probability
 from ..results.fit import Fit, shifted
 from ..storage.archive import Tree
 from ..storage.journal import Journal
-from .refits import Refit, run_all, threads_for
+from .refits import Refit, run_all
 
 MOST_REFITS = 16  # for one end of an interval
 MOST_STRIDES = 8  # outwards, before the end is taken to be that of the range
@@ -47,11 +48,13 @@ def profile(
     progress: bool | None,
 ) -> Profile:
     chosen = fit.estimated(names)
+    if not fit.converged:
+        raise ModelError(f"A profile starts from a maximum. {fit.message}")
     z, wald = NormalDist().inv_cdf(0.5 + probability(level, "level") / 2), fit.intervals(level)
     refit = Refit.like(fit, threads_for(executor, threads))
     search = _Search(refit, fit.data, fit.estimates, fit.ranges, fit.loglik, z, fit.seed)
     journal = Journal(
-        checkpoint, lambda: [refit.identity, fit.data.state(), fit.loglik, z], fit.seed
+        checkpoint, lambda: [refit.identity, fit.data.identity(), fit.loglik, z], fit.seed
     )
     ends = [
         (name, side, _guess(fit, name, side) if math.isnan(limit) else float(limit))
@@ -66,6 +69,12 @@ def profile(
         f"The {'lower' if side < 0 else 'upper'} end for {name} was not found: {end['failure']}"
         for (name, side, _), end in zip(ends, results)
         if end["failure"]
+    ]
+    notes += [
+        f"The likelihood stays high as far as {name} = {end['points'][-1][0]:.4g}, the last value "
+        f"tried, so that end is taken to be {end['limit']:g}."
+        for (name, side, _), end in zip(ends, results)
+        if end["points"] and end["limit"] == fit.ranges[name][side > 0]
     ]
     if (rise := points.loglik.max() - fit.loglik) > 0.1 + 4 * fit.loglik_se:
         notes.append(f"A refit got {rise:.2f} higher than the fit, which is only a local maximum.")
@@ -124,7 +133,7 @@ class _Search:
             value = self._between(inside, outside) if outside else self._beyond(name, inside)
             if abs(root - self.z) < NEAR + result["error"] / self.z:
                 return found(value)
-        return found(value)
+        return found(math.nan, f"{MOST_REFITS} refits did not settle it; it is near {value:.4g}.")
 
     def _between(self, inside: tuple[float, float], outside: tuple[float, float]) -> float:
         share = (self.z - inside[1]) / (outside[1] - inside[1])

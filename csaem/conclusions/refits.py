@@ -4,12 +4,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from numpy.linalg import LinAlgError
+
 from ..binding import DataSource
+from ..errors import DataError, ModelError
 from ..estimators.estimator import Estimator
-from ..estimators.history import Progress
 from ..executors import Pool, completed
 from ..fitting import ESTIMATORS, fit
 from ..model.model import Model
+from ..progress import Progress
 from ..results.fit import Fit
 from ..storage.archive import Tree
 from ..storage.journal import Journal
@@ -55,7 +58,7 @@ class Refit:
                 threads=self.threads,
                 progress=False,
             )
-        except (ValueError, ArithmeticError) as error:
+        except (DataError, ModelError, ArithmeticError, LinAlgError) as error:
             return {"failure": f"{type(error).__name__}: {error}"}
         is_unfinished = self.estimator and not self.estimator.finish
         return {
@@ -64,11 +67,6 @@ class Refit:
             "error": made.loglik_se,
             "table": made.table.to_numpy(),
         }
-
-
-def threads_for(executor: Pool, threads: int | None) -> int | None:
-    """An executor's workers share the cores out themselves."""
-    return 1 if threads is None and executor is not None else threads
 
 
 def run_all(

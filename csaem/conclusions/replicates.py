@@ -2,7 +2,7 @@
 
 import textwrap
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from typing import Literal
@@ -14,7 +14,7 @@ from ..binding import Binding, DataSource
 from ..data.table import Data
 from ..errors import DataError
 from ..estimators.estimator import Estimator
-from ..executors import Pool
+from ..executors import Pool, threads_for
 from ..files import FilePath
 from ..model.model import Model
 from ..model.parameters import Values, checked_values
@@ -24,7 +24,7 @@ from ..seeds import Seed
 from ..simulation import simulate
 from ..storage.archive import Tree
 from ..storage.journal import Journal
-from .refits import Refit, run_all, threads_for
+from .refits import Refit, run_all
 
 Resampling = Literal["subjects", "parametric"]
 MOST_REPLICATES = 1_000_000
@@ -61,7 +61,7 @@ def study(
     start: Values | None = None,
     fixed: Values | None = None,
     estimator: Estimator | None = None,
-    seed: int | Sequence[int] | None = None,
+    seed: int | Iterable[int] | None = None,
     executor: Pool = None,
     checkpoint: FilePath | None = None,
     threads: int | None = None,
@@ -118,6 +118,7 @@ def bootstrap(
     draw: Callable[[int], DataSource] = partial(_resampled, fit.data)
     if one_of(kind, "kind", ["subjects", "parametric"]) == "parametric":
         draw = partial(_simulated, fit.model, fit.data, fit.estimates | fit.at_zero, refit.threads)
+        draw(0)  # a design that cannot be drawn is an error, not a run of failures
     elif len(fit.data.subjects) < 2:
         raise DataError("One subject cannot be resampled. Use kind='parametric'.")
     seed = fit.seed if seed is None else seed
@@ -133,6 +134,7 @@ def bootstrap(
         "upper": drawn.quantile(1 - tail),
     }
     title = "Bootstrap over subjects" if kind == "subjects" else "Parametric bootstrap"
+    title += " of a fit that has not converged" * (not fit.converged)
     return _gathered(title, summary, results, list(fit.estimates), [*fit.fixed, *fit.unused])
 
 
@@ -158,16 +160,17 @@ def _run(
     draw: Callable[[int], DataSource],
     work: list[Tree],
     count: int,
-    seed: int | Sequence[int] | None,
+    seed: int | Iterable[int] | None,
     executor: Pool,
     checkpoint: FilePath | None,
     progress: bool | None,
 ) -> list[Tree]:
     """`work` is the table, and whatever else the draws depend on."""
-    root = 0 if isinstance(seed, Sequence) else seed
-    journal = Journal(checkpoint, lambda: [refit.identity, work[0].state(), work[1:]], root)
-    if isinstance(seed, Sequence):
+    root = 0 if isinstance(seed, Iterable) else seed
+    journal = Journal(checkpoint, lambda: [refit.identity, work[0].identity(), work[1:]], root)
+    if isinstance(seed, Iterable):
         seeds = [whole_number(each, "seed", least=0) for each in seed]
+        whole_number(len(seeds), "The number of seeds", least=1, most=MOST_REPLICATES)
     else:
         count = whole_number(count, "replicates", least=1, most=MOST_REPLICATES)
         seeds = [journal.seed.key("replicate", k) for k in range(count)]

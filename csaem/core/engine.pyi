@@ -1,6 +1,20 @@
 from typing import Self
 
-from .layout import Chains, Events, Floats, Indices, Peaks, Points, Program, Rule, Swarms
+from .layout import (
+    Chains,
+    Events,
+    Floats,
+    Indices,
+    Peaks,
+    Points,
+    Program,
+    Rule,
+    Shape,
+    Stint,
+    Swarms,
+    Target,
+    Walkers,
+)
 
 class Engine:
     program: Program
@@ -35,3 +49,6 @@ class Engine:
     def integrate(
         self, points: Points, peaks: Peaks, reshape: Floats, rule: Rule, which: Indices
     ) -> tuple[Floats, Floats]: ...
+    def sample_posterior(
+        self, target: Target, shape: Shape, walkers: Walkers, rate: float, stint: Stint
+    ) -> Floats: ...

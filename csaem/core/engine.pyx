@@ -4,32 +4,12 @@ Each method checks its arrays and runs one kernel over the subjects without the 
 own files in src_c say what they compute.
 """
 
-from cpython.exc cimport PyErr_CheckSignals
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from libc.stdint cimport int32_t, int64_t, uint64_t
 
 from .native cimport *
 
 import numpy as np
-
-
-cdef int interrupted() except -1 with gil:
-    return PyErr_CheckSignals()
-
-
-cdef int check(int status) except -1:
-    if status == CS_NO_MEMORY:
-        raise MemoryError
-    return -1 if status == CS_INTERRUPTED else 0  # the signal handler's exception is pending
-
-
-cdef double *doubles(array, int64_t a, int64_t b=-1, int64_t c=-1, int64_t d=-1) except NULL:
-    """An input's numbers, checked against the lengths of its axes."""
-    return <double *>address(array, float, tuple([n for n in (a, b, c, d) if n >= 0]))
-
-
-cdef double *output(array) except NULL:
-    return <double *>address(array, float, array.shape)
 
 
 cdef int64_t *indices(array, int64_t limit) except NULL:
@@ -62,8 +42,7 @@ cdef class Engine:
         self.program, self.events, self.threads = program, events, threads
         self.n_subjects, self.n_rows = len(events.start_time), len(events.time)
         self.n_effects = program.n_effects
-        self.problem.crew.threads = threads
-        self.problem.crew.interrupted = interrupted
+        self.problem.crew = crew_of(threads)
         self.load_program(&self.problem.program, program)
         self.load_events(&self.problem.events, events)
         self.count_slots(&self.problem.events)
@@ -79,6 +58,9 @@ cdef class Engine:
         s.proposal, s.threshold, s.key = swarms.proposal, swarms.threshold, swarms.key
         s.count = <int64_t *>address(swarms.sizes, np.int64, (self.n_subjects,))
         s.trust = doubles(swarms.trust, self.n_subjects)
+        s.period = NULL
+        if swarms.period is not None:
+            s.period = <int64_t *>address(swarms.period, np.int64, (self.n_subjects,))
         for subject in range(self.n_subjects):
             if not 0 <= s.count[subject] < 2**30:
                 raise ValueError("a filter's size is out of range")
@@ -367,3 +349,30 @@ cdef class Engine:
             status = self.run.integrate(&self.problem, &p, &k, maps, &r, n, listed, out, sums)
         check(status)
         return loglik, moments
+
+    def sample_posterior(self, target, shape, walkers, double rate, stint):
+        """Advances the walkers in place, and returns the draws[chains][draws][free]."""
+        cdef cs_posterior p
+        cdef cs_walkers w
+        cdef cs_stint s
+        cdef int n = len(target.free), d = self.n_effects, status
+        cdef int64_t chains = len(walkers.x), members = self.n_subjects * target.copies
+        if not (self.program.has_prior and n and members > 0):
+            raise ValueError("a posterior needs a prior, a free parameter and a subject")
+        p.n_free, p.copies, p.prior_power = n, target.copies, target.prior_power
+        p.free = indices(target.free, self.problem.program.n_parameters)
+        p.lower, p.upper = doubles(target.lower, n), doubles(target.upper, n)
+        p.power, p.anchor = doubles(target.power, n), self.parameters(target.anchor)
+        p.sketch = doubles(target.sketch, self.n_subjects, d * (d + 2) + n * (d + 1))
+        p.median, p.spread = doubles(shape.median, n), doubles(shape.spread, n)
+        p.skew, p.offset = doubles(shape.skew, n), doubles(shape.offset, n)
+        p.root = doubles(shape.root, n, n)
+        w.x, w.eta = doubles(walkers.x, chains, n), doubles(walkers.eta, chains, members, d)
+        w.seeds = <uint64_t *>address(walkers.seeds, np.uint64, (chains, members))
+        w.stride = doubles(walkers.stride, chains, members + 1)
+        w.accepted, w.rate = doubles(walkers.accepted, chains, members + 1), rate
+        draws = load_stint(&s, stint, chains, n)
+        with nogil:
+            status = self.run.sample_posterior(&self.problem, &p, &w, &s)
+        check(status)
+        return draws

@@ -73,6 +73,7 @@ class Program:
     is_defensive: bool
     has_delays: bool
     has_tails: bool
+    has_prior: bool
     kinds: NDArray[np.int32]
     targets: NDArray[np.int32]
     leads: NDArray[np.int32]
@@ -100,6 +101,7 @@ class Swarms(NamedTuple):
     trust: Floats
     threshold: float
     key: int
+    period: Indices | None = None
 
 
 class Points(NamedTuple):
@@ -135,3 +137,52 @@ class Chains(NamedTuple):
     spread: Floats
     loglik: Floats
     path: Floats | None = None
+
+
+class Stint(NamedTuple):
+    """A stretch of Markov chains, which keep one sweep in `thin`."""
+
+    draws: int
+    thin: int
+    first_sweep: int
+    key: int
+
+
+class Target(NamedTuple):
+    """A posterior over the `free` parameters, with a sketch of each subject's likelihood."""
+
+    free: Indices
+    lower: Floats
+    upper: Floats
+    power: Floats
+    copies: int
+    prior_power: float
+    anchor: Floats
+    sketch: Floats
+
+
+class Shape(NamedTuple):
+    """What turns about standard normal coordinates into those of a posterior."""
+
+    median: Floats
+    spread: Floats
+    skew: Floats
+    offset: Floats
+    root: Floats
+
+
+class Walkers(NamedTuple):
+    x: Floats
+    eta: Floats
+    seeds: NDArray[np.uint64]
+    stride: Floats
+    accepted: Floats
+
+
+class Angles(NamedTuple):
+    size: int
+    is_general: bool
+    columns: Floats
+    gram: Floats
+    precision: float
+    prior_power: float

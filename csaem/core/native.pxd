@@ -43,6 +43,7 @@ cdef extern from "engine.h" nogil:
         const int64_t *count
         const double *trust
         double threshold
+        const int64_t *period
         uint64_t key
 
     ctypedef struct cs_crew:
@@ -84,6 +85,41 @@ cdef extern from "engine.h" nogil:
         double *loglik
         double *path
 
+    ctypedef struct cs_stint:
+        int64_t chains, draws, thin, first_sweep
+        uint64_t key
+        double *u
+
+    ctypedef struct cs_posterior:
+        int32_t n_free, copies
+        double prior_power
+        const int64_t *free
+        const double *lower
+        const double *upper
+        const double *power
+        const double *median
+        const double *spread
+        const double *skew
+        const double *offset
+        const double *root
+        const double *anchor
+        const double *sketch
+
+    ctypedef struct cs_walkers:
+        double *x
+        double *eta
+        uint64_t *seeds
+        double *stride
+        double *accepted
+        double rate
+
+    ctypedef struct cs_angles:
+        int64_t count, padded
+        int32_t n_columns, is_general
+        const double *columns
+        const double *gram
+        double precision, prior_power
+
     ctypedef struct cs_kernels:
         const char *name
         void (*apply)(int32_t, int64_t, const double *, const double *, const double *,
@@ -118,6 +154,10 @@ cdef extern from "engine.h" nogil:
                      double *, double *) nogil
         int (*integrate)(const cs_problem *, const cs_points *, const cs_peaks *, const double *,
                          const cs_rule *, int64_t, const int64_t *, double *, double *) nogil
+        int (*sample_posterior)(const cs_problem *, const cs_posterior *, const cs_walkers *,
+                                const cs_stint *) nogil
+        int (*sample_angles)(const cs_crew *, const cs_angles *, double *, double *,
+                             const cs_stint *) nogil
 
     const cs_kernels *cs_supported_kernels(int index)
     const char *cs_operation_name(int op)
@@ -125,3 +165,8 @@ cdef extern from "engine.h" nogil:
 
 cdef const cs_kernels *kernels() noexcept nogil
 cdef void *address(array, dtype, tuple shape) except NULL
+cdef double *doubles(array, int64_t a, int64_t b=*, int64_t c=*, int64_t d=*) except NULL
+cdef double *output(array) except NULL
+cdef cs_crew crew_of(int threads) noexcept
+cdef int check(int status) except -1
+cdef load_stint(cs_stint *s, stint, int64_t chains, int64_t coordinates)

@@ -1,9 +1,13 @@
+from contextvars import ContextVar
+from threading import Event
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .layout import Floats
 
 OPCODES: dict[str, int]
+STOP: ContextVar[Event | None]
 
 def instruction_sets() -> list[str]: ...
 def use_instruction_set(name: str) -> None: ...

@@ -1,6 +1,13 @@
 """Holds the compiled kernels, chooses their instruction set, and offers their maths on arrays."""
 
+from cpython.exc cimport PyErr_CheckSignals
+
+from contextvars import ContextVar
+
 import numpy as np
+
+# Only the main thread hears Ctrl-C. Another's work stops when the event that it has here is set.
+STOP = ContextVar("stop", default=None)
 
 cdef const cs_kernels *chosen = cs_supported_kernels(0)
 
@@ -19,6 +26,43 @@ cdef void *address(array, dtype, tuple shape) except NULL:
     if array.dtype != dtype or view.shape != shape or not view.c_contiguous:
         raise ValueError(f"expected contiguous {np.dtype(dtype)} of shape {shape}")
     return PyMemoryView_GET_BUFFER(view).buf
+
+
+cdef double *doubles(array, int64_t a, int64_t b=-1, int64_t c=-1, int64_t d=-1) except NULL:
+    """An input's numbers, checked against the lengths of its axes."""
+    return <double *>address(array, float, tuple([n for n in (a, b, c, d) if n >= 0]))
+
+
+cdef double *output(array) except NULL:
+    return <double *>address(array, float, array.shape)
+
+
+cdef int interrupted() except -1 with gil:
+    stop = STOP.get()
+    if stop is not None and stop.is_set():
+        raise KeyboardInterrupt
+    return PyErr_CheckSignals()
+
+
+cdef cs_crew crew_of(int threads) noexcept:
+    cdef cs_crew crew
+    crew.threads, crew.interrupted = threads, interrupted
+    return crew
+
+
+cdef int check(int status) except -1:
+    if status == CS_NO_MEMORY:
+        raise MemoryError
+    return -1 if status == CS_INTERRUPTED else interrupted()  # its exception is pending
+
+
+cdef load_stint(cs_stint *s, stint, int64_t chains, int64_t coordinates):
+    """Returns the array that is to get the draws."""
+    s.chains, s.draws, s.thin = chains, stint.draws, max(stint.thin, 1)
+    s.first_sweep, s.key = max(stint.first_sweep, 0), stint.key
+    draws = np.empty((chains, s.draws, coordinates))
+    s.u = output(draws)
+    return draws
 
 
 def instruction_sets():

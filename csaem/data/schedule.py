@@ -135,14 +135,21 @@ def _asked(times: Times, begins: Floats, lasts: Floats, is_final: Mask) -> tuple
     following = np.append(begins[1:], np.inf)
     untils = np.where(is_final | (following < lasts) | (following <= begins), np.inf, following)
     owner, place = np.nonzero((wanted >= begins[:, None]) & (wanted < untils[:, None]))
+    if wanted.min(initial=np.inf) < begins.min():
+        raise DataError(f"times has {wanted.min():g}, before the start at {begins.min():g}.")
     return owner, wanted[place]
 
 
 def _checked(times: ArrayLike) -> Floats:
     with suppress(ValueError, TypeError):
-        if len(values := np.unique(np.asarray(times, np.float64))) and np.isfinite(values).all():
-            return values
-    raise DataError("times must be one or more finite numbers.")
+        if np.asarray(times).dtype.kind not in "mM":
+            values = np.unique(np.asarray(times, np.float64))
+            if len(values) and np.isfinite(values).all():
+                return values
+    raise DataError(
+        "times must be one or more finite numbers, in the model's unit. Where the table has dates, "
+        "they count from each subject's earliest row."
+    )
 
 
 def _repeats(records: Records, order: Indices, time_left: Floats, run_in: int) -> Indices:

@@ -22,7 +22,7 @@ Holding = Literal["previous", "next"]
 
 _STATE = (
     *("frame", "source", "_unit", "_decimal", "names", "covariates", "notes", "time", "subjects"),
-    *("subject_of_row", "subject_column", "time_column", "date_column"),
+    *("subject_of_row", "subject_column", "time_column", "date_column", "clock"),
 )
 _ADVICE = {
     "id": "Name it with read_data(id=...) or --id; for one series, id=False or --single.",
@@ -113,7 +113,7 @@ class Data(Cells):
         if sum(bool(self.find([name])) for name in names["id"]) > 1:
             self.notes.append(f"The subjects are those of column {self.subject_column}.")
         self.subject_of_row, self.subjects = self._number_subjects()
-        self.time = self._read_time(clock)
+        self.clock, self.time = clock, self._read_time(clock)
         if where is not None:
             self._select(where)
         self.refuse(np.isnan(self.time), "the time is missing.")
@@ -122,12 +122,17 @@ class Data(Cells):
         """Everything about the table as it was read, for `restored`."""
         return {name.strip("_"): getattr(self, name) for name in _STATE}
 
+    def identity(self) -> dict[str, Any]:
+        """The same, wherever the file lies."""
+        return self.state() | {"source": None, "names": sorted(self.names.items())}
+
     @classmethod
     def restored(cls, state: dict[str, Any]) -> Self:
         data = cls.__new__(cls)
         for name in _STATE:
             setattr(data, name, state[name.strip("_")])
         data.names = ROLES | {role: tuple(names) for role, names in data.names.items()}
+        data.clock = Clock(*data.clock)
         counts = np.bincount(data.subject_of_row, minlength=len(data.subjects))
         if not (
             len(data.frame) == len(data.time) == counts.sum()
@@ -138,14 +143,18 @@ class Data(Cells):
         return data
 
     def read_alike(self, source: "FilePath | pd.DataFrame | Data") -> "Data":
-        """Another table, whose columns may have the names that this one was told of."""
+        """Another table, read with this one's options. If it has no subject column, and no column
+        that might be one, it is a single subject."""
         if isinstance(source, Data):
             return source
         names = {role: (*own, *ROLES[role]) if own else own for role, own in self.names.items()}
         sheet = _sheet(source, names, None, None)
-        if not any(find_column(list(sheet.frame.columns), [name]) for name in names["id"]):
+        usual = [*self.columns, *(name for own in names.values() for name in own)]
+        columns = list(sheet.frame.columns)
+        has_subjects = any(find_column(columns, [name]) for name in names["id"])
+        if not has_subjects and {*map(folded, columns)} <= {*map(folded, usual)}:
             names["id"] = ()
-        return Data(sheet, names, Clock(None, None), None, self.covariates)
+        return Data(sheet, names, self.clock, None, self.covariates)
 
     def places_of(self, subjects: Iterable[object]) -> Indices:
         wanted = (

@@ -100,12 +100,16 @@ def predictive_check(
         for found, (*_, members) in zip(simulated, groups):
             found.append(quantiles(values[:, members].T, shares).T)
     observed, rows = scale * completed(scene), []
+    is_censored = slots["censored"].to_numpy() != 0
     for found, (output, stratum, members) in zip(simulated, groups):
         where, seen = along[members], quantiles(observed[members], shares)
         bands = quantiles(np.concatenate(found), [0.5, 0.025, 0.975]).T
         place = [output, stratum, np.median(where), where.min(), where.max(), len(members)]
-        rows += [[*place, 100 * share, y, *band] for share, y, band in zip(shares, seen, bands)]
-    columns = "output stratum x x_min x_max count percentile observed simulated lower upper"
+        in_order = is_censored[members][np.argsort(observed[members])]
+        drawn = in_order[np.round(np.multiply(shares, len(members) - 1)).astype(int)]
+        for share, y, band, is_drawn in zip(shares, seen, bands, drawn):
+            rows.append([*place, 100 * share, y, *band, is_drawn])
+    columns = "output stratum x x_min x_max count percentile observed simulated lower upper imputed"
     table = pd.DataFrame(rows, columns=columns.split()).round({"percentile": 6})
     return table if by else table.drop(columns="stratum")
 
@@ -118,7 +122,22 @@ def axis_values(scene: Scene, x: str) -> Floats:
     if x in ("time", "tad"):
         return (timeline.time - timeline.dose_times() * (x == "tad"))[rows]
     column = column_called(scene.data, x)
+    if is_text(scene.data, column):
+        raise DataError(
+            f"Column '{column}' holds text, so it cannot be an axis. Use by='{column}'."
+        )
     return timeline.covariate(scene.data.numbers(column), column)[rows]
+
+
+def is_text(data: Data, column: str) -> bool:
+    return bool(data.numbers_or_text(column)[1].any())
+
+
+def levels_of(scene: Scene, column: str) -> tuple[Indices, list[str]]:
+    """Each measurement's, among the names."""
+    codes, names = scene.data.labels(column)
+    filled = scene.timeline.covariate(np.where(codes < 0, np.nan, codes), column)
+    return filled[scene.measured["row"]].astype(np.int64), names
 
 
 def axis_name(fit: Fit, x: str) -> str:
@@ -137,14 +156,13 @@ def _groups(
     scene: Scene, along: Floats, by: str | None, bins: int | ArrayLike | None
 ) -> list[tuple[str, str, Indices]]:
     """Each bin's output, stratum and measurements."""
-    slots, strata, names = scene.measured, np.zeros(len(along)), [""]
+    slots, strata, names = scene.measured, np.zeros(len(along), np.int64), [""]
     if by:
-        codes, names = scene.data.labels(column := column_called(scene.data, by))
+        strata, names = levels_of(scene, column := column_called(scene.data, by))
         if len(names) > MOST_STRATA:
             raise DataError(
                 f"Column '{column}' has {len(names):,} values. Make at most {MOST_STRATA}."
             )
-        strata = scene.timeline.covariate(np.where(codes < 0, np.nan, codes), column)[slots["row"]]
     groups = []
     for k, output in enumerate(scene.outputs):
         for code, name in enumerate(names):
@@ -158,7 +176,7 @@ def _groups(
 
 def _binned(x: Floats, bins: int | ArrayLike | None) -> Indices:
     """Bins of about equal counts, cut at the widest gap near each cut; or between given edges."""
-    if bins is not None and not isinstance(bins, int):
+    if bins is not None and np.ndim(bins):
         edges = np.sort(np.asarray(bins, float))
         return np.where(
             (x < edges[0]) | (x > edges[-1]), -1, np.searchsorted(edges[1:-1], x, "right")

@@ -34,9 +34,9 @@ def standardised(fit: Fit) -> pd.DataFrame:
 
 def shrinkage(fit: Fit) -> "pd.Series[float]":
     table = standardised(fit)
-    squares = (table**2).rename(columns=lambda title: title.partition("[")[0])
-    pooled = {name: squares[[name]].stack().mean() for name in dict.fromkeys(squares.columns)}
-    return (1 - pd.Series(pooled, dtype=float) ** 0.5).rename("shrinkage")
+    names = pd.Index([title.partition("[")[0] for title in table.columns], dtype=object)
+    sums, counts = (x.groupby(names, sort=False).sum() for x in ((table**2).sum(), table.count()))
+    return (1 - (sums / counts).astype(float) ** 0.5).rename("shrinkage")
 
 
 def first_values(data: Data, column: str) -> "pd.Series[Any]":

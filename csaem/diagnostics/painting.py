@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 from scipy.interpolate import RectBivariateSpline
+from scipy.ndimage import gaussian_filter1d
 from scipy.special import ndtri
 
 from ..core.layout import Floats
@@ -17,7 +18,7 @@ INK, MODEL, OTHER, FAINT = "#22303c", "#1f6fb2", "#d1600f", "#8a97a3"
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 MOST_LINES = 300  # of subjects, in a plot of the data
 LOG_BEYOND = 60  # positive values get a log scale if the largest is so many times the lowest tenth
-LAGS = 8
+LAGS, MOST_TICKS = 8, 10
 
 
 def label(ax: Axes, x: str, y: str, title: str = "") -> None:
@@ -175,8 +176,9 @@ def effect_against(ax: Axes, scores: "pd.Series[float]", covariate: "pd.Series[A
         names = [shortened(f"{x:g}" if isinstance(x, float) else x, 12) for x in levels]
         is_crowded = sum(map(len, names)) > 20
         slant: dict[str, Any] = {"rotation": 40, "ha": "right"} if is_crowded else {}
-        ax.set_xticks(places)
-        ax.set_xticklabels(names, **PLAIN | slant)
+        step = -(-len(places) // MOST_TICKS) or 1
+        ax.set_xticks(places[::step])
+        ax.set_xticklabels(names[::step], **PLAIN | slant)
     ax.axhline(0, color=FAINT, lw=0.8)
     label(ax, str(covariate.name), f"{scores.name}, in SDs")
 
@@ -193,10 +195,19 @@ def predictive_check(ax: Axes, table: pd.DataFrame, x_name: str, y_name: str) ->
             ax.vlines(rows["x"], rows["lower"], rows["upper"], lw=20, **style)
         line, shown = "o-" if percentile == 50 else "o--", "observed" if k == 1 else None
         ax.plot(rows["x"], rows["observed"], line, ms=3, lw=1.2, color=INK, label=shown)
+        if len(drawn := rows[rows["imputed"]]):
+            hollow: dict[str, Any] = {"mec": INK, "mfc": "white", "ms": 5}
+            is_named = "censored" in ax.get_legend_handles_labels()[1]
+            ax.plot(
+                drawn["x"], drawn["observed"], "o", label=None if is_named else "censored", **hollow
+            )
+    places = np.unique(table["x"])
+    if places[0] > 0 and places[-1] > 8 * np.median(places):
+        use_log(ax, "x")
     if wants_log(np.append(table["observed"], table["lower"])):
         use_log(ax, "y")
     label(ax, x_name, y_name)
-    legend(ax)
+    legend(ax, columns=2)
 
 
 def course_of(ax: Axes, trace: pd.DataFrame, name: str) -> None:
@@ -228,3 +239,17 @@ def contours(ax: Axes, grid: pd.DataFrame, top: float, estimate: tuple[float, fl
     ax.figure.colorbar(filled, ax=ax, label="fall in log-likelihood", format="%g")
     ax.xaxis.set_major_locator(MaxNLocator(5))
     label(ax, str(grid.columns.name), str(grid.index.name))
+
+
+def density(ax: Axes, draws: Floats, name: str, legend_name: str | None) -> None:
+    """A smoothed histogram. It is reflected at the outermost draws, so it crosses no bound."""
+    span = np.quantile(draws, [0.0002, 0.9998])
+    heights, edges = np.histogram(draws, 400, (span[0], span[1]), density=True)
+    width = 0.8 * np.ptp(np.quantile(draws, [0.25, 0.75])) * draws.size**-0.2
+    smooth = gaussian_filter1d(heights, max(width / (edges[1] - edges[0]), 1))
+    ax.plot((edges[1:] + edges[:-1]) / 2, smooth, label=legend_name)
+    ax.autoscale(axis="y")
+    ax.set_ylim(bottom=0)
+    label(ax, name, "posterior density")
+    if legend_name:
+        legend(ax)

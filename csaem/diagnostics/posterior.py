@@ -3,6 +3,7 @@
 import numpy as np
 
 from ..core.layout import Floats, Indices
+from ..errors import ModelError, listing
 from ..estimators.peaks import peaks_near, possible_effects
 from ..estimators.space import Space
 from ..estimators.tuning import Tuning
@@ -72,8 +73,10 @@ def _effects(
 
 
 def parameter_draws(fit: Fit, count: int, seed: Seed) -> Floats:
-    """From the estimates' normal approximation, on the scales that the fit moved them on. A
-    parameter without a standard error stays put."""
+    """From the estimates' normal approximation, on the scales that the fit moved them on. One
+    that is fixed or at an edge stays put. Draws come in opposite pairs."""
+    if unsure := [n for n in fit.estimated() if n not in fit.at_edge and np.isnan(fit.se[n])]:
+        raise ModelError(f"uncertainty=True needs a standard error for {listing(unsure)}.")
     theta, covariance = np.array(list(fit.estimates.values())), fit.covariance.to_numpy()
     free = np.isfinite(covariance.diagonal())
     space = Space(fit.model.equations, theta, free, ~free)
@@ -85,4 +88,5 @@ def parameter_draws(fit: Fit, count: int, seed: Seed) -> Floats:
     scale = np.sqrt(covariance.diagonal()[free])
     values, vectors = np.linalg.eigh(covariance[free][:, free] / np.outer(scale, scale))
     root = np.linalg.solve(slopes / scale[:, None], vectors * np.sqrt(values.clip(0)))
-    return space.theta(u + seed.generator("parameters").standard_normal((count, len(u))) @ root.T)
+    z = seed.generator("parameters").standard_normal((-(-count // 2), len(u)))
+    return space.theta(u + np.concatenate([z, -z])[:count] @ root.T)

@@ -1,5 +1,6 @@
 """Predictions and hidden states, with bands, given whatever measurements a subject has."""
 
+import warnings
 from collections.abc import Iterator
 
 import numpy as np
@@ -7,17 +8,21 @@ import pandas as pd
 
 from ..binding import Binding, DataSource
 from ..core.layout import Floats, Indices
+from ..data.columns import ROLES, find_column
 from ..data.schedule import Grid
 from ..options import probability, whole_number
 from ..results.fit import Fit
 from ..seeds import Seed
 from ..simulation import simulated
+from .new_tables import table_for
 from .posterior import parameter_draws, paths
 from .scene import Scene
 
 CURVE_POINTS = 120
 MOST_DRAWS = 1_000_000
-PARAMETER_DRAWS = 40  # where each needs the subjects' posteriors afresh
+# Of the parameters. With measurements, each needs the subjects' posteriors afresh.
+FEWEST_PARAMETER_DRAWS, MOST_PARAMETER_DRAWS, DRAWS_FOR_EACH = 40, 1000, 20
+MOST_LOST = 0.01  # of a row's paths, before that is worth a warning
 
 
 def predictions(scene: Scene, level: float, draws: int, uncertainty: bool) -> pd.DataFrame:
@@ -65,19 +70,25 @@ def simulations(
     seed: int | None,
 ) -> pd.DataFrame:
     root, count = Seed.given(seed), whole_number(replicates, "replicates", least=1)
-    design = fit.data if data is None else fit.data.read_alike(data)
+    binding = Binding(fit.model, table_for(fit, data), purpose="new design")
     thetas = parameter_draws(fit, count, root) if uncertainty else [fit.estimates.values()] * count
     tables = []
     for k, theta in enumerate(thetas):
         values = dict(zip(fit.estimates, theta)) | fit.at_zero
-        binding = Binding(fit.model, design, purpose="new design")
-        tables.append(simulated(binding, values, Seed(root.key("replicate", k)), hidden=hidden))
+        stream = Seed(root.key("replicate", k))
+        tables.append(simulated(binding, values, stream, hidden=hidden, threads=fit.threads))
         tables[-1].insert(0, "replicate", k + 1, allow_duplicates=True)
-    return pd.concat(tables, ignore_index=True)
+    table = pd.concat(tables, ignore_index=True)
+    if count > 1:  # so that a fit of the whole table does not merge them
+        column, design = find_column(list(table.columns), ROLES["id"]), binding.data
+        firsts = 1 + len(design.subjects) * np.arange(count)
+        table[f"{column}_in_design"] = table[column]
+        table[column] = np.add.outer(firsts, design.subject_of_row).ravel()
+    return table
 
 
 def quantiles(values: Floats, shares: list[float]) -> Floats:
-    """Along the first axis, of the values that are defined."""
+    """Along the first axis, of the values that are defined. NumPy's own loops in Python."""
     ordered, counts = np.sort(values, axis=0), (~np.isnan(values)).sum(axis=0)
     places = np.multiply.outer(shares, np.maximum(counts - 1, 0))
     below, above = (
@@ -95,7 +106,8 @@ def _ensembles(
 ) -> Iterator[tuple[Indices, Floats, Floats, Seed]]:
     draws, thetas = whole_number(draws, "draws", least=2, most=MOST_DRAWS), scene.theta[None]
     if uncertainty:
-        count = min(draws, PARAMETER_DRAWS if scene.problem.n_measurements.any() else 1000)
+        count = draws // DRAWS_FOR_EACH if scene.problem.n_measurements.any() else draws
+        count = min(max(count, FEWEST_PARAMETER_DRAWS), draws, MOST_PARAMETER_DRAWS)
         thetas = parameter_draws(scene.fit, count, scene.seed)
     for subjects in scene.batches(draws):
         seed = scene.seed.branch("batch", int(subjects[0]))
@@ -105,6 +117,9 @@ def _ensembles(
             for k, (theta, share) in enumerate(zip(thetas, shares))
         ]
         states, arguments = map(np.concatenate, zip(*drawn))
+        if (lost := (~np.isfinite(states)).mean(axis=0).max(initial=0)) > MOST_LOST:
+            cause = f"Up to {lost:.0%} of the drawn paths are undefined, and are left out."
+            warnings.warn(cause, RuntimeWarning, stacklevel=2)
         yield subjects, states, arguments, seed
 
 

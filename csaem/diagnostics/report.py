@@ -213,6 +213,11 @@ class _Report:
             "The data's 5th, 50th and 95th percentiles should lie mostly within the bands, which "
             "hold 95% of the same in 500 simulated studies."
         )
+        if any(table["imputed"].any() for table in tables):
+            caption += (
+                " A hollow point lies among the censored values. Those are drawn from the model, "
+                "so it is no evidence that the model fits."
+            )
         return Section("Predictive check", [_picture(painters, 2, 3.6, caption)])
 
     def effects(self) -> Section | None:

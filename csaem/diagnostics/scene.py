@@ -16,6 +16,7 @@ from ..errors import DataError
 from ..results.fit import Fit
 from ..seeds import Seed
 from ..substeps import MODERATE, with_enough_steps
+from .new_tables import table_for
 
 NUMBERS_AT_ONCE = 2**21  # rows times draws
 
@@ -32,13 +33,13 @@ class Scene:
         times: Times = None,
         seed: int | None = None,
     ) -> None:
-        table = fit.data if data is None else fit.data.read_alike(data)
+        table = table_for(fit, data)
         if subjects is not None:
             table = table.of_subjects(table.places_of(subjects))
         binding = Binding(fit.model, table, purpose="prediction")
         self.fit, self.seed = fit, Seed.given(fit.seed if seed is None else seed)
         held = {name: fit.estimates[name] for name in fit.fixed} | fit.at_zero
-        problem = Problem(binding, None, binding.system(held), times=times)
+        problem = Problem(binding, fit.threads, binding.system(held), times=times)
         self.theta = problem.theta(fit.estimates)
         self.problem = with_enough_steps(problem, self.theta, None, MODERATE, self.seed)
         self.timeline, self.data = problem.timeline, table
@@ -78,7 +79,7 @@ class Scene:
         """Each output's own rows, in the engine's order: `row`, `output` (by number), `observed`,
         and `censored`."""
         binding, timeline, parts = self.problem.binding, self.timeline, []
-        side = np.nan_to_num(self.data.role_numbers("cens", binding.measurements.is_measured))
+        side = binding.sides
         for k, found in enumerate(binding.measurements.by_output):
             rows = np.flatnonzero(timeline.is_own & found.rows[timeline.order])
             source = timeline.order[rows]
@@ -145,13 +146,13 @@ class Scene:
 def problem_of(fit: Fit) -> Problem:
     """As the fit had it, but for the sub-steps."""
     binding = Binding(fit.model, fit.data)
-    return Problem(binding, None, binding.system(fit.settings["fixed"]))
+    return Problem(binding, fit.threads, binding.system(fit.settings["fixed"]))
 
 
 def observations(binding: Binding) -> pd.DataFrame:
     """The measurements, by subject and time."""
     data, order, parts = binding.data, binding.order, []
-    side = np.nan_to_num(data.role_numbers("cens", binding.measurements.is_measured))
+    side = binding.sides
     course = np.cumsum(binding.records.is_reset[order])
     for found in binding.measurements.by_output:
         rows = order[found.has_value[order]]

@@ -5,6 +5,7 @@ first proposals are the population and the peaks of the full posterior. Each lat
 whichever posterior is served worst.
 """
 
+import warnings
 from collections.abc import Callable
 
 import numpy as np
@@ -15,7 +16,7 @@ from ..estimators import peaks
 from ..seeds import Seed
 
 DF = 8  # of the proposals, which are Student's
-MOST_ROUNDS = 24
+MOST_ROUNDS, FEWEST_EFFECTIVE = 24, 5
 
 # Given subjects and their eta[subjects][draws][effects], returns each one's
 # [draws][posteriors][any], whose first number is the log-likelihood that makes that posterior.
@@ -87,6 +88,9 @@ def weighed(
         if not len(open_ones) or total >= most:
             break
         count = max(count, total // 4)
+    if n_poor := sum(_effective(cloud.weights).min() < FEWEST_EFFECTIVE for cloud in clouds):
+        cause = f"For {n_poor} subject(s), the result rests on only a few draws of the effects."
+        warnings.warn(cause, RuntimeWarning, stacklevel=2)
     return clouds
 
 

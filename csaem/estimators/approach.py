@@ -11,9 +11,10 @@ import numpy as np
 from ..binding import Problem
 from ..core.layout import Floats, Mask
 from ..errors import DataError
+from ..progress import Progress
 from ..seeds import Seed
 from .chains import EffectChains, ParticleChains
-from .history import Progress, Step
+from .history import Step
 from .imputed import ImputedPath
 from .saem import Schedule, saem
 from .space import Space

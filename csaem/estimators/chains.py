@@ -8,11 +8,11 @@ from ..core.layout import Chains, Floats, Mask
 from ..impossible import impossibility
 from ..seeds import Seed
 from .peaks import possible_effects
-from .tuning import Tuning
+from .tuning import GUIDE_COST, Tuning
 
 FIRST_SPREAD = 0.5
 ADAPTATION = 0.8
-GUIDE_COST, MOST_PMMH_PARTICLES = 10, 64
+MOST_PMMH_PARTICLES = 64
 TUNE_EVERY = 4  # iterations
 
 

@@ -8,7 +8,6 @@ from dataclasses import asdict, dataclass, replace
 import numpy as np
 
 from ..binding import Binding, DataSource, Problem
-from ..core import native
 from ..core.layout import Floats
 from ..errors import DataError
 from ..files import FilePath
@@ -16,13 +15,14 @@ from ..model.model import Model
 from ..model.parameters import Values, checked_values, with_values
 from ..model.structure import System
 from ..options import positive_number, whole_number
+from ..progress import Progress
 from ..results.fit import Fit, best_of
 from ..seeds import Seed
 from ..storage.journal import Journal
 from ..substeps import COARSE, with_enough_steps, with_equal_steps
 from .approach import PUBLISHED, Approach, Recipe, Start
 from .finish import Finish
-from .history import Progress, Step
+from .history import Step
 from .inference import conclude
 from .particle_marginal import marginal_of
 from .space import Space
@@ -96,10 +96,10 @@ class Estimator(ABC):
         seed: int | None,
         start: Values | None,
         fixed: Values | None,
-        starts: int,
-        threads: int | None,
-        progress: bool | None,
-        checkpoint: FilePath | None,
+        starts: int = 1,
+        threads: int | None = None,
+        progress: bool | None = None,
+        checkpoint: FilePath | None = None,
     ) -> Fit:
         parameters = binding.model.equations.parameters
         settings = {
@@ -111,14 +111,13 @@ class Estimator(ABC):
         system, name = self._system(binding, fixed), type(self).__name__
 
         def work() -> object:
-            table = binding.data.state() | {"source": None}
-            return [binding.model.text, table, name, settings, native.instruction_sets()]
+            return [binding.model.text, binding.data.identity(), name, settings]
 
         journal = Journal(checkpoint, work, seed)
         problem = Problem(binding, threads, system, engine_type=journal.engine_type())
         fit = self._search(problem, *_space(problem, start, fixed), starts, journal.seed, progress)
-        others = [replace(other, settings=settings) for other in fit.others]
-        return replace(fit, settings=settings, others=others)
+        others = [replace(other, settings=settings, threads=threads) for other in fit.others]
+        return replace(fit, settings=settings, threads=threads, others=others)
 
     def _search(
         self,

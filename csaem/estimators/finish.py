@@ -11,8 +11,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..core.layout import Floats
+from ..progress import Progress
 from .edges import Edges
-from .history import Progress, Step
+from .history import Step
 from .newton import advance, is_last_step_enough, last_step
 from .ridges import Ridges
 from .steps import StepCheck

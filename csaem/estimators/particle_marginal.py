@@ -16,10 +16,10 @@ from ..model.expressions import nodes_of
 from ..seeds import Seed
 from .marginal import Gauge, Integral, Marginal, single
 from .rules import Ladder, rough_ladder
-from .tuning import Tuning
+from .tuning import GUIDE_COST, Tuning
 
 MOST_PARTICLES = 4096
-GUIDE_COST, REPLAY_COST = 8, 6  # for a node, and for each of its groups; in particles
+REPLAY_COST = 6  # for each of a node's groups, in particles
 TYPICAL_GROUPS = 10
 # Work is counted in the tape's operations on one lane, for 50 subjects at a precision of 1.
 WORK_FOR_A_PASS, WORK_FOR_A_FIT = 1e11, 1.2e12

@@ -5,7 +5,8 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from ..core.layout import Floats
-from .history import Progress, Step
+from ..progress import Progress
+from .history import Step
 
 
 class Simulation(Protocol):

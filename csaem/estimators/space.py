@@ -11,6 +11,7 @@ from ..core.layout import Floats, Mask
 from ..errors import ModelError
 from ..model.equations import Equations
 from ..model.expressions import evaluate
+from ..model.ranges import Ranges, from_logit, to_logit
 
 
 class Space:
@@ -38,20 +39,19 @@ class Space:
         self.is_correlation = np.isin(np.arange(len(self.index)), list(self._owners.values()))
 
         self.is_bounded = np.isfinite(self.lower)
-        self._logit = np.flatnonzero(np.isfinite(self.upper))
-        self._log = np.flatnonzero(self.is_bounded & ~np.isfinite(self.upper))
+        self.ranges = Ranges(self.lower, self.upper)
 
     def theta(self, u: Floats) -> Floats:
         """All parameters on their declared scales; `u` may have leading axes."""
         theta = np.empty((*u.shape[:-1], len(self._theta)))
         theta[...] = self._theta
-        theta[..., self.index] = self.from_plain(u)
+        theta[..., self.index] = self.ranges.bounded(u)
         if self._owners:
             self._follow_correlations(theta, u, solve_for_theta=True)
         return theta
 
     def coordinates(self, theta: Floats) -> Floats:
-        u = self.to_plain(theta[self.index])
+        u = self.ranges.unbounded(theta[self.index])
         if self._owners:
             self._follow_correlations(theta, u, solve_for_theta=False)
         if not np.isfinite(u).all():
@@ -60,20 +60,6 @@ class Space:
                 f"The starting value of '{name}' is not a possible correlation, given the others. "
                 "Start correlations at 0."
             )
-        return u
-
-    def from_plain(self, u: Floats) -> Floats:
-        """Undoes the log or logit of each free parameter's own range."""
-        x, k = u.copy(), self._logit
-        x[..., self._log] = np.exp(u[..., self._log])
-        if len(k):
-            x[..., k] = _from_logit(u[..., k], self.lower[k], self.upper[k])
-        return x
-
-    def to_plain(self, x: Floats) -> Floats:
-        u, k = x.copy(), self._logit
-        u[self._log] = np.log(x[self._log])
-        u[k] = _to_logit(x[k], self.lower[k], self.upper[k])
         return u
 
     def direct(self, parameters: Mask) -> Mask:
@@ -100,18 +86,9 @@ class Space:
                     lower = np.maximum(self.lower[k], middle - leeway)
                     upper = np.minimum(self.upper[k], middle + leeway)
                     if solve_for_theta:
-                        theta[..., self.index[k]] = _from_logit(u[..., k], lower, upper)
+                        theta[..., self.index[k]] = from_logit(u[..., k], lower, upper)
                     else:
-                        u[..., k] = _to_logit(theta[..., self.index[k]], lower, upper)
+                        u[..., k] = to_logit(theta[..., self.index[k]], lower, upper)
                 correlation = equations.correlations.get((later, earlier), equations.graph.zero)
                 root[i, j] = (evaluate(correlation, values) - middle) / root[j, j]
             root[i, i] = np.sqrt(1 - (root[i] ** 2).sum(axis=0))
-
-
-def _from_logit(u: Floats, lower: Floats, upper: Floats) -> Floats:
-    near = (upper - lower) / (1 + np.exp(np.abs(u)))
-    return np.where(u < 0, lower + near, upper - near)
-
-
-def _to_logit(x: Floats, lower: Floats, upper: Floats) -> Floats:
-    return np.log((x - lower) / (upper - x))

@@ -15,6 +15,7 @@ from ..errors import DataError
 from ..seeds import Seed
 
 FEWEST = 8  # particles
+GUIDE_COST = 10  # in particles
 TRIALS = 16
 DOUBTS = (0.5, 0.15, 0.0)  # degrees of trust to try when the guide does poorly
 ROUGH, WARY = 0.15, 0.8  # one particle's variance for each row; the trust beyond that
@@ -34,7 +35,7 @@ class Tuning:
         self._is_sized = sizes is not None
 
     def applied(self, engine: Engine, key: int) -> Engine:
-        return _filters(engine, np.minimum(self.sizes, _room(engine)), self.trust.copy(), key)
+        return _filters(engine, np.minimum(self.sizes, room_for(engine)), self.trust.copy(), key)
 
     def of(self, subjects: Indices, least: int = 1) -> Self:
         """For an engine with these subjects, each with at least so many particles."""
@@ -69,7 +70,7 @@ class Tuning:
                 noise = np.sqrt(rival.var(axis=1) / TRIALS)
                 is_better = is_poor & (rival.mean(axis=1) - noise > logs.mean(axis=1))
                 logs[is_better], trust[is_better] = rival[is_better], doubt
-        self.trust, most = trust, min(most, _room(engine))
+        self.trust, most = trust, min(most, room_for(engine))
         while not self._is_sized:
             # Precision for the work, 1 / ((N + overhead) exp(v / N)), peaks at this N.
             v, is_lost = sizes * _spread(logs), (logs == LOST).all(axis=1)
@@ -105,7 +106,7 @@ class _Trials:
     def run(self, sizes: Indices, trust: Floats) -> Floats:
         """Log estimates[subjects][trials]. A subject with no particles is left out."""
         self._n_runs += 1
-        sizes = np.minimum(sizes, _room(self._engine))
+        sizes = np.minimum(sizes, room_for(self._engine))
         engine = _filters(self._engine, sizes, trust, self._seed.key(self._n_runs))
         return np.maximum(engine.conditional(self._theta, self._eta), LOST)
 
@@ -133,7 +134,7 @@ def require_room(engine: Engine) -> None:
         )
 
 
-def _room(engine: Engine) -> int:
+def room_for(engine: Engine) -> int:
     """The most particles whose normals can be kept."""
     return max(
         MOST_BYTES // (8 * engine.most_slots * max(engine.program.n_noises, 1)) // 64 * 64, 64

@@ -252,10 +252,10 @@ class Equations:
         return parameter
 
     def _prior(self, s: Statement) -> Prior:
-        lower = {p.name: p.lower for p in self.parameters}
-        if s.name not in lower:
-            raise fault(s.line, f"'{s.name}' is not a parameter.{suggestion(s.name, lower)}")
-        if s.power != 1 and lower[s.name] < 0:
+        parameters = {p.name: p for p in self.parameters}
+        if s.name not in parameters:
+            raise fault(s.line, f"'{s.name}' is not a parameter.{suggestion(s.name, parameters)}")
+        if s.power != 1 and parameters[s.name].lower < 0:
             raise fault(s.line, f"a prior on a power needs '{s.name}' to be positive.")
         law = LAWS[s.form]
         numbers = tuple(x.value for x in self._scope.resolve(s) if x.value is not None)
@@ -263,7 +263,11 @@ class Equations:
         if not (is_complete and law.is_proper(*numbers)):
             cause = f"write {s.form}({law.arguments}) with plain numbers, {law.condition}."
             raise fault(s.line, cause)
-        return Prior(law, numbers, s.power)
+        prior = Prior(law, numbers, s.power)
+        least, most = prior.range_of(parameters[s.name])
+        if not least < most:
+            raise fault(s.line, f"this prior leaves nothing of the range of '{s.name}'.")
+        return prior
 
     def _start_time(self) -> float | None:
         starts = self._of_kind("start")

@@ -25,6 +25,7 @@ def build_program(
     varying: list[Expr],
     *,
     tails: bool = False,
+    prior: Expr | None = None,
 ) -> Program:
     """`fixed` and `varying` are the covariates, in the order of the events' columns."""
     graph, states = equations.graph, [state.symbol for state in system.states]
@@ -54,12 +55,13 @@ def build_program(
     moving = [*system.dynamics, *system.slopes]
     roots = [*moving, *(x for results in [*before, *after] for x in results)]
 
-    nodes = nodes_of([*population, *roots])
+    priors = [prior] if prior else []
+    nodes = nodes_of([*population, *priors, *roots])
     constants = [node for node in nodes if node.value is not None]
     layout = [*inputs, *constants, *(node for node in nodes if node.args)]
     register = {node: number for number, node in enumerate(layout)}
 
-    n_uses = Counter([*population, *roots, *(x for node in nodes for x in node.args)])
+    n_uses = Counter([*population, *priors, *roots, *(x for node in nodes for x in node.args)])
 
     def section(wanted: list[Expr], done: Collection[Expr], *, is_read: bool = True) -> Section:
         code = [
@@ -86,6 +88,7 @@ def build_program(
         discrete=equations.is_discrete,
         kinds=np.array([m.kind for m in system.measurements], np.int32),
         has_tails=tails,
+        has_prior=bool(priors),
         has_delays=system.n_dose_edges > 0,
         targets=np.array(system.targets, np.int32),
         leads=np.array(system.leads, np.int32),
@@ -96,6 +99,7 @@ def build_program(
             section(list(by_subject), (), is_read=False),
             section(population, ()),
             *(section(results, by_subject) for results in before),
+            section(priors, ()),
             section(list(by_leg), by_subject, is_read=False),
             section(system.dynamics, by_leg),
             section(system.slopes, {*by_leg, *nodes_of(system.dynamics)}),

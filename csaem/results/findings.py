@@ -47,7 +47,7 @@ class Findings:
         subjects: Subjects = None,
         level: float = 0.9,
         uncertainty: bool = False,
-        draws: int = 400,
+        draws: int = 1000,
         seed: int | None = None,
     ) -> pd.DataFrame:
         """Each output's predictions on its own rows, or at `times`, which may lie in the future.
@@ -75,7 +75,7 @@ class Findings:
         subjects: Subjects = None,
         level: float = 0.9,
         uncertainty: bool = False,
-        draws: int = 400,
+        draws: int = 1000,
         seed: int | None = None,
     ) -> pd.DataFrame:
         """The hidden states given all of a subject's measurements: `mean`, `sd`, `lower` and

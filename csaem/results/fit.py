@@ -50,6 +50,7 @@ class Fit(Findings):
     was_restarted: bool = False  # because the given start led to a plateau
     n_starts: int = 1
     others: list["Fit"] = field(default_factory=list)  # the fits from the other starts
+    threads: int | None = None  # that its diagnostics may use; this is not saved
 
     @property
     def converged(self) -> bool:
@@ -84,6 +85,8 @@ class Fit(Findings):
         free = [name for name in self.estimates if name not in (*self.fixed, *self.unused)]
         chosen = free if names is None else [names] if isinstance(names, str) else list(names)
         for name in chosen:
+            if name in self.fixed:
+                raise ModelError(f"'{name}' was held fixed, not estimated.")
             if name not in free:
                 hint = suggestion(str(name), free) or f" Those are {listing(free)}."
                 raise ModelError(f"'{name}' is not among the estimated parameters.{hint}")

@@ -9,7 +9,7 @@ from ..storage import archive
 from ..storage.archive import Tree
 from .fit import Fit
 
-_SHARED = ("model", "data")
+_APART = ("model", "data", "threads")
 
 
 def save(fit: Fit, path: FilePath) -> None:
@@ -17,17 +17,12 @@ def save(fit: Fit, path: FilePath) -> None:
     archive.write(path, "fit", content)
 
 
-def load(path: FilePath) -> Fit:
-    """Opens what `Fit.save` wrote, with this version of csaem or any earlier one."""
-    return archive.read(path, {"fit": _fit})
-
-
 def _results(fit: Fit) -> Tree:
-    results = {f.name: getattr(fit, f.name) for f in fields(fit) if f.name not in _SHARED}
+    results = {f.name: getattr(fit, f.name) for f in fields(fit) if f.name not in _APART}
     return results | {"others": [_results(other) for other in fit.others]}
 
 
-def _fit(content: Tree) -> Fit:
+def restored_fit(content: Tree) -> Fit:
     model, data = Model(content["model"]), Data.restored(content["data"])
 
     def built(results: Tree) -> Fit:

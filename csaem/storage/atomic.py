@@ -16,6 +16,8 @@ def replacing(path: FilePath) -> Iterator[BinaryIO]:
     target = os.path.realpath(path)
     if os.path.exists(target) and not os.path.isfile(target):
         raise OSError(None, "it is not a plain file", os.fspath(path))
+    if os.path.exists(target) and not os.access(target, os.W_OK):
+        raise OSError(None, "it is read-only", os.fspath(path))
     draft = os.path.join(os.path.dirname(target), f".csaem-{secrets.token_hex(6)}.part")
     try:
         with open(draft, "xb") as file:

@@ -18,6 +18,7 @@ import numpy as np
 import pandas as pd
 
 from .. import __version__
+from ..core import native
 from ..core.engine import Engine
 from ..core.layout import Chains, Floats, Swarms
 from ..errors import DataError
@@ -62,7 +63,7 @@ class Journal:
         self._path, self._records, self.seed = path, dict[str, Tree](), Seed.given(seed)
         if path is None:
             return
-        mark = fingerprint(__version__, work())
+        mark = fingerprint(__version__, native.instruction_sets(), work())
         if not (os.path.exists(path) and os.path.getsize(path)):
             with replacing(path) as file:
                 file.write(MAGIC + _record("work", [mark, self.seed.number]))
@@ -72,7 +73,7 @@ class Journal:
         if known != mark or seed not in (None, number):
             raise DataError(
                 f"{os.fspath(path)} is not a checkpoint of this model, table, seed and settings, "
-                "under this version of csaem. Delete it, or name another file."
+                "under this version of csaem on this kind of processor. Name another file."
             )
         self.seed = Seed(number)
         os.truncate(path, end)

@@ -2,9 +2,11 @@
 
 import os
 import re
+from typing import BinaryIO
 
 import pandas as pd
 
+from ..errors import DataError
 from ..files import FilePath
 from .atomic import replacing
 
@@ -20,7 +22,7 @@ def csv_text(table: pd.DataFrame) -> str:
 
     table = _with_labels(table)
     for k, dtype in enumerate(table.dtypes):
-        if dtype.kind == "O":
+        if dtype.kind not in "fiubcmM":
             table.isetitem(k, table.iloc[:, k].astype(object).map(guarded).to_numpy())
     return table.rename(columns=guarded).to_csv(index=False, lineterminator="\r\n")
 
@@ -28,16 +30,30 @@ def csv_text(table: pd.DataFrame) -> str:
 def write_table(table: pd.DataFrame, path: FilePath) -> None:
     """Writes a table as CSV, or as a workbook if the name ends in .xlsx. The file is replaced only
     once the new one is whole, and text such as =1+1 stays text in a spreadsheet."""
+    if not isinstance(table, pd.DataFrame):
+        raise DataError(f"write_table takes a DataFrame, not {type(table).__name__}.")
+    ending = os.path.splitext(path)[1].lower()
+    if ending not in ("", ".csv", ".txt", ".dat", ".xlsx"):
+        raise DataError(f"A table is written as .csv or .xlsx, not as {ending}.")
     with replacing(path) as file:
-        if not os.fspath(path).lower().endswith(".xlsx"):
+        if ending == ".xlsx":
+            _write_workbook(_with_labels(table), file)
+        else:
             file.write(csv_text(table).encode("utf-8-sig"))
-            return
-        with pd.ExcelWriter(file, engine="openpyxl") as writer:
-            _with_labels(table).to_excel(writer, index=False)
-            for row in writer.sheets["Sheet1"].iter_rows():
-                for cell in row:
-                    if cell.data_type in ("f", "e"):
-                        cell.data_type = "s"
+
+
+def _write_workbook(table: pd.DataFrame, file: BinaryIO) -> None:
+    from openpyxl.utils.exceptions import IllegalCharacterError  # slow to import
+
+    with pd.ExcelWriter(file, engine="openpyxl") as writer:
+        try:
+            table.to_excel(writer, index=False)
+        except IllegalCharacterError:
+            raise DataError("A workbook cannot hold control characters. Write CSV.") from None
+        for row in writer.sheets["Sheet1"].iter_rows():
+            for cell in row:
+                if cell.data_type in ("f", "e"):
+                    cell.data_type = "s"
 
 
 def _with_labels(table: pd.DataFrame) -> pd.DataFrame:

@@ -1,0 +1,1 @@
+"""Posterior sampling, whole or in shards."""

@@ -1,0 +1,66 @@
+"""Chooses the particle filters of a correlated pseudo-marginal chain.
+
+Two kinds of noise matter. A subject's own estimate must be steady enough for its seed to be renewed
+often. And when the parameters move with the seeds held, the changes in all the subjects' estimates
+must be steady in sum. Resampling helps the first and harms the second, so each subject gets the
+period between resamplings that it does best with.
+"""
+
+import numpy as np
+
+from ..core.engine import Engine
+from ..core.layout import Floats, Indices, Proposal, Swarms
+from ..estimators.tuning import FEWEST, GUIDE_COST, LOST, Tuning, room_for
+from ..seeds import Seed
+
+NEVER = 2**40
+PERIODS = (NEVER, 6, 2, 1)  # rows
+TRIALS = 24
+OWN_NOISE, SHARED_NOISE = 0.7, 1.0  # the variances aimed at
+MOST_PARTICLES = 2048
+
+Spot = tuple[Floats, Floats]  # parameters, and deviates[subjects][effects]
+
+
+def filters_for(engine: Engine, here: Spot, moves: list[Spot], copies: int, seed: Seed) -> Swarms:
+    """`moves` are typical of where the chain goes from `here`."""
+    tuning, n = Tuning(engine.n_subjects), engine.n_subjects
+    for attempt in range(2):
+        tuning.tune(engine, *here, seed.branch("tuning", attempt), GUIDE_COST, 64)
+        if attempt or not tuning.audit(engine, *here, seed.branch("audit")):
+            break
+    most, allowed = min(MOST_PARTICLES, room_for(engine)), SHARED_NOISE / copies
+
+    def swarms(sizes: Indices, period: Indices) -> Swarms:
+        return Swarms(Proposal.GUIDED, sizes, tuning.trust, 0, seed.key(int(sizes.sum())), period)
+
+    def noise(sizes: Indices, period: Indices) -> Floats:
+        """[2][subjects]: the variances of an estimate, and of its change."""
+        filtered = engine.using(swarms(sizes, period))
+        base, *moved = (
+            filtered.conditional(theta, np.repeat(eta[:, None], TRIALS, axis=1)).clip(LOST)
+            for theta, eta in [here, *moves]
+        )
+        changes = (np.array(moved) - base).var(axis=2, ddof=1)
+        return np.array([base.var(axis=1, ddof=1), np.median(changes, axis=0)])
+
+    def shortfall(variances: Floats) -> Floats:
+        return np.maximum(variances[0] / OWN_NOISE, variances[1] * n / allowed)
+
+    sizes, period = np.maximum(tuning.sizes, FEWEST), np.full(n, NEVER)
+    variances = noise(sizes, period)
+    for rows in PERIODS[1:]:
+        # Without resampling, weights have tails that a few trials miss; hence the low bar.
+        is_tried = (variances[0] > OWN_NOISE / 2) & (np.diff(engine.events.first_row) > rows)
+        if is_tried.any():
+            rival = noise(sizes * is_tried, np.full(n, rows))
+            is_better = is_tried & (shortfall(rival) < shortfall(variances))
+            period[is_better], variances[:, is_better] = rows, rival[:, is_better]
+    while True:
+        worth = variances[1] / sizes
+        is_short = (variances[1].sum() > allowed) & (worth >= worth.mean())
+        is_short = (is_short | (variances[0] > OWN_NOISE)) & (2 * sizes <= most)
+        if not is_short.any():
+            return swarms(sizes, period)
+        sizes = sizes * (1 + is_short)
+        variances[:, is_short] = noise(sizes * is_short, period)[:, is_short]

@@ -1,0 +1,108 @@
+"""Takes any sampler through its warm-up and on to its draws.
+
+The warm-up is a series of ever longer windows, after each of which the sampler adapts. Then as many
+sweeps are made for each draw as the last window showed to be needed. Budgets are in estimated work
+rather than time, so that a seed always gives the same draws.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import numpy as np
+
+from ..core.layout import Floats, Stint
+from ..progress import Progress
+from ..seeds import Seed
+from .mixing import FEWEST_EFFECTIVE, Mixing, effective_draws
+
+FIRST_WINDOW, FEWEST_WINDOWS, MOST_WINDOWS = 40, 3, 10
+MOST_THINNING, RETRIES = 200, 2
+# Work, in rough seconds of one core: what is spent without need, at most, and between reports.
+SPARE_WORK, MOST_WORK, WORK_FOR_A_STINT = 2.0, 400.0, 0.5
+
+
+class Sampler(ABC):
+    """Several Markov chains. Their draws are in coordinates of their own."""
+
+    names: list[str]
+    n_chains: int
+
+    @property
+    @abstractmethod
+    def work(self) -> float:
+        """For one sweep of all the chains."""
+
+    @abstractmethod
+    def advance(self, stint: Stint, *, is_warming: bool) -> Floats:
+        """Draws[chains][draws][parameters]."""
+
+    @abstractmethod
+    def declared(self, draws: Floats) -> Floats:
+        """On the parameters' own scales."""
+
+    def adapt(self, draws: Floats, effective: float) -> None:  # noqa: B027
+        """To the latest window."""
+
+    def failure(self) -> str | None:
+        """Whatever is wrong that the draws would not show."""
+        return None
+
+
+class Run(NamedTuple):
+    values: Floats
+    failure: str | None
+    warm_up: int  # sweeps
+    thin: int
+
+
+class _Runner:
+    def __init__(self, sampler: Sampler, seed: Seed, progress: Progress) -> None:
+        self.sampler, self._seed, self._progress = sampler, seed, progress
+        self.sweeps, self.work = 0, 0.0
+
+    def advance(self, draws: int, thin: int, *, is_warming: bool) -> Floats:
+        work, parts = self.sampler.work, []
+        size = max(int(WORK_FOR_A_STINT / (work * thin)), math.ceil(50 / thin))
+        for first in range(0, draws, size):
+            self._progress.show("warm-up" if is_warming else "sampling", first / draws)
+            stint = Stint(min(size, draws - first), thin, self.sweeps, self._seed.key(self.sweeps))
+            parts.append(self.sampler.advance(stint, is_warming=is_warming))
+            self.sweeps += stint.draws * thin
+        self.work += work * draws * thin
+        return np.concatenate(parts, axis=1)
+
+    def warm_up(self) -> float:
+        """Returns the sweeps that one chain takes for an effective draw."""
+        sampler, size = self.sampler, len(self.sampler.names)
+        for window in range(MOST_WINDOWS):
+            length, thin = FIRST_WINDOW * 2**window, 2 ** max(window - 5, 0)
+            draws = self.advance(length // thin, thin, is_warming=True)
+            draws = draws[:, draws.shape[1] // 4 :]
+            effective = max(float(effective_draws(draws).min()), 1)
+            sampler.adapt(draws, effective)
+            is_settled = window + 1 >= FEWEST_WINDOWS and effective > 100 + 10 * size
+            if is_settled or self.work + 2 * length * sampler.work > MOST_WORK / 4:
+                break
+        self.advance(FIRST_WINDOW, 1, is_warming=True)  # for the strides to suit the last change
+        return draws[..., 0].size * thin / effective
+
+
+def run_chains(sampler: Sampler, draws: int, seed: Seed, progress: Progress) -> Run:
+    runner, count = _Runner(sampler, seed, progress), draws * sampler.n_chains
+    memory, thin = runner.warm_up(), 0
+    for retries in range(RETRIES, -1, -1):
+        work = sampler.work * draws
+        needed = min(memory, math.ceil(memory * 2.5 * FEWEST_EFFECTIVE / count))
+        wanted = max(min(round(memory / 2.5), SPARE_WORK / work), needed, 2 * thin)
+        thin = max(int(min(wanted, MOST_THINNING, max(MOST_WORK - runner.work, 0) / work)), 1)
+        warm_up, drawn = runner.sweeps, runner.advance(draws, thin, is_warming=False)
+        mixing = Mixing.of(drawn)
+        failure = mixing.failure(sampler.names) or sampler.failure()
+        can_gain = count >= 2 * FEWEST_EFFECTIVE and 2 * thin <= MOST_THINNING
+        if not (failure and retries and can_gain and runner.work + 2 * thin * work < MOST_WORK):
+            break
+        sampler.adapt(drawn, mixing.fewest)
+        runner.advance(FIRST_WINDOW, 1, is_warming=True)
+        memory = count * thin / max(mixing.fewest, 1)
+    return Run(sampler.declared(drawn), failure, warm_up, thin)

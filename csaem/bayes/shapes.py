@@ -1,0 +1,56 @@
+"""A guess at the posterior's shape: correlated normals, each bent by a hyperbola.
+
+Bending gives a parameter a longer tail on one side, as the log of a small SD has, and it
+straightens the curved ridge between two of those. See `cs_posterior` in src_c/engine.h.
+"""
+
+import numpy as np
+
+from ..core.layout import Floats, Shape
+
+SIDE = 1.645  # the normal quantile at which the two tails are compared
+LARGEST_SKEW = 0.85
+DRAWS_FOR_SKEW = 8  # effective ones, for each parameter
+
+
+def normal_shape(mean: Floats, covariance: Floats) -> Shape:
+    spread, zeros = np.sqrt(covariance.diagonal()), np.zeros(len(mean))
+    return Shape(mean, spread, zeros, zeros, _root(covariance / np.outer(spread, spread)))
+
+
+def learnt_shape(draws: Floats, effective: float, old: Shape, stride: float) -> Shape:
+    """From draws[..., parameters], made with this stride. While they are few, the old shape fills
+    in, at the size that the stride found to be right."""
+    u, n = draws.reshape(-1, draws.shape[-1]), draws.shape[-1]
+    prior = old.spread[:, None] * old.root * min(1, stride * np.sqrt(n) / 2)
+    low, median, high = np.quantile(u, [0.05, 0.5, 0.95], axis=0)
+    spread, skew = (high - low) / (2 * SIDE), np.zeros(n)
+    if effective > DRAWS_FOR_SKEW * n and spread.all():
+        skew = (high + low - 2 * median) / (2 * spread * (np.hypot(SIDE, 1) - 1))
+    else:
+        spread = np.hypot(u.std(axis=0), np.linalg.norm(prior, axis=1) / np.sqrt(effective))
+    shape = Shape(median, spread, skew.clip(-LARGEST_SKEW, LARGEST_SKEW), old.offset, old.root)
+    y, prior, weight = scores(shape, u), prior / spread[:, None], 1 / (1 + (effective / n) ** 2)
+    covariance = (1 - weight) * np.cov(y.T).reshape(n, n) + weight * prior @ prior.T
+    return shape._replace(offset=y.mean(axis=0), root=_root(covariance))
+
+
+def shifts(shape: Shape, y: float) -> Floats:
+    """From the medians, at this many SDs."""
+    return shape.spread * (y + shape.skew * (np.hypot(y, 1) - 1))
+
+
+def scores(shape: Shape, u: Floats) -> Floats:
+    """The reverse of `shifts`."""
+    c, rest = (u - shape.median) / shape.spread + shape.skew, 1 - shape.skew**2
+    return (c - shape.skew * np.sqrt(c * c + rest)) / rest
+
+
+def standardised(shape: Shape, u: Floats) -> Floats:
+    return np.einsum("ij,cj->ci", np.linalg.inv(shape.root), scores(shape, u) - shape.offset)
+
+
+def _root(covariance: Floats) -> Floats:
+    return np.linalg.cholesky(covariance + 1e-12 * np.diag(covariance.diagonal())).astype(
+        np.float64
+    )

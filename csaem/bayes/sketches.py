@@ -1,0 +1,43 @@
+"""Sketches each subject's likelihood, for the frames of src_c/frames.h.
+
+A sketch only steers proposals. A poor one slows the chains, but cannot change their target.
+"""
+
+import numpy as np
+
+from ..core.engine import Engine
+from ..core.layout import Floats, Mask, Peaks
+
+LARGEST_SCALING = 1.5  # of the curvature's log, for one SD of a parameter
+
+
+def sketches(
+    engine: Engine, anchor: Floats, peaks: Peaks, sides: Floats, widths: Floats, direct: Mask
+) -> Floats:
+    """sides[free][2] are the parameters with each free one an SD down and up, which is `widths`
+    apart in its coordinate. Only the `direct` ones change a likelihood."""
+    centre, root = peaks.centre[:, 0], peaks.root[:, 0]
+    n, d = centre.shape
+    follows = np.zeros((n, len(sides), d + 1))
+    if not d:
+        return follows.reshape(n, -1)
+    whiten, axes = np.linalg.inv(root), root.transpose(0, 2, 1)
+    values, vectors = np.linalg.eigh(whiten.transpose(0, 2, 1) @ whiten)
+    curvature = (vectors * (values - 1).clip(0)[:, None]) @ vectors.transpose(0, 2, 1)
+    probes = centre[:, None] + np.concatenate([np.zeros((n, 1, d)), axes, -axes], axis=1)
+
+    def differences(theta: Floats) -> tuple[Floats, Floats]:
+        loglik = engine.conditional(theta, engine.carry(anchor, theta, probes))
+        ahead, behind = loglik[:, 1 : d + 1], loglik[:, d + 1 :]
+        slope = np.einsum("sji,sj->si", whiten, (ahead - behind) / 2)
+        return slope, (2 * loglik[:, :1] - ahead - behind).sum(axis=1).clip(0.02)
+
+    for k in np.flatnonzero(direct):
+        (low_slope, low), (high_slope, high) = map(differences, sides[k])
+        scaling = (np.log(high / low) / 2).clip(-LARGEST_SCALING, LARGEST_SCALING)[:, None]
+        change = high_slope * np.exp(-scaling) - low_slope * np.exp(scaling)
+        follows[:, k] = np.concatenate([change / widths[k], scaling], axis=1)
+    follows[~np.isfinite(follows).all(axis=2)] = 0
+    # At a peak, the likelihood's slope cancels the population's.
+    sketch = np.hstack([centre, centre, curvature.reshape(n, -1), follows.reshape(n, -1)])
+    return np.where(np.isfinite(peaks.log_mass[:, :1]), sketch, 0)
