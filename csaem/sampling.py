@@ -4,9 +4,9 @@ from typing import Any
 
 from .bayes.combining import POWERS
 from .bayes.mixing import FEWEST_DRAWS
-from .bayes.population import Study
 from .bayes.posterior import Posterior
 from .bayes.shards import Evidence, Part, sample_in
+from .bayes.study import Study
 from .binding import Binding
 from .circular.gibbs import Directions
 from .circular.model import ProjectedNormal

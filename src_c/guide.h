@@ -7,17 +7,19 @@
 #pragma once
 #include "propose.h"
 
-enum { MOST_PASSES = 12 };
+enum { MOST_PASSES = 12, STEADY_PASSES = 5 };
 
 typedef struct {
     mover mover;
     slots layout;
     advice first, own; /* `first` is for the lanes' first parameters, and leads to each `own` */
     vd *tangents;
+    int is_steady; /* whether a lane's advice must not depend on when the others settle */
 } guide;
 
 static void open_guide(guide *g, const cs_problem *problem, int n_vectors, cs_worker *worker) {
     const cs_program *p = &problem->program;
+    g->is_steady = problem->swarms.period != NULL;
     open_advice(&g->first, problem, n_vectors, worker);
     open_advice(&g->own, problem, n_vectors, worker);
     int64_t size = tangent_size(p->n_noisy, p->n_noises);
@@ -113,7 +115,7 @@ static void settle_advice(guide *g) {
         vu moved = {0};
         for (int v = 0; v < b->n_vectors; v++)
             moved |= MASK(p->change.v[v] > 0.01 * (double)b->n_rows);
-        if (!any(moved)) break;
+        if (g->is_steady ? pass + 1 == STEADY_PASSES : !any(moved)) break;
     }
     p->eagerness = 0;
 }

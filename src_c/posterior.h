@@ -68,6 +68,9 @@ static void read_troop(chain *c, const troop *t, const double *theta, row *to) {
 static void frame_troop(chain *c, const troop *t, const position *at, row *frame) {
     if (c->d) read_troop(c, t, at->theta, c->read);
     for (int v = 0; v < t->random.n_vectors; v++) {
+        for (int i = 0; i < c->d; i++) /* an effect with an SD of 0 can only follow its mean */
+            c->read[i].v[v] = choose(MASK(t->anchored[c->d + i * (c->d + 1)].v[v] == 0),
+                                     t->anchored[i].v[v], c->read[i].v[v]);
         find_carriage(c->d, c->read, t->anchored, v, c->map);
         find_frame(c->d, c->posterior->n_free, t->sketch, c->map, at->shift, at->score, v,
                    c->map + c->d * (c->d + 1), frame);

@@ -83,8 +83,12 @@ static void clear_swarm(swarm *s, int count) {
     s->padded = block_size(count) * (int)pieces(count, block_size(count));
 }
 
-static int has_room(const swarm *s, int count) {
-    return count == s->count && (!s->n_flocks || s->stride + s->padded <= LANES);
+/* A block's lanes draw their normals in step. So where effects can add a leg, a filter that is to
+ * be smooth has its block to itself: its estimate must not depend on its neighbours' effects. */
+static int has_room(swarm *s, int count) {
+    const cs_program *p = swarm_block(s)->program;
+    int is_alone = s->settings->period && (p->has_delays || p->sections[CS_SWITCHES].n_results);
+    return count == s->count && (!s->n_flocks || (!is_alone && s->stride + s->padded <= LANES));
 }
 
 /* Adds a filter, and returns its first lane in the block. The caller sets the lanes' effects. */

@@ -4,6 +4,7 @@ from hypothesis import settings
 from csaem.core import native
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.register_profile("long", settings.get_profile("seeded"), max_examples=10_000)
 settings.load_profile("seeded")
 
 

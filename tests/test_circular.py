@@ -1,5 +1,7 @@
 """The projected normal, its sampler, and angles in every unit."""
 
+from contextlib import suppress
+
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
@@ -181,6 +183,8 @@ def test_summaries_are_right_across_the_wrap():
         ([np.nan], None, "no angles"),
         (np.ones((3, 2)), None, "one list"),
         ([1, 2, 3], [1, 2], "2 rows, for 3"),
+        (pd.Series([1, 2, 3]), pd.Series([5, 1, 2]).sort_values(), "different indexes"),
+        ([1, 2, 3, 4], ["1", "2", "3", "?"], "row 4 of X, 'x1' is \\?"),
         ([1, 2, 3], [1, np.nan, 2], "row 2 of X"),
         ([1, 2, 3, 4], [[1, 2], [2, 4], [3, 6], [5, 10]], "'x2' is constant or follows"),
     ],
@@ -201,3 +205,13 @@ def test_plots_show_every_angle_where_it_lies():
     angle, height = plots.density(projected_normal((0, 2), units="hours")).lines[0].get_data()
     assert angle[height.argmax()] == pytest.approx(np.pi / 2)
     plt.close("all")
+
+
+def test_concentrated_angles_get_a_word_on_the_prior_and_no_crash():
+    angles = np.random.default_rng(0).normal(45, 0.3, 40)
+    assert "prior_sd=10 holds" in repr(
+        csaem.sample(ProjectedNormal(units="degrees"), angles, seed=1)
+    )
+    with suppress(csaem.DataError):
+        law = projected_normal.fit(angles, "general", units="degrees")
+        assert law.mean_direction() == pytest.approx(45, abs=0.2)

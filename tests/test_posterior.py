@@ -12,7 +12,9 @@ from studies import EXAMPLES, design, model, table, written
 
 import csaem
 from csaem.bayes.mixing import Mixing
+from csaem.binding import Binding, Problem
 from csaem.cli import main
+from csaem.core.layout import Proposal, Swarms
 
 DATA = table("ou")
 
@@ -157,3 +159,39 @@ def test_the_shell_samples(posterior, tmp_path, capsys):
     assert main(["sample", *inputs, "--draws", "10"]) == 1
     assert main(["sample", *inputs, "--shards", "21"]) == main(["report", saved]) == 2
     assert "holds a posterior" in capsys.readouterr().err
+
+
+def test_the_start_heeds_the_prior():
+    one = design(1, [1]).assign(y=1.0)
+    level = "a = Real(0); s = Positive(1); prior a ~ Normal(0, 1000); observe y ~ Normal(a, s)"
+    drawn = csaem.sample(written(f"{level}; prior s**2 ~ InverseGamma(6, 2)"), one, seed=1)
+    law = stats.gengamma(6, -2, scale=2**0.5)
+    assert_matches(drawn, [1, law.mean()], [0.4**0.5, law.std()])
+    mirrored = written("a = Real(1); prior a ~ Normal(-1, 0.3); observe y ~ Normal(a*a, 0.2)")
+    assert (csaem.sample(mirrored, one, seed=1).draws["a"] < 0).all()
+
+
+def test_sub_steps_hold_in_the_tails():
+    cubic = "a = Positive(1); X(0) = 1; dX = -a*X**3*dt + 0.3*dW; observe y ~ Normal(X, 1000)"
+    data = design(1, [1, 2, 3, 4]).assign(y=0.5)
+    drawn = csaem.sample(written(f"{cubic}; prior a ~ LogNormal(0, 1.5)"), data, draws=500, seed=1)
+    assert stats.kstest(np.log(drawn.draws["a"][:, ::5]).ravel() / 1.5, "norm").pvalue > 0.001
+
+
+def test_a_filter_that_is_to_be_smooth_ignores_its_neighbours():
+    lagged = written(
+        "g = Positive(0.5); lag ~ LogNormal(0, 1); dose A(lag=lag); dA = -A*dt + g*dW;"
+        "observe y ~ StudentT(4, A, 0.3)"
+    )
+    data = design(2, [0, 1, 2, 3]).assign(amt=[1, 0, 0, 0] * 2, y=[None, 0.3, 0.5, 0.2] * 2)
+    swarms = Swarms(Proposal.GUIDED, np.full(2, 8), np.full(2, 0.8), 0, 1, np.full(2, 2))
+    engine = Problem(Binding(lagged, data), 1).engine.using(swarms)
+    found = [engine.conditional(np.ones(1), np.array([[[z]], [[0.3]]]))[1] for z in (-1, 0.5, 2)]
+    assert np.ptp(found) < 1e-9
+
+
+def test_an_sd_fixed_at_zero_is_the_model_without_that_effect():
+    text = OU.text.replace("kappa ~ Normal(k, w_k)", "kappa = k")
+    without = csaem.sample(csaem.Model(text), DATA, seed=1).summary()
+    held = csaem.sample(OU, DATA, fixed={"w_k": 0}, seed=1)
+    assert_matches(held, without["mean"].to_numpy(), without.sd.to_numpy(), without.ess_tail.min())

@@ -76,6 +76,11 @@ def test_shards_that_are_too_small_or_unlike_are_reported(method):
     noise = np.random.default_rng(1).normal(size=(3, 4, 1000))
     unlike = csaem.combine([{"a": x + 8 * k} for k, x in enumerate(noise)], method)
     assert "too unlike" in unlike.message
+    peaked = csaem.combine([{"a": np.sign(x) + x / 10} for x in noise], method)
+    assert "far from normal" in peaked.message
+    X = {"group": ["rare"] * 3 + ["usual"] * 297}
+    rays = csaem.sample(ProjectedNormal(), ANGLES[:300], X=X, shards=3, combine=method, seed=1)
+    assert "too small" in rays.message
 
 
 def test_draws_from_elsewhere_are_combined_on_the_unconstrained_scale():

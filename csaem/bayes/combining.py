@@ -5,6 +5,7 @@ alike. So the shards' third moments are used to estimate by how much the result 
 """
 
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -22,8 +23,9 @@ POWERS: dict[str, Callable[[int], dict[str, Any]]] = {
 }
 # What a combination may be thought to miss by: in SDs, and as a factor on the SDs.
 LARGEST_SHIFT, LARGEST_FACTOR = 0.6, 1.25
-LARGEST_SKEWNESS = 1.0
+LARGEST_SKEWNESS, LEAST_KURTOSIS = 1.0, 2.2
 LARGEST_SCATTER = 3.0  # of the shards' means, against what their SDs would give
+LARGEST_PULL = 2.5  # in SDs: of the result from where a parameter's own draws would put it
 BATCHES = 8
 
 Bounds = Mapping[str, tuple[float, float]]
@@ -38,7 +40,7 @@ def combine(
         ArviZ's InferenceData.
     method: "consensus" if each was drawn under the prior to the power 1/S, taken on the
         unconstrained scale; or "lisa" if under the likelihood to the power S.
-    ranges: (lower, upper) for the parameters that have a bound, such as {"sigma": (0, math.inf)}.
+    ranges: (lower, upper) for the parameters that have a bound, such as {"sigma": (0, None)}.
     """
     one_of(method, "method", POWERS)
     tables = [_draws_of(shard, number) for number, shard in enumerate(shards, 1)]
@@ -48,17 +50,31 @@ def combine(
     shape = tables[0][names[0]].shape
     if strangers := [name for name in ranges if name not in names]:
         raise DataError(f"ranges has {listing(strangers)}, but the draws have {listing(names)}.")
-    ranges = {name: ranges.get(name, (-np.inf, np.inf)) for name in names}
+    ranges = {name: _ends(name, ranges.get(name, (None, None))) for name in names}
     for number, table in enumerate(tables, 1):
-        if table.keys() != ranges.keys() or any(x.shape != shape for x in table.values()):
-            raise DataError(f"Shard {number} must have {listing(names)}, each of shape {shape}.")
+        if table.keys() != ranges.keys():
+            raise DataError(f"Shard {number} must have {listing(names)}, not {listing(table)}.")
         for name, (lower, upper) in ranges.items():
+            if table[name].shape != shape or np.isnan(table[name]).any():
+                cause = (
+                    f"needs {shape[0]} chain(s) of {shape[1]} draws, like the first, none missing"
+                )
+                raise DataError(f"In shard {number}, {name} {cause}.")
             if not ((table[name] > lower) & (table[name] < upper)).all():
                 raise DataError(f"In shard {number}, {name} must lie between {lower} and {upper}.")
     tables = [{name: table[name] for name in names} for table in tables]
     parts = [Shard(table, Mixing.of(stacked(table)).failure(names)) for table in tables]
     draws, failure = combined(parts, method, ranges)
     return Posterior(None, None, draws, failure, "given draws", method=method, shards=parts)
+
+
+def _ends(name: str, ends: Any) -> tuple[float, float]:
+    with suppress(TypeError, ValueError):
+        lower, upper = ends
+        lower, upper = -np.inf if lower is None else lower, np.inf if upper is None else upper
+        if float(lower) < float(upper):
+            return float(lower), float(upper)
+    raise DataError(f"The range of {name} must be (lower, upper), with None for an open end.")
 
 
 def _draws_of(shard: Any, number: int) -> Draws:
@@ -80,14 +96,16 @@ def combined(shards: list[Shard], method: str, bounds: Bounds) -> tuple[Draws, s
     inside = np.nextafter(ranges.lower, np.inf), np.nextafter(ranges.upper, -np.inf)
     u = ranges.unbounded(np.array([stacked(shard.draws) for shard in shards]).clip(*inside))
     centre, scale = u.mean(axis=(0, 1, 2)), u.std(axis=(1, 2)).min(axis=0)
-    if not scale.all():
-        raise DataError(f"In some shard, {names[scale.argmin()]} has one value throughout.")
+    if not (is_sound := (scale > 0) & (scale < 1e150)).all():
+        name = names[is_sound.argmin()]
+        raise DataError(f"In some shard, {name} has one value throughout, or is out of all scale.")
     u = (u - centre) / scale
     joined = _consensus(u) if method == "consensus" else _lisa(u)
     failures = [f"in shard {k}, {s.failure}" for k, s in enumerate(shards, 1) if s.failure]
     doubt = _doubt(u, joined, 1 if method == "consensus" else len(u), names)
-    values = np.moveaxis(ranges.bounded(centre + scale * joined), 2, 0).copy()
-    return dict(zip(names, values)), doubt or next(iter(failures), None)
+    values = ranges.bounded(centre + scale * joined)
+    failure = doubt or next(iter(failures), None) or Mixing.of(values).failure(names)
+    return dict(zip(names, np.moveaxis(values, 2, 0).copy())), failure
 
 
 def _moments(u: Floats) -> tuple[Floats, Floats]:
@@ -124,20 +142,32 @@ def _product_mean(u: Floats, power: int) -> Floats:
     return mean + covariance @ pull
 
 
+def _oddness(centred: Floats) -> Floats:
+    """Of each parameter, in units of what is tolerable: a long tail, a spread of the others that
+    grows with it, or two peaks."""
+    z = centred / centred.std(axis=0)
+    values, vectors = np.linalg.eigh(z.T @ z / len(z))
+    white = z @ (vectors / np.sqrt(values.clip(1e-12))) @ vectors.T
+    coskewness = (white**2).T @ white / len(z)
+    skewness = np.maximum(np.abs((z**3).mean(axis=0)), np.abs(coskewness).max(axis=0))
+    return np.maximum(skewness / LARGEST_SKEWNESS, LEAST_KURTOSIS / (z**4).mean(axis=0))
+
+
 def _doubt(u: Floats, joined: Floats, power: int, names: list[str]) -> str | None:
     count, advice = len(u), "Use fewer shards"
     (centred, precisions), sd = _moments(u), joined.std(axis=(0, 1))
     variances, means = centred.var(axis=1), u.mean(axis=(1, 2))
-    skewness = np.abs((centred**3).mean(axis=1) / variances**1.5).max(axis=0)
-    if skewness.max() > LARGEST_SKEWNESS:
-        return (
-            f"the shards are too small to combine: in one, {names[skewness.argmax()]} is far from "
-            f"normal (skewness {skewness.max():.1f}). {advice}"
-        )
+    oddness = np.max([_oddness(shard) for shard in centred], axis=0)
     weights = 1 / (variances * power)
-    away = means - (weights * means).sum(axis=0) / weights.sum(axis=0)
-    scatter = (weights * away**2).sum(axis=0) / (count - 1)
-    if scatter.max() > LARGEST_SCATTER * (1 + 3 * np.sqrt(2 / (count - 1))):
+    own = (weights * means).sum(axis=0) / weights.sum(axis=0)  # each parameter's, taken alone
+    pull = np.abs(own - joined.mean(axis=(0, 1))) * np.sqrt(weights.sum(axis=0))
+    if not (oddness := np.maximum(oddness, pull / LARGEST_PULL)).max() <= 1:
+        return (
+            "the shards are too small to combine: in one, the posterior of "
+            f"{names[oddness.argmax()]} is far from normal. {advice}"
+        )
+    scatter = (weights * (means - own) ** 2).sum(axis=0) / (count - 1)
+    if not scatter.max() <= LARGEST_SCATTER * (1 + 3 * np.sqrt(2 / (count - 1))):
         return (
             f"the shards are too unlike to combine: they differ on {names[scatter.argmax()]} "
             f"{np.sqrt(scatter.max()):.1f} times as much as chance would make them. Look for "
@@ -147,15 +177,15 @@ def _doubt(u: Floats, joined: Floats, power: int, names: list[str]) -> str | Non
     if u.shape[2] >= 4 * BATCHES * len(names):
         batches = [_product_mean(batch, power) for batch in np.array_split(u, BATCHES, axis=2)]
         shift -= np.std(batches, axis=0, ddof=1) / np.sqrt(BATCHES) / sd
-    if shift.max() > LARGEST_SHIFT:
+    if not shift.max() <= LARGEST_SHIFT:
         return (
             f"the shards are too small to combine: {names[shift.argmax()]} is off by about "
             f"{shift.max():.1f} SDs. {advice}"
         )
     factor = sd / np.sqrt(np.linalg.inv(precisions.sum(axis=0) / power).diagonal())
-    if factor.max() > LARGEST_FACTOR:
+    if not factor.max() <= LARGEST_FACTOR:
         return (
             f"the shards are too unlike in width to pool: {names[factor.argmax()]} is about "
-            f"{factor.max():.1f} times too wide. {advice}, or consensus"
+            f"{factor.max():.1f} times too wide. {advice}"
         )
     return None

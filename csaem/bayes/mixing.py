@@ -34,10 +34,12 @@ class Mixing(NamedTuple):
     def failure(self, names: list[str]) -> str | None:
         if not self.rhat.max() <= LARGEST_RHAT:
             worst = int(np.nan_to_num(self.rhat, nan=np.inf).argmax())
-            return f"the chains disagree on {names[worst]} (R-hat {self.rhat[worst]:.3f})"
+            figures = f"R-hat {self.rhat[worst]:.4f}, over {LARGEST_RHAT}"
+            return f"the chains disagree on {names[worst]} ({figures}); try more draws"
         if not self.fewest >= FEWEST_EFFECTIVE:
             name = names[np.minimum(self.bulk, self.tail).argmin()]
-            return f"{name} has {self.fewest:.0f} effective draws, and needs {FEWEST_EFFECTIVE}"
+            figures = f"{self.fewest:.0f} effective draws, of the {FEWEST_EFFECTIVE} needed"
+            return f"{name} has {figures}; try more draws"
         return None
 
 

@@ -1,132 +1,75 @@
 """The posterior of a model's parameters, with every subject's effects drawn alongside."""
 
-from dataclasses import dataclass, replace
-from typing import Any, Self
-
 import numpy as np
 
 from ..binding import Binding, Problem
-from ..binding.roles import Purpose
-from ..core.layout import Floats, Indices, Motion, Peaks, Shape, Stint, Swarms, Target, Walkers
-from ..data.table import Data
-from ..errors import ModelError, listing
+from ..core.engine import Engine
+from ..core.layout import Floats, Motion, Peaks, Shape, Stint, Swarms, Target, Walkers
 from ..estimators.peaks import follow, peaks_near, possible_effects
-from ..estimators.tuning import GUIDE_COST
+from ..estimators.tuning import GUIDE_COST, can_guide
 from ..fitting import estimator_for
 from ..impossible import impossibility
-from ..model.model import Model
-from ..model.parameters import Values, checked_values
-from ..model.priors import suggested_prior
+from ..model.parameters import Values
 from ..model.ranges import Ranges
-from ..results.fit import Fit
-from ..substeps import with_steps_like
+from ..substeps import COARSE, MODERATE, has_substeps, with_enough_steps, with_steps_like
 from .coordinates import Coordinates
 from .filters import Spot, filters_for
-from .posterior import Posterior
 from .running import Sampler
 from .shapes import learnt_shape, normal_shape, shifts, standardised
-from .shards import Evidence, Part
+from .shards import Part
 from .sketches import sketches
+from .start import Start
 
 STRIDE_RATE = 0.3
-FEWEST_MOVES = 0.01  # of a subject's sweeps
+FEWEST_MOVES, SHORTEST_STRIDE = 0.01, 1e-3  # of a subject that is not stuck
 TUNING_WINDOWS = (1, 3)  # after which particle filters are chosen again
-FROM_EDGE = 0.05  # where a parameter that a fit put at an edge starts, on the way to its start
-
-
-@dataclass(frozen=True)
-class Study(Evidence):
-    """A model and a table. It pickles to no more than its own rows."""
-
-    model: Model
-    data: Data
-    ranges: dict[str, tuple[float, float]]
-    start: dict[str, float]
-    fixed: dict[str, float]
-    measured: Indices  # the subjects that are
-    notes: list[str]
-    purpose: Purpose = "fit"
-
-    unit = "subject"
-
-    @classmethod
-    def of(cls, binding: Binding, start: Values | None, fixed: Values | None) -> Self:
-        equations = binding.model.equations
-        start = checked_values(equations.parameters, start, "start", edges=False)
-        fixed = checked_values(equations.parameters, fixed, "fixed", edges=True)
-        problem = Problem(binding, 1, binding.system(fixed))
-        loose = list(zip(problem.parameters, problem.population.used))
-        free = [p for p, is_used in loose if is_used and p.name not in fixed]
-        unused = [p.name for p, is_used in loose if not is_used and p.name not in fixed]
-        if not free:
-            raise ModelError("The model has no parameter to draw.")
-        if bare := [p for p in free if p.name not in equations.priors]:
-            lines = [suggested_prior(p, is_spread=equations.is_spread(p.name)) for p in bare]
-            raise ModelError(
-                f"Every parameter needs a prior, and {listing(p.name for p in bare)} "
-                f"{'have' if bare[1:] else 'has'} none. Add to the model, for example:\n"
-                + "\n".join(lines)
-            )
-        ranges = {p.name: equations.priors[p.name].range_of(p) for p in free}
-        notes = [f"No measurement depends on {listing(unused)}."] * bool(unused) + binding.notes
-        measured = np.flatnonzero(problem.n_measurements)
-        return cls(binding.model, binding.data, ranges, start, fixed, measured, notes)
-
-    @property
-    def size(self) -> int:
-        return len(self.measured)
-
-    def share(self, places: Indices) -> Self:
-        data = self.data.of_subjects(self.measured[places])
-        return replace(self, data=data, measured=np.arange(len(places)), purpose="shard")
-
-    def sampler(self, part: Part) -> Sampler:
-        return PopulationSampler(self, part)
-
-    def posterior(self, **results: Any) -> Posterior:
-        return Posterior(self.model, self.data, fixed=self.fixed, notes=self.notes, **results)
+TAIL, BEYOND = 0.005, 1.3  # sub-steps must hold this far past the draws that cut off such a tail
 
 
 class PopulationSampler(Sampler):
     """The chains of src_c/posterior.h. They start from a rough maximum-likelihood fit, which also
     chooses and checks the sub-steps."""
 
-    def __init__(self, study: Study, part: Part) -> None:
-        self.names, self.n_chains = list(study.ranges), part.chains
+    def __init__(
+        self,
+        binding: Binding,
+        bounds: dict[str, tuple[float, float]],
+        start: Values,
+        fixed: Values,
+        part: Part,
+    ) -> None:
+        self.names, self.n_chains = list(bounds), part.chains
         self._part, self._n_windows = part, 0
-        binding = Binding(study.model, study.data, purpose=study.purpose)
-        system, equations = binding.system(study.fixed), study.model.equations
+        system, equations = binding.system(fixed), binding.model.equations
         fit = estimator_for(system)(precision=0.5, max_iterations=60).fit_bound(
             binding,
-            seed=part.seed.key("fit"),
-            start=study.start,
-            fixed=study.fixed,
+            part.seed.key("fit"),
+            start,
+            fixed,
             threads=part.threads,
             progress=part.progress,
         )
-        self._step_failure = fit.failure if fit.substeps else None
+        self._tolerance = COARSE if fit.converged else MODERATE  # the fit's own check, or a rule
         self._free = np.array([list(fit.estimates).index(name) for name in self.names])
         self._theta = np.array(list(fit.estimates.values()))
-        prior = equations.graph.total(
-            equations.priors[name].expression(equations.meaning(name)) for name in self.names
-        )
+        priors = {name: equations.priors[name] for name in self.names}
+        prior = equations.graph.total(p.expression(equations.meaning(n)) for n, p in priors.items())
         problem = Problem(binding, part.threads, system, prior=prior)
         self._problem = with_steps_like(problem, self._theta, fit.deviates, fit.substeps, part.seed)
-        self._engine = self._problem.engine
         self._swarms: Swarms | None = None
-        ranges = Ranges(*np.array(list(study.ranges.values()), float).T.copy())
-        orders = [equations.priors[name].order_at(ends[0]) for name, ends in study.ranges.items()]
+
+        ranges = Ranges(*np.array(list(bounds.values()), float).T.copy())
+        orders = np.array([priors[name].order_at(ends[0]) for name, ends in bounds.items()], float)
         is_held = problem.population.is_scale & (np.array(list(fit.se.values())) < self._theta)
-        self._coordinates = Coordinates(
-            ranges, np.array(orders, float), part.prior_power, is_held[self._free]
-        )
-        shape = self._first_shape(fit, study)
-        anchor = self._theta_at(shape.median)
+        self._coordinates = Coordinates(ranges, orders, part.prior_power, is_held[self._free])
+        first = Start(self._engine, fit, priors, ranges, part)
+        v = self._coordinates.from_unbounded(u := first.best())
+        steepness, anchor = self._coordinates.steepness(v), first.theta(u)
+        shape = normal_shape(v, first.covariance(u) * np.outer(steepness, steepness))
         eta, is_possible = possible_effects(self._engine, anchor, part.seed)
         if not is_possible.all():
             raise impossibility(self._problem, anchor, int(is_possible.argmin()))
-        carried = self._engine.carry(self._theta, anchor, fit.deviates[:, None].copy())
-        peaks = self._settle(shape, np.concatenate([eta, carried], axis=1))
+        peaks = self._settle(shape, np.concatenate([eta, first.guesses(anchor)], axis=1))
         members = (part.chains, self._engine.n_subjects * part.copies)
         self._walkers = Walkers(
             x=np.zeros((part.chains, len(self.names))),
@@ -138,7 +81,12 @@ class PopulationSampler(Sampler):
         self._latest, self._n_sweeps = np.tile(shape.median, (part.chains, 1)), 0
 
     @property
+    def _engine(self) -> Engine:
+        return self._problem.engine
+
+    @property
     def work(self) -> float:
+        """Two likelihoods a sweep, at nanoseconds a step that were measured on the examples."""
         program, events = self._engine.program, self._engine.events
         steps = np.add.reduceat(events.substeps, events.first_row[:-1])
         lanes = self._swarms.sizes + GUIDE_COST if self._swarms else np.ones(len(steps))
@@ -160,6 +108,9 @@ class PopulationSampler(Sampler):
 
     def adapt(self, draws: Floats, effective: float) -> None:
         walkers, self._n_windows = self._walkers, self._n_windows + 1
+        finer = self._problem.with_substeps(self._steps_for(draws))
+        if finer.engine.most_slots > self._engine.most_slots and can_guide(finer.engine):
+            self._problem, self._swarms = finer, None
         stride = float(np.median(walkers.stride[:, 0]))
         shape = learnt_shape(draws, effective, self._shape, stride)
         anchor, own = self._theta_at(shape.median), walkers.eta[:, :: self._part.copies, None]
@@ -171,12 +122,15 @@ class PopulationSampler(Sampler):
         walkers.x[:], walkers.accepted[:] = standardised(shape, self._latest), 0
         walkers.stride[:, 0], self._n_sweeps = max(stride, 0.3), 0
 
-    def failure(self) -> str | None:
-        if self._step_failure:
-            return f"the sub-steps are unchecked, since a fit fails: {self._step_failure}"
-        moves = self._walkers.accepted[:, 1:].min(axis=0) / self._n_sweeps
-        if (self._engine.n_effects or self._swarms) and moves.min() < FEWEST_MOVES:
-            name = self._problem.data.subjects[int(moves.argmin()) // self._part.copies]
+    def failure(self, draws: Floats) -> str | None:
+        if (self._steps_for(draws) > self._engine.events.substeps).any():
+            return "the posterior reaches values at which the sub-steps are too long"
+        moves, strides = self._walkers.accepted[:, 1:] / self._n_sweeps, self._walkers.stride[:, 1:]
+        is_stuck = (moves < FEWEST_MOVES) | ((strides < SHORTEST_STRIDE) & (not self._swarms))
+        if (self._engine.n_effects or self._swarms) and is_stuck.any():
+            name = self._problem.data.subjects[
+                int(is_stuck.any(axis=0).argmax()) // self._part.copies
+            ]
             return f"the effects or path of subject {name} hardly move"
         return None
 
@@ -185,30 +139,21 @@ class PopulationSampler(Sampler):
         theta[..., self._free] = self._coordinates.declared(u)
         return theta
 
-    def _first_shape(self, fit: Fit, study: Study) -> Shape:
-        """At the estimates, as wide as the data and the priors' curvature there allow."""
-        ranges, x = self._coordinates.ranges, self._theta[self._free]
-        start = np.array([(study.model.parameters | study.start)[name] for name in self.names])
-        is_at_edge = np.isin(self.names, list(fit.at_edge))
-        x = np.where(is_at_edge, np.where(x < 1e3 * start, x + FROM_EDGE * (start - x), start), x)
-        u = ranges.unbounded(x)
-        is_outside = ~np.isfinite(u)
-        u = np.where(is_outside, np.nan_to_num(ranges.unbounded(start), posinf=0, neginf=0), u)
-        x = ranges.bounded(u)
-        covariance = fit.covariance.loc[self.names, self.names].to_numpy()
-        known = np.flatnonzero((covariance.diagonal() > 0) & ~is_outside)
-        size = np.where(np.isfinite(ranges.lower), 1, np.maximum(np.abs(u), np.abs(start)) + 1e-3)
-        steepness, block = (ranges.steepness(x) / size)[known], np.ix_(known, known)
-        precision = np.eye(len(u))
-        precision[block] = np.linalg.inv(covariance[block] * np.outer(steepness, steepness))
-        priors = [study.model.equations.priors[name] for name in self.names]
-        near = ranges.bounded(u + 0.1 * size * np.array([[-1], [0], [1]])).T.tolist()
-        heights = np.array([[p.log_density(x) for x in xs] for p, xs in zip(priors, near)])
-        bend = np.nan_to_num(-100 * np.diff(heights, 2)[:, 0], posinf=0).clip(0.1)
-        precision = precision * self._part.copies + np.diag(self._part.prior_power * bend)
-        v = self._coordinates.from_unbounded(u)
-        size = size * self._coordinates.steepness(v)
-        return normal_shape(v, np.linalg.inv(precision) * np.outer(size, size))
+    def _steps_for(self, draws: Floats) -> Floats:
+        """Steps that are unstable make a wall in the posterior, so its tails must be tried too."""
+        steps, median = self._engine.events.substeps, self._shape.median
+        if not has_substeps(self._problem):
+            return steps
+        flat, eta = (
+            draws.reshape(-1, len(median)),
+            self._walkers.eta[0, :: self._part.copies].copy(),
+        )
+        rank = int(TAIL * len(flat))
+        for v in flat[np.unique(np.argsort(flat, axis=0)[[rank, -1 - rank]])]:
+            theta = self._theta_at(v + self._coordinates.restrained(v, (BEYOND - 1) * (v - median)))
+            enough = with_enough_steps(self._problem, theta, eta, self._tolerance, self._part.seed)
+            steps = np.maximum(steps, enough.engine.events.substeps)
+        return steps
 
     def _settle(self, shape: Shape, guesses: Floats) -> Peaks:
         """Adopts a shape, and suits the sketches and the filters to it."""
@@ -216,7 +161,7 @@ class PopulationSampler(Sampler):
         peaks = peaks_near(engine, anchor, guesses)
         down, up = (self._coordinates.restrained(shape.median, shifts(shape, y)) for y in (-1, 1))
         sides = self._theta_at(shape.median + np.stack([np.diag(down), np.diag(up)], axis=1))
-        direct = self._problem.population.direct_with(np.zeros(engine.n_effects, bool))
+        direct = self._problem.direct_at(anchor)
         sketch = sketches(engine, anchor, peaks, sides, up - down, direct[self._free])
         is_due = not self._swarms or self._n_windows in TUNING_WINDOWS
         if self._problem.system.needs_particles and is_due:

@@ -131,7 +131,8 @@ class Posterior:
 
     def _remarks(self) -> list[str]:
         held = [f"{name} is fixed at {value:g}." for name, value in self.fixed.items()]
-        return [self.message, *held, *self.notes]
+        shards = ["Shards give an approximation, whose means may be off by up to about half an SD."]
+        return [self.message, *shards * bool(self.method and self.converged), *held, *self.notes]
 
     def __repr__(self) -> str:
         chains, draws = next(iter(self.draws.values())).shape

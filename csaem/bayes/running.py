@@ -44,8 +44,8 @@ class Sampler(ABC):
     def adapt(self, draws: Floats, effective: float) -> None:  # noqa: B027
         """To the latest window."""
 
-    def failure(self) -> str | None:
-        """Whatever is wrong that the draws would not show."""
+    def failure(self, draws: Floats) -> str | None:
+        """Whatever is wrong that R-hat would not show, and adapting to these draws may mend."""
         return None
 
 
@@ -97,12 +97,12 @@ def run_chains(sampler: Sampler, draws: int, seed: Seed, progress: Progress) -> 
         wanted = max(min(round(memory / 2.5), SPARE_WORK / work), needed, 2 * thin)
         thin = max(int(min(wanted, MOST_THINNING, max(MOST_WORK - runner.work, 0) / work)), 1)
         warm_up, drawn = runner.sweeps, runner.advance(draws, thin, is_warming=False)
-        mixing = Mixing.of(drawn)
-        failure = mixing.failure(sampler.names) or sampler.failure()
+        mixing = Mixing.of(values := sampler.declared(drawn))
+        failure = mixing.failure(sampler.names) or sampler.failure(drawn)
         can_gain = count >= 2 * FEWEST_EFFECTIVE and 2 * thin <= MOST_THINNING
         if not (failure and retries and can_gain and runner.work + 2 * thin * work < MOST_WORK):
             break
         sampler.adapt(drawn, mixing.fewest)
         runner.advance(FIRST_WINDOW, 1, is_warming=True)
         memory = count * thin / max(mixing.fewest, 1)
-    return Run(sampler.declared(drawn), failure, warm_up, thin)
+    return Run(values, failure, warm_up, thin)

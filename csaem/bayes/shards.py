@@ -60,8 +60,8 @@ def sample_in(evidence: Evidence, whole: Part, count: int, method: str, pool: Po
     """In `count` shards."""
     size, unit = evidence.size, evidence.unit
     if size < count * evidence.fewest:
-        each = f", for each of {count} shards" * (count > 1)
-        raise DataError(f"There are {size:,} {unit}s, but it takes {evidence.fewest}{each}.")
+        each = f" in each of {count} shards" * (count > 1)
+        raise DataError(f"Too few {unit}s: {size:,} in all, but it takes {evidence.fewest}{each}.")
     started, threads = time.perf_counter(), threads_for(pool, whole.threads)
     if count == 1:
         shards = [shard for _, shard in completed(_sampled, [(evidence, whole)], pool)]

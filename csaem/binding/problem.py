@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..core.engine import Engine
-from ..core.layout import Floats, Motion, Opening, Program
+from ..core.layout import Floats, Mask, Motion, Opening, Program
 from ..data.events import Timeline
 from ..data.schedule import Grid, Times, scheduled
 from ..model.equations import Output
@@ -89,6 +89,13 @@ class Problem:
         """The declared values, with `params` written over them."""
         declared = np.array([p.start for p in self.parameters])
         return with_values(self.parameters, declared, params, "params", edges=True)
+
+    def direct_at(self, theta: Floats) -> Mask:
+        """The direct parameters. An effect whose SD is zero for some subject cannot be held."""
+        engine = self.engine
+        eta = np.zeros((engine.n_subjects, engine.n_effects))
+        is_flat = engine.effects(theta, eta)[0] == engine.effects(theta, eta + 1)[0]
+        return self.population.direct_with(is_flat.any(axis=0))
 
     def by_row(self, expression: Expr, theta: Floats, eta: Floats) -> Floats:
         """Of parameters, covariates and the deviates eta[subjects][effects]."""

@@ -48,7 +48,7 @@ def from_radians(radians: ArrayLike, units: str) -> Floats:
 
 
 def read_angles(values: Any, units: str) -> Floats:
-    """In radians, with NaN for those that are missing."""
+    """In radians, with NaN for those that are missing. They are not wrapped."""
     turn = units_called(units).turn
     if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
         values = values.iloc[:, 0]
@@ -58,7 +58,9 @@ def read_angles(values: Any, units: str) -> Floats:
     numbers = _numbers(cells, units)
     if (is_bad := np.isinf(numbers) | (np.isnan(numbers) & ~_is_blank(cells))).any():
         place = int(is_bad.argmax())
-        raise DataError(f"Angle {place + 1}, {cells[place]!r}, is not a number of {units}.")
+        forms = {"hours": ", or a time such as 23:30", "compass": ", or a point such as NNE"}
+        cause = f"is not a finite number{forms.get(units, '')}"
+        raise DataError(f"Angle {place + 1}, '{cells[place]}', {cause}.")
     known = numbers[~np.isnan(numbers)]
     if not len(known):
         raise DataError("There are no angles.")
@@ -66,8 +68,9 @@ def read_angles(values: Any, units: str) -> Floats:
     if reach > 2.01 or np.ptp(known) > 1.5 * turn or (is_whole and reach > 1):
         raise DataError(
             f"The angles run from {known.min():g} to {known.max():g}, so they can hardly be in "
-            f"{units}. Give units= as one of {', '.join(map(repr, UNITS))}, and write a missing "
-            f"angle as NaN. If they do wind round, take them modulo {turn:.7g} first."
+            f"{units.replace('compass', 'degrees')}. Give units= as one of "
+            f"{', '.join(map(repr, UNITS))}, and write a missing angle as NaN. If they do wind "
+            f"round, take them modulo {turn:.7g} first."
         )
     return to_radians(numbers, units)
 

@@ -26,8 +26,11 @@ class Design:
                 raise DataError(f"In X, '{name}' holds dates or durations. Give them as numbers.")
             if column.dtype.kind in "fiub":
                 covariates[str(name)] = None
-            else:
-                covariates[str(name)] = sorted(column.dropna().astype(str).unique())
+                continue
+            covariates[str(name)] = levels = sorted(column.dropna().astype(str).unique())
+            numbers = pd.to_numeric(pd.Series(levels), errors="coerce")
+            if column.dtype != "category" and numbers.count() > max(len(levels) / 2, 2):
+                covariates[str(name)] = None  # numbers with a slip, which `matrix` will name
         design = cls(covariates)
         if len(design.names) > MOST_COLUMNS:
             raise DataError(f"X may have at most {MOST_COLUMNS} columns and levels.")

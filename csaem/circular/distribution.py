@@ -115,7 +115,7 @@ def _root(cov: Floats) -> Floats:
 
 def _log_density(radians: Floats, mu: Floats, root: Floats) -> Floats:
     def whitened(x: Any, y: Any) -> Any:
-        return x / root[0, 0] + 1j * (y - root[1, 0] * x / root[0, 0]) / root[1, 1]
+        return x / root[0, 0] + 1j * ((y - root[1, 0] * x / root[0, 0]) / root[1, 1])
 
     ray = whitened(np.cos(radians), np.sin(radians))
     seen = whitened(*mu) * ray.conjugate() / np.abs(ray)  # the mean, along and across the ray

@@ -41,6 +41,9 @@ class Directions(Evidence):
         table = pd.DataFrame(index=range(len(radians))) if X is None else covariate_table(X)
         if len(table) != len(radians):
             raise DataError(f"X has {len(table):,} rows, for {len(radians):,} angles.")
+        are_indexed = all(isinstance(x, pd.Series | pd.DataFrame) for x in (angles, X))
+        if are_indexed and not angles.index.equals(X.index):
+            raise DataError("The angles and X have different indexes, so their rows may not pair.")
         if X is not None:  # there is an intercept already
             table = table.loc[:, ~(table.iloc[known] == 1).all()]
         design = Design.of(table.iloc[known])
@@ -75,10 +78,17 @@ class Directions(Evidence):
 
     def posterior(self, **results: Any) -> CircularPosterior:
         left_out = f"Missing angles were left out: {self.n_missing:,}."
+        means = [x.mean() for x in results["draws"].values()][: 2 * len(self.to_declared)]
+        standardised = np.linalg.solve(self.to_declared, np.reshape(means, (2, -1)).T)
+        pull = (standardised**2).sum() / self.model.prior_sd**2  # against that of the angles, n
+        held = (
+            f"The angles are so concentrated that prior_sd={self.model.prior_sd:g} holds the mean "
+            "back, and makes their spread look wider than it is. Try a larger one."
+        )
         return CircularPosterior(
             self.model,
             self.radians,
-            notes=[left_out] * bool(self.n_missing),
+            notes=[left_out] * bool(self.n_missing) + [held] * int(pull > max(0.1 * self.size, 4)),
             covariates=self.design.covariates,
             **results,
         )

@@ -11,7 +11,7 @@ from matplotlib.projections.polar import PolarAxes
 from ..core.layout import Floats
 from ..diagnostics.painting import FAINT, INK, MODEL, OTHER
 from ..options import one_of, whole_number
-from .angles import POINTS, TURN, from_radians, read_angles, to_radians, units_called
+from .angles import POINTS, TURN, from_radians, read_angles, units_called
 from .directions import CircularPosterior
 from .distribution import projected_normal
 
@@ -49,10 +49,14 @@ def rose(
 
 
 def density(
-    fitted: projected_normal | CircularPosterior, *, ax: PolarAxes | None = None, **style: Any
+    fitted: projected_normal | CircularPosterior,
+    X: Any = None,
+    *,
+    ax: PolarAxes | None = None,
+    **style: Any,
 ) -> PolarAxes:
-    """As a height above the circle. `style` is the line's."""
-    law = fitted.distribution() if isinstance(fitted, CircularPosterior) else fitted
+    """As a height above the circle. `X` is one row of covariates, and `style` the line's."""
+    law = fitted.distribution(X) if isinstance(fitted, CircularPosterior) else fitted
     if not isinstance(law, projected_normal):
         raise ValueError("density takes a projected_normal, or the posterior of one.")
     ax, grid = _circle(ax, law.units), np.linspace(0, TURN, 1441)
@@ -66,7 +70,7 @@ def means(angles: Any, units: str = "radians", *, ax: PolarAxes | None = None) -
     """The angles, with their circular mean and the arithmetic mean of their numbers."""
     ax, radians = points(angles, units, ax=ax), read_angles(angles, units)
     circular = np.angle(np.nanmean(np.exp(1j * radians)))
-    arithmetic = to_radians(np.nanmean(from_radians(radians, units)), units)
+    arithmetic = np.nanmean(radians)
     for name, angle, color, dashes in [
         ("circular", circular, MODEL, "-"),
         ("arithmetic", arithmetic, OTHER, "--"),
@@ -93,7 +97,10 @@ def _circle(ax: Any, units: str) -> PolarAxes:
     ax = ax or pyplot.subplots(subplot_kw={"projection": "polar"}, layout="constrained")[1]
     if not isinstance(ax, PolarAxes):
         raise ValueError('ax must be polar: pyplot.subplots(subplot_kw={"projection": "polar"}).')
-    ax.set_xticks(np.arange(8) * TURN / 8, _LABELS[one_of(units, "units", _LABELS)])
+    labels, shown = _LABELS[one_of(units, "units", _LABELS)], ax.get_xticklabels()
+    if ax.has_data() and [tick.get_text() for tick in shown] != labels:
+        raise ValueError(f"These axes already show angles in other units than {units}.")
+    ax.set_xticks(np.arange(8) * TURN / 8, labels)
     ax.set_yticks([1], [""])
     ax.set_ylim(0, 1.08 + REACH)
     ax.grid(axis="x", color=FAINT, alpha=0.25)

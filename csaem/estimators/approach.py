@@ -6,8 +6,6 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
-import numpy as np
-
 from ..binding import Problem
 from ..core.layout import Floats, Mask
 from ..errors import DataError
@@ -119,8 +117,4 @@ def as_published(
 
 
 def _direct(start: Start) -> Mask:
-    """An effect whose SD is zero for some subject cannot be held still."""
-    engine, theta = start.problem.engine, start.space.theta(start.u)
-    eta = np.zeros((engine.n_subjects, engine.n_effects))
-    is_flat = (engine.effects(theta, eta)[0] == engine.effects(theta, eta + 1)[0]).any(axis=0)
-    return start.space.direct(start.problem.population.direct_with(is_flat))
+    return start.space.direct(start.problem.direct_at(start.space.theta(start.u)))

@@ -17,7 +17,7 @@ from .history import Step
 from .newton import advance, is_last_step_enough, last_step
 from .ridges import Ridges
 from .steps import StepCheck
-from .surface import Place, Surface, Survey
+from .surface import INACCURATE, Place, Stopped, Surface, Survey
 
 # Log-likelihood left to gain: the aim, and what will do if the steps no longer deliver.
 SETTLED, SETTLED_UNDER_NOISE = 1e-6, 1e-3
@@ -26,10 +26,6 @@ MOST_EXCESS = 3.0  # of the integration error over its tolerance
 MOST_MISSES = 25  # times that a closer look at the integrals may turn up something new
 HOPE = 20  # how many times the gain that is in sight a climb may yet make
 BEATEN = "another start got higher"
-INACCURATE = (
-    "the effects or paths could not be integrated out accurately enough to be sure of the maximum "
-    "and its standard errors"
-)
 
 
 @dataclass(frozen=True)
@@ -42,10 +38,6 @@ class Outcome:
     ridges: list[set[int]]
     failure: str | None
     step_error: float = 0.0
-
-
-class _Stopped(Exception):
-    """The search cannot go on; the message says why."""
 
 
 class Finish:
@@ -66,13 +58,13 @@ class Finish:
         try:
             survey = self._ascend(place)
             if survey.place.value < to_beat:
-                raise _Stopped(BEATEN)
+                raise Stopped(BEATEN)
             while onward := self._reconsider(survey):
                 self._spend(survey)
                 survey = self._ascend(onward)
             _check_evidence(survey, self._steps.failure)
             place = self._summit(survey)
-        except _Stopped as reason:
+        except Stopped as reason:
             failure, place = str(reason), self._latest.place if self._latest else place
         return Outcome(
             place, self._latest, self._edges.side, self._ridges.groups, failure, self._steps.error
@@ -81,7 +73,7 @@ class Finish:
     def stop_short(self, place: Place) -> Outcome:
         """Takes no step, and says how far short of the maximum that leaves the fit."""
         failure = "these settings stop without the finish"
-        with suppress(_Stopped):
+        with suppress(Stopped):
             gain = self._survey(place, is_rising=True).gain
             failure += f", with about {gain:.2g} of log-likelihood still to gain"
         return Outcome(place, self._latest, self._edges.side, [], failure)
@@ -89,9 +81,9 @@ class Finish:
     def _summit(self, survey: Survey) -> Place:
         surface = self._surface
         if not (place := last_step(surface, survey)) and not survey.gain < NEGLIGIBLE:
-            raise _Stopped(f"about {survey.gain:.2g} of log-likelihood is still to gain")
+            raise Stopped(f"about {survey.gain:.2g} of log-likelihood is still to gain")
         if place and not surface.conclude(place).excess <= MOST_EXCESS:
-            raise _Stopped(INACCURATE)
+            raise Stopped(INACCURATE)
         return place or survey.place
 
     def _ascend(self, place: Place) -> Survey:
@@ -99,7 +91,7 @@ class Finish:
         while True:
             survey = self._survey(place, is_rising=not n_idle)
             if survey.place.value + HOPE * (survey.gain + 1) < self._to_beat:
-                raise _Stopped(BEATEN)
+                raise Stopped(BEATEN)
             if self._surface.marginal.is_rough and survey.gain < 0.8 * last_gain:
                 # Short steps go unchecked, but this shows that they pay.
                 n_idle, last_gain = 0, survey.gain
@@ -120,7 +112,7 @@ class Finish:
             elif self._surface.sharpen(survey):
                 radius, n_idle = 1.0, 0
             else:
-                raise _Stopped(
+                raise Stopped(
                     f"no step raises the log-likelihood, though its slope promises "
                     f"{survey.gain:.2g} more; it may have a jump or a corner here"
                 )
@@ -132,7 +124,7 @@ class Finish:
             place, moved, is_rising=is_rising, is_draft=self._steps.is_open
         )
         if survey is None:
-            raise _Stopped("the likelihood cannot be computed on both sides of the estimates")
+            raise Stopped("the likelihood cannot be computed on both sides of the estimates")
         self._latest, value = survey, survey.place.value
         self._trace.append(Step("finish", value, place.theta))
         nearness = np.log(1e3 / max(survey.gain, SETTLED)) / np.log(1e3 / SETTLED)
@@ -140,14 +132,11 @@ class Finish:
         return survey
 
     def _spend(self, survey: Survey) -> None:
-        if self._surface.marginal.is_exhausted:
-            raise _Stopped(
-                f"{INACCURATE}, within its budget of work (a higher precision allows more)"
-            )
+        self._surface.require_budget()
         if self._n_steps == self._budget:
             left = f"about {survey.gain:.2g} of log-likelihood still to gain"
             left = left if survey.gain > NEGLIGIBLE else "the maximum not yet confirmed"
-            raise _Stopped(
+            raise Stopped(
                 f"it reached its limit of {self._budget} steps (max_iterations), with {left}"
             )
         self._n_steps += 1
@@ -167,14 +156,14 @@ class Finish:
             return None
         self._n_misses += 1
         if self._n_misses > MOST_MISSES:
-            raise _Stopped(INACCURATE)
+            raise Stopped(INACCURATE)
         return place
 
 
 def _check_evidence(survey: Survey, step_failure: str | None) -> None:
     if step_failure:
-        raise _Stopped(step_failure)
+        raise Stopped(step_failure)
     if survey.integral.excess > MOST_EXCESS:
-        raise _Stopped(INACCURATE)
+        raise Stopped(INACCURATE)
     if not (survey.quadratic.principal()[0] > 0).all():
-        raise _Stopped("the likelihood is level here, but does not curve down in every direction")
+        raise Stopped("the likelihood is level here, but does not curve down in every direction")

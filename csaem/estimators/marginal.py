@@ -6,6 +6,7 @@ the error are moved up.
 
 import copy
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Self
 
@@ -77,6 +78,12 @@ class Marginal:
     def rise(self, points: Points, peaks: Peaks) -> float | None:
         """From the first of two points to the second, if that is known better than their values."""
         return None
+
+    @contextmanager
+    def coarsened(self, excess: float) -> Iterator[None]:
+        """For a while, with only the nodes that bring such an excess up to 1, where values
+        compare without sharing their nodes."""
+        yield
 
     def individuals(self, peaks: Peaks, integral: Integral) -> Floats:
         """Each subject's most probable deviates."""

@@ -4,6 +4,8 @@ The Gaussian filter's peaks show where to lay nodes, each of which gets a partic
 own. Replicated nets then measure the error from both sources together.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Self
 
@@ -81,14 +83,19 @@ class ParticleMarginal(Marginal):
             points = points._replace(largest_gain=0.5 * np.log(2 * self._nodes().mean()))
         return super().integrate(points, peaks, gauge)
 
+    @contextmanager
+    def coarsened(self, excess: float) -> Iterator[None]:
+        levels, drop = self._level, int(-2 * np.log2(np.clip(excess, 0.15, 1)))
+        self._level = np.where(levels < 0, -1, np.maximum(levels - drop, 0))
+        try:
+            yield
+        finally:
+            self._level = levels
+
     def rise(self, points: Points, peaks: Peaks) -> float | None:
         """By replay, unless two separate values would tell it better."""
-        levels = self._level
-        self._level = np.where(
-            levels < 0, -1, np.maximum(levels - 2, 0)
-        )  # a difference needs fewer
-        integral = self.integrate(points, peaks, lambda errors: np.diff(errors, axis=-1))
-        self._level = levels
+        with self.coarsened(0.5):  # a difference needs fewer nodes
+            integral = self.integrate(points, peaks, lambda errors: np.diff(errors, axis=-1))
         rise = float(integral.totals[1] - integral.totals[0])
         is_sharp = integral.gauged[1] <= 2 * integral.error + 0.01
         return rise if is_sharp and np.isfinite(rise) else None

@@ -22,6 +22,14 @@ ROUGH_EXCESS = 1.25  # errors are themselves estimated, so one just over its aim
 STALE_AFTER = 2.0  # rise in log-likelihood, after which the rules are chosen afresh
 SHORT_STEP = 0.2  # relative
 SHRUNK = 0.8  # the posterior variance of a deviate, above which the data barely hold its effect
+INACCURATE = (
+    "the effects or paths could not be integrated out accurately enough to be sure of the maximum "
+    "and its standard errors"
+)
+
+
+class Stopped(Exception):
+    """The search cannot go on; the message says why."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +55,7 @@ class Surface:
     def __init__(self, marginal: Marginal, space: Space, start: Floats, seed: Seed) -> None:
         self.marginal, self.space, self.start = marginal, space, start
         self._seed, self._n_scouted = seed, 0
-        self._value_at_reset = -np.inf
+        self._value_at_reset, self._slope_excess = -np.inf, 1.0
         self._stencil = Stencil(self.problem, space, start, is_rough=marginal.is_rough)
         self._concluded: tuple[tuple[object, ...], Integral] | None = None
         self._measured = self.problem.n_measurements > 0
@@ -156,14 +164,22 @@ class Surface:
             ):
                 break
         if survey:
+            self._slope_excess = survey.integral.gauged[1 : moved.sum() + 1].max(initial=0)
             refinement = survey.place.value - place.value
             self._value_at_reset = (place.value if is_stale else self._value_at_reset) + refinement
         return survey
 
     def glance(self, place: Place, moved: Mask) -> Survey | None:
-        """A survey with the rules as they are, so that its value compares with earlier ones."""
-        survey = self._expand(place, moved)
+        """A survey for its slopes, whose value compares with earlier ones."""
+        self.require_budget()
+        with self.marginal.coarsened(self._slope_excess):
+            survey = self._expand(place, moved)
         return replace(survey, place=place) if survey and self.marginal.is_rough else survey
+
+    def require_budget(self) -> None:
+        if self.marginal.is_exhausted:
+            cause = f"{INACCURATE}, within its budget of work (a higher precision allows more)"
+            raise Stopped(cause)
 
     def _expand(self, place: Place, moved: Mask) -> Survey | None:
         if place.value == -np.inf:

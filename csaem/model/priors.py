@@ -15,6 +15,7 @@ class Law(NamedTuple):
     condition: str
     is_proper: Callable[..., bool]
     support: Callable[..., tuple[float, float]]
+    centre: Callable[..., float]  # a typical value
     log_density: Callable[..., Any]  # of x, a number or an expression, given the `log` for those
     order: Callable[..., float] = lambda *args: 1  # near 0 the density goes as x**(order - 1)
 
@@ -37,6 +38,7 @@ LAWS = {
         "sd > 0",
         lambda m, s: s > 0,
         lambda m, s: (-math.inf, math.inf),
+        lambda m, s: m,
         lambda x, log, m, s: _bell((x - m) / s),
     ),
     "LogNormal": Law(
@@ -44,15 +46,19 @@ LAWS = {
         "sd > 0",
         lambda m, s: s > 0,
         _above_zero,
+        lambda m, s: math.exp(min(m, 700)),
         lambda x, log, m, s: _bell((log(x) - m) / s) - log(x),
         lambda m, s: math.inf,
     ),
-    "HalfNormal": Law("sd", "sd > 0", _positive, _above_zero, lambda x, log, s: _bell(x / s)),
+    "HalfNormal": Law(
+        "sd", "sd > 0", _positive, _above_zero, lambda s: s, lambda x, log, s: _bell(x / s)
+    ),
     "Uniform": Law(
         "lower, upper",
         "lower < upper",
         lambda a, b: a < b,
         lambda a, b: (a, b),
+        lambda a, b: (a + b) / 2,
         lambda x, *_: x * 0,
     ),
     "Beta": Law(
@@ -60,6 +66,7 @@ LAWS = {
         "both positive",
         _positive,
         lambda a, b: (0, 1),
+        lambda a, b: a / (a + b),
         lambda x, log, a, b: log(x) * (a - 1) + log(1 - x) * (b - 1),
         min,  # of its two ends
     ),
@@ -68,6 +75,7 @@ LAWS = {
         "both positive",
         _positive,
         _above_zero,
+        lambda a, b: a / b,
         lambda x, log, a, b: log(x) * (a - 1) - x * b,
         lambda a, b: a,
     ),
@@ -76,6 +84,7 @@ LAWS = {
         "both positive",
         _positive,
         _above_zero,
+        lambda a, b: b / a,
         lambda x, log, a, b: log(x) * -(a + 1) - b / x,
         lambda a, b: math.inf,
     ),
@@ -89,6 +98,11 @@ class Prior:
     law: Law
     arguments: tuple[float, ...]
     power: float
+
+    @property
+    def centre(self) -> float:
+        centre = self.law.centre(*self.arguments)
+        return centre if self.power == 1 else _root(max(centre, 0), self.power)
 
     def range_of(self, parameter: Parameter) -> tuple[float, float]:
         """Where both the parameter and its prior allow it to be."""
