@@ -88,7 +88,8 @@ def weighed(
         if not len(open_ones) or total >= most:
             break
         count = max(count, total // 4)
-    if n_poor := sum(_effective(cloud.weights).min() < FEWEST_EFFECTIVE for cloud in clouds):
+    fewest = min(FEWEST_EFFECTIVE, wanted)
+    if n_poor := sum(not clouds[k].is_served(fewest) for k in open_ones):
         cause = f"For {n_poor} subject(s), the result rests on only a few draws of the effects."
         warnings.warn(cause, RuntimeWarning, stacklevel=2)
     return clouds
