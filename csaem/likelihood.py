@@ -92,7 +92,7 @@ def _by_particles(
     for halving in range(MOST_HALVINGS + 1):
         bar.show("log-likelihood", halving / MOST_HALVINGS)
         engine, stream = problem.engine, seed.branch("steps", halving)
-        found = peaks.peaks_near(engine, theta, peaks.possible_effects(engine, theta, stream)[0])
+        found = peaks.first_peaks(engine, theta, stream)
         for attempt in range(QUIET_SCOUTINGS):
             found = peaks.scout(engine, theta, found, stream.branch("scout", attempt))
         marginal = ParticleMarginal(problem, stream, precision)

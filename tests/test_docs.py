@@ -1,12 +1,15 @@
 """Runs the examples in the README and docs/, and compares what they print."""
 
 import re
+import runpy
+from unittest import mock
 
 import pytest
 from studies import EXAMPLES, ROOT
 
 import csaem
 from csaem.model.features import Features
+from csaem.model.measurements import MEASUREMENTS
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -24,6 +27,7 @@ def words(text):
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if {"python", "sde"} & dict(blocks(p)).keys()], ids=lambda p: p.name
 )
+@mock.patch.dict(MEASUREMENTS)  # which one page adds to
 def test_examples_print_what_the_page_says(page, capsys, monkeypatch):
     monkeypatch.chdir(ROOT)
     namespace, printed = {}, ""
@@ -49,3 +53,8 @@ def test_the_readme_shows_the_example_file():
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\(([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_api_reference_is_current():
+    tool = runpy.run_path(str(ROOT / "tools" / "reference.py"))
+    assert tool["PAGE"].read_text(encoding="utf-8") == tool["page"](), "run tools/reference.py"

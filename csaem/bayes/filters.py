@@ -10,7 +10,7 @@ import numpy as np
 
 from ..core.engine import Engine
 from ..core.layout import Floats, Indices, Proposal, Swarms
-from ..estimators.tuning import FEWEST, GUIDE_COST, LOST, Tuning, room_for
+from ..estimators.tuning import FEWEST, LOST, Tuning, room_for
 from ..seeds import Seed
 
 NEVER = 2**40
@@ -24,11 +24,7 @@ Spot = tuple[Floats, Floats]  # parameters, and deviates[subjects][effects]
 
 def filters_for(engine: Engine, here: Spot, moves: list[Spot], copies: int, seed: Seed) -> Swarms:
     """`moves` are typical of where the chain goes from `here`."""
-    tuning, n = Tuning(engine.n_subjects), engine.n_subjects
-    for attempt in range(2):
-        tuning.tune(engine, *here, seed.branch("tuning", attempt), GUIDE_COST, 64)
-        if attempt or not tuning.audit(engine, *here, seed.branch("audit")):
-            break
+    tuning, n = Tuning.audited(engine, *here, seed, 64), engine.n_subjects
     most, allowed = min(MOST_PARTICLES, room_for(engine)), SHARED_NOISE / copies
 
     def swarms(sizes: Indices, period: Indices) -> Swarms:

@@ -4,7 +4,7 @@ import numpy as np
 
 from ..core.layout import Floats, Indices
 from ..errors import ModelError, listing
-from ..estimators.peaks import peaks_near, possible_effects
+from ..estimators.peaks import first_peaks
 from ..estimators.space import Space
 from ..estimators.tuning import Tuning
 from ..results.fit import Fit
@@ -13,7 +13,7 @@ from .scene import Scene
 from .weighing import weighed
 
 MOST_DRAWS, MOST_FILTERS = 20, 4  # in proportion to the draws that are wanted
-OVERHEAD, MOST_PARTICLES, PATH_PARTICLES = 10, 1024, 64
+MOST_PARTICLES, PATH_PARTICLES = 1024, 64
 
 
 def paths(
@@ -43,13 +43,9 @@ def paths(
 def _tuned(scene: Scene, theta: Floats, subjects: Indices, seed: Seed) -> Tuning | None:
     if not scene.problem.system.needs_particles:
         return None
-    engine, tuning = scene.engine_of(subjects), Tuning(len(subjects))
-    found = peaks_near(engine, theta, possible_effects(engine, theta, seed)[0])
+    found = first_peaks(engine := scene.engine_of(subjects), theta, seed)
     eta = np.where(np.isfinite(found.log_mass), found.centre[:, 0], 0)
-    tuning.tune(engine, theta, eta, seed.branch("tuning"), OVERHEAD, MOST_PARTICLES)
-    if tuning.audit(engine, theta, eta, seed.branch("audit")):
-        tuning.tune(engine, theta, eta, seed.branch("again"), OVERHEAD, MOST_PARTICLES)
-    return tuning
+    return Tuning.audited(engine, theta, eta, seed, MOST_PARTICLES)
 
 
 def _effects(

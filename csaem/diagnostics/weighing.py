@@ -99,7 +99,7 @@ def _first_proposals(
     engine: Engine, theta: Floats, seed: Seed
 ) -> list[list[tuple[Floats, Floats]]]:
     d = engine.n_effects
-    found = peaks.peaks_near(engine, theta, peaks.possible_effects(engine, theta, seed)[0])
+    found = peaks.first_peaks(engine, theta, seed)
     centres, roots, masses = peaks.scout(engine, theta, found, seed.branch("scout"))
     is_usable = np.isfinite(masses) & (masses > masses.max(axis=1, keepdims=True) - 6) & (d > 0)
     return [

@@ -32,6 +32,11 @@ def peaks_near(engine: Engine, theta: Floats, guesses: Floats) -> Peaks:
     return Peaks(centre, root, height + _log_volume(root))
 
 
+def first_peaks(engine: Engine, theta: Floats, seed: Seed) -> Peaks:
+    """One a subject, with nothing to go by."""
+    return peaks_near(engine, theta, possible_effects(engine, theta, seed)[0])
+
+
 def follow(
     engine: Engine, peaks: Peaks, old: Floats, new: Floats, direct: Mask, keep_shape: Mask
 ) -> Peaks:

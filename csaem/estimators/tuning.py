@@ -34,6 +34,15 @@ class Tuning:
         self._is_misled = np.zeros(n_subjects, dtype=bool)
         self._is_sized = sizes is not None
 
+    @classmethod
+    def audited(cls, engine: Engine, theta: Floats, eta: Floats, seed: Seed, most: int) -> Self:
+        """Tuned for single estimates, and again if the guide turns out to mislead."""
+        tuning = cls(engine.n_subjects)
+        tuning.tune(engine, theta, eta, seed.branch("tuning"), GUIDE_COST, most)
+        if tuning.audit(engine, theta, eta, seed.branch("audit")):
+            tuning.tune(engine, theta, eta, seed.branch("again"), GUIDE_COST, most)
+        return tuning
+
     def applied(self, engine: Engine, key: int) -> Engine:
         return _filters(engine, np.minimum(self.sizes, room_for(engine)), self.trust.copy(), key)
 
