@@ -66,7 +66,7 @@ def assert_covers(is_inside, subject, level=0.9):
 def test_bands_cover_the_hidden_states(route):
     fit = true_fit(route)
     truth = fit.data.frame.rename(columns={"id": "subject"}).dropna(subset="y")
-    found = fit.states().merge(truth, on=["subject", "time"])
+    found = fit.states(draws=200).merge(truth, on=["subject", "time"])
     assert_covers(found.truth.between(found.lower, found.upper), found.subject)
 
 
@@ -74,7 +74,7 @@ def test_bands_cover_the_hidden_states(route):
 def test_forecasts_cover_later_measurements(route):
     fit = true_fit(route)
     rows = fit.data.frame[["id", "time", "y"]]
-    found = fit.predict(rows[rows.time < 3], times=[4, 5])
+    found = fit.predict(rows[rows.time < 3], times=[4, 5], draws=200)
     later = rows[rows.time > 3].y.to_numpy()
     assert_covers((found.measured_lower < later) & (later < found.measured_upper), found.subject)
 
@@ -118,7 +118,7 @@ def test_smoothed_states_are_the_kalman_smoothers(by_particles):
 def test_new_subjects_follow_the_population_and_uncertainty_widens_them():
     sde = written("m = Real(0); w = Positive(1); b ~ Normal(m, w); observe y ~ Normal(b, 0.5)")
     fit = csaem.fit(sde, csaem.simulate(sde, design(6, [1, 2, 3]), seed=2), seed=1)
-    sure = replace(fit, covariance=pd.DataFrame(np.diag([4, np.nan]), ["m", "w"], ["m", "w"]))
+    sure = replace(fit, covariance=pd.DataFrame(np.diag([4, 1e-12]), ["m", "w"], ["m", "w"]))
     m, w = fit.estimates.values()
     for uncertainty, sd in (False, w), (True, np.hypot(w, 2)):
         found = sure.predict(design(1, [1]), uncertainty=uncertainty, draws=4000).iloc[0]

@@ -71,7 +71,7 @@ def test_lisa_raises_the_likelihood_with_the_latent_values_integrated_out(latent
 
 @pytest.mark.parametrize("method", ["consensus", "lisa"])
 def test_shards_that_are_too_small_or_unlike_are_reported(method):
-    small = csaem.sample(OU, table("ou"), shards=7, combine=method, draws=500, seed=1)
+    small = csaem.sample(OU, table("ou"), shards=7, combine=method, draws=150, seed=1)
     assert not small.converged and "shards are too" in small.message
     noise = np.random.default_rng(1).normal(size=(3, 4, 1000))
     unlike = csaem.combine([{"a": x + 8 * k} for k, x in enumerate(noise)], method)

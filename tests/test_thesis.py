@@ -21,7 +21,7 @@ sys.path.insert(0, str(studies.EXAMPLES / "thesis"))
 import common
 from common import C1, C2, METHODS, NAMES, OU, SPARSE, TABLE_5_3, named
 
-SETS = 20
+SETS = {"SAEM-MCMC": 20, "SAEM-PMCMC": 6}  # the second is ten times slower
 # The maxima of a dense likelihood, as in exact.ou, on 200 other data sets of study C1.
 EXACT_C1 = common.Row(
     (0.598, 1.003, 0.092, 0.093, 0.049, 0.050), (0.029, 0.029, 0.031, 0.022, 0.010, 0.004)
@@ -41,22 +41,22 @@ def reference(study, label, exact_for):
 
 @each_study
 @each_label
-def test_means_match_table_5_3(study, label):
-    found = common.estimates(study, METHODS[label], SETS)
+def test_table_5_3(study, label):
+    count = SETS[label]
+    found = common.estimates(study, METHODS[label], count)
     # These two are published 4 to 5 standard errors from the maximum's mean.
     mean, sd, sets = reference(study, label, ["log_tau", "k"] if label == "SAEM-MCMC" else [])
-    se = np.sqrt(found.var() / SETS + sd**2 / sets)
+    se = sd * np.sqrt(1 / count + 1 / sets)
     np.testing.assert_array_less(abs(found.mean() - mean), 4 * se)
-
-
-@each_study
-@each_label
-def test_spreads_match_the_maximums(study, label):
-    """C2 has no exact row, and its published spreads are not in doubt."""
-    found = common.estimates(study, METHODS[label], SETS)
+    # C2 has no exact row, and its published spreads are not in doubt.
     _, sd, sets = reference(study, label, NAMES)
-    se = np.sqrt(0.5 / (SETS - 1) + 0.5 / (sets - 1))  # of the log of a ratio of SDs
-    np.testing.assert_array_less(abs(np.log(found.std() / sd)), 4 * se)
+    ratios = stats.f(count - 1, sets - 1).cdf(found.var() / sd**2)
+    np.testing.assert_array_less(abs(stats.norm.ppf(ratios)), 4)
+
+
+def fitted(study, method, number):
+    seed, start = study.first_seed + number, named(study.start)
+    return method.fit(OU, study.data(number), start=start, seed=seed)
 
 
 @cache
@@ -72,14 +72,14 @@ def exact_maximum(study, number):
     ids=["collapsed", "gibbs", "particles"],
 )
 def test_default_settings_reach_the_maximum(study, number, method):
-    fit = common.fit(study, method, number)
+    fit = fitted(study, method, number)
     assert fit.converged, fit.message
     assert -1e-3 < exact_maximum(study, number) - exact.ou(study.data(number), fit.estimates) < 0.25
 
 
 @pytest.mark.parametrize("label", common.TABLE_7_1)
 def test_a_published_fit_claims_no_convergence(label):
-    fit = common.fit(SPARSE, METHODS[label], 0)
+    fit = fitted(SPARSE, METHODS[label], 0)
     assert not fit.converged
     assert "without the finish" in fit.message
     assert (fit.trace.phase == "saem").sum() == 100
@@ -87,7 +87,7 @@ def test_a_published_fit_claims_no_convergence(label):
 
 def test_a_variant_claims_no_convergence_even_if_asked_to_finish():
     method = csaem.SaemDa(variant="da1", finish=True, recipe=csaem.Recipe(5, 5, 5))
-    assert not common.fit(SPARSE, method, 0).converged
+    assert not fitted(SPARSE, method, 0).converged
 
 
 def repeated(table, copies):

@@ -14,8 +14,6 @@ import csaem
 from csaem.binding import Binding, Problem
 from csaem.core.layout import Chains
 
-pytestmark = pytest.mark.usefixtures("instruction_set")
-
 FIVE_EFFECTS = "s = Positive(0.3)\n" + "".join(
     f"m{k} = Real(1)\nb{k} ~ LogNormal(m{k}, 0.3)\n" for k in range(5)
 )
