@@ -22,6 +22,10 @@ typedef struct {
     run runs[LANES];
 } block;
 
+/* The count is read once, since a store to a row might change it for all that a compiler knows. */
+#define EACH_VECTOR(b, v) \
+    _Pragma("GCC unroll 4") for (int v = 0, v##_end = (b)->n_vectors; v < v##_end; v++)
+
 static void clear_block(block *b) { b->n_lanes = b->n_runs = 0, b->n_rows = 0; }
 
 static void open_block(block *b, const cs_problem *problem, cs_worker *worker) {
@@ -78,6 +82,11 @@ static void load_by_subject(const block *b, row *to, const double *column, int s
 /* Loads each lane's row `j`. A subject that has ended gets `*ended`, or else its last row. */
 INLINE void load_by_row(const block *b, row *to, const double *column, int stride, int64_t j,
                         const double *ended) {
+    if (b->n_runs == 1 && j < b->n_rows) { /* as it is for most particles and nodes */
+        double value = column[(b->runs->first_row + j) * stride];
+        for (int v = 0; v < VECTORS; v++) to->v[v] = splat(value);
+        return;
+    }
     for (const run *r = b->runs; r < b->runs + b->n_runs; r++) {
         double value = column[(r->first_row + smaller(j, r->n_rows - 1)) * stride];
         fill(to->lane + r->first, r->count, ended && j >= r->n_rows ? *ended : value);
@@ -118,12 +127,13 @@ INLINE const int32_t *run_output(block *b, int output, int section) {
 INLINE int load_measured(block *b, int64_t j, int output) {
     load_by_row(b, b->measured, b->events->values + output, b->program->n_outputs, j,
                 &(double){NAN});
+    if (b->n_runs == 1) return !isnan(b->measured->lane[0]);
     vu known = {0};
-    for (int v = 0; v < b->n_vectors; v++) known |= MASK(b->measured->v[v] == b->measured->v[v]);
+    EACH_VECTOR (b, v) known |= MASK(b->measured->v[v] == b->measured->v[v]);
     return any(known);
 }
 
 INLINE void copy_rows(const block *b, int count, const row *from, row *to) {
     for (int i = 0; i < count; i++)
-        for (int v = 0; v < b->n_vectors; v++) to[i].v[v] = from[i].v[v];
+        EACH_VECTOR (b, v) to[i].v[v] = from[i].v[v];
 }

@@ -12,11 +12,13 @@
 #include "threads.h"
 
 /* The tape's operations. The position in this list is the opcode. */
-#define CS_OPERATIONS(X)                                                                           \
-    X(add)                                                                                         \
-    X(sub) X(mul) X(div) X(neg) X(pow) X(sqrt) X(abs) X(min) X(max) X(lt) X(le) X(eq) X(where)     \
-        X(exp) X(expm1) X(log) X(log1p) X(sin) X(cos) X(tan) X(asin) X(acos) X(atan) X(sinh)       \
-            X(cosh) X(tanh) X(erf) X(floor) X(lgamma) X(mul_add) X(mul_sub) X(sub_mul) X(log_ndtr) \
+#define CS_OPERATIONS(X)                                                                         \
+    X(add)                                                                                       \
+    X(sub)                                                                                       \
+    X(mul)                                                                                       \
+    X(div) X(neg) X(pow) X(sqrt) X(abs) X(min) X(max) X(lt) X(le) X(eq) X(where) X(exp) X(expm1) \
+        X(log) X(log1p) X(sin) X(cos) X(tan) X(asin) X(acos) X(atan) X(sinh) X(cosh) X(tanh)     \
+            X(erf) X(floor) X(lgamma) X(mul_add) X(mul_sub) X(sub_mul) X(log_ndtr)               \
                 X(log_beta_below) X(log_gamma_tail)
 
 typedef struct {
@@ -215,12 +217,14 @@ typedef struct {
     double precision, prior_power;
 } cs_angles;
 
+enum { CS_UNIFORM, CS_NORMAL_LAW, CS_QUICK_NORMAL };
+
 /* Kernels that return int return a cs_status. Each is described where it is defined. */
 typedef struct {
     const char *name;
     void (*apply)(int32_t op, int64_t n, const double *a, const double *b, const double *c,
                   double *out);
-    void (*draw)(uint64_t key, int normal, int64_t n, double *out);
+    void (*draw)(uint64_t key, int law, int64_t n, double *out);
     void (*scalar_steps)(const double *system, int64_t n, const double *gap, double *steps);
     void (*scalar_paths)(double start, int64_t n_steps, const double *steps, uint64_t key,
                          int64_t n_paths, double *paths);

@@ -16,6 +16,7 @@
 #define TABLE_NAME "avx2"
 #define WIDTH 4
 #define VECTOR_SQRT(x) _mm256_sqrt_pd(x)
+#define VECTOR_SQRT_SINGLE(x) _mm256_sqrt_ps(x)
 #define VECTOR_MIN(x, y) _mm256_min_pd(x, y)
 #define VECTOR_MAX(x, y) _mm256_max_pd(x, y)
 #define VECTOR_ANY(mask) (_mm256_movemask_pd((__m256d)(mask)) != 0)

@@ -16,6 +16,7 @@
 #define TABLE_NAME "avx512"
 #define WIDTH 8
 #define VECTOR_SQRT(x) _mm512_sqrt_pd(x)
+#define VECTOR_SQRT_SINGLE(x) _mm512_sqrt_ps(x)
 #define VECTOR_MIN(x, y) _mm512_min_pd(x, y)
 #define VECTOR_MAX(x, y) _mm512_max_pd(x, y)
 #define VECTOR_ANY(mask) (_mm512_movepi64_mask((__m512i)(mask)) != 0)

@@ -71,15 +71,14 @@ INLINE vu add_normal(kalman *k, int v, vd y, vd *residual, vd *variance) {
 static void add_density(kalman *k, int output) {
     block *b = &k->walk.block;
     const row *density = b->registers + *run_output(b, output, CS_DENSITY);
-    for (int v = 0; v < b->n_vectors; v++)
+    EACH_VECTOR (b, v)
         k->deviance.v[v] -= keep(MASK(b->measured->v[v] == b->measured->v[v]), 2 * density->v[v]);
 }
 
 static void record_moments(const kalman *k, int64_t j, int output, const row *mean, const row *sd) {
     const block *b = &k->walk.block;
     row possible;
-    for (int v = 0; v < b->n_vectors; v++)
-        possible.v[v] = keep(MASK(k->deviance.v[v] < INFINITY), splat(1));
+    EACH_VECTOR (b, v) possible.v[v] = keep(MASK(k->deviance.v[v] < INFINITY), splat(1));
     const row *recorded[] = {mean, sd, &possible};
     for (int i = 0; i < 3; i++)
         record(b, j, recorded[i], k->moments + 3 * output + i, 3 * b->program->n_outputs);
@@ -121,15 +120,6 @@ INLINE void measure(kalman *k, int m, int64_t j, int output) {
     if (k->moments) record_moments(k, j, output, &mean, &sd);
 }
 
-INLINE void predict_leg(kalman *k, int n, int m) {
-    walk *w = &k->walk;
-    vd local[SMALL * SMALL], *product = m <= SMALL ? local : w->scratch;
-    for (int v = 0; v < w->block.n_vectors; v++) {
-        const vd *f = move_states(w, n, m, v);
-        move_covariance(n, m, f, k->covariance + v * m * m, f + n * n + n, product);
-    }
-}
-
 INLINE void clear_loglik(kalman *k) {
     k->has_product = 0;
     for (int v = 0; v < k->walk.block.n_vectors; v++)
@@ -161,7 +151,9 @@ static void start_filter(kalman *k) {
 INLINE void filter_rows(kalman *k, int n, int m) {
     walk *w = &k->walk;
     for (int64_t j = 0; j < w->block.n_rows; j++) {
-        while (next_leg(w, n, m, j)) predict_leg(k, n, m);
+        while (next_leg(w, n, m, j, n > 1))
+            for (int v = 0; v < w->block.n_vectors; v++)
+                move_states(w, n, m, v, k->covariance + v * m * m);
         if (k->path) copy_rows(&w->block, n, w->block.states, k->path + j * n);
         for (int output = 0; output < w->block.program->n_outputs; output++)
             measure(k, m, j, output);
@@ -177,6 +169,6 @@ static void kalman_filter(kalman *k) {
     // clang-format off
 #define FOR_SIZE(states, noisy) if (n == states && m == noisy) filter_rows(k, states, noisy); else
     FOR_SIZE(0, 0) FOR_SIZE(1, 0) FOR_SIZE(1, 1) FOR_SIZE(2, 0) FOR_SIZE(2, 1) FOR_SIZE(2, 2)
-    FOR_SIZE(3, 0) filter_rows(k, n, m);
+    FOR_SIZE(3, 0) FOR_SIZE(3, 2) FOR_SIZE(3, 3) FOR_SIZE(4, 0) FOR_SIZE(4, 3) filter_rows(k, n, m);
     // clang-format on
 }

@@ -44,12 +44,12 @@ INLINE vd vexp(vd x) {
     return exp_and_expm1(x, &unused);
 }
 
-/* For x of at most 0, where the last five digits do not matter, as in a particle's weight. */
+/* For x of at most 0, to eight digits, as for a particle's weight. */
 INLINE vd quick_exp(vd x) {
-    static const double series[] = {1,        1,        1. / 2,    1. / 6,     1. / 24,
-                                    1. / 120, 1. / 720, 1. / 5040, 1. / 40320, 1. / 362880};
-    vd rounded = x * (1 / LOG_2) + ROUNDER, r = x - (rounded - ROUNDER) * LOG_2;
-    return keep(MASK(x > -700), polynomial(r, series, 10) * power_of_two(rounded));
+    vd rounded = x * (1 / LOG_2) + ROUNDER, r = x - (rounded - ROUNDER) * LOG_2, q = r * r;
+    vd low = (1 + r) + q * (1. / 2 + r * (1. / 6));
+    vd high = (1. / 24 + r * (1. / 120)) + q * (1. / 720 + r * (1. / 5040));
+    return keep(MASK(x > -700), (low + q * q * high) * power_of_two(rounded));
 }
 
 INLINE vd vexpm1(vd x) {

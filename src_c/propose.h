@@ -214,17 +214,31 @@ static void end_guided(mover *p, int64_t slot, double *z, const vd *at_row) {
 
 INLINE void end_unguided(mover *p, const double *z, int is_bent, int m, int q) {
     stepper *s = steps_of(p);
-    WORKSPACE(noise, s, m, q);
-    for (int v = 0; v < block_of(s)->n_vectors; v++) {
-        for (int k = 0; k < q; k++) noise[k] = AT(z + k * p->noise_stride + v * WIDTH);
-        end_step(s, m, q, v, noise, is_bent);
+    block *b = block_of(s);
+    const row *bend = s->bend;
+    int64_t stride = p->noise_stride;
+    for (int i = 0; i < m; i++) {
+        vd *restrict x = b->states[i].v;
+        const row *mean = s->mean + i, *root = s->root + i * q;
+        EACH_VECTOR (b, v) {
+            vd sum = mean->v[v];
+            for (int k = 0; k < q; k++) sum += root[k].v[v] * AT(z + k * stride + v * WIDTH);
+            x[v] = sum;
+        }
+        for (int a = 0; is_bent && s->n_bends && a < q; a++)
+            for (int k = a; k < q; k++, bend++)
+                EACH_VECTOR (b, v)
+                    x[v] += bend->v[v] *
+                            (AT(z + a * stride + v * WIDTH) * AT(z + k * stride + v * WIDTH) -
+                             (double)(a == k));
     }
+    copy_rows(b, s->n - m, s->mean + m, b->states + m);
 }
 
 static double *normals_for(mover *p, int64_t slot) {
     double *z = p->z ? p->z + slot * p->slot_stride : NULL;
     for (int k = 0; p->random && k < steps_of(p)->q; k++)
-        draw_normal(p->random, (row *)(z + k * p->noise_stride));
+        draw_quick_normal(p->random, (row *)(z + k * p->noise_stride));
     return z;
 }
 

@@ -8,8 +8,9 @@
 
 typedef struct {
     vu state[VECTORS][4];
-    row spare; /* Box-Muller makes normals in pairs */
-    int n_vectors, has_spare;
+    row spare;          /* Box-Muller makes normals in pairs */
+    row quick_spare[3]; /* and in single precision, two pairs */
+    int n_vectors, has_spare, n_quick;
 } streams;
 
 /* SplitMix64: advances the counter and returns a hash of it. */
@@ -25,7 +26,7 @@ static uint64_t stream_counter(uint64_t key, uint64_t number) { return key ^ spl
 /* Gives `count` lanes, which follow the first `lane`, the streams numbered from `first`. */
 static void add_streams(streams *s, int lane, uint64_t key, int64_t first, int count) {
     s->n_vectors = (int)pieces(lane + count, WIDTH);
-    s->has_spare = 0;
+    s->has_spare = s->n_quick = 0;
     for (; lane < s->n_vectors * WIDTH; lane++) {
         uint64_t counter = stream_counter(key, (uint64_t)first++);
         for (int word = 0; word < 4; word++)
@@ -85,6 +86,46 @@ static void draw_normal(streams *s, row *out) {
     }
 }
 
+/* Each lane's 64 bits, as two singles or two integers. */
+typedef float vf __attribute__((vector_size(8 * WIDTH)));
+typedef int32_t vi __attribute__((vector_size(8 * WIDTH)));
+
+/* The size of the single in each lane's upper half, with the sign of the top bit of `sign`. */
+INLINE vd widened(vu singles, vu sign) {
+    return (vd)((((singles & 0x7fffffff00000000u) >> 3) + 0x3800000000000000u) | (sign & SIGN_BIT));
+}
+
+/* Normals to seven digits and out to 6.5 SDs, at half the cost: for the noise of particles. */
+static void draw_quick_normal(streams *s, row *out) {
+    int n_vectors = s->n_vectors;
+    if (s->n_quick) {
+        const row *spare = s->quick_spare + --s->n_quick;
+        for (int v = 0; v < n_vectors; v++) out->v[v] = spare->v[v];
+        return;
+    }
+    s->n_quick = 3;
+    for (int v = 0; v < n_vectors; v++) {
+        vi whole = (vi) __builtin_convertvector(((vi)random_bits(s->state[v]) & INT32_MAX) | 1, vf);
+        vi exponent = (whole - 0x3f3504f3) >> 23; /* which leaves m between 1 / sqrt 2 and sqrt 2 */
+        vf m = (vf)(whole - exponent * (1 << 23)), t = (m - 1) / (m + 1), q = t * t;
+        vf depth = __builtin_convertvector(31 - exponent, vf) * (float)LOG_2 -
+                   t * (2 + q * (2.f / 3 + q * (2.f / 5 + q * (2.f / 7))));
+        out->v[v] = (vd)VECTOR_SQRT_SINGLE(depth);
+    }
+    for (int v = 0; v < n_vectors; v++) {
+        vu bits = random_bits(s->state[v]);
+        vf angle = __builtin_convertvector((vi)bits, vf) * (0.7853981634f * 0x1p-31f);
+        vf q = angle * angle, radius = (vf)out->v[v];
+        vf sine = angle * (1 - q * (1.f / 6 - q * (1.f / 120 - q * (1.f / 5040))));
+        vf cosine = 1 - q * (0.5f - q * (1.f / 24 - q * (1.f / 720 - q * (1.f / 40320))));
+        vu first = (vu)(radius * (cosine - sine)), second = (vu)(radius * (cosine + sine));
+        out->v[v] = widened(first, bits << 31);
+        s->quick_spare[0].v[v] = widened(second, bits << 30);
+        s->quick_spare[1].v[v] = widened(first << 32, bits << 63);
+        s->quick_spare[2].v[v] = widened(second << 32, bits << 62);
+    }
+}
+
 /* From the first lane's stream. */
 static double one_uniform(streams *s) { return unit_interval(random_bits(s->state[0]))[0]; }
 
@@ -94,13 +135,16 @@ static double one_normal(streams *s) {
     return drawn.lane[0];
 }
 
-/* Fills `out` with uniform or normal draws, taken in turn from the first LANES streams. */
-static void draw(uint64_t key, int normal, int64_t n, double *out) {
+/* Fills `out` with uniform, normal or quick normal draws, taken in turn from the first LANES
+ * streams. */
+static void draw(uint64_t key, int law, int64_t n, double *out) {
     streams s;
     row drawn;
     open_streams(&s, key, 0, LANES);
     for (int64_t i = 0; i < n; i += LANES) {
-        (normal ? draw_normal : draw_uniform)(&s, &drawn);
+        (law == CS_UNIFORM      ? draw_uniform
+         : law == CS_NORMAL_LAW ? draw_normal
+                                : draw_quick_normal)(&s, &drawn);
         memcpy(out + i, drawn.lane, sizeof(double) * (size_t)smaller(LANES, n - i));
     }
 }

@@ -2,9 +2,6 @@
 #pragma once
 #include "random.h"
 
-enum { STRETCH = 4, CHUNK = 16 };
-typedef int32_t stretch __attribute__((vector_size(4 * STRETCH), aligned(4), may_alias));
-
 /* Replaces values by their running sums. Each group of four waits only for the last one's total. */
 static void accumulate(int count, double *x) {
     double total = 0;
@@ -20,25 +17,23 @@ static void accumulate(int count, double *x) {
 static void resample_systematic(int32_t n, const double *running, double u, int32_t count,
                                 int32_t *ancestors) {
     double scale = count / running[n - 1];
-    /* Each one writes a whole stretch from where its offspring begin, and later ones write over the
-     * excess. That needs no search, and almost never a branch that depends on the weights. */
-    int64_t begin = 0;
-    int32_t i = 0, last = n - 1;
-    while (last && running[last - 1] == running[n - 1]) last--;
-    for (stretch copies = {0}; i + CHUNK <= last;) {
-        int32_t ends[CHUNK];
-        for (int k = 0; k < CHUNK; k++) ends[k] = (int32_t)(running[i + k] * scale + u);
-        if (ends[CHUNK - 1] > count - STRETCH) break;
-        for (int k = 0; k < CHUNK; begin = ends[k++], i++, copies += 1) {
-            *(stretch *)(ancestors + begin) = copies;
-            while (__builtin_expect(ends[k] - begin > STRETCH, 0))
-                *(stretch *)(ancestors + (begin += STRETCH)) = copies;
-        }
+    int32_t last = n - 1, begins[LANES];
+    while (last &&
+           (running[last - 1] == running[n - 1] || running[last - 1] * scale + u >= count - 1e-6))
+        last--;
+    /* Each marks where its offspring begin, over any earlier one that has none; the marks are then
+     * carried forward. That needs no search, and no branch that depends on the weights. */
+    memset(ancestors, 0, sizeof(int32_t) * (size_t)count);
+    for (int32_t i = 0; i < last; i += LANES) {
+        int size = (int)smaller(LANES, last - i);
+        for (int k = 0; k < size; k++) begins[k] = (int32_t)(running[i + k] * scale + u);
+#pragma GCC unroll 4
+        for (int k = 0; k < size; k++) ancestors[begins[k]] = i + k + 1;
     }
-    for (; begin < count; begin++) {
-        while (i < last && (int64_t)(running[i] * scale + u) <= begin) i++;
-        ancestors[begin] = i;
-    }
+    int32_t latest = 0;
+#pragma GCC unroll 4
+    for (int32_t k = 0; k < count; k++)
+        ancestors[k] = latest = ancestors[k] > latest ? ancestors[k] : latest;
 }
 
 /* Independent draws. Each of the uniforms[count] gives the least of those that remain. */

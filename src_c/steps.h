@@ -20,7 +20,8 @@ typedef struct stepper {
     int n_legs, taken, most; /* towards this row; steps in this leg */
     row count;               /* of each lane's steps in this leg */
     vu moves[VECTORS];       /* the lanes that take this step */
-    int64_t ready_row;       /* the registers still hold the only leg towards this row; or -1 */
+    int all_move;
+    int64_t ready_row; /* the registers still hold the only leg towards this row; or -1 */
     solver *solver;
     opener *opener;               /* NULL if no row opens */
     const struct stepper *opened; /* if some lanes open on this step, it has their mean and root */
@@ -67,7 +68,7 @@ INLINE void forget_step(stepper *s) {
     block *b = block_of(s);
     copy_rows(b, s->n, b->states, s->mean);
     for (int i = 0; i < s->m * s->q + s->n_bends; i++)
-        for (int v = 0; v < b->n_vectors; v++) s->root[i].v[v] = splat(0);
+        EACH_VECTOR (b, v) s->root[i].v[v] = splat(0);
     s->is_pending = 0;
 }
 
@@ -93,7 +94,7 @@ static const int32_t *leave_row(stepper *s, int64_t j) {
     const int32_t *kept =
         b->program->sections[CS_RESETS].n_results ? run_section(b, CS_RESETS) : NULL;
     for (int i = 0; kept && i < s->n; i++)
-        for (int v = 0; v < b->n_vectors; v++) b->states[i].v[v] *= b->registers[kept[i]].v[v];
+        EACH_VECTOR (b, v) b->states[i].v[v] *= b->registers[kept[i]].v[v];
     give_doses(&s->filter.walk.doses, b, s->n, j);
     rest(s);
     return kept;
@@ -106,7 +107,8 @@ static int open_leg(stepper *s, int64_t j) {
         w->arrived = s->n_legs = s->most = 1, s->taken = 0;
         return 1;
     }
-    if (!(s->n == 1 && s->m == 1 ? next_leg(w, 1, 1, j) : next_leg(w, s->n, s->m, j))) return 0;
+    if (!(s->n == 1 && s->m == 1 ? next_leg(w, 1, 1, j, 0) : next_leg(w, s->n, s->m, j, 0)))
+        return 0;
     int is_cut = !is_linear(b->program) && !b->program->discrete;
     if (is_cut) load_by_row(b, &s->count, b->events->substeps, 1, j, &(double){1});
     if (is_cut && !w->can_stop) load_by_row(b, &w->now, b->events->time, 1, j, NULL);
@@ -162,10 +164,12 @@ static void take_opening(stepper *s) {
 static int next_step(stepper *s, int64_t j) {
     block *b = block_of(s);
     if (s->taken == s->most && !open_leg(s, j)) return 0;
-    for (int v = 0; v < b->n_vectors; v++) {
-        if (s->taken) b->clock->v[v] += b->step->v[v];
-        s->moves[v] = MASK(s->count.v[v] > (double)s->taken);
-    }
+    vu stays = {0};
+    vd taken = splat(s->taken);
+    if (s->taken)
+        EACH_VECTOR (b, v) b->clock->v[v] += b->step->v[v];
+    EACH_VECTOR (b, v) stays |= ~(s->moves[v] = MASK(s->count.v[v] > taken));
+    s->all_move = !any(stays);
     if (++s->taken % 256 == 0) cs_checkpoint(b->worker);
     if (s->opener) prepare_opening(s, j);
     return 1;
@@ -199,15 +203,18 @@ static void take_step(stepper *s) {
         copy_rows(b, s->n, b->states, s->mean);
     } else {
         const int32_t *results = run_section(b, CS_DYNAMICS);
-        for (int i = 0; i < s->n + s->m * s->q + s->n_bends; i++) {
-            const row *result = b->registers + results[i];
-            for (int v = 0; v < b->n_vectors; v++)
-                s->mean[i].v[v] = choose(s->moves[v], result->v[v], s->mean[i].v[v]);
+        for (int i = 0, size = s->n + s->m * s->q + s->n_bends; i < size; i++) {
+            const vd *restrict result = b->registers[results[i]].v;
+            vd *restrict to = s->mean[i].v;
+            if (s->all_move)
+                EACH_VECTOR (b, v) to[v] = result[v];
+            else
+                EACH_VECTOR (b, v) to[v] = choose(s->moves[v], result[v], to[v]);
         }
     }
     const doses *d = &s->filter.walk.doses;
     for (int i = 0; d->count && i < s->n; i++)
-        for (int v = 0; v < b->n_vectors; v++)
+        EACH_VECTOR (b, v)
             s->mean[i].v[v] += keep(MASK(s->count.v[v] == (double)s->taken), d->jump[i].v[v]);
     if (s->opened) take_opening(s);
 }

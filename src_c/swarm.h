@@ -120,8 +120,10 @@ static void load_particles(swarm *s, int64_t j, int first, const int32_t *ancest
     for (int i = 0; i < s->n_values - !s->mover.advice; i++) {
         const double *old = generation(s, j) + i * s->stride;
         double *to = value_register(s, i)->lane;
-        for (int k = 0, size = s->size; k < size; k += WIDTH)
-            AT(to + k) = ancestors ? gather(old, ancestors + first + k) : AT(old + first + k);
+        if (ancestors)
+            EACH_VECTOR (b, v) AT(to + v * WIDTH) = gather(old, ancestors + first + v * WIDTH);
+        else
+            memcpy(to, old + first, sizeof(double) * (size_t)s->size);
     }
     load_by_row(b, &w->now, b->events->time, 1, j, NULL);
     if (s->has_own_effects) {
@@ -154,7 +156,7 @@ static void advance_block(swarm *s, int64_t j, int first) {
         int64_t unused = step_slot(p->layout, j, steps->n_legs - 1, 0) + p->layout->per_leg[j];
         while (unused < choice_slot(p->layout, j)) normals_for(p, unused++);
     }
-    for (int v = 0; v < b->n_vectors; v++) {
+    EACH_VECTOR (b, v) {
         vd sum = AT(log_weight + v * WIDTH) + filter_loglik(&steps->filter, v) + p->promise.v[v];
         AT(log_weight + v * WIDTH) = choose(MASK(sum < INFINITY), sum, splat(-INFINITY));
     }

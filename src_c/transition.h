@@ -54,14 +54,19 @@ INLINE void scalar_transition(int m, const vd *system, vd h, vd *out) {
     if (m) out[2] = system[2] * span * (0.5 + 0.5 * out[0]);
 }
 
-/* Shortens the step of every lane alike, and returns the number of halvings. */
-INLINE int halve_step(int n, const vd *a, vd *h) {
+INLINE vd row_norm(int n, const vd *a) {
     vd norm = {0};
     for (int i = 0; i < n; i++) {
         vd sum = {0};
         for (int j = 0; j < n; j++) sum += vabs(a[i * n + j]);
         norm = vmax(sum, norm);
     }
+    return norm;
+}
+
+/* Shortens the step of every lane alike, and returns the number of halvings. */
+INLINE int halve_step(int n, const vd *a, vd *h) {
+    vd norm = row_norm(n, a);
     /* One absurd lane must not make its neighbours' steps underflow. */
     vu sane = MASK(norm * *h < 0x1p200);
     vd exponent;
@@ -71,13 +76,21 @@ INLINE int halve_step(int n, const vd *a, vd *h) {
     return (int)halvings[0];
 }
 
-INLINE void matrix_transition(int n, int m, const vd *system, vd h, vd *out, vd *scratch) {
+/* out = base + factor (A x + x A') over the noisy states; `out` may be `x`. */
+INLINE void lyapunov_term(int n, int m, const vd *a, const vd *x, const vd *base, vd factor,
+                          vd *out, vd *product) {
+    multiply(m, a, n, x, product);
+    for (int i = 0; i < m; i++)
+        for (int j = 0; j < m; j++)
+            out[i * m + j] = base[i * m + j] + (product[i * m + j] + product[j * m + i]) * factor;
+}
+
+/* Also sets the excess[n] of F's diagonal over 1. */
+INLINE void short_transition(int n, int m, const vd *system, vd h, vd *out, vd *excess,
+                             vd *scratch) {
     const vd *b = system + n * n, *diffusion = b + n;
     vd *f = out, *c = f + n * n, *q = c + n;
     vd *a = scratch, *series = a + n * n, *product = series + n * n;
-    vd *excess = product + n * n, *moved = excess + n;
-
-    int halvings = halve_step(n, system, &h);
     for (int i = 0; i < n * n; i++) a[i] = system[i] * h, f[i] = a[i];
     for (int term = MEAN_TERMS + 1; term > 1; term--) {
         for (int i = 0; i < n * n; i++) series[i] = f[i] * (1. / term);
@@ -91,31 +104,34 @@ INLINE void matrix_transition(int n, int m, const vd *system, vd h, vd *out, vd 
         excess[i] = f[i * n + i];
         f[i * n + i] += 1;
     }
-    for (int i = 0; i < m * m; i++) q[i] = diffusion[i] * h;
-    for (int term = COVARIANCE_TERMS + 1; term > 1; term--) {
-        multiply(m, a, n, q, product);
-        for (int i = 0; i < m; i++)
-            for (int j = 0; j < m; j++)
-                q[i * m + j] = diffusion[i * m + j] * h +
-                               (product[i * m + j] + product[j * m + i]) * (1. / term);
-    }
+    for (int i = 0; i < m * m; i++) q[i] = diffusion[i];
+    for (int term = COVARIANCE_TERMS + 1; term > 1; term--)
+        lyapunov_term(n, m, a, q, diffusion, splat(1. / term), q, product);
+    for (int i = 0; i < m * m; i++) q[i] *= h;
+}
 
-    /* A slow rate beside a fast one would be rounded away in F's diagonal, so the diagonal's excess
-     * over 1 is doubled as well, and used for as long as it is small. */
-    while (halvings--) {
-        move_covariance(n, m, f, q, q, product);
-        move_mean(n, f, c, c, moved);
-        multiply(n, f, n, f, product);
-        for (int i = 0; i < n; i++) {
-            c[i] = moved[i];
-            excess[i] *= 2 + excess[i];
-            for (int k = 0; k < n; k++)
-                if (k != i) excess[i] += f[i * n + k] * f[k * n + i];
-            vu small = MASK(vabs(excess[i]) < 0.5);
-            product[i * n + i] = choose(small, 1 + excess[i], product[i * n + i]);
-        }
-        for (int i = 0; i < n * n; i++) f[i] = product[i];
+/* A slow rate beside a fast one would be rounded away in F's diagonal, so the diagonal's excess
+ * over 1 is doubled as well, and used for as long as it is small. */
+INLINE void double_transition(int n, int m, vd *f, vd *excess, vd *scratch) {
+    vd *c = f + n * n, *q = c + n, *product = scratch, *moved = product + n * n;
+    move_covariance(n, m, f, q, q, product);
+    move_mean(n, f, c, c, moved);
+    multiply(n, f, n, f, product);
+    for (int i = 0; i < n; i++) {
+        c[i] = moved[i];
+        excess[i] *= 2 + excess[i];
+        for (int k = 0; k < n; k++)
+            if (k != i) excess[i] += f[i * n + k] * f[k * n + i];
+        vu small = MASK(vabs(excess[i]) < 0.5);
+        product[i * n + i] = choose(small, 1 + excess[i], product[i * n + i]);
     }
+    for (int i = 0; i < n * n; i++) f[i] = product[i];
+}
+
+INLINE void matrix_transition(int n, int m, const vd *system, vd h, vd *out, vd *scratch) {
+    int halvings = halve_step(n, system, &h);
+    short_transition(n, m, system, h, out, scratch, scratch + n);
+    while (halvings--) double_transition(n, m, out, scratch, scratch + n);
 }
 
 INLINE void transition(int n, int m, const vd *system, vd h, vd *out, vd *scratch) {

@@ -9,9 +9,9 @@
  */
 #pragma once
 #include "doses.h"
-#include "transition.h"
+#include "rungs.h"
 
-enum { SMALL = 3 }; /* systems up to this size work on the stack */
+enum { SMALL = 4 }; /* systems up to this size work on the stack */
 
 typedef struct {
     block block;
@@ -21,6 +21,8 @@ typedef struct {
     int n_switches, can_stop, has_course, arrived, has_transitions;
     vd *transitions; /* [vector][transition_size] */
     vd *scratch;
+    rungs *rungs;          /* [vector]; NULL unless the system suits them */
+    int has_rungs, climbs; /* the latter, if this leg is taken by them and has no `transitions` */
 } walk;
 
 INLINE int is_linear(const cs_program *p) { return p->motion <= CS_EULER; }
@@ -35,6 +37,15 @@ static void open_walk(walk *w, const cs_problem *problem, cs_worker *worker) {
     open_doses(&w->doses, &w->block);
     w->transitions = SCRATCH(worker, vd, VECTORS * transition_size(n, m));
     w->scratch = SCRATCH(worker, vd, walk_scratch(n));
+    const cs_program *p = &problem->program;
+    w->rungs = NULL;
+    if (p->motion != CS_LINEAR || p->discrete || !p->steady || n < 2 || n > MOST_RUNG_STATES)
+        return;
+    w->rungs = SCRATCH(worker, rungs, VECTORS);
+    vd *room = SCRATCH(worker, vd, VECTORS * rungs_size(n, m));
+    for (int v = 0, size = transition_size(n, m); v < VECTORS; v++, room += rungs_size(n, m))
+        w->rungs[v] =
+            (rungs){.system = room, .excess = room + size, .transitions = room + size + n};
 }
 
 /* Seals the block and sets the states to their starts' means. Returns the registers of the starts'
@@ -43,12 +54,12 @@ static const int32_t *start_walk(walk *w) {
     block *b = &w->block;
     seal_block(b);
     load_by_subject(b, &w->now, b->events->start_time, 1);
-    for (int v = 0; v < b->n_vectors; v++) b->time->v[v] = w->now.v[v];
+    EACH_VECTOR (b, v) b->time->v[v] = w->now.v[v];
     run_section(b, CS_SUBJECT);
     const int32_t *start = run_section(b, CS_START);
     for (int i = 0; i < b->program->n_states; i++)
-        for (int v = 0; v < b->n_vectors; v++) b->states[i].v[v] = b->registers[start[i]].v[v];
-    w->has_course = w->arrived = w->has_transitions = w->doses.count = 0;
+        EACH_VECTOR (b, v) b->states[i].v[v] = b->registers[start[i]].v[v];
+    w->has_course = w->arrived = w->has_transitions = w->has_rungs = w->doses.count = 0;
     return start + b->program->n_states;
 }
 
@@ -72,13 +83,34 @@ INLINE void compute_transitions(walk *w, int n, int m) {
     w->has_transitions = b->program->steady;
 }
 
+/* A transition pays only if the next rows will use it again. */
+INLINE int should_climb(walk *w, int n, int m, int64_t j) {
+    block *b = &w->block;
+    if (!w->rungs || b->n_rows < 4) return 0;
+    const double *gap = b->events->gap + b->runs->first_row + j;
+    if (!w->can_stop && j + 2 < b->runs->n_rows && gap[0] == gap[1] && gap[0] == gap[2]) return 0;
+    if (!w->has_rungs) {
+        run_section(b, CS_LEG);
+        const int32_t *dynamics = run_section(b, CS_DYNAMICS);
+        for (int v = 0; v < b->n_vectors; v++) {
+            for (int i = 0; i < transition_size(n, m); i++)
+                w->rungs[v].system[i] = b->registers[dynamics[i]].v[v];
+            start_rungs(w->rungs + v, n);
+        }
+        w->has_rungs = 1;
+    }
+    for (int v = 0; v < b->n_vectors; v++)
+        if (!rungs_reach(w->rungs + v, w->step.v[v])) return 0;
+    return 1;
+}
+
 INLINE void set_course(walk *w, int64_t j) {
     block *b = &w->block;
     w->has_course = 1;
     load_by_row(b, &w->until, b->events->time, 1, j, NULL);
     if (!b->events->has_openings) return;
     load_openings(b, j, &w->opening);
-    for (int v = 0; v < b->n_vectors; v++)
+    EACH_VECTOR (b, v)
         w->now.v[v] = choose(MASK(w->opening.v[v] != CS_CONTINUE), w->until.v[v], w->now.v[v]);
 }
 
@@ -124,7 +156,7 @@ INLINE void step_by_one(walk *w, int64_t j, row *step) {
 /* Sets `step` to the next leg towards row `j`, with its `transitions` if they are linear, and
  * returns 1; or, once there, loads the row's time and covariates and returns 0. Until then the
  * previous row's covariates hold. */
-INLINE int next_leg(walk *w, int n, int m, int64_t j) {
+INLINE int next_leg(walk *w, int n, int m, int64_t j, int may_climb) {
     block *b = &w->block;
     if (w->arrived || !n) {
         w->arrived = w->has_course = 0;
@@ -146,20 +178,28 @@ INLINE int next_leg(walk *w, int n, int m, int64_t j) {
         if (w->has_transitions) changed |= MASK(step.v[v] != w->step.v[v]);
         w->step.v[v] = step.v[v];
     }
-    if (is_linear(b->program) && (!w->has_transitions || any(changed)))
+    int is_new = is_linear(b->program) && (!w->has_transitions || any(changed));
+    w->climbs = is_new && may_climb && should_climb(w, n, m, j);
+    if (w->climbs)
+        w->has_transitions = 0;
+    else if (is_new)
         compute_transitions(w, n, m);
     return 1;
 }
 
-/* Applies the leg's F, c and doses to one vector of states. Returns F, which c and Q follow. */
-INLINE const vd *move_states(walk *w, int n, int m, int v) {
+/* Takes one vector's states, and their covariance `p`, over the leg and through its doses. */
+INLINE void move_states(walk *w, int n, int m, int v, vd *p) {
     const vd *f = w->transitions + v * transition_size(n, m);
-    vd local[2 * SMALL], *x = n <= SMALL ? local : w->scratch, *moved = x + n;
-    for (int i = 0; i < n; i++) x[i] = w->block.states[i].v[v];
-    move_mean(n, f, x, f + n * n, moved);
+    vd local[SMALL_SCRATCH], *x = n <= SMALL ? local : w->scratch, *moved = x + n;
+    for (int i = 0; i < n; i++) x[i] = moved[i] = w->block.states[i].v[v];
+    if (n > 1 && w->climbs) {
+        climb_rungs(w->rungs + v, n, m, w->step.v[v], moved, p, moved + n);
+    } else {
+        move_mean(n, f, x, f + n * n, moved);
+        move_covariance(n, m, f, p, f + n * n + n, moved + n);
+    }
     for (int i = 0; w->doses.count && i < n; i++) moved[i] += w->doses.jump[i].v[v];
     for (int i = 0; i < n; i++) w->block.states[i].v[v] = moved[i];
-    return f;
 }
 
 /* Copies a value to `to[row * stride]`, in a block with one lane per subject. */

@@ -92,12 +92,13 @@ def test_each_lane_has_its_own_xoshiro_stream():
         assert drawn[:, lane].tolist() == [((next(stream) >> 12) + 0.5) / 2**52 for _ in range(20)]
 
 
-def test_normals_are_normal_and_independent():
-    z = native.draw(7, 64 * 40_000, normal=True)
+@pytest.mark.parametrize("quick", [False, True])
+def test_normals_are_normal_and_independent(quick):
+    z = native.draw(7, 64 * 40_000, normal=True, quick=quick)
     assert stats.kstest(z, "norm").pvalue > 1e-3
     for threshold in 3, 4:
         beyond = int((abs(z) > threshold).sum())
         assert stats.binomtest(beyond, len(z), 2 * stats.norm.sf(threshold)).pvalue > 1e-3
-    for lag in 1, 64, 128:  # the next lane, the other of a pair, and the next pair
+    for lag in 1, 64, 128, 192, 256:  # the next lane, and the others that are drawn together
         for power in 1, 2:
             assert abs(np.corrcoef(z[lag:] ** power, z[:-lag] ** power)[0, 1]) < 4 / np.sqrt(len(z))

@@ -87,7 +87,9 @@ class Problem:
 
     def theta(self, params: Values | None) -> Floats:
         """The declared values, with `params` written over them."""
-        declared = np.array([p.start for p in self.parameters])
+        declared = np.array([p.start for p in self.parameters], float)
+        if params is None:
+            return declared
         return with_values(self.parameters, declared, params, "params", edges=True)
 
     def direct_at(self, theta: Floats) -> Mask:

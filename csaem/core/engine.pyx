@@ -124,6 +124,13 @@ cdef class Engine:
                 legs[j] = max(legs[j], e.legs[i])
         self.most_slots = e.most_slots = int(np.dot(steps, legs)) + 2 * e.most_rows
 
+    cdef require_plain_filters(self):
+        cdef cs_swarms *s = &self.problem.swarms
+        cdef int64_t subject
+        for subject in range(self.n_subjects):
+            if not s.most or s.proposal == CS_GUIDED or not s.count[subject]:
+                raise ValueError("every subject needs particles, which cannot be guided")
+
     cdef double *parameters(self, theta) except NULL:
         return doubles(theta, self.problem.program.n_parameters)
 
@@ -193,9 +200,7 @@ cdef class Engine:
         """Each subject's estimated log-likelihood. The arrays that are not None are filled in."""
         cdef double *at = self.parameters(theta)
         cdef int n = self.problem.program.n_states, status
-        cdef cs_swarms *s = &self.problem.swarms
-        if not s.most or s.proposal == CS_GUIDED or self.owners[1].sizes.min() < 1:
-            raise ValueError("every subject needs particles, which cannot be guided")
+        self.require_plain_filters()
         loglik = np.empty(self.n_subjects)
         cdef double *out = output(loglik)
         cdef double *means = NULL if summaries is None else doubles(summaries, self.n_rows, n + 1)
@@ -229,10 +234,8 @@ cdef class Engine:
         cdef int count = eta.shape[1], status
         if not self.program.has_tails:
             raise ValueError("the program lacks the measurements' tails")
-        if self.problem.swarms.most and (
-            self.problem.swarms.proposal == CS_GUIDED or self.owners[1].sizes.min() < 1
-        ):
-            raise ValueError("every subject needs particles, which cannot be guided")
+        if self.problem.swarms.most:
+            self.require_plain_filters()
         loglik = np.empty((self.n_subjects, count))
         chances = np.full((count, self.n_rows, len(self.program.kinds), 3), np.nan)
         cdef double *totals = output(loglik)

@@ -104,10 +104,10 @@ def apply(operation, a, b=0.0, c=0.0):
     return out
 
 
-def draw(uint64_t key, int64_t count, *, bint normal):
-    """Standard normal or uniform draws from the streams of `key`."""
+def draw(uint64_t key, int64_t count, *, bint normal, bint quick=False):
+    """Standard normal or uniform draws from the streams of `key`. Particles use quick normals."""
     out = np.empty(count)
-    chosen.draw(key, normal, count, <double *>address(out, float, (count,)))
+    chosen.draw(key, normal + (normal and quick), count, <double *>address(out, float, (count,)))
     return out
 
 
