@@ -5,7 +5,11 @@
 
 #include "engine.h"
 
+#ifdef __SANITIZE_ADDRESS__ /* under which all the inlined copies take minutes to compile */
+#define INLINE static inline
+#else
 #define INLINE static inline __attribute__((always_inline))
+#endif
 #define SCRATCH(worker, type, count) ((type *)cs_scratch(worker, sizeof(type) * (size_t)(count)))
 
 enum { LANES = 64, VECTORS = LANES / WIDTH };

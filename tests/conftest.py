@@ -15,11 +15,10 @@ def instruction_set(request):
     native.use_instruction_set(native.instruction_sets()[0])
 
 
-KERNELS = "calculus censoring doses ffbs kalman measurements metropolis ode ou simulate vector_maths"
+KERNELS = "calculus censoring instruction_sets kalman metropolis ode ou vector_maths"
 
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        is_listed = item.path.stem.removeprefix("test_") in KERNELS.split()
-        if is_listed or "instruction_set" in item.fixturenames:
+        if item.path.stem.removeprefix("test_") in KERNELS.split():
             item.add_marker(pytest.mark.kernels)
