@@ -1,9 +1,9 @@
-"""How a fit's time grows with subjects and rows, and the memory of a large one."""
+"""How a fit's time grows with subjects, rows and the model, and what a second thread gains."""
 
-import resource
 import subprocess
 import sys
 import tempfile
+import time
 from functools import partial
 from pathlib import Path
 
@@ -12,53 +12,97 @@ import pandas as pd
 from timing import EXAMPLES, best_cpu_time
 
 import csaem
+from csaem.model.builtin import builtin_text
 
+OU = csaem.Model.from_file(EXAMPLES / "ou.sde")
 TRUTH = {"log_tau": 0.6, "k": 1, "w_tau": 0.1, "w_k": 0.1, "gamma": 0.05, "sigma": 0.05}
-
-# The shape of a study of neurons: 240 recordings of 2,000 exact measurements each.
-NEURON = """
-input_pop = Real(0.2)
-w_input = Positive(0.1)
-leak = Positive(20)
-gamma = Positive(0.03)
-input ~ Normal(input_pop, w_input)
-dX = (input - leak*X)*dt + gamma*dW
-observe v = X
+MEASURED = """
+import sys, time, csaem
+model, data = csaem.Model.from_file(sys.argv[1]), csaem.read_data(sys.argv[2])
+began = time.process_time()
+message = csaem.fit(model, data, seed=1, threads=1).message
+peak = next(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM"))
+print(f"{time.process_time() - began:.2f} s, {int(peak) / 2**10:.0f} MB. {message}")
 """
 
 
-def design(subjects: int, rows: int, gap: float) -> pd.DataFrame:
-    times = gap * np.arange(1, rows + 1)
+def design(subjects: int, times: np.ndarray) -> pd.DataFrame:
     return pd.DataFrame(
-        {"id": np.repeat(np.arange(subjects), rows), "time": np.tile(times, subjects)}
+        {"id": np.repeat(np.arange(subjects), len(times)), "time": np.tile(times, subjects)}
     )
 
 
-def growth(sizes: list[tuple[int, int]]) -> None:
-    model, last = csaem.Model.from_file(EXAMPLES / "ou.sde"), np.nan
-    for subjects, rows in sizes:
-        data = csaem.read_data(csaem.simulate(model, design(subjects, rows, 0.5), TRUTH, seed=1))
-        seconds, fit = best_cpu_time(partial(csaem.fit, model, data, seed=1, threads=1), 3)
-        print(f"{subjects:8}{rows:7}{seconds:9.3f}{seconds / last:7.1f}  {fit.message}")
-        last = seconds
+def ou_study(subjects: int, rows: int = 15) -> pd.DataFrame:
+    return csaem.simulate(OU, design(subjects, 0.5 * np.arange(1, rows + 1)), TRUTH, seed=1)
 
 
-def memory() -> None:
-    truth = {"input_pop": 0.39, "w_input": 0.06, "leak": 38.5, "gamma": 0.0136}
+def sizes() -> None:
+    """Each in a process of its own, whose memory includes the reading of the file."""
     with tempfile.TemporaryDirectory() as folder:
-        model, data = Path(folder, "neuron.sde"), Path(folder, "neuron.csv")
-        model.write_text(NEURON)
-        table = csaem.simulate(csaem.Model(NEURON), design(240, 2000, 0.00015), truth, seed=1)
-        table.round(6).to_csv(data, index=False)
-        command = [sys.executable, "-m", "csaem", "fit", str(model), str(data), "--threads", "1"]
-        subprocess.run([*command, "--seed", "1"], check=True, stdout=subprocess.DEVNULL)
-    used = resource.getrusage(resource.RUSAGE_CHILDREN)
-    megabytes = used.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-    print(f"480,000 rows from the shell: {used.ru_utime + used.ru_stime:.1f} s, {megabytes:.0f} MB")
+        path = Path(folder, "study.csv")
+        for subjects, rows in (1000, 15), (10_000, 15), (100_000, 15), (20, 1500), (20, 15_000):
+            ou_study(subjects, rows).round(6).to_csv(path, index=False)
+            print(f"{subjects:,} subjects of {rows:,} rows: ", end="", flush=True)
+            subprocess.run([sys.executable, "-c", MEASURED, EXAMPLES / "ou.sde", path], check=True)
 
+
+def by_the_clock(work: partial, repeats: int) -> float:
+    seconds = []
+    for _ in range(repeats):
+        began = time.perf_counter()
+        work()
+        seconds.append(time.perf_counter() - began)
+    return min(seconds)
+
+
+def threads() -> None:
+    well = csaem.Model.from_file(EXAMPLES / "double_well.sde"), EXAMPLES / "double_well.csv"
+    for name, (model, table), repeats in (
+        ("double well", well, 1),
+        ("1,000 subjects", (OU, ou_study(1000)), 7),
+    ):
+        fit = partial(csaem.fit, model, csaem.read_data(table), seed=1)
+        one, two = (by_the_clock(partial(fit, threads=n), repeats) for n in (1, 2))
+        print(f"{name}: {one:.2f} s on one thread, {two:.2f} s on two ({one / two:.2f} times)")
+
+
+def large_models() -> None:
+    """Each on 40 subjects with 12 samples after one dose."""
+    eight = builtin_text("three_compartment_oral").replace("dose Gut", "dose Gut(fraction=F)")
+    for name in "Q2", "V2", "Q3", "V3":
+        eight = eight.replace(f"\n{name}     =", f"\n{name}_pop =")
+        eight += f"w_{name} = Positive(0.3)\n{name} ~ LogNormal(log({name}_pop), w_{name})\n"
+    eight += "w_F = Positive(0.3)\nF ~ LogNormal(0, w_F)\n"
+    ten = builtin_text("one_compartment_oral").replace("dose Gut", "dose T1")
+    ten = ten.replace("dGut = -ka*Gut*dt", "dGut = (ktr*T8 - ka*Gut)*dt\nktr = Positive(8)")
+    ten += "dT1 = -ktr*T1*dt\n" + "".join(
+        f"dT{k} = ktr*(T{k - 1} - T{k})*dt\n" for k in range(2, 9)
+    )
+    for name, text, last in ("3 compartments, 8 effects", eight, 240), ("10 states", ten, 36):
+        table = design(40, np.append(0, np.geomspace(0.4, last, 12)))
+        table = csaem.simulate(
+            model := csaem.Model(text), table.eval("amt = 100*(time == 0)"), seed=1
+        )
+        start = {key: 1.5 * value for key, value in model.parameters.items()}
+        seconds, fit = best_cpu_time(
+            partial(csaem.fit, model, table, start=start, seed=1, threads=1), 1
+        )
+        print(f"{name}: {seconds:.1f} s. {fit.message}", flush=True)
+
+
+def starting() -> None:
+    for label, arguments in (
+        ("import pandas", ["-c", "import pandas"]),
+        ("import csaem", ["-c", "import csaem"]),
+        ("and all that a fit needs", ["-c", "import csaem; csaem.fit"]),
+        ("csaem --help", ["-m", "csaem", "--help"]),
+    ):
+        run = partial(subprocess.run, [sys.executable, *arguments], stdout=subprocess.DEVNULL)
+        print(f"{label}: {by_the_clock(run, 5):.2f} s")
+
+
+PARTS = {part.__name__: part for part in (sizes, threads, large_models, starting)}
 
 if __name__ == "__main__":
-    memory()
-    print("subjects   rows  seconds  ratio")
-    growth([(subjects, 15) for subjects in (20, 200, 2000, 20_000)])
-    growth([(20, rows) for rows in (15, 150, 1500, 15_000)])
+    for part in sys.argv[1:] or PARTS:
+        PARTS[part]()
