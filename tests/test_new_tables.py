@@ -32,7 +32,7 @@ def test_it_is_read_as_the_fits_own_was(fit, tmp_path):
     assert fit.predict(NEW).population[0] == pytest.approx(10 * np.exp(-5 * fit.estimates["k"]))
     fit.data.frame.to_csv(table := tmp_path / "own.csv", index=False)
     fit.save(saved := tmp_path / "a.fit")
-    assert csaem.load(saved).predict(table).equals(fit.predict())
+    pd.testing.assert_frame_equal(csaem.load(saved).predict(table), fit.predict())
     assert main(["simulate", str(saved), str(table)]) == 0
 
 

@@ -61,8 +61,8 @@ def test_subjects_rich_and_poor_in_data_mix_well(effect, sd, instruction_set):
     variance = w**2 + sd**2
     height = -35 * (np.log(variance) + (data.y.var(ddof=0) + (m - data.y.mean()) ** 2) / variance)
     weights, grid = np.exp(height - height.max() - ((m - 1) ** 2 + w**2) / 8), np.array([m, w])
-    mean = np.average(grid, (1, 2), weights)
-    sds = np.sqrt(np.average((grid - mean[:, None, None]) ** 2, (1, 2), weights))
+    mean = np.average(grid := grid.reshape(2, -1), 1, weights.ravel())
+    sds = np.sqrt(np.average((grid - mean[:, None]) ** 2, 1, weights.ravel()))
     assert_matches(posterior, mean, sds)
     assert min(posterior.ess.values()) / posterior.shards[0].thin > 800
 
