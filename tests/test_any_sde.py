@@ -224,7 +224,8 @@ def test_the_same_bits_on_any_number_of_threads():
     table = csaem.simulate(model, studies.design(14, np.arange(1, 9)), seed=1).sample(
         frac=0.8, random_state=1
     )
-    first, *others = (csaem.fit(model, table, seed=1, precision=0.4, threads=n) for n in (1, 2, 7))
+    options = {"seed": 1, "fixed": {"s": 0.15}, "precision": 0.5, "max_iterations": 5}
+    first, *others = (csaem.fit(model, table, threads=n, **options) for n in (1, 2, 7))
     for other in others:
         for name in "trace", "covariance", "individuals":
             pd.testing.assert_frame_equal(

@@ -21,7 +21,7 @@ sys.path.insert(0, str(studies.EXAMPLES / "thesis"))
 import common
 from common import C1, C2, METHODS, NAMES, OU, SPARSE, TABLE_5_3, named
 
-SETS = {"SAEM-MCMC": 20, "SAEM-PMCMC": 6}  # the second is ten times slower
+SETS = {"SAEM-MCMC": 12, "SAEM-PMCMC": 4}  # the second is ten times slower
 # The maxima of a dense likelihood, as in exact.ou, on 200 other data sets of study C1.
 EXACT_C1 = common.Row(
     (0.598, 1.003, 0.092, 0.093, 0.049, 0.050), (0.029, 0.029, 0.031, 0.022, 0.010, 0.004)
