@@ -89,8 +89,8 @@ def test_data_that_say_nothing_leave_the_prior(declared, prior, law):
 
 ROUTES = {
     "kalman": ("dX = (b - X)*dt + g*dW; observe y ~ Normal(X, 0.3)", 120),
-    "ode": ("dX = (b - g*X**3)*dt; observe y ~ Normal(X, 0.3)", 60),
-    "particles": ("dX = (b - X)*dt + g*dW; observe y ~ Poisson(exp(X))", 60),
+    "ode": ("dX = (b - g*X**3)*dt; observe y ~ Normal(X, 0.3)", 40),
+    "particles": ("dX = (b - X)*dt + g*dW; observe y ~ Poisson(exp(X))", 40),
 }
 
 
