@@ -15,7 +15,7 @@ from ..errors import DataError, listing
 from ..model.ranges import Ranges
 from ..options import one_of
 from .mixing import FEWEST_DRAWS, Mixing
-from .posterior import Draws, Posterior, Shard, stacked
+from .posterior import Draws, Posterior, Shard, by_name, stacked
 
 POWERS: dict[str, Callable[[int], dict[str, Any]]] = {
     "consensus": lambda count: {"prior_power": 1 / count},
@@ -92,7 +92,7 @@ def _draws_of(shard: Any, number: int) -> Draws:
 
 def combined(shards: list[Shard], method: str, bounds: Bounds) -> tuple[Draws, str | None]:
     """The draws, and why they are not to be trusted if they are not."""
-    names, ranges = list(bounds), Ranges(*np.array(list(bounds.values()), float).T)
+    names, ranges = list(bounds), Ranges.of(bounds)
     inside = np.nextafter(ranges.lower, np.inf), np.nextafter(ranges.upper, -np.inf)
     u = ranges.unbounded(np.array([stacked(shard.draws) for shard in shards]).clip(*inside))
     centre, scale = u.mean(axis=(0, 1, 2)), u.std(axis=(1, 2)).min(axis=0)
@@ -105,7 +105,7 @@ def combined(shards: list[Shard], method: str, bounds: Bounds) -> tuple[Draws, s
     doubt = _doubt(u, joined, 1 if method == "consensus" else len(u), names)
     values = ranges.bounded(centre + scale * joined)
     failure = doubt or next(iter(failures), None) or Mixing.of(values).failure(names)
-    return dict(zip(names, np.moveaxis(values, 2, 0).copy())), failure
+    return by_name(names, values), failure
 
 
 def _moments(u: Floats) -> tuple[Floats, Floats]:

@@ -58,7 +58,7 @@ class PopulationSampler(Sampler):
         self._problem = with_steps_like(problem, self._theta, fit.deviates, fit.substeps, part.seed)
         self._swarms: Swarms | None = None
 
-        ranges = Ranges(*np.array(list(bounds.values()), float).T.copy())
+        ranges = Ranges.of(bounds)
         orders = np.array([priors[name].order_at(ends[0]) for name, ends in bounds.items()], float)
         is_held = problem.population.is_scale & (np.array(list(fit.se.values())) < self._theta)
         self._coordinates = Coordinates(ranges, orders, part.prior_power, is_held[self._free])

@@ -14,6 +14,7 @@ from ..errors import ModelError, listing, suggestion
 from ..files import FilePath
 from ..model.model import Model
 from ..options import probability
+from ..results.verdict import Verdict
 from ..storage import archive
 from ..storage.archive import Tree
 from .mixing import Mixing, effective_draws
@@ -36,8 +37,13 @@ def stacked(draws: Draws) -> Floats:
     return np.stack(list(draws.values()), axis=-1)
 
 
+def by_name(names: list[str], values: Floats) -> Draws:
+    """The reverse of `stacked`."""
+    return dict(zip(names, np.moveaxis(values, 2, 0).copy()))
+
+
 @dataclass(frozen=True, eq=False, repr=False)
-class Posterior:
+class Posterior(Verdict):
     """Draws from a posterior, and the evidence for them. Printing it gives the summary."""
 
     kind: ClassVar[str] = "posterior"
@@ -53,15 +59,6 @@ class Posterior:
     seconds: float | None = None  # by the clock
     fixed: dict[str, float] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
-
-    @property
-    def converged(self) -> bool:
-        return self.failure is None
-
-    @property
-    def message(self) -> str:
-        """Whether the draws can be trusted and, if not, why."""
-        return "Converged." if self.converged else f"Not converged: {self.failure}."
 
     @cached_property
     def _mixing(self) -> Mixing:

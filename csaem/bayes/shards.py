@@ -14,7 +14,7 @@ from ..options import thread_count
 from ..progress import Progress
 from ..seeds import Seed
 from .combining import POWERS, combined
-from .posterior import Posterior, Shard
+from .posterior import Posterior, Shard, by_name
 from .running import Sampler, run_chains
 
 
@@ -102,6 +102,6 @@ def _sampled(task: tuple[Evidence, Part]) -> Shard:
         sampler = evidence.sampler(part)
         with Progress(part.progress) as bar:
             run = run_chains(sampler, part.draws, part.seed.branch("chains"), bar)
-    draws = dict(zip(sampler.names, np.moveaxis(run.values, 2, 0).copy()))
+    draws = by_name(sampler.names, run.values)
     seconds = time.perf_counter() - started
     return Shard(draws, run.failure, evidence.size, run.warm_up, run.thin, seconds)

@@ -1,5 +1,8 @@
 """The scale on which a range has no ends: a log for one bound, and a logit for two."""
 
+from collections.abc import Mapping
+from typing import Self
+
 import numpy as np
 
 from ..core.layout import Floats
@@ -14,6 +17,10 @@ class Ranges:
         self._logit = np.flatnonzero(has_lower & has_upper)
         self._log = k = np.flatnonzero(has_lower ^ has_upper)
         self._end, self._side = np.where(has_lower, lower, upper)[k], np.where(has_lower, 1, -1)[k]
+
+    @classmethod
+    def of(cls, bounds: Mapping[str, tuple[float, float]]) -> Self:
+        return cls(*np.array(list(bounds.values()), float).T.copy())
 
     def bounded(self, u: Floats) -> Floats:
         x, k = u.copy(), self._logit

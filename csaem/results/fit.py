@@ -15,10 +15,11 @@ from ..model.model import Model
 from ..options import probability
 from .findings import Findings
 from .summary import summary
+from .verdict import Verdict
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit(Findings):
+class Fit(Findings, Verdict):
     """Maximum-likelihood estimates and the evidence for them. Printing it gives the summary.
 
     Parameters are on their declared scales. One that is fixed, unused, at an edge or inseparable
@@ -51,15 +52,6 @@ class Fit(Findings):
     n_starts: int = 1
     others: list["Fit"] = field(default_factory=list)  # the fits from the other starts
     threads: int | None = None  # that its diagnostics may use; this is not saved
-
-    @property
-    def converged(self) -> bool:
-        return self.failure is None
-
-    @property
-    def message(self) -> str:
-        """Whether the fit converged and, if not, why."""
-        return "Converged." if self.converged else f"Not converged: {self.failure}."
 
     @property
     def se(self) -> dict[str, float]:
