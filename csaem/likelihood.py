@@ -8,9 +8,9 @@ from .binding import Binding, DataSource, Problem
 from .core.layout import Floats
 from .estimators import peaks
 from .estimators.marginal import Marginal, single
-from .estimators.particle_marginal import ParticleMarginal
-from .estimators.steps import LARGEST_RISE, LEFT_OVER, MOST_HALVINGS
-from .estimators.tuning import can_guide, require_room
+from .estimators.particle_marginal import marginal_of
+from .estimators.steps import LEFT_OVER, MOST_HALVINGS, is_slight_rise, may_halve
+from .estimators.tuning import require_room
 from .model.model import Model
 from .model.parameters import Values
 from .options import positive_number
@@ -49,19 +49,35 @@ def loglik(
     problem, root = Problem(binding, threads, binding.system(params)), Seed.given(seed)
     theta, precision = problem.theta(params), positive_number(precision, "precision")
     with np.errstate(all="ignore"), Progress(progress) as bar:
-        find = _by_particles if problem.system.needs_particles else _exactly
-        return find(problem, theta, root, precision, bar)
+        return _with_short_steps(problem, theta, root, precision, bar)
 
 
-def _exactly(
+def _with_short_steps(
     problem: Problem, theta: Floats, seed: Seed, precision: float, bar: Progress
 ) -> Loglik:
-    engine = problem.engine
+    """Halves any sub-steps until that no longer matters. A third of the last change is taken to be
+    still to come, and counted as error."""
+    problem, coarser = with_enough_steps(problem, theta, None, COARSE, seed), np.inf
+    if by_particles := problem.system.needs_particles:
+        require_room(problem.engine)
+    find = _by_particles if by_particles else _exactly
+    for halving in range(MOST_HALVINGS + 1):
+        bar.show("log-likelihood", halving / MOST_HALVINGS)
+        stream = seed.branch("steps", halving)
+        value, error = find(marginal := marginal_of(problem, stream, precision), theta, stream, bar)
+        change = abs(value - coarser) if has_substeps(problem) and value != coarser else 0.0
+        if is_slight_rise(change, marginal) or not may_halve(problem):
+            break
+        problem, coarser = with_halved_steps(problem), value
+    return Loglik(value, float(np.hypot(error, LEFT_OVER * change)) if value > -np.inf else 0.0)
+
+
+def _exactly(marginal: Marginal, theta: Floats, seed: Seed, bar: Progress) -> Loglik:
+    engine = marginal.problem.engine
     guesses, possible = peaks.possible_effects(engine, theta, seed)
     if not possible.all():
         return Loglik(-np.inf, 0.0)
     found = peaks.peaks_near(engine, theta, guesses)
-    marginal = Marginal(problem, seed, precision)
     value, n_quiet = marginal.value(theta, found), 0
     for attempt in range(MOST_SCOUTINGS):
         found = peaks.scout(engine, theta, found, seed.branch("scout", attempt))
@@ -82,28 +98,14 @@ def _exactly(
     return Loglik(float(integral.totals[0]), max(integral.error, missed))
 
 
-def _by_particles(
-    problem: Problem, theta: Floats, seed: Seed, precision: float, bar: Progress
-) -> Loglik:
-    """Halves the sub-steps until that no longer matters. A third of the last change is taken to be
-    still to come, and counted as error."""
-    problem, coarser = with_enough_steps(problem, theta, None, COARSE, seed), np.inf
-    require_room(problem.engine)
-    for halving in range(MOST_HALVINGS + 1):
-        bar.show("log-likelihood", halving / MOST_HALVINGS)
-        engine, stream = problem.engine, seed.branch("steps", halving)
-        found = peaks.first_peaks(engine, theta, stream)
-        for attempt in range(QUIET_SCOUTINGS):
-            found = peaks.scout(engine, theta, found, stream.branch("scout", attempt))
-        marginal = ParticleMarginal(problem, stream, precision)
-        marginal.tune(theta, found)
-        marginal.audit(theta, marginal.adopt(found))
-        integral = marginal.conclude(theta, marginal.adopt(found))
-        value = float(np.nan_to_num(integral.totals[0], nan=-np.inf, neginf=-np.inf))
-        change = abs(value - coarser) if has_substeps(problem) and value != coarser else 0.0
-        if change <= LARGEST_RISE * marginal.tolerance or not can_guide(engine, 2):
-            break
-        problem, coarser = with_halved_steps(problem), value
+def _by_particles(marginal: Marginal, theta: Floats, seed: Seed, bar: Progress) -> Loglik:
+    engine = marginal.problem.engine
+    found = peaks.first_peaks(engine, theta, seed)
+    for attempt in range(QUIET_SCOUTINGS):
+        found = peaks.scout(engine, theta, found, seed.branch("scout", attempt))
+    marginal.tune(theta, found)
+    marginal.audit(theta, marginal.adopt(found))
+    integral = marginal.conclude(theta, marginal.adopt(found))
     return Loglik(
-        value, float(np.hypot(integral.error, LEFT_OVER * change)) if value > -np.inf else 0.0
+        float(np.nan_to_num(integral.totals[0], nan=-np.inf, neginf=-np.inf)), integral.error
     )

@@ -5,22 +5,27 @@
  * second Louis's information. Where a point moves the peak, as its guide tells, the nodes are
  * shifted with it, which keeps the weights even however rich the data are.
  *
- * Most groups move along two axes at once, and are wanted only for the mean of how the two
- * interact. Under a sampled rule, a few nodes drawn by their weights are enough for that.
+ * Where there are many nodes and groups, those nodes that weigh next to nothing at point 0 are left
+ * out at the others. And most groups move along two axes at once, and are wanted only for the mean
+ * of how the two interact: a few nodes drawn by their weights are enough for that.
  */
 #pragma once
 #include "nodes.h"
 #include "population.h"
 
-enum { NODES_PER_PICK = 8 };
+enum { NODES_PER_PICK = 8, FURTHER_GRID_PICKS = 32, LANES_WORTH_THINNING = 3000 };
+#define SLIGHT 1e-4 /* of the mean weight */
 
 static int is_thinned(const integrate_job *job) {
-    return job->points->n_groups > 3 && !job->rule->log_weight && !job->problem->swarms.most;
+    int n_groups = job->points->n_groups, n_runs = 0;
+    for (int g = 0; g < n_groups; g++) n_runs += !is_follower(job->points, g);
+    int is_large = !job->rule->log_weight || job->rule->count * n_runs > LANES_WORTH_THINNING;
+    return n_runs > 3 && is_large && !job->problem->swarms.most;
 }
 
 /* NULL unless the group makes do with picked nodes. */
 static const int32_t *lean_parents(const integrate_job *job, int g) {
-    return is_thinned(job) ? parents_of(job->points, g) : NULL;
+    return job->is_thinned ? parents_of(job->points, g) : NULL;
 }
 
 static void probe_peak(const integrate_job *job, queue *q, cloud *c) {
@@ -69,17 +74,33 @@ static double weigh_nodes(const cloud *c, double *posterior) {
     return top;
 }
 
+static void drop_slight_nodes(cloud *c, double *posterior) {
+    double top = weigh_nodes(c, posterior), total = 0, kept = 0;
+    for (int k = 0; k < c->count; k++) total += posterior[k] = exp(posterior[k] - top);
+    if (!(total > 0)) return;
+    int count = 0;
+    for (int k = 0; k < c->count; k++) {
+        if (posterior[k] < SLIGHT * total / c->count) continue;
+        for (double *x = c->z; x < c->loglik; x += c->stride) x[count] = x[k];
+        kept += posterior[k], count++;
+    }
+    c->count = count, c->log_volume += log(total / kept);
+}
+
 /* Picks nodes by their weights, and asks for them in the groups that have parents. */
 static void request_picks(const integrate_job *job, queue *q, cloud *c, double *posterior) {
     int d = c->d, size = job->problem->program.n_parameters;
     uint64_t counter = stream_counter(~job->rule->key, (uint64_t)c->peak);
     double top = weigh_nodes(c, posterior), total = 0;
     for (int k = 0; k < c->count; k++) posterior[k] = total += exp(posterior[k] - top);
-    for (int i = 0, k = 0; i < c->n_picks; i++) {
-        double share = (i + (double)(split_mix(&counter) >> 11) * 0x1p-53) / c->n_picks;
+    for (int i = 0, k = 0; i < job->n_draws; i++) {
+        double share = (i + (double)(split_mix(&counter) >> 11) * 0x1p-53) / job->n_draws;
         while (k + 1 < c->count && posterior[k] < share * total) k++;
-        c->picks[i] = k;
-        for (int j = 0; j < d; j++) c->picked[i * d + j] = c->eta[j * c->stride + k];
+        if (!i || c->picks[c->n_picks - 1].node != k) {
+            for (int j = 0; j < d; j++) c->picked[c->n_picks * d + j] = c->eta[j * c->stride + k];
+            c->picks[c->n_picks++] = (pick){k, 0};
+        }
+        c->picks[c->n_picks - 1].times++;
     }
     for (int g = 0; g < job->points->n_groups; g++) {
         const int32_t *parents = lean_parents(job, g);
@@ -101,9 +122,9 @@ static void spread_picks(const integrate_job *job, cloud *c) {
         const double *b = base + parents[1] * c->stride;
         double *own = c->loglik + g * c->stride, interaction = 0;
         for (int i = 0; i < c->n_picks; i++) {
-            int k = c->picks[i];
+            int k = c->picks[i].node;
             double excess = (own[i] - a[k]) - (b[k] - base[k]);
-            if (isfinite(excess)) interaction += excess / c->n_picks;
+            if (isfinite(excess)) interaction += excess * c->picks[i].times / job->n_draws;
         }
         for (int k = 0; k < c->count; k++)
             own[k] = base[k] > -INFINITY ? a[k] + (b[k] - base[k]) + interaction : -INFINITY;
@@ -150,9 +171,9 @@ static cloud *open_clouds(const integrate_job *job, cs_worker *worker, int64_t f
     int d = job->problem->program.n_effects, groups = job->points->n_groups;
     int stride = (int)pieces(job->rule->count, WIDTH) * WIDTH;
     int64_t wide = (int64_t)stride * (2 * d + 1 + groups);
-    int n_picks = (int)pieces(job->rule->count, NODES_PER_PICK);
+    int n_picks = job->n_draws;
     int64_t narrow = 2 * d * d + 3 * d * groups + job->n_bend_probes * (d + 1) + n_picks * d;
-    int32_t *picks = SCRATCH(worker, int32_t, n *n_picks);
+    pick *picks = SCRATCH(worker, pick, n * n_picks);
     cloud *clouds = SCRATCH(worker, cloud, n);
     double *nodes = SCRATCH(worker, double, n *wide), *rest = SCRATCH(worker, double, n *narrow);
     for (cloud *c = clouds; c < clouds + n; c++, nodes += wide, rest += narrow) {
@@ -169,7 +190,7 @@ static cloud *open_clouds(const integrate_job *job, cs_worker *worker, int64_t f
         c->bend_probes = c->shift + d * groups;
         c->bend_probed = c->bend_probes + job->n_bend_probes * d;
         c->picked = c->bend_probed + job->n_bend_probes;
-        c->n_picks = n_picks, c->picks = picks + (c - clouds) * n_picks;
+        c->n_picks = 0, c->picks = picks + (c - clouds) * n_picks;
     }
     return clouds;
 }
@@ -190,20 +211,25 @@ static void integrate_task(const void *shared, cs_worker *worker, int64_t index)
     for (cloud *c = clouds; c < clouds + n; c++) probe_peak(job, q, c);
     flush(q);
     for (cloud *c = clouds; c < clouds + n; c++) lay_nodes(job, q, c, scratch, map);
+    for (cloud *c = clouds; job->is_thinned && c < clouds + n; c++)
+        request(q, c->subject, points->anchor, (effect_view){c->eta, 1, c->stride, NULL}, c->count,
+                c->loglik);
+    flush(q);
+    for (cloud *c = clouds; job->is_thinned && c < clouds + n; c++) drop_slight_nodes(c, scratch);
     ready_queue(q, job->problem, points, 0);
     reseed(q, job->rule->key);
     for (cloud *c = clouds; c < clouds + n; c++) {
         for (int g = 0; g < points->n_groups; g++) find_shift(job, c, g);
         effect_view eta = {c->eta, 1, c->stride, c->shift};
-        request_groups(q, c->subject, points, is_thinned(job), eta, c->count, c->loglik, c->stride);
+        request_groups(q, c->subject, points, job->is_thinned, eta, c->count, c->loglik, c->stride);
     }
     flush(q);
-    for (cloud *c = clouds; is_thinned(job) && c < clouds + n; c++)
+    for (cloud *c = clouds; job->is_thinned && c < clouds + n; c++)
         request_picks(job, q, c, scratch);
     flush(q);
     for (int i = 0; i < n; i++) {
         cloud *c = clouds + i;
-        if (is_thinned(job)) spread_picks(job, c);
+        if (job->is_thinned) spread_picks(job, c);
         double top = weigh_nodes(c, scratch);
         fill_carriages(carried, points, c->subject);
         sum_nodes(c, carried, scratch, top, map, loglik);
@@ -222,17 +248,13 @@ static int integrate(const cs_problem *problem, const cs_points *points, const c
                      double *loglik, double *moments) {
     int64_t lanes = (int64_t)rule->count * points->n_groups;
     int64_t probes = n_bend_probes(problem->program.n_effects);
-    integrate_job job = {problem,
-                         points,
-                         peaks,
-                         reshape,
-                         rule,
-                         n,
-                         which,
-                         loglik,
-                         moments,
-                         items_per_task(problem, rule->count, points->n_groups),
-                         probes <= 2 * rule->count ? (int)probes : 0};
+    integrate_job job = {problem, points,  peaks, reshape, rule, n, which,
+                         loglik,  moments, 0,     0,       0,    0};
+    job.batch = items_per_task(problem, rule->count, points->n_groups);
+    job.n_bend_probes = probes <= 2 * rule->count ? (int)probes : 0;
+    job.is_thinned = is_thinned(&job);
+    job.n_draws =
+        (int)pieces(rule->count, NODES_PER_PICK) + FURTHER_GRID_PICKS * !!rule->log_weight;
     double sums = 2. * (double)n * rule->count * points->count;
     return cs_run(&problem->crew, integrate_task, &job, pieces(n, job.batch),
                   walk_nanoseconds(problem, (double)(n * lanes)) + sums);

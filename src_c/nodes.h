@@ -13,8 +13,12 @@ typedef struct {
     int64_t n;
     const int64_t *which;
     double *loglik, *moments;
-    int batch, n_bend_probes;
+    int batch, n_bend_probes, is_thinned, n_draws;
 } integrate_job;
+
+typedef struct {
+    int32_t node, times;
+} pick;
 
 /* The nodes of one peak. Their arrays are padded to `stride`, a whole number of vectors. */
 typedef struct {
@@ -29,7 +33,7 @@ typedef struct {
     double *shift;      /* [groups][d] */
     double *bend_probes, *bend_probed;
     int n_picks;
-    int32_t *picks;
+    pick *picks;
     double *picked; /* [picks][d] */
 } cloud;
 

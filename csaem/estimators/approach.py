@@ -32,6 +32,8 @@ class Start(NamedTuple):
     seed: Seed
     trace: list[Step]
     progress: Progress
+    lead: Floats | None = None  # where the Gaussian filter went from `u`
+    rehearsed_edges: Floats | None = None  # if particles agree with it there; see `Edges.side`
 
 
 class Approach(NamedTuple):
@@ -57,14 +59,19 @@ def adaptive(start: Start, count: int | None, max_iterations: int) -> Approach:
     return _settle(start, _chains(start, EffectChains, count), max_iterations)
 
 
-def by_particles(start: Start, particles: int | None, max_iterations: int) -> Approach:
-    """The same with PMMH. Far from the data a filter's weights say little about where to go, so
-    the Gaussian filter leads the way, unless particles find that it has led somewhere worse."""
-    make_chains = partial(ParticleChains, particles=particles)
-    candidates, refusal = [start], None
+def gaussian_lead(start: Start, max_iterations: int) -> Approach | None:
+    """Far from the data a particle filter's weights say little about where to go."""
     with suppress(DataError):
-        lead = start._replace(seed=start.seed.branch("lead"))
-        candidates.insert(0, start._replace(u=adaptive(lead, None, max_iterations).u))
+        return adaptive(start._replace(seed=start.seed.branch("lead")), None, max_iterations)
+    return None
+
+
+def by_particles(start: Start, particles: int | None, max_iterations: int) -> Approach:
+    """As `adaptive`, with PMMH. It follows the lead, unless particles find that worse."""
+    make_chains = partial(ParticleChains, particles=particles)
+    candidates, refusal = [start] if start.rehearsed_edges is None else [], None
+    if start.lead is not None:
+        candidates.insert(0, start._replace(u=start.lead))
     tried = []
     for candidate in candidates:
         try:
@@ -107,7 +114,7 @@ def as_published(
     substeps: int | None = None,
 ) -> Approach:
     """One chain a subject, which also draws the path, and updates by sufficient statistics."""
-    problem, space, u, seed, trace, progress = start
+    problem, space, u, seed, trace, progress, *_ = start
     theta, direct, path = space.theta(u), _direct(start), ImputedPath(problem, substeps)
     chains = make_chains(problem, path, theta, space.mask(direct), recipe.sweeps, seed)
     update = StatisticsUpdate(problem, path, space, u, direct, variant, seed)

@@ -1,37 +1,35 @@
 """What every estimator shares: the arguments of `fit`, and the way from a start to a result."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from ..binding import Binding, DataSource, Problem
 from ..core.layout import Floats
-from ..errors import DataError
 from ..files import FilePath
 from ..model.model import Model
 from ..model.parameters import Values, checked_values, with_values
 from ..model.structure import System
 from ..options import positive_number, whole_number
 from ..progress import Progress
-from ..results.fit import Fit, best_of
+from ..results.fit import Fit
 from ..seeds import Seed
 from ..storage.journal import Journal
 from ..substeps import COARSE, with_enough_steps, with_equal_steps
-from .approach import PUBLISHED, Approach, Recipe, Start
-from .finish import Finish
+from .approach import PUBLISHED, Approach, Recipe, Start, gaussian_lead
+from .finish import Finish, Outcome
 from .history import Step
 from .inference import conclude
 from .particle_marginal import marginal_of
+from .rehearsal import rehearse
+from .search import Attempt, count_adrift, search
 from .space import Space
 from .steps import StepCheck
 from .surface import Surface
 from .tuning import require_room
-
-SCATTER = np.log(20)
-RETRIES = 4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,6 +61,10 @@ class Estimator(ABC):
     def _system(self, binding: Binding, fixed: Values | None) -> System:
         """How this estimator reads the model."""
         return binding.system(fixed)
+
+    def _is_led(self, system: System) -> bool:
+        """Whether `_approach` wants the Gaussian filter to go first."""
+        return False
 
     @property
     def _fixed_substeps(self) -> int | None:
@@ -115,60 +117,57 @@ class Estimator(ABC):
 
         journal = Journal(checkpoint, work, seed)
         problem = Problem(binding, threads, system, engine_type=journal.engine_type())
-        fit = self._search(problem, *_space(problem, start, fixed), starts, journal.seed, progress)
+        space, theta = _space(problem, start, fixed)
+        with np.errstate(all="ignore"), Progress(progress) as bar:
+            climb = partial(self._attempt, problem, space, bar)
+            fit = search(climb, space, space.coordinates(theta), starts, journal.seed, bar)
         others = [replace(other, settings=settings, threads=threads) for other in fit.others]
         return replace(fit, settings=settings, threads=threads, others=others)
 
-    def _search(
-        self,
-        problem: Problem,
-        space: Space,
-        theta: Floats,
-        starts: int,
-        root: Seed,
-        progress: bool | None,
-    ) -> Fit:
-        with np.errstate(all="ignore"), Progress(progress) as bar:
-            first = space.coordinates(theta)
+    def _attempt(
+        self, problem: Problem, space: Space, bar: Progress, u: Floats, seed: Seed, to_beat: float
+    ) -> Attempt:
+        trace = [Step("start", np.nan, space.theta(u))]
+        problem = self._stepped(problem, space.theta(u), None, seed)
+        start = Start(problem, space, u, seed, trace, bar)
+        if self._is_led(problem.system) and (lead := gaussian_lead(start, self.max_iterations)):
+            start = start._replace(lead=lead.u)
+            if problem.system.needs_particles and self.finish:
+                stepped = start._replace(problem=self._stepped_for(start, lead))
+                if rehearsed := rehearse(stepped, lead, self.max_iterations, to_beat):
+                    place, edges = rehearsed[1].place, rehearsed[1].edge_side
+                    problem = self._stepped_for(start, Approach(place.u, place.peaks.centre))
+                    start = start._replace(problem=problem, lead=place.u, rehearsed_edges=edges)
+                    return self._judged(start, *rehearsed, partial(self._fit_from, start, -np.inf))
+        return self._fit_from(start, to_beat)
 
-            def elsewhere(count: int, label: str, to_beat: float = -np.inf) -> Iterator[Fit]:
-                for number, u in enumerate(_scattered(space, first, count, root), 2):
-                    bar.prefix = f"{label} {number} of {count + 1}: "
-                    with suppress(DataError):  # unlike the user's start, this may be impossible
-                        yield self._fit_from(problem, space, u, root.branch(number), bar, to_beat)
-
-            fit = self._fit_from(problem, space, first, root.branch(1), bar)
-            if starts > 1:
-                return best_of([fit, *elsewhere(starts - 1, "start")], starts)
-            # A ridge of the model shows from any start; a plateau that the search strayed onto
-            # does not.
-            for other in elsewhere(RETRIES if fit.inseparable else 0, "try", fit.loglik + 0.1):
-                if other.loglik > fit.loglik + 0.1 and _n_inseparable(other) < _n_inseparable(fit):
-                    fit = replace(other, was_restarted=True)
-                if not fit.inseparable:
-                    break
-            return fit
-
-    def _fit_from(
-        self,
-        problem: Problem,
-        space: Space,
-        start: Floats,
-        seed: Seed,
-        progress: Progress,
-        to_beat: float = -np.inf,
-    ) -> Fit:
-        trace = [Step("start", np.nan, space.theta(start))]
-        problem = self._stepped(problem, space.theta(start), None, seed)
-        u, draws = self._approach(Start(problem, space, start, seed, trace, progress))
-        problem = self._stepped(problem, space.theta(u), np.ascontiguousarray(draws[:, 0]), seed)
+    def _fit_from(self, start: Start, to_beat: float) -> Attempt:
+        approach, seed = self._approach(start), start.seed
+        problem = self._stepped_for(start, approach)
         marginal = marginal_of(problem, seed, self.precision, self._fixed_particles)
-        surface = Surface(marginal, space, start, seed)
+        surface = Surface(marginal, start.space, start.u, seed)
         steps = StepCheck(surface, is_fixed=self._fixed_substeps is not None)
-        finish = Finish(surface, steps, self.max_iterations, trace, progress)
-        place = surface.enter(u, draws)
+        finish = Finish(surface, steps, self.max_iterations, start.trace, start.progress)
+        place = surface.enter(*approach)
+        if start.rehearsed_edges is not None:
+            finish.edges.side[:] = start.rehearsed_edges
         outcome = finish.run(place, to_beat) if self.finish else finish.stop_short(place)
-        return conclude(surface, outcome, trace, type(self).__name__, seed.number)
+
+        def resume() -> Attempt:
+            return self._judged(start, surface, finish.resume(outcome), None)
+
+        return self._judged(start, surface, outcome, resume if outcome.is_draft else None)
+
+    def _judged(
+        self, start: Start, surface: Surface, outcome: Outcome, resume: Callable[[], Attempt] | None
+    ) -> Attempt:
+        fit = conclude(surface, outcome, start.trace, type(self).__name__, start.seed.number)
+        n_adrift = count_adrift(start.space, start.problem.population.is_scale, outcome)
+        return Attempt(fit, n_adrift if self.finish else 0, resume)
+
+    def _stepped_for(self, start: Start, near: Approach) -> Problem:
+        eta = np.ascontiguousarray(near.draws[:, 0])
+        return self._stepped(start.problem, start.space.theta(near.u), eta, start.seed)
 
     def _stepped(self, problem: Problem, theta: Floats, eta: Floats | None, seed: Seed) -> Problem:
         if self._fixed_substeps:
@@ -180,10 +179,6 @@ class Estimator(ABC):
         return problem
 
 
-def _n_inseparable(fit: Fit) -> int:
-    return sum(map(len, fit.inseparable))
-
-
 def _space(problem: Problem, start: Values | None, fixed: Values | None) -> tuple[Space, Floats]:
     parameters = problem.parameters
     theta = with_values(parameters, problem.theta(None), start, "start", edges=False)
@@ -191,11 +186,3 @@ def _space(problem: Problem, start: Values | None, fixed: Values | None) -> tupl
     held = set(() if fixed is None else fixed.keys())
     is_held = np.array([p.name in held for p in parameters], dtype=bool)
     return Space(problem.model.equations, theta, problem.population.used & ~is_held, is_held), theta
-
-
-def _scattered(space: Space, u: Floats, count: int, seed: Seed) -> Iterator[Floats]:
-    """Starts in a Latin hypercube: up to 20 times off where bounded, and 3 sizes off elsewhere."""
-    generator = seed.generator("starts")
-    strata = generator.permuted(np.tile(np.arange(count), (len(u), 1)), axis=1).T
-    offsets = 2 * (strata + generator.random(strata.shape)) / max(count, 1) - 1
-    yield from u + offsets * np.where(space.is_bounded, SCATTER, 3 * np.where(u, np.abs(u), 1))

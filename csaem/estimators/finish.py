@@ -3,6 +3,9 @@
 A vanishing gradient is not enough: the sub-steps may be too long, a subject's posterior may have a
 peak that was missed, and edges and ridges both pass for maxima. Each is tested, and the climb goes
 on from whatever turns up.
+
+Far from the maximum, posteriors can be very awkward to integrate, to no purpose. So a first run has
+only the cheapest rules. If they turn out not to be enough, it was a draft, and is resumed with all.
 """
 
 from contextlib import suppress
@@ -16,6 +19,7 @@ from .edges import Edges
 from .history import Step
 from .newton import advance, is_last_step_enough, last_step
 from .ridges import Ridges
+from .rules import CHEAPEST
 from .steps import StepCheck
 from .surface import INACCURATE, Place, Stopped, Surface, Survey
 
@@ -38,6 +42,7 @@ class Outcome:
     ridges: list[set[int]]
     failure: str | None
     step_error: float = 0.0
+    is_draft: bool = False
 
 
 class Finish:
@@ -45,7 +50,7 @@ class Finish:
         self, surface: Surface, steps: StepCheck, budget: int, trace: list[Step], progress: Progress
     ) -> None:
         self._surface, self._trace, self._progress = surface, trace, progress
-        self._edges, self._ridges = Edges(surface), Ridges(surface)
+        self.edges, self._ridges = Edges(surface), Ridges(surface)
         self._budget, self._n_steps, self._n_misses = budget, 0, 0
         # A step costs in proportion to the data, so a large study stops a little sooner.
         self._settled = np.clip(2e-9 * surface.problem.engine.n_rows, SETTLED, SETTLED_UNDER_NOISE)
@@ -54,6 +59,22 @@ class Finish:
 
     def run(self, place: Place, to_beat: float = -np.inf) -> Outcome:
         """Gives up once it is clear that the log-likelihood will stay below `to_beat`."""
+        if not self._surface.marginal.is_rough:
+            self._surface.marginal.most_nodes = CHEAPEST
+        return self._run(place, to_beat)
+
+    def resume(self, draft: Outcome) -> Outcome:
+        self._surface.marginal.most_nodes, self._ridges = np.inf, Ridges(self._surface)
+        return self._run(draft.place, -np.inf)
+
+    def climb(self, place: Place) -> Place:
+        """Only the first ascent of a run, for a look at where it leads."""
+        self._surface.marginal.most_nodes = CHEAPEST
+        with suppress(Stopped):
+            self._ascend(place)
+        return self._latest.place if self._latest else place
+
+    def _run(self, place: Place, to_beat: float) -> Outcome:
         failure, self._to_beat = None, to_beat
         try:
             survey = self._ascend(place)
@@ -66,9 +87,13 @@ class Finish:
             place = self._summit(survey)
         except Stopped as reason:
             failure, place = str(reason), self._latest.place if self._latest else place
-        return Outcome(
-            place, self._latest, self._edges.side, self._ridges.groups, failure, self._steps.error
-        )
+        latest, found = self._latest, (self.edges.side.copy(), self._ridges.groups)
+        # Finer rules may also mend a climb that stalled.
+        is_draft = bool(latest and self._is_cramped(latest, 0.01 if failure else 1))
+        return Outcome(place, latest, *found, failure, self._steps.error, is_draft)
+
+    def _is_cramped(self, survey: Survey, allowed: float = 1) -> bool:
+        return self._surface.marginal.most_nodes < np.inf and survey.integral.excess > allowed
 
     def stop_short(self, place: Place) -> Outcome:
         """Takes no step, and says how far short of the maximum that leaves the fit."""
@@ -76,7 +101,7 @@ class Finish:
         with suppress(Stopped):
             gain = self._survey(place, is_rising=True).gain
             failure += f", with about {gain:.2g} of log-likelihood still to gain"
-        return Outcome(place, self._latest, self._edges.side, [], failure)
+        return Outcome(place, self._latest, self.edges.side, [], failure)
 
     def _summit(self, survey: Survey) -> Place:
         surface = self._surface
@@ -95,18 +120,19 @@ class Finish:
             if self._surface.marginal.is_rough and survey.gain < 0.8 * last_gain:
                 # Short steps go unchecked, but this shows that they pay.
                 n_idle, last_gain = 0, survey.gain
-            if survey.gain < max(self._settled, SETTLED_UNDER_NOISE * survey.integral.is_random):
+            is_noisy = survey.integral.is_random or self._is_cramped(survey)
+            if survey.gain < max(self._settled, SETTLED_UNDER_NOISE * is_noisy):
                 return survey
             if is_last_step_enough(self._surface, survey):
                 return survey
-            if n_idle >= 2 and survey.gain < NEGLIGIBLE:
+            if n_idle >= 2 and (survey.gain < NEGLIGIBLE or self._is_cramped(survey)):
                 return survey
             if n_idle >= 2 and self._steps.is_open:
                 return survey  # sub-steps that are too long make paths unstable
             self._spend(survey)
             if n_idle < 2:
                 place, radius, has_risen = advance(self._surface, survey, radius)
-                place, n_idle = self._edges.try_ahead(survey, place), 0 if has_risen else n_idle + 1
+                place, n_idle = self.edges.try_ahead(survey, place), 0 if has_risen else n_idle + 1
             elif onward := self._missed_mass(survey):
                 place, radius, n_idle = onward, 1.0, 0
             elif self._surface.sharpen(survey):
@@ -119,7 +145,7 @@ class Finish:
 
     def _survey(self, place: Place, *, is_rising: bool) -> Survey:
         self._ridges.forget_if_left(place)
-        moved = (self._edges.side == 0) & ~self._ridges.held
+        moved = (self.edges.side == 0) & ~self._ridges.held
         survey = self._surface.survey(
             place, moved, is_rising=is_rising, is_draft=self._steps.is_open
         )
@@ -142,12 +168,11 @@ class Finish:
         self._n_steps += 1
 
     def _reconsider(self, survey: Survey) -> Place | None:
-        return (
-            self._steps.review(survey)
-            or self._missed_mass(survey)
-            or self._edges.review(survey)
-            or self._ridges.review(survey, self._edges.confined)
-        )
+        if not self._is_cramped(survey) and (
+            onward := self._steps.review(survey) or self._missed_mass(survey)
+        ):
+            return onward
+        return self.edges.review(survey) or self._ridges.review(survey, self.edges.confined)
 
     def _missed_mass(self, survey: Survey) -> Place | None:
         place = self._surface.scout(survey.place)

@@ -16,9 +16,10 @@ from ..binding import Problem
 from ..core.engine import Engine
 from ..core.layout import Floats, Indices, Mask, Peaks, Points, Rule
 from ..seeds import Seed
-from .rules import Ladder, Rung, smooth_ladder
+from .rules import CHEAP, Ladder, Rung, smooth_ladder
 
 MOST_NUMBERS_AT_ONCE = 2**21
+SKETCH_NODES = 512
 
 # Turns errors[..., points] into components[..., any] in units of what is tolerable.
 Gauge = Callable[[Floats], Floats]
@@ -53,6 +54,7 @@ class Marginal:
     def __init__(self, problem: Problem, seed: Seed, precision: float) -> None:
         self.problem, self.precision, self._seed = problem, precision, seed
         self._ladder = self._new_ladder(seed)
+        self.most_nodes = np.inf  # that `refine` may give a subject
         size = max(1, np.sqrt(problem.engine.n_subjects / 200))
         self.tolerance = self.value_aim * size / precision
         self.reset()
@@ -156,11 +158,11 @@ class Marginal:
         return final.integrate(single(theta), peaks)
 
     def sketch(self) -> Self:
-        """The same on the smallest nets, for a look at what lies far off."""
-        if (self._level <= self._ladder.first_net + 1).all():
+        """The same on cheap rules, for a look at what lies far off."""
+        if (self._level <= (top := self._ladder.top_within(SKETCH_NODES))).all():
             return self
         twin = copy.copy(self)
-        twin._level = np.minimum(self._level, self._ladder.first_net + 1)
+        twin._level = np.minimum(self._level, top)
         return twin
 
     def _afresh(self, seed: Seed) -> Self:
@@ -172,7 +174,7 @@ class Marginal:
     def refine(self, integral: Integral, allowed: float, *, frugal: bool = False) -> bool:
         """Moves up the subjects that keep the excess above `allowed`, unless none of them can.
         If `frugal`, only the cheap rungs are used."""
-        top = self._ladder.top_cheap if frugal else self._ladder.top
+        top = self._ladder.top_within(min(self.most_nodes, CHEAP if frugal else np.inf))
         stuck = (self._level >= top) | (self._level < 0)
         blame = np.where(stuck, 0, integral.blame)
         if not blame.sum() > 0.1 * integral.blame.sum():

@@ -15,7 +15,7 @@ from ..seeds import Seed
 
 GRID_SIDES = (3, 5, 7, 11, 17, 27, 43)
 LARGEST_GRID = 5000
-CHEAP = 2048  # nodes
+CHEAP, CHEAPEST = 2048, 400  # nodes
 REPLICATES = 8
 NET_SIZES = tuple(2**k for k in range(5, 15))
 
@@ -35,7 +35,6 @@ class Ladder:
         self._grids = list(itertools.pairwise(sides))
         self.first_net = len(self._grids)
         self.top = len(self._grids) + len(nets) - 1
-        self.top_cheap = sum(self.n_nodes(level) <= CHEAP for level in range(self.top + 1)) - 1
         self._rungs: dict[int, Rung] = {}
 
     def __getitem__(self, level: int) -> Rung:
@@ -47,6 +46,10 @@ class Ladder:
         if level < self.first_net:
             return self._grids[level][1] ** self._d
         return self._nets[level - self.first_net] * self._replicates
+
+    def top_within(self, nodes: float) -> int:
+        """The highest level with no more, or else the lowest."""
+        return sum(self.n_nodes(level) <= nodes for level in range(1, self.top + 1))
 
     def much_wider(self, level: int) -> int:
         """A grid that reaches about twice as far, or along one axis the widest; or the next net."""

@@ -48,6 +48,9 @@ class SaemDa(Estimator):
     def _system(self, binding: Binding, fixed: Values | None) -> System:
         return binding.system(fixed, impute=not self.variant)
 
+    def _is_led(self, system: System) -> bool:
+        return system.needs_particles and not self.variant
+
     def _approach(self, start: Start) -> Approach:
         if self.variant:
             substeps = self.substeps or PUBLISHED_SUBSTEPS

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal, Self
 
+from ..model.structure import System
 from ..options import one_of, whole_number
 from .approach import Approach, Start, as_published, by_particles
 from .estimator import Estimator
@@ -39,6 +40,9 @@ class SaemPmcmc(Estimator):
     @property
     def _fixed_particles(self) -> int | None:
         return self.particles
+
+    def _is_led(self, system: System) -> bool:
+        return self.sweep == "guided"
 
     def _approach(self, start: Start) -> Approach:
         if self.sweep == "walk":

@@ -7,7 +7,7 @@ import numpy as np
 from ..binding import Problem
 from ..core.layout import Floats
 from ..substeps import has_substeps, with_halved_steps
-from .marginal import Integral
+from .marginal import Integral, Marginal
 from .newton import last_step
 from .surface import ROUGH_EXCESS, Place, Surface, Survey
 from .tuning import can_guide
@@ -55,19 +55,20 @@ class StepCheck:
                 return surface.use_steps(coarse.problem, coarse.summit)
             is_draft = survey.integral.excess > ROUGH_EXCESS
             is_refined = is_draft and surface.marginal.refine(survey.integral, 1)
-            return summit if is_refined or summit is survey.place else None
+            is_short = summit is survey.place and survey.gain > surface.level
+            return summit if is_refined or is_short else None
         self._coarse = fine
         self._n_halvings += 1
         return surface.use_steps(with_halved_steps(surface.problem), summit)
 
     def _may_halve(self) -> bool:
-        return self._n_halvings < MOST_HALVINGS and can_guide(self._surface.problem.engine, 2)
+        return self._n_halvings < MOST_HALVINGS and may_halve(self._surface.problem)
 
     def _reopen_if_moved(self, survey: Survey) -> None:
         """The check holds for the maximum that it was made at."""
-        may_halve = not self._is_fixed and self._may_halve()
         if (
-            may_halve
+            not self._is_fixed
+            and self._may_halve()
             and self._coarse
             and survey.place.value
             > self._coarse.survey.place.value + FAR * self._surface.marginal.tolerance
@@ -86,9 +87,17 @@ class StepCheck:
         noise = 0.5 * marginal.gradient_aim**2 * np.square(np.concatenate(slopes)).sum()
         if not shift <= (LARGEST_SHIFT + min(1.5 * noise, LARGEST_SHIFT)) / marginal.precision**2:
             return f"moves the estimates by {np.sqrt(2 * shift):.2g} standard errors"
-        if not abs(rise) <= LARGEST_RISE * marginal.tolerance:
+        if not is_slight_rise(rise, marginal):
             return f"changes the log-likelihood by {rise:.2g}"
         return None
+
+
+def may_halve(problem: Problem) -> bool:
+    return not problem.system.needs_particles or can_guide(problem.engine, 2)
+
+
+def is_slight_rise(rise: float, marginal: Marginal) -> bool:
+    return abs(rise) <= LARGEST_RISE * marginal.tolerance
 
 
 def _rise(coarse: _Maximum, fine: _Maximum) -> float:

@@ -120,6 +120,14 @@ class _Trials:
         return np.maximum(engine.conditional(self._theta, self._eta), LOST)
 
 
+def gaussian_errors(engine: Engine, theta: Floats, eta: Floats, seed: Seed) -> Floats:
+    """Each subject's log-likelihood given eta[subjects][effects], by the Gaussian filter, less that
+    by particles."""
+    logs = _Trials(engine, theta, eta, seed).run(np.full(len(eta), FEWEST), np.ones(len(eta)))
+    by_particles = np.logaddexp.reduce(logs, axis=1) - np.log(TRIALS)
+    return engine.conditional(theta, eta[:, None].copy())[:, 0] - by_particles
+
+
 def _spread(logs: Floats) -> Floats:
     return logs.var(axis=1, ddof=1) + (logs == LOST).sum(axis=1)
 

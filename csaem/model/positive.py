@@ -82,13 +82,17 @@ def _by_log(state: State, deviates: list[Expr]) -> State | None:
     )
 
 
+def floored(x: Expr) -> Expr:
+    return x.then("max", FLOOR)
+
+
 def truncated(equations: Equations, states: list[State]) -> list[State]:
     """The states with floors under those that need them, and under roots in the noise."""
     parts = [x for state in states for x in (state.drift, *state.noise.values())]
     guarded = [node for node in nodes_of(parts) if node.op == "where"]
     bases = [n.args[0] for n in nodes_of(parts, guarded) if n.op in ("sqrt", "log", "pow")]
     floors = {
-        s.symbol: s.symbol.then("max", FLOOR)
+        s.symbol: floored(s.symbol)
         for s in states
         if _is_quiet_at_zero(s)
         and not _is_negative(equations, s.start)
@@ -98,7 +102,7 @@ def truncated(equations: Equations, states: list[State]) -> list[State]:
 
     def floor_root(node: Expr) -> Expr | None:
         base = node.args[0] if node.op == "sqrt" and node.uses(symbols) else None
-        return base and (base if base in floors.values() else base.then("max", FLOOR)).then("sqrt")
+        return base and (base if base in floors.values() else floored(base)).then("sqrt")
 
     return [
         replace(

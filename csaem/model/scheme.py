@@ -7,18 +7,23 @@ length to either side of it. The terms are gathered by their degree in the step'
 
 So a step is normal but for `bend`, which vanishes under additive noise, and a guide can shift it.
 
-A state with no noise of its own, such as a dose in the gut, may decay far faster than the rest. If
-its drift is linear in itself, that part is integrated exactly (exponential time differencing).
+A state may decay far faster than the rest, as a dose in the gut does. Explicit steps would then
+make it decay slowly or even grow, which a fit could take for a feature of the model. So if its
+drift is linear in itself, that part is integrated exactly (exponential time differencing).
 """
 
 from itertools import combinations_with_replacement
 
 from .equations import State
 from .expressions import Expr, affine, nodes_of, require_few_nodes, substitute
+from .positive import floored
 
 
-def weak_step(states: list[State], n_noisy: int, motions: list[str]) -> list[Expr]:
-    """mean[states], root[noisy][motions] and, unless it is all zero, bend[noisy][pairs]."""
+def weak_step(
+    states: list[State], n_noisy: int, motions: list[str], *, is_explicit: bool
+) -> list[Expr]:
+    """mean[states], root[noisy][motions] and, unless it is all zero, bend[noisy][pairs]. If
+    `is_explicit`, states with noise of their own have no decay integrated exactly."""
     graph = states[0].symbol.graph
     clock, h, zero = graph.input("clock"), graph.input("step"), graph.zero
     root_h = h.then("sqrt")
@@ -33,7 +38,12 @@ def weak_step(states: list[State], n_noisy: int, motions: list[str]) -> list[Exp
         read, n = substitute([x for field in fields for x in field], moved), len(states)
         return [read[k : k + n] for k in range(0, len(read), n)]
 
-    rates = [_own_rate(s) for s in states]
+    noisy_symbols = [s.symbol for s in states[:n_noisy]]
+    rates = [zero if s.noise and is_explicit else _own_rate(s, noisy_symbols) for s in states]
+    # The root of the time over which a state's own noise lasts.
+    lengths = [
+        root_h if rate is zero else (h * _first_phi(rate * h * 2)).then("sqrt") for rate in rates
+    ]
     halves = [h * _second_phi(rate * h) for rate in rates]  # h/2 where there is no such rate
     spans = [h + rate * h * half for rate, half in zip(rates, halves)]
     # What a fast state passes on must be what it loses. So the others see it start where the
@@ -47,7 +57,10 @@ def weak_step(states: list[State], n_noisy: int, motions: list[str]) -> list[Exp
     ahead = [s.symbol + drift * span for s, drift, span in zip(states, drifts, spans)]
     centre = read_at(ahead)
     sides = [
-        [read_at([x.then(op, g * root_h) for x, g in zip(ahead, noise)]) for op in ("add", "sub")]
+        [
+            read_at([x.then(op, g * length) for x, g, length in zip(ahead, noise, lengths)])
+            for op in ("add", "sub")
+        ]
         for noise in fields[1:]
     ]
 
@@ -69,24 +82,38 @@ def weak_step(states: list[State], n_noisy: int, motions: list[str]) -> list[Exp
         a, b = (side[field][i] for side in sides[j])
         return zero if a is b else a - b
 
+    def passed_on(i: int, k: int) -> Expr:
+        """What a noise does to a drift, besides the decay that `lengths` allow for."""
+        if states[i].drift.uses(x for x in noisy_symbols if x is not states[i].symbol):
+            return across(0, i, k) - rates[i] * fields[k + 1][i] * (lengths[i] * 2)
+        return across(0, i, k) if rates[i] is zero else zero
+
     noisy, each = range(n_noisy), range(len(motions))
     mean = [mean_of(i) for i in range(len(states))]
     root = [
-        both_ends(k + 1, i) * (root_h / 2) + across(0, i, k) * (halves[i] / 2)
+        both_ends(k + 1, i) * (lengths[i] / 2) + passed_on(i, k) * (halves[i] / 2)
         for i in noisy
         for k in each
     ]
     bend = [
-        (across(k + 1, i, j) + (across(j + 1, i, k) if j < k else 0)) * (root_h / 4)
+        (across(k + 1, i, j) + (across(j + 1, i, k) if j < k else 0)) * (lengths[i] / 4)
         for i in noisy
         for j, k in combinations_with_replacement(each, 2)
     ]
     return mean + root + (bend if any(x is not zero for x in bend) else [])
 
 
-def _own_rate(state: State) -> Expr:
-    terms = None if state.noise else affine(state.drift, [state.symbol])
-    return terms[0] if terms else state.symbol.graph.zero
+def _own_rate(state: State, noisy: list[Expr]) -> Expr:
+    """A rate that is itself noisy would need further terms, where it damps a state's own noise."""
+    symbol = state.symbol
+    drift = substitute([state.drift], {floored(symbol): symbol})[0] if state.noise else state.drift
+    terms = affine(drift, [symbol])
+    return terms[0] if terms and not (state.noise and terms[0].uses(noisy)) else symbol.graph.zero
+
+
+def _first_phi(z: Expr) -> Expr:
+    """(exp(z) - 1) / z."""
+    return z.then("eq", 0).then("where", 1, z.then("expm1") / z)
 
 
 def _second_phi(z: Expr) -> Expr:

@@ -31,6 +31,7 @@ class System:
     n_closed: int  # of an ODE's states; they come last
     leads: list[int]  # for each of a step's normals
     motion: Motion
+    is_gaussian: bool  # the path, given the effects
     start: list[Expr]
     switches: list[Expr]
     resets: list[Expr]
@@ -57,7 +58,7 @@ class System:
     @property
     def needs_particles(self) -> bool:
         is_general = any(m.kind is Kind.GENERAL for m in self.measurements)
-        return self.n_noisy > 0 and (self.motion is Motion.STEPPED or is_general)
+        return self.n_noisy > 0 and (is_general or not self.is_gaussian)
 
     @property
     def results(self) -> list[Expr]:
@@ -192,7 +193,8 @@ def _system(
     if not equations.is_discrete:
         states, switches = _with_clock(truncated(equations, states), equations.time)
 
-    linear = None if impute and m and not equations.is_discrete else _linear(states, m, motions)
+    known = _linear(states, m, motions)
+    linear = None if impute and m and not equations.is_discrete else known
     width = (
         m if linear is not None else max(len(motions), len(deviates), m * features.has_steady_state)
     )
@@ -204,7 +206,7 @@ def _system(
         roots = [s.noise.get(name, graph.zero) for s in noisy for name in motions]
         motion, dynamics = Motion.STEPPED, [*(s.drift for s in states), *roots]
     elif m:
-        motion, dynamics = Motion.STEPPED, weak_step(states, m, motions)
+        motion, dynamics = Motion.STEPPED, weak_step(states, m, motions, is_explicit=bool(known))
     else:
         closed = [s for s in states if _has_closed_form(s, states)]
         states = [*(s for s in states if s not in closed), *closed]
@@ -225,6 +227,7 @@ def _system(
         n_closed=len(closed),
         leads=list(range(m)) if motion is Motion.LINEAR else _leads(noisy, motions),
         motion=motion,
+        is_gaussian=linear is not None or (not impute and _is_linear_in(states[:m])),
         start=[*(t[-1] for t in starts), *(x for t in starts[:m] for x in t[:-1] + padding)],
         switches=switches,
         resets=kept if any(s.reset_after for s in states) else [],
@@ -363,6 +366,15 @@ def _linear(states: list[State], n_noisy: int, motions: list[str]) -> list[Expr]
         for j, b in enumerate(roots)
     ]
     return [*(x for row in rows for x in row[:-1]), *(row[-1] for row in rows), *diffusion]
+
+
+def _is_linear_in(noisy: list[State]) -> bool:
+    """With coefficients that may follow the time, and states that are free of noise."""
+    symbols = [s.symbol for s in noisy]
+    return all(
+        affine(s.drift, symbols) and not any(g.uses(symbols) for g in s.noise.values())
+        for s in noisy
+    )
 
 
 def _floored(output: Output, states: list[State]) -> Output:
