@@ -1,7 +1,7 @@
 """What every estimator shares: the arguments of `fit`, and the way from a start to a result."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Generator
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 
@@ -25,7 +25,7 @@ from .history import Step
 from .inference import conclude
 from .particle_marginal import marginal_of
 from .rehearsal import rehearse
-from .search import Attempt, count_adrift, search
+from .search import Search, Stages
 from .space import Space
 from .steps import StepCheck
 from .surface import Surface
@@ -119,51 +119,48 @@ class Estimator(ABC):
         problem = Problem(binding, threads, system, engine_type=journal.engine_type())
         space, theta = _space(problem, start, fixed)
         with np.errstate(all="ignore"), Progress(progress) as bar:
-            climb = partial(self._attempt, problem, space, bar)
-            fit = search(climb, space, space.coordinates(theta), starts, journal.seed, bar)
+            climb, u = partial(self._climb, problem, space, bar), space.coordinates(theta)
+            search = Search(climb, space, problem.population.is_scale, u, journal.seed, bar)
+            fit = search.from_many(starts) if starts > 1 else search.from_one()
         others = [replace(other, settings=settings, threads=threads) for other in fit.others]
         return replace(fit, settings=settings, threads=threads, others=others)
 
-    def _attempt(
+    def _climb(
         self, problem: Problem, space: Space, bar: Progress, u: Floats, seed: Seed, to_beat: float
-    ) -> Attempt:
+    ) -> Stages:
         trace = [Step("start", np.nan, space.theta(u))]
-        problem = self._stepped(problem, space.theta(u), None, seed)
-        start = Start(problem, space, u, seed, trace, bar)
+        start = Start(
+            self._stepped(problem, space.theta(u), None, seed), space, u, seed, trace, bar
+        )
         if self._is_led(problem.system) and (lead := gaussian_lead(start, self.max_iterations)):
             start = start._replace(lead=lead.u)
             if problem.system.needs_particles and self.finish:
-                stepped = start._replace(problem=self._stepped_for(start, lead))
-                if rehearsed := rehearse(stepped, lead, self.max_iterations, to_beat):
-                    place, edges = rehearsed[1].place, rehearsed[1].edge_side
-                    problem = self._stepped_for(start, Approach(place.u, place.peaks.centre))
-                    start = start._replace(problem=problem, lead=place.u, rehearsed_edges=edges)
-                    return self._judged(start, *rehearsed, partial(self._fit_from, start, -np.inf))
-        return self._fit_from(start, to_beat)
-
-    def _fit_from(self, start: Start, to_beat: float) -> Attempt:
-        approach, seed = self._approach(start), start.seed
+                start = yield from self._rehearsed(start, lead, to_beat)
+        approach = self._approach(start)
         problem = self._stepped_for(start, approach)
         marginal = marginal_of(problem, seed, self.precision, self._fixed_particles)
-        surface = Surface(marginal, start.space, start.u, seed)
+        surface = Surface(marginal, space, u, seed)
         steps = StepCheck(surface, is_fixed=self._fixed_substeps is not None)
-        finish = Finish(surface, steps, self.max_iterations, start.trace, start.progress)
-        place = surface.enter(*approach)
+        finish = Finish(surface, steps, self.max_iterations, trace, bar)
         if start.rehearsed_edges is not None:
-            finish.edges.side[:] = start.rehearsed_edges
-        outcome = finish.run(place, to_beat) if self.finish else finish.stop_short(place)
+            finish.edges.side[:], to_beat = start.rehearsed_edges, -np.inf
+        if self.finish:
+            for outcome in finish.stages(surface.enter(*approach), to_beat):
+                yield outcome
+        else:
+            outcome = finish.stop_short(surface.enter(*approach))
+        return conclude(surface, outcome, trace, type(self).__name__, seed.number)
 
-        def resume() -> Attempt:
-            return self._judged(start, surface, finish.resume(outcome), None)
-
-        return self._judged(start, surface, outcome, resume if outcome.is_draft else None)
-
-    def _judged(
-        self, start: Start, surface: Surface, outcome: Outcome, resume: Callable[[], Attempt] | None
-    ) -> Attempt:
-        fit = conclude(surface, outcome, start.trace, type(self).__name__, start.seed.number)
-        n_adrift = count_adrift(start.space, start.problem.population.is_scale, outcome)
-        return Attempt(fit, n_adrift if self.finish else 0, resume)
+    def _rehearsed(
+        self, start: Start, lead: Approach, to_beat: float
+    ) -> Generator[Outcome, None, Start]:
+        stepped = start._replace(problem=self._stepped_for(start, lead))
+        for outcome in rehearse(stepped, lead, self.max_iterations, to_beat):
+            yield outcome
+            u, peaks = outcome.place.u, outcome.place.peaks
+            problem = self._stepped_for(start, Approach(u, peaks.centre))
+            start = start._replace(problem=problem, lead=u, rehearsed_edges=outcome.edge_side)
+        return start
 
     def _stepped_for(self, start: Start, near: Approach) -> Problem:
         eta = np.ascontiguousarray(near.draws[:, 0])

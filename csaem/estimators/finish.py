@@ -4,12 +4,13 @@ A vanishing gradient is not enough: the sub-steps may be too long, a subject's p
 peak that was missed, and edges and ridges both pass for maxima. Each is tested, and the climb goes
 on from whatever turns up.
 
-Far from the maximum, posteriors can be very awkward to integrate, to no purpose. So a first run has
-only the cheapest rules. If they turn out not to be enough, it was a draft, and is resumed with all.
+Far from the maximum, posteriors can be very awkward to integrate, to no purpose. So the first
+ascent and round of tests have only the cheapest rules. If those are not enough, a second has all.
 """
 
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -42,7 +43,11 @@ class Outcome:
     ridges: list[set[int]]
     failure: str | None
     step_error: float = 0.0
-    is_draft: bool = False
+
+    @property
+    def is_summit(self) -> bool:
+        """Whether the climb has levelled off, so that the curvature means something."""
+        return self.survey is not None and self.survey.gain < 1
 
 
 class Finish:
@@ -54,43 +59,36 @@ class Finish:
         self._budget, self._n_steps, self._n_misses = budget, 0, 0
         # A step costs in proportion to the data, so a large study stops a little sooner.
         self._settled = np.clip(2e-9 * surface.problem.engine.n_rows, SETTLED, SETTLED_UNDER_NOISE)
-        self._steps, self._to_beat = steps, -np.inf
+        self._steps = steps
         self._latest: Survey | None = None
 
-    def run(self, place: Place, to_beat: float = -np.inf) -> Outcome:
-        """Gives up once it is clear that the log-likelihood will stay below `to_beat`."""
-        if not self._surface.marginal.is_rough:
-            self._surface.marginal.most_nodes = CHEAPEST
-        return self._run(place, to_beat)
+    def stages(self, place: Place, to_beat: float = -np.inf) -> Iterator[Outcome]:
+        """The last is the result. It gives up if the first ascent stays below `to_beat`."""
+        marginal = self._surface.marginal
+        marginal.most_nodes = np.inf if marginal.is_rough else CHEAPEST
+        yield (outcome := self._attempt(place, lambda: self._ascend(place, to_beat).place))
+        if not outcome.failure:
+            yield (outcome := self._attempt(place, lambda: self._confirm(outcome.survey)))
+        # Finer rules may also mend a climb that stalled.
+        if outcome.survey and self._is_cramped(outcome.survey, 0.01 if outcome.failure else 1):
+            marginal.most_nodes, self._ridges = np.inf, Ridges(self._surface)
+            yield self._attempt(place, lambda: self._confirm(self._ascend(outcome.place)))
 
-    def resume(self, draft: Outcome) -> Outcome:
-        self._surface.marginal.most_nodes, self._ridges = np.inf, Ridges(self._surface)
-        return self._run(draft.place, -np.inf)
-
-    def climb(self, place: Place) -> Place:
-        """Only the first ascent of a run, for a look at where it leads."""
-        self._surface.marginal.most_nodes = CHEAPEST
-        with suppress(Stopped):
-            self._ascend(place)
-        return self._latest.place if self._latest else place
-
-    def _run(self, place: Place, to_beat: float) -> Outcome:
-        failure, self._to_beat = None, to_beat
+    def _attempt(self, place: Place, work: Callable[[], Place]) -> Outcome:
         try:
-            survey = self._ascend(place)
-            if survey.place.value < to_beat:
-                raise Stopped(BEATEN)
-            while onward := self._reconsider(survey):
-                self._spend(survey)
-                survey = self._ascend(onward)
-            _check_evidence(survey, self._steps.failure)
-            place = self._summit(survey)
+            failure, place = None, work()
         except Stopped as reason:
             failure, place = str(reason), self._latest.place if self._latest else place
-        latest, found = self._latest, (self.edges.side.copy(), self._ridges.groups)
-        # Finer rules may also mend a climb that stalled.
-        is_draft = bool(latest and self._is_cramped(latest, 0.01 if failure else 1))
-        return Outcome(place, latest, *found, failure, self._steps.error, is_draft)
+        found = self.edges.side.copy(), self._ridges.groups
+        return Outcome(place, self._latest, *found, failure, self._steps.error)
+
+    def _confirm(self, survey: Survey | None) -> Place:
+        assert survey
+        while onward := self._reconsider(survey):
+            self._spend(survey)
+            survey = self._ascend(onward)
+        _check_evidence(survey, self._steps.failure)
+        return self._summit(survey)
 
     def _is_cramped(self, survey: Survey, allowed: float = 1) -> bool:
         return self._surface.marginal.most_nodes < np.inf and survey.integral.excess > allowed
@@ -111,21 +109,23 @@ class Finish:
             raise Stopped(INACCURATE)
         return place or survey.place
 
-    def _ascend(self, place: Place) -> Survey:
+    def _ascend(self, place: Place, to_beat: float = -np.inf) -> Survey:
         radius, n_idle, last_gain = 1.0, 0, np.inf
         while True:
             survey = self._survey(place, is_rising=not n_idle)
-            if survey.place.value + HOPE * (survey.gain + 1) < self._to_beat:
+            if survey.place.value + HOPE * (survey.gain + 1) < to_beat:
                 raise Stopped(BEATEN)
             if self._surface.marginal.is_rough and survey.gain < 0.8 * last_gain:
                 # Short steps go unchecked, but this shows that they pay.
                 n_idle, last_gain = 0, survey.gain
-            is_noisy = survey.integral.is_random or self._is_cramped(survey)
-            if survey.gain < max(self._settled, SETTLED_UNDER_NOISE * is_noisy):
+            if survey.gain < max(self._settled, SETTLED_UNDER_NOISE * survey.integral.is_random):
                 return survey
+            if self._is_cramped(survey) and (survey.gain < NEGLIGIBLE or n_idle >= 2):
+                self._latest = replace(survey, noise=survey.noise + min(survey.gain, NEGLIGIBLE))
+                return self._latest
             if is_last_step_enough(self._surface, survey):
                 return survey
-            if n_idle >= 2 and (survey.gain < NEGLIGIBLE or self._is_cramped(survey)):
+            if n_idle >= 2 and survey.gain < NEGLIGIBLE:
                 return survey
             if n_idle >= 2 and self._steps.is_open:
                 return survey  # sub-steps that are too long make paths unstable
@@ -168,16 +168,17 @@ class Finish:
         self._n_steps += 1
 
     def _reconsider(self, survey: Survey) -> Place | None:
-        if not self._is_cramped(survey) and (
-            onward := self._steps.review(survey) or self._missed_mass(survey)
-        ):
-            return onward
-        return self.edges.review(survey) or self._ridges.review(survey, self.edges.confined)
+        return (
+            (None if self._is_cramped(survey) else self._steps.review(survey))
+            or self._missed_mass(survey)
+            or self.edges.review(survey)
+            or self._ridges.review(survey, self.edges.confined)
+        )
 
     def _missed_mass(self, survey: Survey) -> Place | None:
         place = self._surface.scout(survey.place)
         has_changed = abs(place.value - survey.place.value) > 2 * self._surface.level + survey.noise
-        if not (has_changed or self._surface.audit(place)):
+        if not (has_changed or (not self._is_cramped(survey) and self._surface.audit(place))):
             return None
         self._n_misses += 1
         if self._n_misses > MOST_MISSES:

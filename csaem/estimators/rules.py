@@ -15,7 +15,7 @@ from ..seeds import Seed
 
 GRID_SIDES = (3, 5, 7, 11, 17, 27, 43)
 LARGEST_GRID = 5000
-CHEAP, CHEAPEST = 2048, 400  # nodes
+CHEAP, CHEAPEST = 2048, 300  # nodes
 REPLICATES = 8
 NET_SIZES = tuple(2**k for k in range(5, 15))
 

@@ -1,9 +1,14 @@
-"""From which starts a fit climbs, and which of the results it keeps."""
+"""From which starts a fit climbs, and which of the results it keeps.
 
-from collections.abc import Callable, Iterator
+A climb goes in stages, the cheapest first. It may stray onto a plateau, as when a rate grows so
+large that it no longer matters. What the model itself leaves adrift is so from any start, but that
+is not. So at the first stage with anything adrift, other starts are tried, and the best goes on.
+"""
+
+from collections.abc import Callable, Generator, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple
+from typing import cast
 
 import numpy as np
 
@@ -16,67 +21,95 @@ from .finish import Outcome
 from .space import Space
 
 SCATTER = np.log(20)
-RETRIES = 4
+RETRIES, NEARBY_RETRIES = 6, 4
 HIGHER = 0.1
 WIDEST = 3.0  # a standard error on the log or logit scale
 
 
-class Attempt(NamedTuple):
-    """With `resume`, the fit is only a draft: enough to choose by, before the costly part."""
-
-    fit: Fit
-    n_adrift: int
-    resume: "Callable[[], Attempt] | None"
-
-    def completed(self) -> "Attempt":
-        return self.resume().completed() if self.resume else self
+# Given the starting coordinates, a seed, and the log-likelihood below which to give up; it yields
+# each stage's outcome, and returns the fit.
+Stages = Generator[Outcome, None, Fit]
+Climb = Callable[[Floats, Seed, float], Stages]
 
 
-# Given the starting coordinates, a seed, and the log-likelihood below which to give up.
-Climb = Callable[[Floats, Seed, float], Attempt]
+class Search:
+    def __init__(
+        self, climb: Climb, space: Space, is_scale: Mask, first: Floats, seed: Seed, bar: Progress
+    ) -> None:
+        self._climb, self._space, self._first = climb, space, first
+        self._seed, self._bar = seed, bar
+        # For an SD or a correlation, an edge is an ordinary answer.
+        self._can_stray = space.is_bounded & ~space.is_correlation & ~is_scale[space.index]
 
-
-def search(
-    climb: Climb, space: Space, first: Floats, starts: int, root: Seed, bar: Progress
-) -> Fit:
-    def elsewhere(count: int, label: str, to_beat: float = -np.inf) -> Iterator[Attempt]:
-        for number, u in enumerate(_scattered(space, first, count, root), 2):
-            bar.prefix = f"{label} {number} of {count + 1}: "
+    def from_many(self, count: int) -> Fit:
+        fits = [_completed(self._climb(self._first, self._seed.branch(1), -np.inf))]
+        for number, u in enumerate(self._scattered(count - 1), 2):
+            self._bar.prefix = f"start {number} of {count}: "
             with suppress(DataError):  # unlike the user's start, this may be impossible
-                yield climb(u, root.branch(number), to_beat)
+                fits.append(_completed(self._climb(u, self._seed.branch(number), -np.inf)))
+        return best_of(fits, count)
 
-    own = climb(first, root.branch(1), -np.inf)
-    if starts > 1:
-        fits = [own.completed().fit]
-        for other in elsewhere(starts - 1, "start"):
+    def from_one(self) -> Fit:
+        stages = self._climb(self._first, self._seed.branch(1), -np.inf)
+        try:
+            while not self._adrift(outcome := next(stages)).any():
+                pass
+        except StopIteration as end:
+            return cast(Fit, end.value)
+        rival = self._retry(outcome)
+        return replace(_completed(rival or stages), was_restarted=bool(rival))
+
+    def _retry(self, best: Outcome) -> Stages | None:
+        rival = None
+        for number, u in enumerate(self._scattered(RETRIES), 2):
+            if not (adrift := self._adrift(best)).any():
+                break
+            if number - 2 < NEARBY_RETRIES:
+                u = self._nearby(best, u, is_opposite=number % 2 == 0)
+            self._bar.prefix, to_beat = f"try {number}: ", best.place.value + HIGHER
             with suppress(DataError):
-                fits.append(other.completed().fit)
-        return best_of(fits, starts)
-    # What the model leaves adrift is so from any start; on a plateau that the search strayed
-    # onto, it is not.
-    best = own = own if own.n_adrift else own.completed()
-    for other in elsewhere(RETRIES if own.n_adrift else 0, "try", own.fit.loglik + HIGHER):
-        if other.fit.loglik > best.fit.loglik + HIGHER and other.n_adrift <= best.n_adrift:
-            best = other
-        if not best.n_adrift:
-            break
-    bar.prefix = ""
-    return replace(best.completed().fit, was_restarted=best is not own)
+                other = next(stages := self._climb(u, self._seed.branch(number), to_beat))
+                is_higher = other.place.value > to_beat
+                if is_higher and self._adrift(other).sum() <= adrift.sum():
+                    best, rival = other, stages
+        self._bar.prefix = ""
+        return rival
+
+    def _nearby(self, best: Outcome, u: Floats, *, is_opposite: bool) -> Floats:
+        """A scattered start, but with what the best so far has determined well. An opposite one
+        lies on the other side of the user's start from where that went."""
+        if not best.survey:
+            return u
+        if is_opposite:
+            offset = np.abs(u - self._first)
+            offset = np.where(self._space.is_bounded, (offset + SCATTER) / 2, offset)
+            u = self._first - np.sign(best.place.u - self._first) * offset
+        quadratic = best.survey.quadratic
+        looseness = np.minimum(3 * np.sqrt(quadratic.variances()) / quadratic.reach, 1) ** 2
+        looseness[~quadratic.moved | self._adrift(best)] = 1
+        return best.place.u + looseness * (u - best.place.u)
+
+    def _adrift(self, outcome: Outcome) -> Mask:
+        """The coordinates that are on ridges, or have strayed to an edge or might as well have."""
+        adrift = outcome.edge_side != 0
+        if outcome.survey and outcome.is_summit:
+            adrift |= outcome.survey.quadratic.variances() > WIDEST**2
+        adrift &= self._can_stray
+        adrift[[k for ridge in outcome.ridges for k in ridge]] = True
+        return np.asarray(adrift)
+
+    def _scattered(self, count: int) -> Iterator[Floats]:
+        """A Latin hypercube: up to 20 times off where bounded, and 3 sizes off elsewhere."""
+        u, generator = self._first, self._seed.generator("starts")
+        strata = generator.permuted(np.tile(np.arange(count), (len(u), 1)), axis=1).T
+        offsets = 2 * (strata + generator.random(strata.shape)) / max(count, 1) - 1
+        sizes = 3 * np.where(u, np.abs(u), 1)
+        yield from u + offsets * np.where(self._space.is_bounded, SCATTER, sizes)
 
 
-def count_adrift(space: Space, is_scale: Mask, outcome: Outcome) -> int:
-    """The coordinates on ridges; and the rates, volumes and such that are at an edge or might as
-    well be. For an SD or a correlation, that is ordinary."""
-    is_adrift = outcome.edge_side != 0
-    if outcome.survey:
-        is_adrift |= outcome.survey.quadratic.variances() > WIDEST**2
-    is_adrift &= space.is_bounded & ~space.is_correlation & ~is_scale[space.index]
-    return len(set(np.flatnonzero(is_adrift)).union(*outcome.ridges))
-
-
-def _scattered(space: Space, u: Floats, count: int, seed: Seed) -> Iterator[Floats]:
-    """Starts in a Latin hypercube: up to 20 times off where bounded, and 3 sizes off elsewhere."""
-    generator = seed.generator("starts")
-    strata = generator.permuted(np.tile(np.arange(count), (len(u), 1)), axis=1).T
-    offsets = 2 * (strata + generator.random(strata.shape)) / max(count, 1) - 1
-    yield from u + offsets * np.where(space.is_bounded, SCATTER, 3 * np.where(u, np.abs(u), 1))
+def _completed(stages: Stages) -> Fit:
+    try:
+        while True:
+            next(stages)
+    except StopIteration as end:
+        return cast(Fit, end.value)

@@ -165,8 +165,10 @@ class Surface:
                 break
         if survey:
             self._slope_excess = survey.integral.gauged[1 : moved.sum() + 1].max(initial=0)
-            refinement = survey.place.value - place.value
-            self._value_at_reset = (place.value if is_stale else self._value_at_reset) + refinement
+            rise = survey.place.value - place.value  # by refinement alone
+            # A value that was too high by chance must not bring on one reset after another.
+            mark = place.value + max(rise, 0) if is_stale else self._value_at_reset + rise
+            self._value_at_reset = mark
         return survey
 
     def glance(self, place: Place, moved: Mask) -> Survey | None:

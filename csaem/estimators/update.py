@@ -3,6 +3,9 @@
 Locations and scales step apart, as their expected information is block diagonal. For the mean and
 SD of an effect, and for an error's SD, the step is then the closed-form M step; for any other
 expression it is a preconditioned score step.
+
+While the rest are still far out, a rate or a volume can gain a little by running off to where it no
+longer matters, and would never find its way back. So each is tethered lightly to its start.
 """
 
 from dataclasses import replace
@@ -20,6 +23,7 @@ LENGTHS = np.array([[0, 0], [1, 1], [0.3, 1], [0.05, 1], [0.6, 0.3], [0.01, 0.05
 LARGEST_FACTOR = 10.0
 LEFT_TO_EFFECTS = 10.0  # misfit at the start, in SDs, that the effects may well explain
 DAMPING = 0.1  # keeps parameters from wandering where the data say nothing
+TETHER, TAUT = 3.0, 2.0  # its stiffness, and the distance past which its pull stays the same
 FEWEST_ITERATIONS, WINDOW = 8, 3
 
 
@@ -27,11 +31,13 @@ class NewtonUpdate:
     def __init__(
         self, chains: EffectChains, space: Space, u: Floats, direct: Mask, *, is_near: bool
     ) -> None:
-        # With many effects a step of the finish costs as much as dozens of these.
-        extra = 2 * max(chains.engine.n_effects - 3, 0)
-        self._fewest = WINDOW if is_near else FEWEST_ITERATIONS * min(1 + extra, 10)
         self._chains, self._space, self._direct = chains, space, direct
         self._is_scale = chains.problem.population.is_scale[space.index]
+        # With many effects a step of the finish costs as much as dozens of these.
+        d, n_direct = chains.engine.n_effects, int((direct & ~self._is_scale).sum())
+        extra = 2 * max(d - 3, 0) + (d > 2) * min(n_direct, 3)
+        self._fewest = WINDOW if is_near else FEWEST_ITERATIONS * min(1 + extra, 10)
+        self._home, self._stiffness = u, TETHER * (space.is_bounded & ~self._is_scale)
         is_rough = isinstance(chains, ParticleChains)
         self._stencil = Stencil(chains.problem, space, u, is_rough=is_rough)
         self._drifts: list[float] = []
@@ -58,6 +64,14 @@ class NewtonUpdate:
             lambda points, _: self._chains.engine.complete(points, eta), self.u, moved, self._direct
         )
 
+    def _tethered(self, quadratic: Quadratic) -> Quadratic:
+        away = self.u - self._home
+        return replace(
+            quadratic,
+            gradient=quadratic.gradient - self._stiffness * away.clip(-TAUT, TAUT),
+            information=quadratic.information + np.diag(self._stiffness * (np.abs(away) < TAUT)),
+        )
+
     def __call__(self, eta: Floats, iteration: int, gain: float) -> Floats:
         engine, space, is_scale = self._chains.engine, self._space, self._is_scale
         quadratic = self._expand(eta, np.ones(len(self.u), dtype=bool))
@@ -65,7 +79,7 @@ class NewtonUpdate:
             self._drifts.append(0)
             return space.theta(self.u)
 
-        location = quadratic.step(1.0, DAMPING, ~is_scale)
+        location = self._tethered(quadratic).step(1.0, DAMPING, ~is_scale)
         scale = _scale_step(quadratic, is_scale)
         # Scales shrink slowly, so that a poor start is explored before the chains are tied down.
         scale = np.maximum(scale, -0.1 - 0.01 * iteration)
@@ -74,6 +88,8 @@ class NewtonUpdate:
         each = np.arange(len(steps))
         points = anchored(space.theta(self.u + steps), space.mask(self._direct), each, each)
         values = np.nan_to_num(engine.complete(points, eta), nan=-np.inf)
+        away = np.abs(self.u + steps - self._home)
+        values -= np.minimum(away, TAUT) * (away - np.minimum(away, TAUT) / 2) @ self._stiffness
         best = values.argmax()
         self.u = self.u + gain * steps[best]
 
