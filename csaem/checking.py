@@ -7,10 +7,9 @@ import numpy as np
 
 from .binding import Binding, DataSource, Problem
 from .core.layout import Motion, Opening
-from .estimators.peaks import possible_effects
+from .estimators.peaks import required_effects
 from .estimators.tuning import Tuning, require_room
 from .fitting import estimator_for
-from .impossible import impossibility
 from .model.model import Model
 from .model.structure import System
 from .seeds import Seed
@@ -59,8 +58,7 @@ def check(model: Model, data: DataSource) -> Check:
         if system.needs_particles:
             require_room(engine)
             engine = Tuning(engine.n_subjects, PARTICLES).applied(engine, seed.key())
-        if not (possible := possible_effects(engine, theta, seed)[1]).all():
-            raise impossibility(problem, theta, int(possible.argmin()))
+        required_effects(problem, engine, theta, seed)
     return described(problem)
 
 
@@ -77,7 +75,7 @@ def _route(system: System) -> str:
         is_exact = system.motion is Motion.LINEAR
         return f"guided particles {'and exact transitions' if is_exact else 'in sub-steps'}"
     if system.n_noisy:
-        return "the Kalman filter"
+        return "the Kalman filter" + " in sub-steps" * (system.motion is Motion.STEPPED)
     if system.motion is Motion.ODE:
         return "an ODE solver"
     return "matrix exponentials" if system.states else "no states to follow"

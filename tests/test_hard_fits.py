@@ -168,3 +168,44 @@ def test_an_effect_that_only_some_subjects_have():
         return exact.normal_logpdf(y - p["m"], p["w"] ** 2 * g + p["s"] ** 2 * np.eye(3)).sum()
 
     exact.assert_is_maximum(csaem.fit(model, table, seed=1), loglik)
+
+
+def assert_gets_as_high_as_from_the_truth(model, table, start):
+    best = csaem.fit(model, table, seed=1)
+    fit = csaem.fit(model, table, seed=1, start=start)
+    assert fit.converged, fit.message
+    assert fit.loglik > best.loglik - 0.01 - 4 * np.hypot(fit.loglik_se, best.loglik_se)
+    return fit
+
+
+def test_a_compartment_that_merges_with_another_is_found_again():
+    model = csaem.Model.builtin("two_compartment_bolus")
+    design = studies.design(15, np.append(0, np.geomspace(0.25, 72, 10)))
+    table = csaem.simulate(model, design.eval("amt = 100*(time == 0)"), seed=1)
+    assert_gets_as_high_as_from_the_truth(model, table, {"Q2": 1e4, "V2": 2})
+
+
+def test_particles_leave_a_plateau_where_the_process_is_white_noise():
+    model = csaem.Model.builtin("cir")
+    table = csaem.simulate(model, studies.design(12, np.arange(1, 11)), seed=1)
+    fit = assert_gets_as_high_as_from_the_truth(model, table, {"rate": 30, "X0": 5, "gamma": 2})
+    assert fit.estimator == "SaemDa"
+
+
+def test_standard_errors_with_many_parameters_that_have_no_effects():
+    """Their interactions are taken from a few of the nodes."""
+    model = studies.written("""
+        p = Positive(2); q = Positive(0.2); r = Positive(1); lag = Real(0.5); s = Positive(0.1)
+        m = Real(2); w = Positive(0.5); a ~ Normal(m, w); b ~ Normal(m, w); c ~ Normal(m, w)
+        observe y ~ Normal(a*exp(-p*t) + b*exp(-q*t) + c*sin(r*t + lag), s)
+    """)
+    t = np.geomspace(0.1, 10, 12)
+    table = csaem.simulate(model, studies.design(20, t), seed=1)
+
+    def loglik(p):
+        shapes = np.array([np.exp(-p["p"] * t), np.exp(-p["q"] * t), np.sin(p["r"] * t + p["lag"])])
+        covariance = p["w"] ** 2 * shapes.T @ shapes + p["s"] ** 2 * np.eye(len(t))
+        residual = table.y.to_numpy().reshape(-1, len(t)) - p["m"] * shapes.sum(axis=0)
+        return exact.normal_logpdf(residual, covariance[None]).sum()
+
+    exact.assert_is_maximum(csaem.fit(model, table, seed=1), loglik)

@@ -5,10 +5,9 @@ import numpy as np
 from ..binding import Binding, Problem
 from ..core.engine import Engine
 from ..core.layout import Floats, Motion, Peaks, Shape, Stint, Swarms, Target, Walkers
-from ..estimators.peaks import follow, peaks_near, possible_effects
+from ..estimators.peaks import follow, peaks_near, required_effects
 from ..estimators.tuning import GUIDE_COST, can_guide
 from ..fitting import estimator_for
-from ..impossible import impossibility
 from ..model.parameters import Values
 from ..model.ranges import Ranges
 from ..substeps import COARSE, MODERATE, has_substeps, with_enough_steps, with_steps_like
@@ -64,11 +63,9 @@ class PopulationSampler(Sampler):
         self._coordinates = Coordinates(ranges, orders, part.prior_power, is_held[self._free])
         first = Start(self._engine, fit, priors, ranges, part)
         v = self._coordinates.from_unbounded(u := first.best())
-        steepness, anchor = self._coordinates.steepness(v), first.theta(u)
+        steepness, anchor = self._coordinates.steepness(v), self._theta_at(v)
         shape = normal_shape(v, first.covariance(u) * np.outer(steepness, steepness))
-        eta, is_possible = possible_effects(self._engine, anchor, part.seed)
-        if not is_possible.all():
-            raise impossibility(self._problem, anchor, int(is_possible.argmin()))
+        eta = required_effects(self._problem, self._engine, anchor, part.seed)
         peaks = self._settle(shape, np.concatenate([eta, first.guesses(anchor)], axis=1))
         members = (part.chains, self._engine.n_subjects * part.copies)
         self._walkers = Walkers(

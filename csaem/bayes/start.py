@@ -28,7 +28,7 @@ class Start:
         self._estimates = np.array(list(fit.estimates.values()))
         self._free = [list(fit.estimates).index(name) for name in priors]
 
-    def theta(self, u: Floats) -> Floats:
+    def _theta(self, u: Floats) -> Floats:
         theta = self._estimates.copy()
         theta[self._free] = self._ranges.bounded(u)
         return theta
@@ -82,7 +82,7 @@ class Start:
         return width
 
     def _height(self, u: Floats) -> float:
-        theta, x = self.theta(u), self._ranges.bounded(u)
+        theta, x = self._theta(u), self._ranges.bounded(u)
         prior = sum(p.log_density(value) for p, value in zip(self._priors.values(), x.tolist()))
         prior -= float(np.log(self._ranges.steepness(x)).sum())
         if not np.isfinite(prior):

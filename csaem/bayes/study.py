@@ -63,7 +63,7 @@ class Study(Evidence):
 
     def share(self, places: Indices) -> Self:
         data = self.data.of_subjects(self.measured[places])
-        return replace(self, data=data, measured=np.arange(len(places)), purpose="shard")
+        return replace(self, data=data, measured=np.arange(len(places)), purpose="part")
 
     def sampler(self, part: Part) -> Sampler:
         binding = Binding(self.model, self.data, purpose=self.purpose)

@@ -21,14 +21,14 @@ from .outputs import Measurements, label_column
 DataSource = Data | pd.DataFrame | FilePath
 
 
-Purpose = Literal["fit", "design", "new design", "prediction", "shard"]
+Purpose = Literal["fit", "design", "new design", "part"]
 
 
 class Binding:
     """Arrays are in the table's order.
 
-    A design's measurements are ignored, and only a fit needs any. The last three purposes come
-    after the whole table was checked, so their tables may lack a level, an output or doses.
+    A design's measurements are ignored, and only a fit needs any. The last two purposes come
+    after a whole table was checked, so theirs may lack a level, an output or doses.
     """
 
     def __init__(self, model: Model, data: DataSource, *, purpose: Purpose = "fit") -> None:

@@ -36,7 +36,7 @@ class Scene:
         table = table_for(fit, data)
         if subjects is not None:
             table = table.of_subjects(table.places_of(subjects))
-        binding = Binding(fit.model, table, purpose="prediction")
+        binding = Binding(fit.model, table, purpose="part")
         self.fit, self.seed = fit, Seed.given(fit.seed if seed is None else seed)
         held = {name: fit.estimates[name] for name in fit.fixed} | fit.at_zero
         problem = Problem(binding, fit.threads, binding.system(held), times=times)

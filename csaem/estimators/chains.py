@@ -5,9 +5,8 @@ import numpy as np
 from ..binding import Problem
 from ..core.engine import Engine
 from ..core.layout import Chains, Floats, Mask
-from ..impossible import impossibility
 from ..seeds import Seed
-from .peaks import possible_effects
+from .peaks import required_effects
 from .tuning import GUIDE_COST, Tuning
 
 FIRST_SPREAD = 0.5
@@ -26,9 +25,7 @@ class EffectChains:
         self._steps, self._seed = steps, seed
         n, d = problem.engine.n_subjects, problem.engine.n_effects
         self.engine = self._engine_for(theta, np.zeros((n, d)), 0)
-        eta, possible = possible_effects(self.engine, theta, seed)
-        if not possible.all():
-            raise impossibility(problem, theta, int(possible.argmin()))
+        eta = required_effects(problem, self.engine, theta, seed)
         self._chains = Chains(
             eta=np.repeat(eta, count, axis=1),
             spread=np.tile(FIRST_SPREAD * np.eye(d), (n, count, 1, 1)),

@@ -2,8 +2,10 @@
 
 import numpy as np
 
+from ..binding import Problem
 from ..core.engine import Engine
 from ..core.layout import Floats, Mask, Peaks
+from ..impossible import impossibility
 from ..seeds import Seed
 
 MOST_PEAKS = 12
@@ -22,6 +24,14 @@ def possible_effects(engine: Engine, theta: Floats, seed: Seed) -> tuple[Floats,
         eta[~possible] = best[~possible]
         possible = np.isfinite(engine.conditional(theta, eta)[:, 0])
     return eta, possible
+
+
+def required_effects(problem: Problem, engine: Engine, theta: Floats, seed: Seed) -> Floats:
+    """The same, or an error that says why some subject has none."""
+    eta, possible = possible_effects(engine, theta, seed)
+    if not possible.all():
+        raise impossibility(problem, theta, int(possible.argmin()))
+    return eta
 
 
 def peaks_near(engine: Engine, theta: Floats, guesses: Floats) -> Peaks:

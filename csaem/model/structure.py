@@ -1,14 +1,24 @@
 """What kind of model the equations make, and so how its likelihood is computed."""
 
-import math
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from ..core.layout import Kind, Motion
-from .calculus import by_reciprocals, jacobian, quotient
+from .calculus import by_reciprocals, quotient
 from .doses import Intake, intake
+from .dynamics import (
+    driven_by,
+    has_closed_form,
+    is_linear_in,
+    leads_of,
+    linear_terms,
+    noisy_states,
+    regime,
+    slopes_of,
+    with_clock,
+)
 from .equations import Effect, Equations, Output, State
-from .expressions import Expr, affine, nodes_of, rewrite, substitute
+from .expressions import Expr, affine, rewrite, substitute
 from .features import Features
 from .occasions import on_occasions
 from .positive import on_log_scales, truncated
@@ -17,7 +27,6 @@ from .stand_ins import Measurement, measurement_of
 from .tokens import fault
 
 MOST_DEVIATES = 100
-_JUMPS = ("lt", "le", "eq", "floor")
 
 
 @dataclass(frozen=True)
@@ -132,7 +141,7 @@ def _with_doses(
     """The states with what infusions bring them, and the results of the dose lines."""
     graph, by_name, results = equations.graph, {s.name: s for s in states}, list[Intake]()
     for s in states if features.has_steady_state else ():
-        if s not in _driven_by([s], states):  # a tally has no steady state, so it waits
+        if s not in driven_by([s], states):  # a tally has no steady state, so it waits
             by_name[s.name] = s.rewritten(lambda x: x * (1 - graph.input("is running in")))
     for number, dose in enumerate(equations.doses):
         taken, s = intake(dose, number, equations.time, features), by_name[dose.state]
@@ -186,14 +195,14 @@ def _system(
     impute: bool,
 ) -> System:
     graph, deviates = equations.graph, [s.deviate for s in filtered]
-    noisy = _noisy_states(states, deviates)
+    noisy = noisy_states(states, deviates)
     states, m = [*noisy, *(s for s in states if s not in noisy)], len(noisy)
     motions = list(dict.fromkeys(name for s in noisy for name in s.noise))
     switches: list[Expr] = []
     if not equations.is_discrete:
-        states, switches = _with_clock(truncated(equations, states), equations.time)
+        states, switches = with_clock(truncated(equations, states), equations.time)
 
-    known = _linear(states, m, motions)
+    known = linear_terms(states, m, motions)
     linear = None if impute and m and not equations.is_discrete else known
     width = (
         m if linear is not None else max(len(motions), len(deviates), m * features.has_steady_state)
@@ -208,9 +217,9 @@ def _system(
     elif m:
         motion, dynamics = Motion.STEPPED, weak_step(states, m, motions, is_explicit=bool(known))
     else:
-        closed = [s for s in states if _has_closed_form(s, states)]
+        closed = [s for s in states if has_closed_form(s, states)]
         states = [*(s for s in states if s not in closed), *closed]
-        motion, dynamics = Motion.ODE, [*(s.drift for s in states), *_regime(states)]
+        motion, dynamics = Motion.ODE, [*(s.drift for s in states), *regime(states)]
 
     dynamics = by_reciprocals(dynamics, [s.symbol for s in states])
 
@@ -225,16 +234,16 @@ def _system(
         outputs=outputs,
         n_noisy=m,
         n_closed=len(closed),
-        leads=list(range(m)) if motion is Motion.LINEAR else _leads(noisy, motions),
+        leads=list(range(m)) if motion is Motion.LINEAR else leads_of(noisy, motions),
         motion=motion,
-        is_gaussian=linear is not None or (not impute and _is_linear_in(states[:m])),
+        is_gaussian=linear is not None or (not impute and is_linear_in(states[:m])),
         start=[*(t[-1] for t in starts), *(x for t in starts[:m] for x in t[:-1] + padding)],
         switches=switches,
         resets=kept if any(s.reset_after for s in states) else [],
         doses=doses,
         targets=[[s.name for s in states].index(dose.state) for dose in equations.doses],
         dynamics=dynamics,
-        slopes=_slopes(motion, dynamics, states, m, width),
+        slopes=slopes_of(motion, dynamics, states, m, width),
         measurements=[
             measurement_of(_floored(x, states), [s.symbol for s in noisy]) for x in outputs
         ],
@@ -262,119 +271,6 @@ def _out_of_reach(
         else:
             left.append(output)
     return left
-
-
-def _has_closed_form(state: State, states: list[State]) -> bool:
-    others = [state.symbol.graph.input("clock"), *(s.symbol for s in states if s is not state)]
-    return not state.drift.uses(others) and affine(state.drift, [state.symbol]) is not None
-
-
-def _regime(states: list[State]) -> list[Expr]:
-    """A number that changes whenever the drift jumps with the states, if it can."""
-    symbols = [s.symbol for s in states]
-    nodes = [x for x in nodes_of(s.drift for s in states) if x.uses(symbols)]
-    jumps = [x for x in nodes if x.op in _JUMPS]
-    jumps += [x.args[1].then("lt", 0) for x in nodes if x.op == "div" and x.args[1].uses(symbols)]
-    if not jumps:
-        return []
-    return [symbols[0].graph.total(x * math.log(k + 2) for k, x in enumerate(jumps))]
-
-
-def _slopes(
-    motion: Motion, dynamics: list[Expr], states: list[State], m: int, q: int
-) -> list[Expr]:
-    symbols = [s.symbol for s in states]
-    if motion is not Motion.STEPPED:
-        return jacobian(dynamics[: len(states)], symbols) if motion is Motion.ODE else []
-    graph, roots = symbols[0].graph, dynamics[len(states) :]
-    # Only the noise as written counts: what the scheme adds to it changes nothing in the limit.
-    varies = [any(g.uses(symbols[:m]) for g in s.noise.values()) for s in states]
-    noise = [
-        graph.total(roots[i * q + k] * graph.input("normal", k) for k in range(q) if varies[i])
-        for i in range(m)
-    ]
-    stretches = jacobian(noise, symbols[:m])
-    for i in range(0, m * m, m + 1):  # a root's slope has no bound near 0, but a step's effect has
-        stretches[i] = stretches[i] / (stretches[i].then("abs") * 3 + 1)
-    return [a + b for a, b in zip(jacobian(dynamics[:m], symbols[:m]), stretches)]
-
-
-def _leads(noisy: list[State], motions: list[str]) -> list[int]:
-    leads: list[int] = []
-    for name in motions:
-        free = [i for i, s in enumerate(noisy) if name in s.noise and i not in leads]
-        leads.append(free[0] if free else -1)
-    return leads
-
-
-def _noisy_states(states: list[State], deviates: list[Expr]) -> list[State]:
-    """Those with noise or a random start, and those that they drive."""
-    noisy = [s for s in states if s.noise or s.start.uses(deviates)]
-    return noisy + [s for s in _driven_by(noisy, states) if s not in noisy]
-
-
-def _driven_by(drivers: list[State], states: list[State]) -> list[State]:
-    """The states whose drifts depend on the drivers, directly or not."""
-    queue, driven = list(drivers), dict[str, State]()
-    for driver in queue:
-        found = [s for s in states if s.name not in driven and s.drift.uses([driver.symbol])]
-        driven |= {s.name: s for s in found}
-        queue += found
-    return list(driven.values())
-
-
-def _with_clock(states: list[State], time: Expr) -> tuple[list[State], list[Expr]]:
-    """Comparisons on t keep the leg's time, which lies between switches; any other t becomes the
-    running clock. Also returns the times at which the comparisons switch."""
-    symbols, crossings = [s.symbol for s in states], {}
-    for s in states:
-        for node in nodes_of([s.drift, *s.noise.values()]):
-            if node.op not in _JUMPS or not node.uses([time]) or node.uses(symbols):
-                continue
-            if node.op != "floor" and (line := affine(node.args[0] - node.args[1], [time])):
-                crossings[node] = -line[1] / line[0]
-            elif rewrite(node, dict.fromkeys(crossings, time.graph.input("switch")).get).uses(
-                [time]
-            ):
-                raise fault(
-                    s.line,
-                    f"d{s.name} jumps at times that cannot be foreseen, so a solver could step "
-                    "over them. Compare t itself, as in (2 < t < 3), or use a column.",
-                )
-    moved = {node: node for node in crossings} | {time: time.graph.input("clock")}
-    states = [s.rewritten(lambda x: rewrite(x, moved.get)) for s in states]
-    return states, list(dict.fromkeys(crossings.values()))
-
-
-def _linear(states: list[State], n_noisy: int, motions: list[str]) -> list[Expr] | None:
-    """slope[n][n], offset[n] and diffusion[m][m], if these are constant between switches."""
-    if not states:
-        return []
-    graph, symbols = states[0].symbol.graph, [s.symbol for s in states]
-    clock, rows = graph.input("clock"), []
-    for s in states:
-        terms = affine(s.drift, symbols)
-        if not terms or s.drift.uses([clock]):
-            return None
-        if any(g.uses([*symbols, clock]) for g in s.noise.values()):
-            return None
-        rows.append(terms)
-    roots = [[s.noise.get(name, graph.zero) for name in motions] for s in states[:n_noisy]]
-    diffusion = [
-        graph.total(x * y for x, y in (zip(a, b) if i <= j else zip(b, a)))
-        for i, a in enumerate(roots)
-        for j, b in enumerate(roots)
-    ]
-    return [*(x for row in rows for x in row[:-1]), *(row[-1] for row in rows), *diffusion]
-
-
-def _is_linear_in(noisy: list[State]) -> bool:
-    """With coefficients that may follow the time, and states that are free of noise."""
-    symbols = [s.symbol for s in noisy]
-    return all(
-        affine(s.drift, symbols) and not any(g.uses(symbols) for g in s.noise.values())
-        for s in noisy
-    )
 
 
 def _floored(output: Output, states: list[State]) -> Output:

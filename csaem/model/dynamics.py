@@ -1,0 +1,124 @@
+"""What can be read off the states' equations: who drives whom, what is linear, and what jumps."""
+
+import math
+
+from ..core.layout import Motion
+from .calculus import jacobian
+from .equations import State
+from .expressions import Expr, affine, nodes_of, rewrite
+from .tokens import fault
+
+_JUMPS = ("lt", "le", "eq", "floor")
+
+
+def noisy_states(states: list[State], deviates: list[Expr]) -> list[State]:
+    """Those with noise or a random start, and those that they drive."""
+    noisy = [s for s in states if s.noise or s.start.uses(deviates)]
+    return noisy + [s for s in driven_by(noisy, states) if s not in noisy]
+
+
+def driven_by(drivers: list[State], states: list[State]) -> list[State]:
+    """The states whose drifts depend on the drivers, directly or not."""
+    queue, driven = list(drivers), dict[str, State]()
+    for driver in queue:
+        found = [s for s in states if s.name not in driven and s.drift.uses([driver.symbol])]
+        driven |= {s.name: s for s in found}
+        queue += found
+    return list(driven.values())
+
+
+def with_clock(states: list[State], time: Expr) -> tuple[list[State], list[Expr]]:
+    """Comparisons on t keep the leg's time, which lies between switches; any other t becomes the
+    running clock. Also returns the times at which the comparisons switch."""
+    symbols, crossings = [s.symbol for s in states], {}
+    for s in states:
+        for node in nodes_of([s.drift, *s.noise.values()]):
+            if node.op not in _JUMPS or not node.uses([time]) or node.uses(symbols):
+                continue
+            if node.op != "floor" and (line := affine(node.args[0] - node.args[1], [time])):
+                crossings[node] = -line[1] / line[0]
+            elif rewrite(node, dict.fromkeys(crossings, time.graph.input("switch")).get).uses(
+                [time]
+            ):
+                raise fault(
+                    s.line,
+                    f"d{s.name} jumps at times that cannot be foreseen, so a solver could step "
+                    "over them. Compare t itself, as in (2 < t < 3), or use a column.",
+                )
+    moved = {node: node for node in crossings} | {time: time.graph.input("clock")}
+    states = [s.rewritten(lambda x: rewrite(x, moved.get)) for s in states]
+    return states, list(dict.fromkeys(crossings.values()))
+
+
+def linear_terms(states: list[State], n_noisy: int, motions: list[str]) -> list[Expr] | None:
+    """slope[n][n], offset[n] and diffusion[m][m], if these are constant between switches."""
+    if not states:
+        return []
+    graph, symbols = states[0].symbol.graph, [s.symbol for s in states]
+    clock, rows = graph.input("clock"), []
+    for s in states:
+        terms = affine(s.drift, symbols)
+        if not terms or s.drift.uses([clock]):
+            return None
+        if any(g.uses([*symbols, clock]) for g in s.noise.values()):
+            return None
+        rows.append(terms)
+    roots = [[s.noise.get(name, graph.zero) for name in motions] for s in states[:n_noisy]]
+    diffusion = [
+        graph.total(x * y for x, y in (zip(a, b) if i <= j else zip(b, a)))
+        for i, a in enumerate(roots)
+        for j, b in enumerate(roots)
+    ]
+    return [*(x for row in rows for x in row[:-1]), *(row[-1] for row in rows), *diffusion]
+
+
+def is_linear_in(noisy: list[State]) -> bool:
+    """With coefficients that may follow the time, and states that are free of noise."""
+    symbols = [s.symbol for s in noisy]
+    return all(
+        affine(s.drift, symbols) and not any(g.uses(symbols) for g in s.noise.values())
+        for s in noisy
+    )
+
+
+def has_closed_form(state: State, states: list[State]) -> bool:
+    others = [state.symbol.graph.input("clock"), *(s.symbol for s in states if s is not state)]
+    return not state.drift.uses(others) and affine(state.drift, [state.symbol]) is not None
+
+
+def regime(states: list[State]) -> list[Expr]:
+    """A number that changes whenever the drift jumps with the states, if it can."""
+    symbols = [s.symbol for s in states]
+    nodes = [x for x in nodes_of(s.drift for s in states) if x.uses(symbols)]
+    jumps = [x for x in nodes if x.op in _JUMPS]
+    jumps += [x.args[1].then("lt", 0) for x in nodes if x.op == "div" and x.args[1].uses(symbols)]
+    if not jumps:
+        return []
+    return [symbols[0].graph.total(x * math.log(k + 2) for k, x in enumerate(jumps))]
+
+
+def slopes_of(
+    motion: Motion, dynamics: list[Expr], states: list[State], m: int, q: int
+) -> list[Expr]:
+    symbols = [s.symbol for s in states]
+    if motion is not Motion.STEPPED:
+        return jacobian(dynamics[: len(states)], symbols) if motion is Motion.ODE else []
+    graph, roots = symbols[0].graph, dynamics[len(states) :]
+    # Only the noise as written counts: what the scheme adds to it changes nothing in the limit.
+    varies = [any(g.uses(symbols[:m]) for g in s.noise.values()) for s in states]
+    noise = [
+        graph.total(roots[i * q + k] * graph.input("normal", k) for k in range(q) if varies[i])
+        for i in range(m)
+    ]
+    stretches = jacobian(noise, symbols[:m])
+    for i in range(0, m * m, m + 1):  # a root's slope has no bound near 0, but a step's effect has
+        stretches[i] = stretches[i] / (stretches[i].then("abs") * 3 + 1)
+    return [a + b for a, b in zip(jacobian(dynamics[:m], symbols[:m]), stretches)]
+
+
+def leads_of(noisy: list[State], motions: list[str]) -> list[int]:
+    leads: list[int] = []
+    for name in motions:
+        free = [i for i, s in enumerate(noisy) if name in s.noise and i not in leads]
+        leads.append(free[0] if free else -1)
+    return leads
