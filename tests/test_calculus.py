@@ -32,11 +32,12 @@ def test_the_log_gamma_function():
     assert np.isnan(native.apply("lgamma", [0, -1, np.nan])).all()
 
 
+@pytest.mark.parametrize("is_explicit", [True, False])
 @pytest.mark.parametrize("power", [1, 2, 3])
-def test_a_step_has_weak_order_two(power):
+def test_a_step_has_weak_order_two(power, is_explicit):
     """One step's error in a moment of a square-root process falls as the cube of its length."""
     equations = studies.written("dX = 0.8*(2 - X)*dt + 0.6*sqrt(X)*dW; observe y = X").equations
-    step = weak_step(equations.states, 1, ["dW"])
+    step = weak_step(equations.states, 1, ["dW"], is_explicit=is_explicit)
     z, weight = np.polynomial.hermite_e.hermegauss(9)
     errors = []
     for h in 0.02, 0.01:
@@ -44,7 +45,10 @@ def test_a_step_has_weak_order_two(power):
         mean, root, bend = (evaluate(x, values) for x in step)
         moment = weight @ (mean + root * z + bend * (z * z - 1)) ** power / weight.sum()
         errors.append(moment - grids.cir_law(1, 0.8, 2, 0.6, h).moment(power))
-    assert errors[0] / errors[1] == pytest.approx(8, rel=0.05)
+    if power == 1 and not is_explicit:
+        assert errors == pytest.approx([0, 0], abs=1e-14)
+    else:
+        assert errors[0] / errors[1] == pytest.approx(8, rel=0.05)
 
 
 @pytest.mark.parametrize("level", [2, 0.1], ids=["positive", "touching zero"])

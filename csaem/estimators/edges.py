@@ -11,6 +11,7 @@ from .newton import profile
 from .surface import Place, Surface, Survey
 
 EDGE = 20.0  # on the log or logit scale
+STRIDES_TO_EDGE = 4
 CLEAR_FALL = 0.5
 MOST_RELEASES = 2
 
@@ -62,8 +63,17 @@ class Edges:
         return None
 
     def _at_edge(self, place: Place, k: int, side: float) -> Place:
-        has_two_bounds = np.isfinite(self._surface.space.upper[k])
-        return self._surface.slide(place, k, side * EDGE + (0 if has_two_bounds else place.u[k]))
+        """A rate goes only as far as matters, since the equations grow stiff on the way."""
+        surface, space = self._surface, self._surface.space
+        if np.isfinite(space.upper[k]):
+            return surface.slide(place, k, side * EDGE)
+        if surface.problem.population.is_scale[space.index[k]]:
+            return surface.slide(place, k, place.u[k] + side * EDGE)
+        for _ in range(STRIDES_TO_EDGE):
+            last, place = place, surface.slide(place, k, place.u[k] + side * EDGE / STRIDES_TO_EDGE)
+            if abs(place.value - last.value) < surface.level / 20 or place.value < last.value - 1:
+                break
+        return place
 
     def _way_in(self, survey: Survey, edge: Place, k: int, side: float) -> Place | None:
         """A place off the edge that is better, or is as good once the others have adapted."""

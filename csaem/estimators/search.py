@@ -21,8 +21,10 @@ from .finish import Outcome
 from .space import Space
 
 SCATTER = np.log(20)
-RETRIES, NEARBY_RETRIES = 6, 4
-HIGHER = 0.1
+# A retry keeps what is well determined. It scatters the rest (0), or puts that so many times as far
+# towards where it strayed, and so mostly away. Those with None keep nothing.
+RETRIES = (-1, 0, -2.5, 2.5, None, None)
+HIGHER, MUCH_HIGHER = 0.1, 2.0
 WIDEST = 3.0  # a standard error on the log or logit scale
 
 
@@ -61,32 +63,31 @@ class Search:
 
     def _retry(self, best: Outcome) -> Stages | None:
         rival = None
-        for number, u in enumerate(self._scattered(RETRIES), 2):
+        for number, (u, reach) in enumerate(zip(self._scattered(len(RETRIES)), RETRIES), 2):
             if not (adrift := self._adrift(best)).any():
                 break
-            if number - 2 < NEARBY_RETRIES:
-                u = self._nearby(best, u, is_opposite=number % 2 == 0)
+            u = self._nearby(best, u, reach) if reach is not None else u
             self._bar.prefix, to_beat = f"try {number}: ", best.place.value + HIGHER
             with suppress(DataError):
                 other = next(stages := self._climb(u, self._seed.branch(number), to_beat))
-                is_higher = other.place.value > to_beat
-                if is_higher and self._adrift(other).sum() <= adrift.sum():
+                is_firmer = self._adrift(other).sum() < adrift.sum()
+                if other.place.value > best.place.value + (HIGHER if is_firmer else MUCH_HIGHER):
                     best, rival = other, stages
         self._bar.prefix = ""
         return rival
 
-    def _nearby(self, best: Outcome, u: Floats, *, is_opposite: bool) -> Floats:
-        """A scattered start, but with what the best so far has determined well. An opposite one
-        lies on the other side of the user's start from where that went."""
+    def _nearby(self, best: Outcome, scattered: Floats, reach: float) -> Floats:
         if not best.survey:
-            return u
-        if is_opposite:
-            offset = np.abs(u - self._first)
+            return scattered
+        u, adrift = scattered, self._adrift(best)
+        if reach:
+            offset = np.abs(scattered - self._first)
             offset = np.where(self._space.is_bounded, (offset + SCATTER) / 2, offset)
-            u = self._first - np.sign(best.place.u - self._first) * offset
+            offset *= np.where(best.place.u < self._first, -1, 1) * np.where(adrift, reach, -1)
+            u = self._first + offset
         quadratic = best.survey.quadratic
         looseness = np.minimum(3 * np.sqrt(quadratic.variances()) / quadratic.reach, 1) ** 2
-        looseness[~quadratic.moved | self._adrift(best)] = 1
+        looseness[~quadratic.moved | adrift] = 1
         return best.place.u + looseness * (u - best.place.u)
 
     def _adrift(self, outcome: Outcome) -> Mask:
