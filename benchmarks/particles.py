@@ -1,6 +1,7 @@
-"""Times the particle filter beside scalar C and JAX, and a nonlinear fit against the former.
+"""Times the particle filter beside C, JAX and `particles`, and a nonlinear fit against scalar C.
 
-Needs a C compiler and JAX. Everything runs on one thread.
+Usage: python benchmarks/particles.py [PYTHON], where that other Python has the `particles` package.
+Needs JAX, a C compiler and AVX2. Everything runs on one thread.
 """
 
 import ctypes
@@ -17,6 +18,7 @@ from timing import EXAMPLES, ROOT, best_cpu_time
 
 import csaem
 
+PEERS = ROOT / "benchmarks" / "peers"
 ROWS, ROUNDS = 100, 12
 Filter = Callable[[int], float]  # from a seed to a log-likelihood
 
@@ -29,11 +31,10 @@ print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**10)
 """
 
 
-def scalar_c(folder: str) -> ctypes.CDLL:
-    source, built = ROOT / "benchmarks" / "peers" / "growth.c", Path(folder, "growth.so")
-    subprocess.run(
-        ["cc", "-O2", "-shared", "-fPIC", "-fno-plt", source, "-o", built, "-lm"], check=True
-    )
+def compiled(name: str, folder: str, *flags: str) -> ctypes.CDLL:
+    source, built = PEERS / f"{name}.c", Path(folder, f"{name}.so")
+    command = ["cc", *flags, "-shared", "-fPIC", "-fno-plt", source, "-o", built, "-lm"]
+    subprocess.run(command, check=True)
     library = ctypes.CDLL(str(built))
     library.loglik.restype = ctypes.c_double
     library.prepare(ctypes.c_uint64(1))
@@ -41,7 +42,7 @@ def scalar_c(folder: str) -> ctypes.CDLL:
 
 
 def filters(
-    model: csaem.Model, table: pd.DataFrame, count: int, c: ctypes.CDLL
+    model: csaem.Model, table: pd.DataFrame, count: int, scalar: ctypes.CDLL, vector: ctypes.CDLL
 ) -> dict[str, Filter]:
     from peers import growth_jax  # late, so that it is not counted in the memory of the children
 
@@ -49,7 +50,8 @@ def filters(
     bound = csaem.ParticleFilter(model, table, particles=count, resample="always", threads=1)
     return {
         "csaem": lambda seed: bound.loglik(seed=seed),
-        "scalar C": lambda seed: c.loglik(y.ctypes, ROWS, count),
+        "scalar C": lambda seed: scalar.loglik(y.ctypes, ROWS, count),
+        "vector C": lambda seed: vector.loglik(y.ctypes, ROWS, count),
         "JAX": lambda seed: float(growth_jax.loglik(y, count, seed)),
     }
 
@@ -70,17 +72,27 @@ def main() -> None:
     print(f"{'particles':>9}  {'filter':10}{'ns a step':>10}{'ratio':>7}{'loglik':>9}")
     nanoseconds = {}
     with tempfile.TemporaryDirectory() as folder:
-        c = scalar_c(folder)
+        scalar = compiled("growth", folder, "-O2")
+        vector = compiled("growth_vector", folder, "-O3", "-march=native", "-fno-math-errno")
         for count in 100, 1000, 100_000:
-            runs, repeats = filters(model, table, count, c), 100_000 // count
+            runs, repeats = filters(model, table, count, scalar, vector), 100_000 // count
             times: dict[str, list[tuple[float, float]]] = {name: [] for name in runs}
             for _ in range(ROUNDS):  # in turn, so that all see the same load on the machine
                 for name, run in runs.items():
                     times[name].append(best_cpu_time(partial(mean_loglik, run, repeats), 1))
+            for python in sys.argv[1:]:
+                command = [
+                    python,
+                    "-P",
+                    PEERS / "growth_particles.py",
+                    *map(str, [count, *table.y]),
+                ]
+                seconds, loglik = map(float, subprocess.check_output(command).split())
+                times["particles"] = [(repeats * seconds, loglik)]
             for name, (seconds, loglik) in zip(times, map(min, times.values())):
                 own = nanoseconds[name, count] = 1e9 * seconds / (repeats * count * ROWS)
                 ratio = own / nanoseconds["csaem", count]
-                print(f"{count:9}  {name:10}{own:10.1f}{ratio:7.1f}{loglik:9.2f}")
+                print(f"{count:9}  {name:10}{own:10.1f}{ratio:7.2f}{loglik:9.2f}")
 
     model = csaem.Model.from_file(EXAMPLES / "double_well.sde")
     data = csaem.read_data(EXAMPLES / "double_well.csv")

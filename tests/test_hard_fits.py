@@ -182,7 +182,7 @@ def test_a_compartment_that_merges_with_another_is_found_again():
     model = csaem.Model.builtin("two_compartment_bolus")
     design = studies.design(15, np.append(0, np.geomspace(0.25, 72, 10)))
     table = csaem.simulate(model, design.eval("amt = 100*(time == 0)"), seed=1)
-    assert_gets_as_high_as_from_the_truth(model, table, {"Q2": 20, "V2": 2, "CL_pop": 5})
+    assert_gets_as_high_as_from_the_truth(model, table, {"Q2": 200, "V2": 2})
 
 
 def test_particles_leave_a_plateau_where_the_process_is_white_noise():
