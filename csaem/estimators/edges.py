@@ -12,7 +12,7 @@ from .surface import Place, Surface, Survey
 
 EDGE = 20.0  # on the log or logit scale
 STRIDES_TO_EDGE = 4
-CLEAR_FALL = 0.5
+CLEAR_FALL, SLIGHT_FALL = 0.5, 0.05
 MOST_RELEASES = 2
 
 
@@ -84,6 +84,11 @@ class Edges:
             return self._surface.slide(edge, k, self._surface.start[k])
         if abs(fallen.u[k] - edge.u[k]) < EDGE / 4:  # the likelihood is still climbing out here
             return edge
+        if (sketch := self._surface.sketch()) is not self._surface:
+            target = sketch.revalue(edge).value
+            fallen = profile(sketch, sketch.revalue(fallen), survey.quadratic.moved, k, target)
+            if (fallen := self._surface.revalue(fallen)).value < edge.value - SLIGHT_FALL:
+                return None
         adapted = profile(self._surface, fallen, survey.quadratic.moved, k, edge.value)
         return adapted if adapted.value > edge.value - self._surface.level / 2 else None
 

@@ -25,11 +25,11 @@ from .steps import StepCheck
 from .surface import INACCURATE, Place, Stopped, Surface, Survey
 
 # Log-likelihood left to gain: the aim, and what will do if the steps no longer deliver.
-SETTLED, SETTLED_UNDER_NOISE = 1e-6, 1e-3
+SETTLED, SETTLED_IF_LARGE, SETTLED_UNDER_NOISE = 1e-6, 1e-3, 4e-3
 NEGLIGIBLE = 0.02
 MOST_EXCESS = 3.0  # of the integration error over its tolerance
 MOST_MISSES = 25  # times that a closer look at the integrals may turn up something new
-HOPE = 20  # how many times the gain that is in sight a climb may yet make
+HOPE = 20  # how many times the gain that is in sight a new climb may yet make
 BEATEN = "another start got higher"
 
 
@@ -43,11 +43,7 @@ class Outcome:
     ridges: list[set[int]]
     failure: str | None
     step_error: float = 0.0
-
-    @property
-    def is_summit(self) -> bool:
-        """Whether the climb has levelled off, so that the curvature means something."""
-        return self.survey is not None and self.survey.gain < 1
+    is_draft: bool = False  # untested, or on rules that are too coarse
 
 
 class Finish:
@@ -58,7 +54,7 @@ class Finish:
         self.edges, self._ridges = Edges(surface), Ridges(surface)
         self._budget, self._n_steps, self._n_misses = budget, 0, 0
         # A step costs in proportion to the data, so a large study stops a little sooner.
-        self._settled = np.clip(2e-9 * surface.problem.engine.n_rows, SETTLED, SETTLED_UNDER_NOISE)
+        self._settled = np.clip(2e-9 * surface.problem.engine.n_rows, SETTLED, SETTLED_IF_LARGE)
         self._steps = steps
         self._latest: Survey | None = None
 
@@ -66,7 +62,8 @@ class Finish:
         """The last is the result. It gives up if the first ascent stays below `to_beat`."""
         marginal = self._surface.marginal
         marginal.most_nodes = np.inf if marginal.is_rough else CHEAPEST
-        yield (outcome := self._attempt(place, lambda: self._ascend(place, to_beat).place))
+        outcome = self._attempt(place, lambda: self._ascend(place, to_beat).place)
+        yield replace(outcome, is_draft=True)
         if not outcome.failure:
             yield (outcome := self._attempt(place, lambda: self._confirm(outcome.survey)))
         # Finer rules may also mend a climb that stalled.
@@ -80,7 +77,8 @@ class Finish:
         except Stopped as reason:
             failure, place = str(reason), self._latest.place if self._latest else place
         found = self.edges.side.copy(), self._ridges.groups
-        return Outcome(place, self._latest, *found, failure, self._steps.error)
+        is_draft = self._latest is not None and self._is_cramped(self._latest)
+        return Outcome(place, self._latest, *found, failure, self._steps.error, is_draft)
 
     def _confirm(self, survey: Survey | None) -> Place:
         assert survey
@@ -113,7 +111,7 @@ class Finish:
         radius, n_idle, last_gain = 1.0, 0, np.inf
         while True:
             survey = self._survey(place, is_rising=not n_idle)
-            if survey.place.value + HOPE * (survey.gain + 1) < to_beat:
+            if survey.place.value + HOPE * (survey.gain + 1) / (1 + self._n_steps / 4) < to_beat:
                 raise Stopped(BEATEN)
             if self._surface.marginal.is_rough and survey.gain < 0.8 * last_gain:
                 # Short steps go unchecked, but this shows that they pay.
@@ -168,12 +166,12 @@ class Finish:
         self._n_steps += 1
 
     def _reconsider(self, survey: Survey) -> Place | None:
-        return (
-            (None if self._is_cramped(survey) else self._steps.review(survey))
-            or self._missed_mass(survey)
-            or self.edges.review(survey)
-            or self._ridges.review(survey, self.edges.confined)
-        )
+        is_cramped = self._is_cramped(survey)
+        onward = None if is_cramped else self._steps.review(survey)
+        onward = onward or self._missed_mass(survey) or self.edges.review(survey)
+        if onward or (is_cramped and survey.integral.is_random):  # any slope would pass for level
+            return onward
+        return self._ridges.review(survey, self.edges.confined)
 
     def _missed_mass(self, survey: Survey) -> Place | None:
         place = self._surface.scout(survey.place)

@@ -60,7 +60,8 @@ class Marginal:
         self.reset()
 
     def _new_ladder(self, seed: Seed) -> Ladder:
-        return smooth_ladder(self.problem.engine.n_effects, seed)
+        engine = self.problem.engine
+        return smooth_ladder(engine.n_effects, engine.n_subjects, seed)
 
     def _engine(self) -> Engine:
         return self.problem.engine
@@ -102,6 +103,10 @@ class Marginal:
     def is_hard(self) -> Mask:
         """The subjects whose rules are tuned to moments far from those of their peaks."""
         return self._level > 1
+
+    @property
+    def has_only_nets(self) -> bool:
+        return self._ladder.first_net == 0
 
     @property
     def _is_sampled(self) -> Mask:

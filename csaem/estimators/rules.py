@@ -16,7 +16,6 @@ from ..seeds import Seed
 GRID_SIDES = (3, 5, 7, 11, 17, 27, 43)
 LARGEST_GRID = 5000
 CHEAP, CHEAPEST = 2048, 300  # nodes
-REPLICATES = 8
 NET_SIZES = tuple(2**k for k in range(5, 15))
 
 
@@ -29,8 +28,10 @@ class Rung(NamedTuple):
 
 class Ladder:
     def __init__(
-        self, n_effects: int, seed: Seed, sides: list[int], nets: list[int], replicates: int
+        self, n_effects: int, seed: Seed, sides: list[int], totals: list[int], replicates: int
     ) -> None:
+        """`totals` are the nodes in all of a rung's replicated nets."""
+        nets = [total // replicates for total in totals]
         self._d, self._seed, self._nets, self._replicates = n_effects, seed, nets, replicates
         self._grids = list(itertools.pairwise(sides))
         self.first_net = len(self._grids)
@@ -66,19 +67,22 @@ class Ladder:
         return Rung([Rule(net, None, key) for key in keys], is_random=True)
 
 
-def smooth_ladder(n_effects: int, seed: Seed) -> Ladder:
+def smooth_ladder(n_effects: int, n_subjects: int, seed: Seed) -> Ladder:
     sides = [side for side in GRID_SIDES if side**n_effects <= LARGEST_GRID]
     sides = sides if len(sides) > 2 else []
     last = sides[-1] ** n_effects if sides else 0
-    nets = [size for size in NET_SIZES if size * REPLICATES >= last and n_effects]
-    return Ladder(n_effects, seed, sides, nets, REPLICATES)
+    totals = [8 * size for size in NET_SIZES if 8 * size >= last and n_effects]
+    return Ladder(n_effects, seed, sides, totals, min(_replicates(n_subjects), 8))
 
 
 def rough_ladder(n_effects: int, n_subjects: int, seed: Seed) -> Ladder:
-    """For a particle filter's estimate, only nets will do. Few large ones are more precise, but it
-    takes many, over all subjects, to measure the error."""
-    replicates = 4 if n_subjects >= 12 else 8 if n_subjects >= 3 else 16
-    return Ladder(n_effects, seed, [], [2 * size // replicates for size in NET_SIZES], replicates)
+    """For a particle filter's estimate, only nets will do."""
+    return Ladder(n_effects, seed, [], [2 * size for size in NET_SIZES], _replicates(n_subjects))
+
+
+def _replicates(n_subjects: int) -> int:
+    """Few large nets are more precise, but it takes many in all to measure the error."""
+    return 4 if n_subjects >= 12 else 8 if n_subjects >= 3 else 16
 
 
 @cache

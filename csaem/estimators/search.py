@@ -22,10 +22,10 @@ from .space import Space
 
 SCATTER = np.log(20)
 # A retry keeps what is well determined. It scatters the rest (0), or puts that so many times as far
-# towards where it strayed, and so mostly away. Those with None keep nothing.
-RETRIES = (-1, 0, -2.5, 2.5, None, None)
+# towards where it strayed, and so mostly away.
+RETRIES = (-1, 0, -2.5, 2.5, 0)
 HIGHER, MUCH_HIGHER = 0.1, 2.0
-WIDEST = 3.0  # a standard error on the log or logit scale
+WIDEST, SOME_WAY = 3.0, 1.0  # a standard error and a distance, on the log or logit scale
 
 
 # Given the starting coordinates, a seed, and the log-likelihood below which to give up; it yields
@@ -41,7 +41,7 @@ class Search:
         self._climb, self._space, self._first = climb, space, first
         self._seed, self._bar = seed, bar
         # For an SD or a correlation, an edge is an ordinary answer.
-        self._can_stray = space.is_bounded & ~space.is_correlation & ~is_scale[space.index]
+        self._can_stray = ~space.is_correlation & ~is_scale[space.index]
 
     def from_many(self, count: int) -> Fit:
         fits = [_completed(self._climb(self._first, self._seed.branch(1), -np.inf))]
@@ -66,7 +66,7 @@ class Search:
         for number, (u, reach) in enumerate(zip(self._scattered(len(RETRIES)), RETRIES), 2):
             if not (adrift := self._adrift(best)).any():
                 break
-            u = self._nearby(best, u, reach) if reach is not None else u
+            u = self._nearby(best, u, reach)
             self._bar.prefix, to_beat = f"try {number}: ", best.place.value + HIGHER
             with suppress(DataError):
                 other = next(stages := self._climb(u, self._seed.branch(number), to_beat))
@@ -91,13 +91,17 @@ class Search:
         return best.place.u + looseness * (u - best.place.u)
 
     def _adrift(self, outcome: Outcome) -> Mask:
-        """The coordinates that are on ridges, or have strayed to an edge or might as well have."""
-        adrift = outcome.edge_side != 0
-        if outcome.survey and outcome.is_summit:
-            adrift |= outcome.survey.quadratic.variances() > WIDEST**2
-        adrift &= self._can_stray
+        """The coordinates that are on ridges, or have strayed to an edge or might as well have.
+        A draft's word is taken only for those that have come some way."""
+        adrift, space = outcome.edge_side != 0, self._space
+        if outcome.survey and outcome.survey.gain < 1:
+            values, directions = outcome.survey.quadratic.principal()
+            adrift |= directions**2 @ (1 / (np.abs(values) + 1e-12)) > WIDEST**2
+        adrift &= space.is_bounded
         adrift[[k for ridge in outcome.ridges for k in ridge]] = True
-        return np.asarray(adrift)
+        if outcome.is_draft:
+            adrift &= space.is_bounded & (np.abs(outcome.place.u - self._first) > SOME_WAY)
+        return np.asarray(adrift & self._can_stray)
 
     def _scattered(self, count: int) -> Iterator[Floats]:
         """A Latin hypercube: up to 20 times off where bounded, and 3 sizes off elsewhere."""

@@ -21,7 +21,9 @@ LAST_GAIN = 0.1
 ROUGH_EXCESS = 1.25  # errors are themselves estimated, so one just over its aim is let pass
 STALE_AFTER = 2.0  # rise in log-likelihood, after which the rules are chosen afresh
 SHORT_STEP = 0.2  # relative
-SHRUNK = 0.8  # the posterior variance of a deviate, above which the data barely hold its effect
+# The posterior variance of a deviate, above which the data barely hold its effect. Errors are equal
+# at a half, so where they take many sampled nodes to bring down, the line is drawn near there.
+SHRUNK, SHRUNK_IF_SAMPLED = 0.8, 0.55
 INACCURATE = (
     "the effects or paths could not be integrated out accurately enough to be sure of the maximum "
     "and its standard errors"
@@ -217,7 +219,8 @@ class Surface:
         running the filter for its parameters."""
         population = self.problem.population
         root = place.peaks.root[self._measured, 0]
-        variance, limit = (root**2).sum(axis=2), SHRUNK
+        is_sampled = self.marginal.has_only_nets and self.marginal.most_nodes == np.inf
+        variance, limit = (root**2).sum(axis=2), SHRUNK_IF_SAMPLED if is_sampled else SHRUNK
         if self.marginal.is_rough:
             # Sampled nodes also suffer when a held deviate drags its effect off a thin crest, so
             # its variance given the others counts as much.
