@@ -88,6 +88,7 @@ class ParticleFilter:
     def run(
         self, params: Values | None = None, *, path: bool = False, seed: int | None = None
     ) -> Filtered:
+        """What `particle_filter` returns."""
         problem, n = self.problem, len(self.state_names)
         summaries = np.full((problem.engine.n_rows, n + 1), np.nan)
         drawn = self.empty_path() if path else None

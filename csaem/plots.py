@@ -84,6 +84,7 @@ def observed_against_predicted(
     output: str | None = None,
     ax: Axes | None = None,
 ) -> Axes:
+    """Each measurement against its prediction, with the line on which they agree."""
     one_of(prediction, "prediction", ["individual", "population"])
     name, table = _output(fit.model, output), fit.predict().dropna(subset="observed")
     painting.agreement(ax := _axes(ax), table[table["output"] == name], prediction, name)

@@ -1,7 +1,8 @@
-"""Chooses how many steps a nonlinear SDE takes between rows.
+"""Chooses how many steps an SDE takes between rows, where its transition is not known.
 
 A path is drawn twice from the same Brownian motion, the second time in steps of half the length.
-Steps are halved until the two agree.
+Steps are halved until the two agree. Both could fall on the same phase of a cycle in time, and
+agree for that reason, so cycles are read off the equations beforehand.
 """
 
 import numpy as np
@@ -9,6 +10,8 @@ import numpy as np
 from .binding import Problem
 from .core import native
 from .core.layout import Floats, Motion
+from .model.calculus import derivatives
+from .model.expressions import nodes_of, substitute
 from .seeds import Seed
 
 # How far the two paths may typically lie apart, against how far a path moves between rows.
@@ -42,6 +45,20 @@ def with_halved_steps(problem: Problem) -> Problem:
     return problem.with_substeps(2 * problem.engine.events.substeps)
 
 
+def with_cycles_resolved(problem: Problem, theta: Floats, eta: Floats) -> Problem:
+    """With no step longer than a radian of any sine or cosine of the time."""
+    system, equations, events = problem.system, problem.model.equations, problem.engine.events
+    clock, step = equations.graph.input("clock"), equations.graph.input("step")
+    angles = [x.args[0] for x in nodes_of(system.dynamics) if x.op in ("sin", "cos", "tan")]
+    unknown, steps = [step, *(s.symbol for s in system.states)], events.substeps
+    for speed in derivatives([x for x in angles if x.uses([clock])], clock):
+        if not speed.uses(unknown):
+            speeds = problem.by_row(substitute([speed], {clock: equations.time})[0], theta, eta)
+            wanted = np.ceil(np.nan_to_num(np.abs(speeds)) * events.gap)
+            steps = np.maximum(steps, np.minimum(wanted, MOST_SUBSTEPS))
+    return problem if steps is events.substeps else problem.with_substeps(steps)
+
+
 def drawn_deviates(problem: Problem, seed: Seed) -> Floats:
     """One draw for each subject from the population."""
     n, d = problem.engine.n_subjects, problem.engine.n_effects
@@ -60,7 +77,7 @@ def with_enough_steps(
     gap = engine.events.gap
     typical = np.median(gap[gap > 0]) if gap.any() else 1
     problem = problem.with_substeps(2 * np.clip(np.round(gap / typical), 1, LONGEST_GAP))
-    tried = []
+    problem, tried = with_cycles_resolved(problem, theta, eta), []
     for doublings in range(MOST_FOR_STABILITY + 1):
         finer = with_halved_steps(problem)
         coarse = problem.engine.simulate(theta, eta, key, 2)[0]

@@ -248,8 +248,15 @@ static int integrate(const cs_problem *problem, const cs_points *points, const c
                      double *loglik, double *moments) {
     int64_t lanes = (int64_t)rule->count * points->n_groups;
     int64_t probes = n_bend_probes(problem->program.n_effects);
-    integrate_job job = {problem, points,  peaks, reshape, rule, n, which,
-                         loglik,  moments, 0,     0,       0,    0};
+    integrate_job job = {.problem = problem,
+                         .points = points,
+                         .peaks = peaks,
+                         .reshape = reshape,
+                         .rule = rule,
+                         .n = n,
+                         .which = which,
+                         .loglik = loglik,
+                         .moments = moments};
     job.batch = items_per_task(problem, rule->count, points->n_groups);
     job.n_bend_probes = probes <= 2 * rule->count ? (int)probes : 0;
     job.is_thinned = is_thinned(&job);

@@ -209,3 +209,24 @@ def test_standard_errors_with_many_parameters_that_have_no_effects():
         return exact.normal_logpdf(residual, covariance[None]).sum()
 
     exact.assert_is_maximum(csaem.fit(model, table, seed=1), loglik)
+
+
+def test_saem_alone_is_not_held_back_by_its_start():
+    model = studies.written(
+        "m = Positive(1); w = Positive(0.3); s = Positive(0.1); x ~ LogNormal(log(m), w);"
+        "observe y ~ LogNormal(log(x), s)"
+    )
+    table = csaem.simulate(model, studies.design(8, np.arange(5)), seed=1)
+    best = csaem.fit(model, table, seed=1)
+    fit = csaem.SaemMcmc(finish=False).fit(model, table, seed=1, start={"m": 1000})
+    assert abs(fit.estimates["m"] - best.estimates["m"]) < best.se["m"]
+
+
+def test_two_equal_spreads_of_which_only_the_sum_matters_are_both_named():
+    model = studies.written(
+        "m = Real(1); v = Positive(0.5); w = Positive(0.5); s = Positive(0.3);"
+        "a ~ Normal(0, v); b ~ Normal(0, w); observe y ~ Normal(m + a + b, s)"
+    )
+    fit = csaem.fit(model, csaem.simulate(model, studies.design(16, np.arange(5)), seed=1), seed=1)
+    assert fit.inseparable == [["v", "w"]]
+    assert np.isfinite([fit.se["m"], fit.se["s"]]).all()

@@ -73,3 +73,27 @@ def test_fast_decay_is_stable_in_long_steps(rate):
     x = engine.simulate(problem.theta(None), np.empty((n, 0)), 1)[0]
     assert abs(x.mean() - 2) < 4 * np.sqrt(variance / n)
     assert abs(x.var() / variance - 1) < 4 * np.sqrt(2 / n)
+
+
+EXCHANGE = "A(0) = 10; dA = (300*(B - A) - 0.6*A{})*dt + g*dW; dB = 300*(A - B)*dt + g*dW2"
+FILTERED = "dA = (-300*A{})*dt + 300*g*dW; dB = A*dt"
+
+
+@pytest.mark.parametrize("equations", [EXCHANGE, FILTERED], ids=["exchange", "passed on"])
+def test_fast_states_that_drive_others_agree_with_exact_transitions(equations):
+    exact_model, stepped = (
+        studies.written(f"g = Positive(0.3); {equations.format(x)}; observe y ~ Normal(B, 0.1)")
+        for x in ("", " + 1e-12*sin(t)")
+    )
+    table = csaem.simulate(exact_model, studies.design(3, np.arange(1, 7)), seed=1)
+    value, se = csaem.loglik(stepped, table, seed=1)
+    assert abs(value - csaem.loglik(exact_model, table).value) < 0.01 + 3 * se < 0.15
+
+
+def test_steps_do_not_fall_in_time_with_a_cycle():
+    model = studies.written(FORCED)
+    table = csaem.simulate(model, studies.design(8, 8 * np.pi * np.arange(1, 6)), seed=1)
+    value, se = csaem.loglik(model, table, seed=1)
+    assert abs(value - forced(table, model.parameters)) < 3 * se < 0.15
+    fit = csaem.SaemDa(substeps=2).fit(model, table, seed=1, fixed={"k": 0.7, "w": 0.4, "s": 0.15})
+    assert not fit.converged

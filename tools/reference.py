@@ -11,6 +11,7 @@ from csaem.circular import plots
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "api.md"
 MODULES = [csaem, csaem.plots, csaem.circular, plots, csaem.samplers, csaem.ou]
+INTERNAL = {"empty_path", "sweep", "system_for"}
 HEAD = """# API reference
 
 `python tools/reference.py` writes this page from the docstrings.
@@ -34,7 +35,8 @@ def prose(thing: object) -> str:
 
 def members(kind: type) -> Iterator[str]:
     """Those with a docstring, its bases' included."""
-    for name in sorted(name for name in dir(kind) if not name.startswith("_")):
+    names = [] if kind is csaem.Data else dir(kind)  # whose methods serve the binding
+    for name in sorted(name for name in names if name[0] != "_" and name not in INTERNAL):
         member = inspect.getattr_static(kind, name)
         if isinstance(member, property | cached_property) and member.__doc__:
             yield f"**`.{name}`**\n{prose(member)}"

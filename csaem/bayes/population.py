@@ -106,7 +106,8 @@ class PopulationSampler(Sampler):
     def adapt(self, draws: Floats, effective: float) -> None:
         walkers, self._n_windows = self._walkers, self._n_windows + 1
         finer = self._problem.with_substeps(self._steps_for(draws))
-        if finer.engine.most_slots > self._engine.most_slots and can_guide(finer.engine):
+        has_room = not self._swarms or can_guide(finer.engine)
+        if finer.engine.most_slots > self._engine.most_slots and has_room:
             self._problem, self._swarms = finer, None
         stride = float(np.median(walkers.stride[:, 0]))
         shape = learnt_shape(draws, effective, self._shape, stride)

@@ -66,6 +66,7 @@ class Posterior(Verdict):
 
     @property
     def rhat(self) -> dict[str, float]:
+        """R-hat by name, which is near 1 where the chains agree."""
         return dict(zip(self.draws, self._mixing.rhat.tolist()))
 
     @property
@@ -99,6 +100,7 @@ class Posterior(Verdict):
         return pd.DataFrame(values.reshape(len(rows), -1), rows, list(self.draws))
 
     def to_arviz(self) -> Any:
+        """The draws for ArviZ, which must be installed."""
         try:
             import arviz
         except ImportError:

@@ -47,10 +47,12 @@ class projected_normal:
         return float(self.cov[0, 1] / math.sqrt(self.cov[0, 0] * self.cov[1, 1]))
 
     def logpdf(self, x: ArrayLike) -> Floats:
+        """The log density at each angle."""
         radians, root = to_radians(x, self.units), np.linalg.cholesky(self.cov)
         return _log_density(radians, self.mu, root) + math.log(TURN / self._turn)
 
     def pdf(self, x: ArrayLike) -> Floats:
+        """The density at each angle."""
         return np.exp(self.logpdf(x))
 
     def rvs(self, size: int | tuple[int, ...] | None = None, random_state: Any = None) -> Floats:

@@ -272,7 +272,9 @@ class _Report:
         scale = pd.Series(se)
         strength = fit.covariance.div(scale, axis=0).div(scale, axis=1).abs().fillna(0)
         x, y = max(pairs, key=lambda pair: strength[pair[0]][pair[1]])
-        is_costly = self.problem.system.needs_particles or len(fit.data.time) > 20_000
+        is_costly = (
+            self.problem.system.needs_particles or bool(fit.substeps) or len(fit.data.time) > 20_000
+        )
         grid = fit.likelihood_grid(x, y, points=7 if is_costly else 11)
         estimate = fit.estimates[x], fit.estimates[y]
         paint = partial(painting.contours, grid=grid, top=fit.loglik, estimate=estimate)

@@ -17,6 +17,7 @@ from .imputed import ImputedPath
 from .saem import Schedule, saem
 from .space import Space
 from .statistics import StatisticsUpdate, Variant
+from .tuning import require_room
 from .update import NewtonUpdate
 
 DRAWS_WANTED = 96  # with fewer, the effects' variances can collapse by chance
@@ -32,6 +33,7 @@ class Start(NamedTuple):
     seed: Seed
     trace: list[Step]
     progress: Progress
+    has_finish: bool
     lead: Floats | None = None  # where the Gaussian filter went from `u`
     rehearsed_edges: Floats | None = None  # if particles agree with it there; see `Edges.side`
 
@@ -68,6 +70,8 @@ def gaussian_lead(start: Start, max_iterations: int) -> Approach | None:
 
 def by_particles(start: Start, particles: int | None, max_iterations: int) -> Approach:
     """As `adaptive`, with PMMH. It follows the lead, unless particles find that worse."""
+    start.problem.system.require_reach()
+    require_room(start.problem.engine)
     make_chains = partial(ParticleChains, particles=particles)
     candidates, refusal = [start] if start.rehearsed_edges is None else [], None
     if start.lead is not None:
@@ -97,7 +101,9 @@ def _chains(start: Start, make: Callable[..., EffectChains], count: int | None) 
 def _settle(
     start: Start, chains: EffectChains, max_iterations: int, *, is_near: bool = False
 ) -> Approach:
-    update = NewtonUpdate(chains, start.space, start.u, _direct(start), is_near=is_near)
+    update = NewtonUpdate(
+        chains, start.space, start.u, _direct(start), is_near=is_near, is_tethered=start.has_finish
+    )
     theta = start.space.theta(start.u)
     if not is_near:
         theta = update.widen(chains.at(theta))

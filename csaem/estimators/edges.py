@@ -7,6 +7,7 @@ end the way back is searched.
 
 import numpy as np
 
+from ..core.layout import Floats
 from .newton import profile
 from .surface import Place, Surface, Survey
 
@@ -17,9 +18,10 @@ MOST_RELEASES = 2
 
 
 class Edges:
-    def __init__(self, surface: Surface) -> None:
+    def __init__(self, surface: Surface, side: Floats | None) -> None:
         self._surface = surface
-        self.side = np.zeros(len(surface.start))  # -1 or 1 for a coordinate that is at an edge
+        # -1 or 1 for a coordinate that is at an edge
+        self.side = np.zeros(len(surface.start)) if side is None else side.copy()
         self._releases = np.where(surface.space.is_bounded, 0, MOST_RELEASES)
         self.confined: set[int] = set()  # doubtful coordinates that cannot move far alone
 

@@ -130,7 +130,13 @@ class Estimator(ABC):
     ) -> Stages:
         trace = [Step("start", np.nan, space.theta(u))]
         start = Start(
-            self._stepped(problem, space.theta(u), None, seed), space, u, seed, trace, bar
+            self._stepped(problem, space.theta(u), None, seed),
+            space,
+            u,
+            seed,
+            trace,
+            bar,
+            self.finish,
         )
         if self._is_led(problem.system) and (lead := gaussian_lead(start, self.max_iterations)):
             start = start._replace(lead=lead.u)
@@ -141,9 +147,9 @@ class Estimator(ABC):
         marginal = marginal_of(problem, seed, self.precision, self._fixed_particles)
         surface = Surface(marginal, space, u, seed)
         steps = StepCheck(surface, is_fixed=self._fixed_substeps is not None)
-        finish = Finish(surface, steps, self.max_iterations, trace, bar)
-        if start.rehearsed_edges is not None:
-            finish.edges.side[:], to_beat = start.rehearsed_edges, -np.inf
+        edges = start.rehearsed_edges
+        finish = Finish(surface, steps, self.max_iterations, trace, bar, edge_side=edges)
+        to_beat = to_beat if edges is None else -np.inf  # a rehearsal has been judged already
         if self.finish:
             for outcome in finish.stages(surface.enter(*approach), to_beat):
                 yield outcome

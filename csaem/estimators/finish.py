@@ -24,7 +24,7 @@ from .rules import CHEAPEST
 from .steps import StepCheck
 from .surface import INACCURATE, Place, Stopped, Surface, Survey
 
-# Log-likelihood left to gain: the aim, and what will do if the steps no longer deliver.
+# Log-likelihood left to gain: the aims, and what will do if the steps no longer deliver.
 SETTLED, SETTLED_IF_LARGE, SETTLED_UNDER_NOISE = 1e-6, 1e-3, 4e-3
 NEGLIGIBLE = 0.02
 MOST_EXCESS = 3.0  # of the integration error over its tolerance
@@ -44,14 +44,24 @@ class Outcome:
     failure: str | None
     step_error: float = 0.0
     is_draft: bool = False  # untested, or on rules that are too coarse
+    bias: float = 0.0  # of a value that only stands in for the likelihood
 
 
 class Finish:
     def __init__(
-        self, surface: Surface, steps: StepCheck, budget: int, trace: list[Step], progress: Progress
+        self,
+        surface: Surface,
+        steps: StepCheck,
+        budget: int,
+        trace: list[Step],
+        progress: Progress,
+        *,
+        edge_side: Floats | None = None,
+        phase: str = "finish",
     ) -> None:
         self._surface, self._trace, self._progress = surface, trace, progress
-        self.edges, self._ridges = Edges(surface), Ridges(surface)
+        self._edges, self._ridges = Edges(surface, edge_side), Ridges(surface)
+        self._phase, self._has_rough_ridge = phase, False
         self._budget, self._n_steps, self._n_misses = budget, 0, 0
         # A step costs in proportion to the data, so a large study stops a little sooner.
         self._settled = np.clip(2e-9 * surface.problem.engine.n_rows, SETTLED, SETTLED_IF_LARGE)
@@ -67,7 +77,8 @@ class Finish:
         if not outcome.failure:
             yield (outcome := self._attempt(place, lambda: self._confirm(outcome.survey)))
         # Finer rules may also mend a climb that stalled.
-        if outcome.survey and self._is_cramped(outcome.survey, 0.01 if outcome.failure else 1):
+        allowed = 0.01 if outcome.failure else 1
+        if self._has_rough_ridge or (outcome.survey and self._is_cramped(outcome.survey, allowed)):
             marginal.most_nodes, self._ridges = np.inf, Ridges(self._surface)
             yield self._attempt(place, lambda: self._confirm(self._ascend(outcome.place)))
 
@@ -76,7 +87,7 @@ class Finish:
             failure, place = None, work()
         except Stopped as reason:
             failure, place = str(reason), self._latest.place if self._latest else place
-        found = self.edges.side.copy(), self._ridges.groups
+        found = self._edges.side.copy(), self._ridges.groups
         is_draft = self._latest is not None and self._is_cramped(self._latest)
         return Outcome(place, self._latest, *found, failure, self._steps.error, is_draft)
 
@@ -97,7 +108,7 @@ class Finish:
         with suppress(Stopped):
             gain = self._survey(place, is_rising=True).gain
             failure += f", with about {gain:.2g} of log-likelihood still to gain"
-        return Outcome(place, self._latest, self.edges.side, [], failure)
+        return Outcome(place, self._latest, self._edges.side, [], failure)
 
     def _summit(self, survey: Survey) -> Place:
         surface = self._surface
@@ -130,7 +141,7 @@ class Finish:
             self._spend(survey)
             if n_idle < 2:
                 place, radius, has_risen = advance(self._surface, survey, radius)
-                place, n_idle = self.edges.try_ahead(survey, place), 0 if has_risen else n_idle + 1
+                place, n_idle = self._edges.try_ahead(survey, place), 0 if has_risen else n_idle + 1
             elif onward := self._missed_mass(survey):
                 place, radius, n_idle = onward, 1.0, 0
             elif self._surface.sharpen(survey):
@@ -143,16 +154,16 @@ class Finish:
 
     def _survey(self, place: Place, *, is_rising: bool) -> Survey:
         self._ridges.forget_if_left(place)
-        moved = (self.edges.side == 0) & ~self._ridges.held
+        moved = (self._edges.side == 0) & ~self._ridges.held
         survey = self._surface.survey(
-            place, moved, is_rising=is_rising, is_draft=self._steps.is_open
+            place, moved, is_rising=is_rising, is_provisional=self._steps.is_open
         )
         if survey is None:
             raise Stopped("the likelihood cannot be computed on both sides of the estimates")
         self._latest, value = survey, survey.place.value
-        self._trace.append(Step("finish", value, place.theta))
+        self._trace.append(Step(self._phase, value, place.theta))
         nearness = np.log(1e3 / max(survey.gain, SETTLED)) / np.log(1e3 / SETTLED)
-        self._progress.show("finish", nearness, f"log-likelihood {value:.2f}")
+        self._progress.show(self._phase, nearness, f"log-likelihood {value:.2f}")
         return survey
 
     def _spend(self, survey: Survey) -> None:
@@ -168,10 +179,12 @@ class Finish:
     def _reconsider(self, survey: Survey) -> Place | None:
         is_cramped = self._is_cramped(survey)
         onward = None if is_cramped else self._steps.review(survey)
-        onward = onward or self._missed_mass(survey) or self.edges.review(survey)
+        onward = onward or self._missed_mass(survey) or self._edges.review(survey)
         if onward or (is_cramped and survey.integral.is_random):  # any slope would pass for level
             return onward
-        return self._ridges.review(survey, self.edges.confined)
+        onward = self._ridges.review(survey, self._edges.confined)
+        self._has_rough_ridge |= is_cramped and bool(self._ridges.groups)
+        return onward
 
     def _missed_mass(self, survey: Survey) -> Place | None:
         place = self._surface.scout(survey.place)

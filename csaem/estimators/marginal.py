@@ -84,9 +84,14 @@ class Marginal:
 
     @contextmanager
     def coarsened(self, excess: float) -> Iterator[None]:
-        """For a while, with only the nodes that bring such an excess up to 1, where values
-        compare without sharing their nodes."""
-        yield
+        """For a while, sampled subjects have only the nodes that bring such an excess up to 1."""
+        levels, drop = self._level, int(-2 * np.log2(np.clip(excess, 0.15, 1)))
+        lowest = np.minimum(levels, self._ladder.first_net)
+        self._level = np.maximum(levels - drop, lowest)
+        try:
+            yield
+        finally:
+            self._level = levels
 
     def individuals(self, peaks: Peaks, integral: Integral) -> Floats:
         """Each subject's most probable deviates."""

@@ -4,8 +4,6 @@ The Gaussian filter's peaks show where to lay nodes, each of which gets a partic
 own. Replicated nets then measure the error from both sources together.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from typing import Self
 
@@ -82,15 +80,6 @@ class ParticleMarginal(Marginal):
             # As in truncated importance sampling: the bias falls along with the error.
             points = points._replace(largest_gain=0.5 * np.log(2 * self._nodes().mean()))
         return super().integrate(points, peaks, gauge)
-
-    @contextmanager
-    def coarsened(self, excess: float) -> Iterator[None]:
-        levels, drop = self._level, int(-2 * np.log2(np.clip(excess, 0.15, 1)))
-        self._level = np.where(levels < 0, -1, np.maximum(levels - drop, 0))
-        try:
-            yield
-        finally:
-            self._level = levels
 
     def rise(self, points: Points, peaks: Peaks) -> float | None:
         """By replay, unless two separate values would tell it better."""

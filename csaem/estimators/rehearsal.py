@@ -5,6 +5,7 @@ out to edges, is made there, and particles are left to correct the last of it.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -25,12 +26,14 @@ def rehearse(start: Start, lead: Approach, budget: int, to_beat: float) -> Itera
     """The finish's cheap stages, for as long as they end where particles agree."""
     problem, seed = start.problem, start.seed.branch("rehearsal")
     surface = Surface(Marginal(problem, seed, PRECISION), start.space, start.u, seed)
-    steps = StepCheck(surface, is_fixed=True)
-    steps.is_open = False  # this filter's error in a step says little about the particles'
-    finish = Finish(surface, steps, min(budget, MOST_STEPS), [], start.progress)
+    steps = StepCheck(surface, is_wanted=False)  # this filter's error says little of the particles'
+    budget = min(budget, MOST_STEPS)
+    finish = Finish(surface, steps, budget, start.trace, start.progress, phase="rehearsal")
     for outcome in islice(finish.stages(surface.enter(*lead), to_beat), CHEAP_STAGES):
         place = outcome.place
         errors = gaussian_errors(problem.engine, place.theta, place.peaks.centre[:, 0], seed)
         if not np.mean(errors**2) < CLOSE**2:
             return
-        yield outcome
+        yield replace(outcome, bias=float(errors.sum()))
+        if outcome.failure:
+            return

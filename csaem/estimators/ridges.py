@@ -47,14 +47,17 @@ class Ridges:
             # On a rough surface, the gentle slope down to an edge can pass for level on one side.
             sides = all if self._surface.marginal.is_rough else any
             if not sides(self._is_proof(survey, k, places) for places in level):
-                near = [p for path in paths for p in path if p.value > here.value - 1]
+                near = [p.u for path in paths for p in path if p.value > here.value - 1]
                 cleared |= self._companions(survey, near)
                 continue
             # A plateau that the search strayed onto is left by going back.
             back = self._reach(survey, here, k, self._surface.start[k], self._heading(survey, k))
             if back.value > here.value + tolerance:
                 return back
-            self._add(k, self._companions(survey, [p for places in level for p in places]))
+            # The crest may bend away before a companion has moved far, so its tangent counts too.
+            ahead = here.u + 2 * survey.quadratic.reach[k] * self._heading(survey, k)
+            crest = [ahead, *(p.u for places in level for p in places)]
+            self._add(k, self._companions(survey, crest))
             self._value_when_found = here.value
             return back if back.value > here.value - tolerance else here
         return None
@@ -101,10 +104,10 @@ class Ridges:
             guess = max(guess, surface.slide(origin, k, target), key=lambda place: place.value)
         return profile(surface, guess, survey.quadratic.moved, k, survey.place.value)
 
-    def _companions(self, survey: Survey, places: list[Place]) -> set[int]:
+    def _companions(self, survey: Survey, crest: list[Floats]) -> set[int]:
         """The coordinates that moved further than the data would let them move alone."""
         width = np.abs(survey.quadratic.information.diagonal()) ** -0.5
-        moves = [np.abs(place.u - survey.place.u) > width for place in places]
+        moves = [np.abs(u - survey.place.u) > width for u in crest]
         return {k for moved in moves for k in np.flatnonzero(moved).tolist()}
 
     def _add(self, k: int, companions: set[int]) -> None:

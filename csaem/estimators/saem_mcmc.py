@@ -15,7 +15,7 @@ from .sweeps import GibbsSweeps
 
 @dataclass(frozen=True, kw_only=True)
 class SaemMcmc(Estimator):
-    """The estimator for linear equations with normal measurements, and for ODEs.
+    """The estimator for ODEs, and for equations linear in the noisy states with normal errors.
 
     sweep: "collapsed" integrates the path out. "gibbs" is the thesis's sweep over effects and path,
         for one linear state, run as `recipe` says.

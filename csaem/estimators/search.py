@@ -1,8 +1,8 @@
 """From which starts a fit climbs, and which of the results it keeps.
 
 A climb goes in stages, the cheapest first. It may stray onto a plateau, as when a rate grows so
-large that it no longer matters. What the model itself leaves adrift is so from any start, but that
-is not. So at the first stage with anything adrift, other starts are tried, and the best goes on.
+large that it no longer matters. That looks like a parameter that the data leave undetermined, and
+only another start can tell the two apart. So others are tried as soon as a parameter is adrift.
 """
 
 from collections.abc import Callable, Generator, Iterator
@@ -21,9 +21,9 @@ from .finish import Outcome
 from .space import Space
 
 SCATTER = np.log(20)
-# A retry keeps what is well determined. It scatters the rest (0), or puts that so many times as far
-# towards where it strayed, and so mostly away.
-RETRIES = (-1, 0, -2.5, 2.5, 0)
+# Where each retry starts a parameter that is adrift, in scatters from the user's start. Positive is
+# the way that it strayed, negative is the other way, and 0 is either.
+REACHES = (-1, 0, -2.5, 2.5, 0)
 HIGHER, MUCH_HIGHER = 0.1, 2.0
 WIDEST, SOME_WAY = 3.0, 1.0  # a standard error and a distance, on the log or logit scale
 
@@ -58,12 +58,17 @@ class Search:
                 pass
         except StopIteration as end:
             return cast(Fit, end.value)
-        rival = self._retry(outcome)
-        return replace(_completed(rival or stages), was_restarted=bool(rival))
+        fits = []
+        if rival := self._retry(outcome):
+            with suppress(DataError):
+                fits.append(replace(_completed(rival), was_restarted=True))
+        if not (fits and fits[0].converged and fits[0].loglik > outcome.place.value - outcome.bias):
+            fits.append(_completed(stages))
+        return max(fits, key=lambda fit: fit.loglik + HIGHER * fit.converged)
 
     def _retry(self, best: Outcome) -> Stages | None:
         rival = None
-        for number, (u, reach) in enumerate(zip(self._scattered(len(RETRIES)), RETRIES), 2):
+        for number, (u, reach) in enumerate(zip(self._scattered(len(REACHES)), REACHES), 2):
             if not (adrift := self._adrift(best)).any():
                 break
             u = self._nearby(best, u, reach)
@@ -71,7 +76,8 @@ class Search:
             with suppress(DataError):
                 other = next(stages := self._climb(u, self._seed.branch(number), to_beat))
                 is_firmer = self._adrift(other).sum() < adrift.sum()
-                if other.place.value > best.place.value + (HIGHER if is_firmer else MUCH_HIGHER):
+                margin = (HIGHER if is_firmer else MUCH_HIGHER) + abs(other.bias - best.bias)
+                if other.place.value > best.place.value + margin:
                     best, rival = other, stages
         self._bar.prefix = ""
         return rival
@@ -95,6 +101,7 @@ class Search:
         A draft's word is taken only for those that have come some way."""
         adrift, space = outcome.edge_side != 0, self._space
         if outcome.survey and outcome.survey.gain < 1:
+            # Unlike in `variances`, noise that turns one curvature over does not condemn them all.
             values, directions = outcome.survey.quadratic.principal()
             adrift |= directions**2 @ (1 / (np.abs(values) + 1e-12)) > WIDEST**2
         adrift &= space.is_bounded

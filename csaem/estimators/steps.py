@@ -6,7 +6,7 @@ import numpy as np
 
 from ..binding import Problem
 from ..core.layout import Floats
-from ..substeps import has_substeps, with_halved_steps
+from ..substeps import has_substeps, with_cycles_resolved, with_halved_steps
 from .marginal import Integral, Marginal
 from .newton import last_step
 from .surface import ROUGH_EXCESS, Place, Surface, Survey
@@ -29,10 +29,10 @@ class _Maximum:
 
 
 class StepCheck:
-    def __init__(self, surface: Surface, *, is_fixed: bool) -> None:
+    def __init__(self, surface: Surface, *, is_fixed: bool = False, is_wanted: bool = True) -> None:
         """If the steps are fixed, finer ones are tried but not kept."""
         self._surface, self._is_fixed = surface, is_fixed
-        self.is_open, self._n_halvings = has_substeps(surface.problem), 0
+        self.is_open, self._n_halvings = is_wanted and has_substeps(surface.problem), 0
         self._coarse: _Maximum | None = None
         self.failure: str | None = None
         self.error = 0.0  # what the steps are thought to leave in the log-likelihood
@@ -53,13 +53,14 @@ class StepCheck:
             self.error = abs(_rise(coarse, fine)) * (LEFT_OVER + self._is_fixed)
             if self._is_fixed:
                 return surface.use_steps(coarse.problem, coarse.summit)
-            is_draft = survey.integral.excess > ROUGH_EXCESS
-            is_refined = is_draft and surface.marginal.refine(survey.integral, 1)
+            is_rough = survey.integral.excess > ROUGH_EXCESS
+            is_refined = is_rough and surface.marginal.refine(survey.integral, 1)
             is_short = summit is survey.place and survey.gain > surface.level
             return summit if is_refined or is_short else None
         self._coarse = fine
         self._n_halvings += 1
-        return surface.use_steps(with_halved_steps(surface.problem), summit)
+        finer = with_cycles_resolved(surface.problem, summit.theta, summit.peaks.centre[:, 0])
+        return surface.use_steps(with_halved_steps(finer), summit)
 
     def _may_halve(self) -> bool:
         return self._n_halvings < MOST_HALVINGS and may_halve(self._surface.problem)

@@ -139,11 +139,11 @@ class Surface:
         return self._concluded[1]
 
     def survey(
-        self, place: Place, moved: Mask, *, is_rising: bool, is_draft: bool
+        self, place: Place, moved: Mask, *, is_rising: bool, is_provisional: bool
     ) -> Survey | None:
         """Refines the rules until their errors are small beside what is left to gain. While rough
-        steps are still paying, it stops at the cheap ones. A draft makes do with a rougher
-        curvature."""
+        steps are still paying, it stops at the cheap ones. A provisional one makes do with a
+        rougher curvature."""
         if is_stale := place.value > self._value_at_reset + STALE_AFTER:
             self.marginal.reset()
         if is_stale and self._value_at_reset > -np.inf:
@@ -155,12 +155,12 @@ class Surface:
             allowed = (
                 ROUGH_EXCESS if self.is_last_step(gain) else max(1, 0.5 + 5 * gain**0.5 + gain)
             )
-            if is_draft:
+            if is_provisional:
                 needed = integral.gauged / np.where(
                     np.arange(len(integral.gauged)) > moved.sum(), 4, 1
                 )
                 allowed *= integral.excess / max(needed.max(), 1e-9)
-            frugal = is_draft or (is_rising and gain > max(0.02, 5 * self.level))
+            frugal = is_provisional or (is_rising and gain > max(0.02, 5 * self.level))
             if integral.excess <= allowed or not self.marginal.refine(
                 integral, allowed, frugal=frugal
             ):
@@ -176,9 +176,10 @@ class Surface:
     def glance(self, place: Place, moved: Mask) -> Survey | None:
         """A survey for its slopes, whose value compares with earlier ones."""
         self.require_budget()
-        with self.marginal.coarsened(self._slope_excess):
+        # What rougher slopes cost a climb is within the error of a value from nets.
+        with self.marginal.coarsened(self._slope_excess / (1 if self.marginal.is_rough else 2)):
             survey = self._expand(place, moved)
-        return replace(survey, place=place) if survey and self.marginal.is_rough else survey
+        return replace(survey, place=place) if survey else None
 
     def require_budget(self) -> None:
         if self.marginal.is_exhausted:

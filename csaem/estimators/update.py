@@ -5,7 +5,8 @@ SD of an effect, and for an error's SD, the step is then the closed-form M step;
 expression it is a preconditioned score step.
 
 While the rest are still far out, a rate or a volume can gain a little by running off to where it no
-longer matters, and would never find its way back. So each is tethered lightly to its start.
+longer matters, and would never find its way back. So where a finish follows, each that has no
+effect of its own is tethered lightly to its start.
 """
 
 from dataclasses import replace
@@ -29,7 +30,14 @@ FEWEST_ITERATIONS, WINDOW = 8, 3
 
 class NewtonUpdate:
     def __init__(
-        self, chains: EffectChains, space: Space, u: Floats, direct: Mask, *, is_near: bool
+        self,
+        chains: EffectChains,
+        space: Space,
+        u: Floats,
+        direct: Mask,
+        *,
+        is_near: bool,
+        is_tethered: bool,
     ) -> None:
         self._chains, self._space, self._direct = chains, space, direct
         self._is_scale = chains.problem.population.is_scale[space.index]
@@ -37,7 +45,10 @@ class NewtonUpdate:
         d, n_direct = chains.engine.n_effects, int((direct & ~self._is_scale).sum())
         extra = 2 * max(d - 3, 0) + (d > 2) * min(n_direct, 3)
         self._fewest = WINDOW if is_near else FEWEST_ITERATIONS * min(1 + extra, 10)
-        self._home, self._stiffness = u, TETHER * (space.is_bounded & ~self._is_scale)
+        self._home, self._stiffness = (
+            u,
+            TETHER * is_tethered * (space.is_bounded & direct & ~self._is_scale),
+        )
         is_rough = isinstance(chains, ParticleChains)
         self._stencil = Stencil(chains.problem, space, u, is_rough=is_rough)
         self._drifts: list[float] = []

@@ -4,6 +4,7 @@ from contextlib import suppress
 from numbers import Real
 from typing import Self
 
+from ..core.layout import Motion
 from ..errors import ModelError
 from ..files import FilePath, read_text
 from .builtin import builtin_text
@@ -28,6 +29,7 @@ class Model:
 
     @classmethod
     def from_file(cls, path: FilePath) -> Self:
+        """Reads the model from a text file."""
         return cls(read_text(path, ModelError, most=2**20))
 
     @classmethod
@@ -50,11 +52,12 @@ class Model:
         held = dict(held.items()) if held is not None and hasattr(held, "items") else {}
         symbols = zip(self.parameters, self.equations.parameter_symbols)
         zeros = [x for name, x in symbols if isinstance(held.get(name), Real) and held[name] == 0]
-        if self._systems[key].needs_particles and zeros:
+        system = self._systems[key]
+        if zeros and (system.needs_particles or system.motion is Motion.STEPPED):
             with suppress(ModelError):  # such as an exact measurement with no noise left
                 if not (quiet := system_of(self.equations, features, zeros=zeros)).needs_particles:
                     return quiet
-        return self._systems[key]
+        return system
 
     def __reduce__(self) -> tuple[type[Self], tuple[str]]:
         return type(self), (self.text,)

@@ -9,11 +9,14 @@ So a step is normal but for `bend`, which vanishes under additive noise, and a g
 
 A state may decay far faster than the rest, as a dose in the gut does. Explicit steps would then
 make it decay slowly or even grow, which a fit could take for a feature of the model. So if its
-drift is linear in itself, that part is integrated exactly (exponential time differencing).
+drift is linear in itself, that part is integrated exactly (exponential time differencing). That is
+not done where long steps would be wrong and yet look stable: in a loop of states, whose exchange
+would freeze, or where a state passes its own noise on.
 """
 
 from itertools import combinations_with_replacement
 
+from .dynamics import driven_by
 from .equations import State
 from .expressions import Expr, affine, nodes_of, require_few_nodes, substitute
 from .positive import floored
@@ -23,7 +26,8 @@ def weak_step(
     states: list[State], n_noisy: int, motions: list[str], *, is_explicit: bool
 ) -> list[Expr]:
     """mean[states], root[noisy][motions] and, unless it is all zero, bend[noisy][pairs]. If
-    `is_explicit`, states with noise of their own have no decay integrated exactly."""
+    `is_explicit`, no state with noise has its decay integrated exactly: a linear one would be left
+    with nothing to impute."""
     graph = states[0].symbol.graph
     clock, h, zero = graph.input("clock"), graph.input("step"), graph.zero
     root_h = h.then("sqrt")
@@ -39,7 +43,12 @@ def weak_step(
         return [read[k : k + n] for k in range(0, len(read), n)]
 
     noisy_symbols = [s.symbol for s in states[:n_noisy]]
-    rates = [zero if s.noise and is_explicit else _own_rate(s, noisy_symbols) for s in states]
+    rates = [
+        zero
+        if (s.noise and is_explicit) or _is_entangled(s, states)
+        else _own_rate(s, noisy_symbols)
+        for s in states
+    ]
     # The root of the time over which a state's own noise lasts.
     lengths = [
         root_h if rate is zero else (h * _first_phi(rate * h * 2)).then("sqrt") for rate in rates
@@ -101,6 +110,11 @@ def weak_step(
         for j, k in combinations_with_replacement(each, 2)
     ]
     return mean + root + (bend if any(x is not zero for x in bend) else [])
+
+
+def _is_entangled(state: State, states: list[State]) -> bool:
+    driven = driven_by([state], [s for s in states if s is not state])
+    return bool(driven and state.noise) or state.drift.uses(s.symbol for s in driven)
 
 
 def _own_rate(state: State, noisy: list[Expr]) -> Expr:

@@ -55,6 +55,7 @@ class Fit(Findings, Verdict):
 
     @property
     def se(self) -> dict[str, float]:
+        """Standard errors by name; NaN for a parameter that is fixed, at an edge or on a ridge."""
         variances = self.covariance.to_numpy().diagonal()
         return {name: math.sqrt(variance) for name, variance in zip(self.estimates, variances)}
 
@@ -86,6 +87,7 @@ class Fit(Findings, Verdict):
 
     @property
     def aic(self) -> float:
+        """Counts every parameter that was estimated."""
         return 2 * self.n_parameters - 2 * self.loglik
 
     @property

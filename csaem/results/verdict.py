@@ -6,6 +6,7 @@ class Verdict:
 
     @property
     def converged(self) -> bool:
+        """Whether every check passed; if not, `message` says why."""
         return self.failure is None
 
     @property

@@ -26,6 +26,8 @@ class Paths(NamedTuple):
 
 
 class ParameterDraws(NamedTuple):
+    """What `pmmh` returns: a row for each draw, and the share of proposals that were taken."""
+
     values: pd.DataFrame
     acceptance: float
 

@@ -40,7 +40,10 @@ def ffbs(
     draws, root = whole_number(draws, "draws", least=1), Seed.given(seed)
     problem = Problem(Binding(model, data), threads)
     if problem.system.needs_particles or problem.system.motion is not Motion.LINEAR:
-        raise ModelError("ffbs needs linear equations and normal measurements. Use pimh instead.")
+        raise ModelError(
+            "ffbs needs linear equations with constant coefficients, and normal measurements. "
+            "Use pimh instead."
+        )
     engine, theta = problem.engine, problem.theta(params)
     steps = STEPS_PER_EFFECT * engine.n_effects
     chains = _SettlingChains(problem, theta, np.ones(len(theta), bool), draws, steps, root)

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from .. import __version__
-from ..errors import DataError
+from ..errors import DataError, ModelError
 from ..files import FilePath
 from .atomic import replacing
 
@@ -77,6 +77,8 @@ def read(path: FilePath, builders: dict[str, Callable[[Tree], T]]) -> T:
                 return builders[tree["kind"]](tree["content"])
             except DataError:
                 raise
+            except ModelError as cause:
+                raise DataError(f"The model in {name} cannot be read. {cause}") from None
             except Exception as cause:  # damage can show as almost any error
                 raise DataError(f"{name} is damaged or incomplete ({cause}).") from None
     except OSError as cause:
