@@ -50,6 +50,7 @@ class Marginal:
     gradient_aim = 0.05  # in standard errors; it costs half its square in log-likelihood
     slack = 2.0  # how much more error a sampled value may have while its derivatives are wanted
     is_rough = False  # whether the value jumps as the parameters move
+    _level: Indices  # each subject's rung; -1 if it has no measurements
 
     def __init__(self, problem: Problem, seed: Seed, precision: float) -> None:
         self.problem, self.precision, self._seed = problem, precision, seed

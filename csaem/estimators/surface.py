@@ -19,6 +19,7 @@ LEVEL, ROUGH_LEVEL = 2e-3, 0.02
 INFORMATION_TOLERANCE = 0.05  # relative; half as much in a standard error
 LAST_GAIN = 0.1
 ROUGH_EXCESS = 1.25  # errors are themselves estimated, so one just over its aim is let pass
+CURVATURE_EXCESS_IF_SAMPLED = 2.0  # the worst of its many entries is costly to bring down
 STALE_AFTER = 2.0  # rise in log-likelihood, after which the rules are chosen afresh
 SHORT_STEP = 0.2  # relative
 # The posterior variance of a deviate, above which the data barely hold its effect. Errors are equal
@@ -160,6 +161,9 @@ class Surface:
                     np.arange(len(integral.gauged)) > moved.sum(), 4, 1
                 )
                 allowed *= integral.excess / max(needed.max(), 1e-9)
+            if self.marginal.has_only_nets and not self.marginal.is_rough:
+                is_slope_fine = integral.gauged[: moved.sum() + 1].max() <= allowed
+                allowed = max(allowed, CURVATURE_EXCESS_IF_SAMPLED * is_slope_fine)
             frugal = is_provisional or (is_rising and gain > max(0.02, 5 * self.level))
             if integral.excess <= allowed or not self.marginal.refine(
                 integral, allowed, frugal=frugal
