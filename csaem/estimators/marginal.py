@@ -121,7 +121,7 @@ class Marginal:
     def value(self, theta: Floats, peaks: Peaks) -> float:
         total = float(self.problem.log_jacobian.sum())
         for subjects, rung in self._batches(1):
-            total += self._estimate(rung, single(theta), peaks, subjects).sum()
+            total += self._estimate(rung, single(theta), peaks, subjects)[0].sum()
         return total if np.isfinite(total) else -np.inf
 
     def integrate(self, points: Points, peaks: Peaks, gauge: Gauge | None = None) -> Integral:
@@ -206,9 +206,12 @@ class Marginal:
         missed, wider, moments = np.zeros(n), self._level.copy(), np.full((n, d + 1, d), np.nan)
         for subjects, rung in self._batches(1):
             wider[subjects] = level = self._ladder.much_wider(int(self._level[subjects[0]]))
-            own, auditor = self._estimate(rung, points, peaks, subjects), self._ladder[level]
+            (own, variance), auditor = (
+                self._estimate(rung, points, peaks, subjects),
+                self._ladder[level],
+            )
             if not auditor.is_random:
-                missed[subjects] = np.abs(self._estimate(auditor, points, peaks, subjects) - own)
+                missed[subjects] = np.abs(self._estimate(auditor, points, peaks, subjects)[0] - own)
                 continue
             spread = np.append(np.full(d, 1 + 4 / max(d, 3)), 1)
             values, sums = self._apply(
@@ -217,7 +220,9 @@ class Marginal:
             estimate, errors, sums = _average(values, sums)
             # Sampling errs by missing mass, so only a higher answer counts against a net.
             gap = estimate[:, 0] - own if rung.is_random else np.abs(estimate[:, 0] - own)
-            missed[subjects] = np.maximum(gap - 3 * np.linalg.norm(errors[..., 0], axis=0), 0)
+            # A few replicates can agree by chance, so no error is taken for less than is typical.
+            noise = np.sqrt(variance + (errors[..., 0] ** 2).sum(axis=0))
+            missed[subjects] = np.maximum(gap - 3 * np.maximum(noise, np.median(noise)), 0)
             moments[subjects] = sums * spread[0] * spread[::-1, None]
         allowed = self.tolerance / 5
         mendable = missed[wider > self._level].sum()
@@ -228,10 +233,16 @@ class Marginal:
         self._match_moments(chosen, moments[chosen])
         return float(missed.sum())
 
-    def _estimate(self, rung: Rung, points: Points, peaks: Peaks, subjects: Indices) -> Floats:
-        """At point 0, without the rule that only measures a grid's error."""
+    def _estimate(
+        self, rung: Rung, points: Points, peaks: Peaks, subjects: Indices
+    ) -> tuple[Floats, Floats]:
+        """At point 0, with its sampling variance. A grid is not checked against another."""
         rules = rung.rules if rung.is_random else rung.rules[:1]
-        return _log_mean(self._apply(rules, points, peaks, subjects, self._reshape)[0][..., 0])
+        values, moments = self._apply(rules, points, peaks, subjects, self._reshape)
+        if not rung.is_random:
+            return values[0, :, 0], np.zeros(len(subjects))
+        estimate, errors, _ = _average(values, moments)
+        return estimate[:, 0], (errors[..., 0] ** 2).sum(axis=0)
 
     def _match_moments(self, subjects: Indices, moments: Floats) -> None:
         usable = np.isfinite(moments).all(axis=(1, 2))
