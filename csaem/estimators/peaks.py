@@ -9,7 +9,7 @@ from ..impossible import impossibility
 from ..seeds import Seed
 
 MOST_PEAKS = 12
-SCOUTS, DRAWS_PER_SCOUT = 4, 8
+FEWEST_SCOUTS, MOST_SCOUTS, DRAWS_PER_SCOUT = 4, 12, 8
 LEAST_LOG_SHARE, MAIN_PEAKS_LEAD = -10, 2
 
 
@@ -69,13 +69,14 @@ def follow(
 def scout(engine: Engine, theta: Floats, peaks: Peaks, seed: Seed) -> Peaks:
     """The known peaks, and any others that climbs from scattered points reach."""
     n, _, d = peaks.centre.shape
-    draws = 1.5 * seed.generator().standard_normal((SCOUTS * DRAWS_PER_SCOUT, d))
+    count = min(max(3 * d - 8, FEWEST_SCOUTS), MOST_SCOUTS)
+    draws = 1.5 * seed.generator().standard_normal((count * DRAWS_PER_SCOUT, d))
     scattered = np.tile(draws, (n, 1, 1))
     centre = _best(
-        engine, theta, scattered, SCOUTS, np.where(_is_covered(peaks, scattered), 1e6, 0.0)
+        engine, theta, scattered, count, np.where(_is_covered(peaks, scattered), 1e6, 0.0)
     )
-    root = np.repeat(peaks.root[:, :1], SCOUTS, axis=1)
-    centre, root, height = _climb(engine, theta, centre, root, np.ones((n, SCOUTS), dtype=bool))
+    root = np.repeat(peaks.root[:, :1], count, axis=1)
+    centre, root, height = _climb(engine, theta, centre, root, np.ones((n, count), dtype=bool))
     log_mass = np.where(_is_covered(peaks, centre), -np.inf, height + _log_volume(root))
     both = zip(peaks, (centre, root, log_mass))
     return _distinct(Peaks(*(np.concatenate(pair, axis=1) for pair in both)))
