@@ -130,7 +130,15 @@ class Surface:
         return replace(place, peaks=self.marginal.adopt(found))
 
     def audit(self, place: Place) -> float:
-        return self.marginal.audit(place.theta, place.peaks)
+        """The conclusion's larger nets may also come upon a tail that smaller ones never reached,
+        and then show it by their error."""
+        if (missed := self.marginal.audit(place.theta, place.peaks)) or self.marginal.is_rough:
+            return missed
+        final = self.conclude(place)
+        if final.is_random and final.excess > ROUGH_EXCESS and self.marginal.refine(final, 1):
+            self._concluded = None
+            return final.error
+        return 0.0
 
     def conclude(self, place: Place) -> Integral:
         """The value to report. It is costly, so the last is remembered."""
