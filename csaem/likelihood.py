@@ -65,6 +65,7 @@ def _with_short_steps(
         bar.show("log-likelihood", halving / MOST_HALVINGS)
         stream = seed.branch("steps", halving)
         value, error = find(marginal := marginal_of(problem, stream, precision), theta, stream, bar)
+        value = -np.inf if np.isnan(value) else value  # where every node is impossible
         change = abs(value - coarser) if has_substeps(problem) and value != coarser else 0.0
         if is_slight_rise(change, marginal) or not may_halve(problem):
             break
@@ -106,6 +107,4 @@ def _by_particles(marginal: Marginal, theta: Floats, seed: Seed, bar: Progress) 
     marginal.tune(theta, found)
     marginal.audit(theta, marginal.adopt(found))
     integral = marginal.conclude(theta, marginal.adopt(found))
-    return Loglik(
-        float(np.nan_to_num(integral.totals[0], nan=-np.inf, neginf=-np.inf)), integral.error
-    )
+    return Loglik(float(integral.totals[0]), integral.error)

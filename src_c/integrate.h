@@ -142,7 +142,7 @@ static void sum_nodes(const cloud *c, const carriages *carried, const double *po
         }
         vd total = {0};
         for (int k = 0; k < c->count; k++)
-            if (posterior[k] > top - 30)
+            if (posterior[k] >= top - 30 && top > -INFINITY)
                 total +=
                     vexp((by_group(carried, v, c->loglik + k, c->stride) - top) + c->log_weight[k] -
                          0.5 * carried_square(d, map, c->eta + k, c->stride));

@@ -11,7 +11,7 @@ from contextlib import suppress
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from studies import EXAMPLES, ROOT, written
 
@@ -64,6 +64,7 @@ ODD = "-1 -2 3 4 1e308 1e-320 inf NA 1,5 12:30 2024-02-30 1/2/24 <0.1 # C 999999
 ODD = [*(x.encode() for x in ODD.split()), *(bytes([x]) for x in b'";\t\r \x00\xff\xfe'), *CELLS]
 
 
+@example(edits=[(1953, 1, [b"-1"])], unit=None)  # a log-likelihood of -3e24
 @given(edits=edits_of(ODD), unit=st.sampled_from([None, "hours"]))
 def test_tables(tmp_path_factory, edits, unit):
     path = tmp_path_factory.getbasetemp() / "fuzzed.csv"
