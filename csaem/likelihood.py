@@ -9,7 +9,7 @@ from .core.layout import Floats
 from .estimators import peaks
 from .estimators.marginal import Marginal, single
 from .estimators.particle_marginal import marginal_of
-from .estimators.steps import LEFT_OVER, MOST_HALVINGS, is_slight_rise, may_halve
+from .estimators.steps import LEFT_OVER, MOST_HALVINGS, has_room, is_slight_rise
 from .estimators.tuning import require_room
 from .model.model import Model
 from .model.parameters import Values
@@ -67,7 +67,7 @@ def _with_short_steps(
         value, error = find(marginal := marginal_of(problem, stream, precision), theta, stream, bar)
         value = -np.inf if np.isnan(value) else value  # where every node is impossible
         change = abs(value - coarser) if has_substeps(problem) and value != coarser else 0.0
-        if is_slight_rise(change, marginal) or not may_halve(problem):
+        if is_slight_rise(change, marginal) or not has_room(problem, 2):
             break
         problem, coarser = with_halved_steps(problem), value
     return Loglik(value, float(np.hypot(error, LEFT_OVER * change)) if value > -np.inf else 0.0)

@@ -6,7 +6,8 @@ from ..binding import Binding, Problem
 from ..core.engine import Engine
 from ..core.layout import Floats, Motion, Peaks, Shape, Stint, Swarms, Target, Walkers
 from ..estimators.peaks import follow, peaks_near, required_effects
-from ..estimators.tuning import GUIDE_COST, can_guide
+from ..estimators.steps import has_room
+from ..estimators.tuning import GUIDE_COST
 from ..fitting import estimator_for
 from ..model.parameters import Values
 from ..model.ranges import Ranges
@@ -106,8 +107,7 @@ class PopulationSampler(Sampler):
     def adapt(self, draws: Floats, effective: float) -> None:
         walkers, self._n_windows = self._walkers, self._n_windows + 1
         finer = self._problem.with_substeps(self._steps_for(draws))
-        has_room = not self._swarms or can_guide(finer.engine)
-        if finer.engine.most_slots > self._engine.most_slots and has_room:
+        if finer.engine.most_slots > self._engine.most_slots and has_room(finer):
             self._problem, self._swarms = finer, None
         stride = float(np.median(walkers.stride[:, 0]))
         shape = learnt_shape(draws, effective, self._shape, stride)

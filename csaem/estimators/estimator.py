@@ -161,12 +161,14 @@ class Estimator(ABC):
         self, start: Start, lead: Approach, to_beat: float
     ) -> Generator[Outcome, None, Start]:
         stepped = start._replace(problem=self._stepped_for(start, lead))
+        outcome = None
         for outcome in rehearse(stepped, lead, self.max_iterations, to_beat):
             yield outcome
-            u, peaks = outcome.place.u, outcome.place.peaks
-            problem = self._stepped_for(start, Approach(u, peaks.centre))
-            start = start._replace(problem=problem, lead=u, rehearsed_edges=outcome.edge_side)
-        return start
+        if outcome is None:
+            return start
+        place = outcome.place
+        problem = self._stepped_for(start, Approach(place.u, place.peaks.centre))
+        return start._replace(problem=problem, lead=place.u, rehearsed_edges=outcome.edge_side)
 
     def _stepped_for(self, start: Start, near: Approach) -> Problem:
         eta = np.ascontiguousarray(near.draws[:, 0])

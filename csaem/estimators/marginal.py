@@ -206,10 +206,8 @@ class Marginal:
         missed, wider, moments = np.zeros(n), self._level.copy(), np.full((n, d + 1, d), np.nan)
         for subjects, rung in self._batches(1):
             wider[subjects] = level = self._ladder.much_wider(int(self._level[subjects[0]]))
-            (own, variance), auditor = (
-                self._estimate(rung, points, peaks, subjects),
-                self._ladder[level],
-            )
+            own, variance = self._estimate(rung, points, peaks, subjects)
+            auditor = self._ladder[level]
             if not auditor.is_random:
                 missed[subjects] = np.abs(self._estimate(auditor, points, peaks, subjects)[0] - own)
                 continue

@@ -63,7 +63,7 @@ class StepCheck:
         return surface.use_steps(with_halved_steps(finer), summit)
 
     def _may_halve(self) -> bool:
-        return self._n_halvings < MOST_HALVINGS and may_halve(self._surface.problem)
+        return self._n_halvings < MOST_HALVINGS and has_room(self._surface.problem, 2)
 
     def _reopen_if_moved(self, survey: Survey) -> None:
         """The check holds for the maximum that it was made at."""
@@ -93,8 +93,9 @@ class StepCheck:
         return None
 
 
-def may_halve(problem: Problem) -> bool:
-    return not problem.system.needs_particles or can_guide(problem.engine, 2)
+def has_room(problem: Problem, growth: int = 1) -> bool:
+    """For so many times the steps. Only particles' advice can outgrow the memory."""
+    return not problem.system.needs_particles or can_guide(problem.engine, growth)
 
 
 def is_slight_rise(rise: float, marginal: Marginal) -> bool:
