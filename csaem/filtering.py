@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from .binding import Binding, DataSource, Problem
+from .core.engine import Engine
 from .core.layout import Floats, Kind, Proposal, Swarms
 from .errors import DataError
 from .model.model import Model
@@ -68,6 +69,7 @@ class ParticleFilter:
         if substeps is not None:
             whole_number(substeps, "substeps", least=1, most=MOST_SUBSTEPS)
         self._stepped: Problem | None = None
+        self._engine: Engine | None = None
         self.state_names = [state.name for state in problem.system.states]
         self._width = len(self.state_names) + problem.engine.n_effects
         self._longest = int(np.diff(problem.timeline.first_row).max())
@@ -111,14 +113,14 @@ class ParticleFilter:
         self, theta: Floats, key: int, summaries: Floats | None = None, path: Floats | None = None
     ) -> Floats:
         """Each subject's estimate, with nothing converted: for samplers built on the filter."""
-        if self._stepped is None:  # chosen once, so that a chain has one target
+        if self._engine is None:  # steps are chosen once, so that a chain has one target
             self._stepped = (
                 with_enough_steps(self.problem, theta, None, MODERATE, Seed(0))
                 if self._substeps is None
                 else with_equal_steps(self.problem, self._substeps)
             )
-        engine = self._stepped.engine.using(self._swarms._replace(key=key))
-        return engine.particle_filter(theta, summaries, path) + self.problem.log_jacobian
+            self._engine = self._stepped.engine.using(self._swarms)
+        return self._engine.particle_filter(theta, key, summaries, path) + self.problem.log_jacobian
 
     def _check_memory(self, generations: int) -> None:
         if generations * (self._width + 1) * self._count > MOST_NUMBERS:

@@ -16,10 +16,11 @@
     X(add)                                                                                       \
     X(sub)                                                                                       \
     X(mul)                                                                                       \
-    X(div) X(neg) X(pow) X(sqrt) X(abs) X(min) X(max) X(lt) X(le) X(eq) X(where) X(exp) X(expm1) \
-        X(log) X(log1p) X(sin) X(cos) X(tan) X(asin) X(acos) X(atan) X(sinh) X(cosh) X(tanh)     \
-            X(erf) X(floor) X(lgamma) X(mul_add) X(mul_sub) X(sub_mul) X(log_ndtr)               \
-                X(log_beta_below) X(log_gamma_tail)
+    X(div)                                                                                       \
+    X(neg) X(pow) X(sqrt) X(abs) X(min) X(max) X(lt) X(le) X(eq) X(where) X(exp) X(expm1) X(log) \
+        X(log1p) X(sin) X(cos) X(tan) X(asin) X(acos) X(atan) X(sinh) X(cosh) X(tanh) X(erf)     \
+            X(floor) X(lgamma) X(mul_add) X(mul_sub) X(sub_mul) X(log_ndtr) X(log_beta_below)    \
+                X(log_gamma_tail)
 
 typedef struct {
     int32_t op, out, a, b, c;
@@ -237,7 +238,7 @@ typedef struct {
     int (*predict)(const cs_problem *, const double *theta, const double *eta, double *moments);
     int (*simulate)(const cs_problem *, const double *theta, const double *eta, uint64_t key,
                     int32_t merged, double *states, double *arguments);
-    int (*particle_filter)(const cs_problem *, const double *theta, double *loglik,
+    int (*particle_filter)(const cs_problem *, const double *theta, uint64_t key, double *loglik,
                            double *summaries, double *path);
     int (*draw_paths)(const cs_problem *, const double *theta, const double *eta, uint64_t key,
                       double *loglik, double *states, double *arguments);

@@ -5,6 +5,7 @@
 typedef struct {
     const cs_problem *problem;
     const double *theta;
+    uint64_t key;
     double *loglik, *summaries, *path;
 } filtering_job;
 
@@ -45,7 +46,7 @@ static void filtering_task(const void *shared, cs_worker *worker, int64_t subjec
     const cs_swarms *settings = &job->problem->swarms;
     swarm *s = open_swarm(job->problem, OWN_EFFECTS | (job->path ? KEEP_PATHS : 0), worker);
     clear_swarm(s, (int)settings->count[subject]);
-    add_flock(s, subject, job->theta, stream_counter(settings->key, (uint64_t)subject), 0);
+    add_flock(s, subject, job->theta, stream_counter(job->key, (uint64_t)subject), 0);
     flock *f = s->flocks;
     int64_t first_row = job->problem->events.first_row[subject];
     int n = job->problem->program.n_states;
@@ -63,9 +64,9 @@ static void filtering_task(const void *shared, cs_worker *worker, int64_t subjec
 /* Sets loglik[subjects]. If they are not NULL, summaries[rows][n + 1] gets the states' means and
  * the effective number of particles, and path[rows][n + d] one draw of the states and eta. Once
  * every particle of a subject is impossible, its later rows and its path are left untouched. */
-static int particle_filter(const cs_problem *problem, const double *theta, double *loglik,
-                           double *summaries, double *path) {
+static int particle_filter(const cs_problem *problem, const double *theta, uint64_t key,
+                           double *loglik, double *summaries, double *path) {
     int64_t n = problem->events.n_subjects;
-    filtering_job job = {problem, theta, loglik, summaries, path};
+    filtering_job job = {problem, theta, key, loglik, summaries, path};
     return cs_run(&problem->crew, filtering_task, &job, n, walk_nanoseconds(problem, (double)n));
 }

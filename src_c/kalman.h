@@ -22,7 +22,7 @@ static void open_kalman(kalman *k, const cs_problem *problem, cs_worker *worker)
     int m = problem->program.n_noisy;
     open_walk(&k->walk, problem, worker);
     k->covariance = SCRATCH(worker, vd, VECTORS * m * m);
-    k->moments = NULL, k->path = NULL;
+    k->moments = NULL, k->path = NULL, k->has_product = 1;
 }
 
 /* Joseph's form, which keeps the covariance accurate when a measurement is far more precise than
@@ -121,9 +121,9 @@ INLINE void measure(kalman *k, int m, int64_t j, int output) {
 }
 
 INLINE void clear_loglik(kalman *k) {
+    for (int v = 0; v < VECTORS; v++) k->deviance.v[v] = splat(0);
+    for (int v = 0; k->has_product && v < VECTORS; v++) k->product.v[v] = splat(1);
     k->has_product = 0;
-    for (int v = 0; v < k->walk.block.n_vectors; v++)
-        k->deviance.v[v] = splat(0), k->product.v[v] = splat(1);
 }
 
 /* Of the measurements since it was cleared. A lane on which the model is undefined gets -inf. */

@@ -238,7 +238,8 @@ INLINE void end_unguided(mover *p, const double *z, int is_bent, int m, int q) {
 static double *normals_for(mover *p, int64_t slot) {
     double *z = p->z ? p->z + slot * p->slot_stride : NULL;
     for (int k = 0; p->random && k < steps_of(p)->q; k++)
-        draw_quick_normal(p->random, (row *)(z + k * p->noise_stride));
+        draw_quick_normals(p->random, block_of(steps_of(p))->n_vectors,
+                           (vd *)(z + k * p->noise_stride));
     return z;
 }
 

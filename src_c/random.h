@@ -8,8 +8,8 @@
 
 typedef struct {
     vu state[VECTORS][4];
-    row spare;          /* Box-Muller makes normals in pairs */
-    row quick_spare[3]; /* and in single precision, two pairs */
+    row spare;             /* Box-Muller makes normals in pairs */
+    vd quick[4 * VECTORS]; /* and in single precision, two pairs; the last `n_quick` are unused */
     int n_vectors, has_spare, n_quick;
 } streams;
 
@@ -96,33 +96,38 @@ INLINE vd widened(vu singles, vu sign) {
 }
 
 /* Normals to seven digits and out to 6.5 SDs, at half the cost: for the noise of particles. */
-static void draw_quick_normal(streams *s, row *out) {
-    int n_vectors = s->n_vectors;
-    if (s->n_quick) {
-        const row *spare = s->quick_spare + --s->n_quick;
-        for (int v = 0; v < n_vectors; v++) out->v[v] = spare->v[v];
-        return;
-    }
-    s->n_quick = 3;
-    for (int v = 0; v < n_vectors; v++) {
+static void renew_quick_normals(streams *s) {
+    int n = s->n_vectors;
+    vd *quick = s->quick + 4 * (VECTORS - n);
+    s->n_quick = 4 * n;
+    for (int v = 0; v < n; v++) {
         vi whole = (vi) __builtin_convertvector(((vi)random_bits(s->state[v]) & INT32_MAX) | 1, vf);
         vi exponent = (whole - 0x3f3504f3) >> 23; /* which leaves m between 1 / sqrt 2 and sqrt 2 */
         vf m = (vf)(whole - exponent * (1 << 23)), t = (m - 1) / (m + 1), q = t * t;
         vf depth = __builtin_convertvector(31 - exponent, vf) * (float)LOG_2 -
                    t * (2 + q * (2.f / 3 + q * (2.f / 5 + q * (2.f / 7))));
-        out->v[v] = (vd)VECTOR_SQRT_SINGLE(depth);
+        quick[v] = (vd)VECTOR_SQRT_SINGLE(depth);
     }
-    for (int v = 0; v < n_vectors; v++) {
+    for (int v = 0; v < n; v++) {
         vu bits = random_bits(s->state[v]);
         vf angle = __builtin_convertvector((vi)bits, vf) * (0.7853981634f * 0x1p-31f);
-        vf q = angle * angle, radius = (vf)out->v[v];
+        vf q = angle * angle, radius = (vf)quick[v];
         vf sine = angle * (1 - q * (1.f / 6 - q * (1.f / 120 - q * (1.f / 5040))));
         vf cosine = 1 - q * (0.5f - q * (1.f / 24 - q * (1.f / 720 - q * (1.f / 40320))));
         vu first = (vu)(radius * (cosine - sine)), second = (vu)(radius * (cosine + sine));
-        out->v[v] = widened(first, bits << 31);
-        s->quick_spare[0].v[v] = widened(second, bits << 30);
-        s->quick_spare[1].v[v] = widened(first << 32, bits << 63);
-        s->quick_spare[2].v[v] = widened(second << 32, bits << 62);
+        quick[v] = widened(first, bits << 31);
+        quick[n + v] = widened(second << 32, bits << 62);
+        quick[2 * n + v] = widened(first << 32, bits << 63);
+        quick[3 * n + v] = widened(second, bits << 30);
+    }
+}
+
+/* Lanes keep to their own streams for as long as all of them are drawn for each time. */
+static void draw_quick_normals(streams *s, int n_vectors, vd *out) {
+    for (int taken; n_vectors; n_vectors -= taken, s->n_quick -= taken, out += taken) {
+        if (!s->n_quick) renew_quick_normals(s);
+        taken = (int)smaller(n_vectors, s->n_quick);
+        memcpy(out, s->quick + 4 * VECTORS - s->n_quick, sizeof(vd) * (size_t)taken);
     }
 }
 
@@ -142,9 +147,12 @@ static void draw(uint64_t key, int law, int64_t n, double *out) {
     row drawn;
     open_streams(&s, key, 0, LANES);
     for (int64_t i = 0; i < n; i += LANES) {
-        (law == CS_UNIFORM      ? draw_uniform
-         : law == CS_NORMAL_LAW ? draw_normal
-                                : draw_quick_normal)(&s, &drawn);
+        if (law == CS_UNIFORM)
+            draw_uniform(&s, &drawn);
+        else if (law == CS_NORMAL_LAW)
+            draw_normal(&s, &drawn);
+        else
+            draw_quick_normals(&s, VECTORS, drawn.v);
         memcpy(out + i, drawn.lane, sizeof(double) * (size_t)smaller(LANES, n - i));
     }
 }

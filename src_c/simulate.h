@@ -61,7 +61,7 @@ static void simulate_task(const void *shared, cs_worker *worker, int64_t index) 
     draw_merged(&random, s->q, job->merged > 0, z);
     end_steps(s, z);
     for (int64_t j = 0; j < b->n_rows; j++) {
-        for (rest(s); next_step(s, j); forget_step(s)) {
+        for (rest(s); next_step(s, j); s->is_pending = 0) {
             take_step(s);
             draw_merged(&random, s->q, job->merged, z);
             end_steps(s, z);

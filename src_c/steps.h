@@ -16,7 +16,7 @@ typedef struct stepper {
     kalman filter;
     int n, m, q, n_bends;
     row *mean, *root, *bend; /* [n], [m][q], [m][q (q + 1) / 2] */
-    int is_pending;          /* if not, the states are the mean, and the root is 0 */
+    int is_pending;          /* if not, the states are known, and those three are out of date */
     int n_legs, taken, most; /* towards this row; steps in this leg */
     row count;               /* of each lane's steps in this leg */
     vu moves[VECTORS];       /* the lanes that take this step */
@@ -63,28 +63,27 @@ static void open_stepper(stepper *s, const cs_problem *problem, cs_worker *worke
     if (problem->events.has_openings) s->opener = open_opener(problem, worker);
 }
 
-/* Takes the states as they are for known, with nothing pending. */
-INLINE void forget_step(stepper *s) {
+/* Makes a step pending that goes nowhere. */
+INLINE void stand_still(stepper *s) {
     block *b = block_of(s);
     copy_rows(b, s->n, b->states, s->mean);
     for (int i = 0; i < s->m * s->q + s->n_bends; i++)
         EACH_VECTOR (b, v) s->root[i].v[v] = splat(0);
-    s->is_pending = 0;
+    s->is_pending = 1;
 }
 
-static void rest(stepper *s) {
-    forget_step(s);
-    s->n_legs = s->taken = s->most = 0;
-}
+/* Takes the states as they are for known, before the first leg towards a row. */
+INLINE void rest(stepper *s) { s->is_pending = s->n_legs = s->taken = s->most = 0; }
 
 static void start_steps(stepper *s) {
     block *b = block_of(s);
     start_filter(&s->filter);
     rest(s);
+    stand_still(s);
     const int32_t *root = b->program->sections[CS_START].results + s->n;
     for (int i = 0; i < s->m * s->q; i++) copy_rows(b, 1, b->registers + root[i], s->root + i);
     if (s->solver) start_solver(s->solver, b);
-    s->is_pending = 1, s->ready_row = -1;
+    s->ready_row = -1;
 }
 
 /* Goes on from the states as they are, on row `j`, whose covariates are loaded: resets those that
@@ -195,6 +194,7 @@ INLINE void take_linear_step(stepper *s, int m, int q) {
 /* Makes the step from the states pending, on the lanes that move. */
 static void take_step(stepper *s) {
     block *b = block_of(s);
+    if (!s->is_pending && (!s->all_move || s->solver)) stand_still(s);
     s->is_pending = 1;
     if (is_linear(b->program)) {
         FOR_NOISE(s, take_linear_step, s);

@@ -24,7 +24,7 @@ typedef struct {
     int owner[VECTORS];
     flock flocks[LANES / GRAIN];
     int n_flocks, count, padded; /* particles in each, without and with padding */
-    int size, stride;            /* lanes in a block, and in all */
+    int size, stride;            /* lanes in a whole block, and in all */
     int n_values, has_own_effects, was_resampled;
     int64_t n_kept, n_traced;    /* generations in `values`, and in `ancestors` */
     double *values;              /* [n_kept][n_values][stride]: states, own effects, the promise */
@@ -38,10 +38,6 @@ typedef struct {
 
 /* What a swarm must remember. */
 enum { KEEP_PATHS = 1, KEEP_NORMALS = 2, OWN_EFFECTS = 4 };
-
-static int block_size(int count) {
-    return GRAIN * (int)pieces(count, GRAIN * pieces(count, LANES));
-}
 
 static swarm *open_swarm(const cs_problem *problem, int flags, cs_worker *worker) {
     const cs_program *p = &problem->program;
@@ -80,7 +76,7 @@ static void clear_swarm(swarm *s, int count) {
     clear_block(swarm_block(s));
     s->n_flocks = s->size = s->stride = 0;
     s->count = count;
-    s->padded = block_size(count) * (int)pieces(count, block_size(count));
+    s->padded = GRAIN * (int)pieces(count, GRAIN);
 }
 
 /* A block's lanes draw their normals in step. So where effects can add a leg, a filter that is to
@@ -94,7 +90,7 @@ static int has_room(swarm *s, int count) {
 /* Adds a filter, and returns its first lane in the block. The caller sets the lanes' effects. */
 static int add_flock(swarm *s, int64_t subject, const double *theta, uint64_t stream, int owner) {
     block *b = swarm_block(s);
-    int lanes = block_size(s->count), first = add_lanes(b, subject, theta, lanes);
+    int lanes = (int)smaller(s->padded, LANES), first = add_lanes(b, subject, theta, lanes);
     add_streams(&s->random, first, stream, 0, lanes);
     for (int v = first / WIDTH; v < (first + lanes) / WIDTH; v++) s->owner[v] = owner;
     s->flocks[s->n_flocks++] =
@@ -112,18 +108,24 @@ static row *value_register(swarm *s, int i) {
     return i < n ? b->states + i : i < s->n_values - 1 ? b->eta + (i - n) : &s->mover.promise;
 }
 
+/* The last block may be short. */
+INLINE void fit_block(swarm *s, int first) {
+    swarm_block(s)->n_vectors = (int)smaller(s->size, s->stride - first) / WIDTH;
+}
+
 /* Puts a block of particles where they are on row `j`, or where their ancestors in the next
  * generation were. */
 static void load_particles(swarm *s, int64_t j, int first, const int32_t *ancestors) {
     walk *w = &steps_of(&s->mover)->filter.walk;
     block *b = &w->block;
+    fit_block(s, first);
     for (int i = 0; i < s->n_values - !s->mover.advice; i++) {
         const double *old = generation(s, j) + i * s->stride;
         double *to = value_register(s, i)->lane;
         if (ancestors)
             EACH_VECTOR (b, v) AT(to + v * WIDTH) = gather(old, ancestors + first + v * WIDTH);
         else
-            memcpy(to, old + first, sizeof(double) * (size_t)s->size);
+            memcpy(to, old + first, sizeof(vd) * (size_t)b->n_vectors);
     }
     load_by_row(b, &w->now, b->events->time, 1, j, NULL);
     if (s->has_own_effects) {
@@ -141,6 +143,7 @@ static void advance_block(swarm *s, int64_t j, int first) {
     if (j == 0) {
         for (int i = 0; i < s->has_own_effects; i++) draw_normal(&s->random, b->eta + i);
         start_steps(steps);
+        fit_block(s, first);
         fill(p->promise.lane, LANES, 0);
     } else {
         load_particles(s, j - 1, first, s->was_resampled ? ancestors_of(s, j) : NULL);

@@ -196,7 +196,7 @@ cdef class Engine:
         check(status)
         return states, arguments
 
-    def particle_filter(self, theta, summaries, path):
+    def particle_filter(self, theta, uint64_t key, summaries, path):
         """Each subject's estimated log-likelihood. The arrays that are not None are filled in."""
         cdef double *at = self.parameters(theta)
         cdef int n = self.problem.program.n_states, status
@@ -207,7 +207,7 @@ cdef class Engine:
         cdef int width = n + self.n_effects
         cdef double *drawn = NULL if path is None else doubles(path, self.n_rows, width)
         with nogil:
-            status = self.run.particle_filter(&self.problem, at, out, means, drawn)
+            status = self.run.particle_filter(&self.problem, at, key, out, means, drawn)
         check(status)
         return loglik
 

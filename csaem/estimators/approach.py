@@ -17,7 +17,6 @@ from .imputed import ImputedPath
 from .saem import Schedule, saem
 from .space import Space
 from .statistics import StatisticsUpdate, Variant
-from .tuning import require_room
 from .update import NewtonUpdate
 
 DRAWS_WANTED = 96  # with fewer, the effects' variances can collapse by chance
@@ -71,7 +70,6 @@ def gaussian_lead(start: Start, max_iterations: int) -> Approach | None:
 def by_particles(start: Start, particles: int | None, max_iterations: int) -> Approach:
     """As `adaptive`, with PMMH. It follows the lead, unless particles find that worse."""
     start.problem.system.require_reach()
-    require_room(start.problem.engine)
     make_chains = partial(ParticleChains, particles=particles)
     candidates, refusal = [start] if start.rehearsed_edges is None else [], None
     if start.lead is not None:

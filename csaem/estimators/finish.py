@@ -121,7 +121,8 @@ class Finish:
     def _ascend(self, place: Place, to_beat: float = -np.inf) -> Survey:
         radius, n_idle, last_gain = 1.0, 0, np.inf
         while True:
-            survey = self._survey(place, is_rising=not n_idle)
+            if n_idle < 2 or not (self._latest and place is self._latest.place):
+                survey = self._survey(place, is_rising=not n_idle)
             if survey.place.value + HOPE * (survey.gain + 1) / (1 + self._n_steps / 4) < to_beat:
                 raise Stopped(BEATEN)
             if self._surface.marginal.is_rough and survey.gain < 0.8 * last_gain:
@@ -189,7 +190,8 @@ class Finish:
     def _missed_mass(self, survey: Survey) -> Place | None:
         place = self._surface.scout(survey.place)
         has_changed = abs(place.value - survey.place.value) > 2 * self._surface.level + survey.noise
-        if not (has_changed or (not self._is_cramped(survey) and self._surface.audit(place))):
+        audit = self._surface.marginal.audit
+        if not has_changed and (self._is_cramped(survey) or not audit(place.theta, place.peaks)):
             return None
         self._n_misses += 1
         if self._n_misses > MOST_MISSES:

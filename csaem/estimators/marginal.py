@@ -16,10 +16,16 @@ from ..binding import Problem
 from ..core.engine import Engine
 from ..core.layout import Floats, Indices, Mask, Peaks, Points, Rule
 from ..seeds import Seed
+from .outposts import Outposts
 from .rules import CHEAP, Ladder, Rung, smooth_ladder
 
 MOST_NUMBERS_AT_ONCE = 2**21
 SKETCH_NODES = 512
+MISSED_OF_TAIL = 0.5  # about how much of its mass nets miss without an outpost
+ROUGH_EXCESS = 1.25  # errors are themselves estimated, so one just over its aim is let pass
+# The posterior variance of a deviate, above which the data barely hold its effect. Errors are equal
+# at a half, so where they take many sampled nodes to bring down, the line is drawn near there.
+SHRUNK, SHRUNK_IF_SAMPLED = 0.8, 0.55
 
 # Turns errors[..., points] into components[..., any] in units of what is tolerable.
 Gauge = Callable[[Floats], Floats]
@@ -27,6 +33,8 @@ Gauge = Callable[[Floats], Floats]
 
 @dataclass(frozen=True)
 class Integral:
+    theta: Floats  # point 0
+    peaks: Peaks
     totals: Floats  # at each point
     by_subject: Floats  # at point 0, like all that follows
     moments: Floats  # of the main peak's standardised deviates
@@ -58,6 +66,8 @@ class Marginal:
         self.most_nodes = np.inf  # that `refine` may give a subject
         size = max(1, np.sqrt(problem.engine.n_subjects / 200))
         self.tolerance = self.value_aim * size / precision
+        self._n_explored = 0
+        self._concluded: tuple[tuple[object, ...], Integral] | None = None
         self.reset()
 
     def _new_ladder(self, seed: Seed) -> Ladder:
@@ -104,15 +114,24 @@ class Marginal:
         self._level = np.where(self.problem.n_measurements > 0, 0, -1)
         # From the curvature at a main peak to the moments that the posterior turned out to have.
         self._reshape = np.tile(np.eye(d, d + 1), (n, 1, 1))
+        self._outposts = Outposts.none(n, d, len(self.problem.parameters))
 
     @property
     def is_hard(self) -> Mask:
         """The subjects whose rules are tuned to moments far from those of their peaks."""
-        return self._level > 1
+        return (self._level > 1) | (self._outposts.share[:, 0] > 0)
 
     @property
-    def has_only_nets(self) -> bool:
-        return self._ladder.first_net == 0
+    def curvature_excess(self) -> float:
+        """What will do. With nets alone, the worst of its many entries is costly to bring down."""
+        return 1 if self._ladder.first_net else 2
+
+    def looseness(self, root: Floats) -> Floats:
+        """For peaks with root[subjects], above 1 where the data barely hold an effect."""
+        if self._ladder.first_net:
+            return np.asarray((root**2).sum(axis=2) / SHRUNK)
+        limit = SHRUNK if self.most_nodes < np.inf else SHRUNK_IF_SAMPLED
+        return variances_given_the_rest(root) / limit
 
     @property
     def _is_sampled(self) -> Mask:
@@ -157,15 +176,24 @@ class Marginal:
         for subjects, squares in parts:
             blame[subjects] = squares @ (variance / (excess**2 or 1))
         totals = by_subject.sum() + rises
-        return Integral(
-            totals, by_subject, moments, float(error), np.sqrt(variance), blame, is_random
-        )
+        accuracy = float(error), np.sqrt(variance), blame
+        return Integral(points.theta[0], peaks, totals, by_subject, moments, *accuracy, is_random)
 
     def conclude(self, theta: Floats, peaks: Peaks) -> Integral:
-        """The value to report. Refining stops where errors happen to look small, so the sampled
-        subjects are drawn afresh, on larger nets."""
+        """The value to report. It is costly, so the last is remembered."""
+        key = self.problem, *(x.tobytes() for x in (theta, *peaks, self._concluding_levels()))
+        if self._concluded is None or self._concluded[0] != key:
+            self._concluded = key, self._conclude(theta, peaks)
+        return self._concluded[1]
+
+    def _concluding_levels(self) -> Indices:
+        return np.minimum(self._level + 2 * self._is_sampled, self._ladder.top)
+
+    def _conclude(self, theta: Floats, peaks: Peaks) -> Integral:
+        """Refining stops where errors happen to look small, so the sampled subjects are drawn
+        afresh, on larger nets."""
         final = self._afresh(self._seed.branch("conclusion"))
-        final._level = np.minimum(self._level + 2 * self._is_sampled, self._ladder.top)
+        final._level = self._concluding_levels()
         return final.integrate(single(theta), peaks)
 
     def sketch(self) -> Self:
@@ -195,11 +223,31 @@ class Marginal:
             np.cumsum(blame[ranked]) <= blame.sum() * min((allowed / integral.excess) ** 2, 1) / 3
         )
         chosen = ranked[~spared]
+        costly = chosen[(self._is_sampled & (self._level > 0))[chosen]]
+        self._outposts, gained = self._explored(integral.theta, integral.peaks, costly)
+        chosen = chosen[gained[chosen] == 0]  # the others already have more nodes
         self._level[chosen] += 1
         self._match_moments(chosen, integral.moments[chosen])
         return True
 
     def audit(self, theta: Floats, peaks: Peaks) -> float:
+        """Looks for mass that the rules miss. If it finds any, it changes them and says how much.
+        The conclusion's larger nets may also come upon a tail, and then show it by their error."""
+        outposts, gained = self._explored(theta, peaks, np.flatnonzero(self._is_sampled))
+        if (missed := MISSED_OF_TAIL * float(gained.sum())) > self.tolerance:
+            self._outposts = outposts
+            return missed
+        if (missed := self._widen(theta, peaks)) or not self._is_sampled.any():
+            return missed
+        final = self.conclude(theta, peaks)
+        return final.error if final.excess > ROUGH_EXCESS and self.refine(final, 1) else 0.0
+
+    def _explored(self, theta: Floats, peaks: Peaks, subjects: Indices) -> tuple[Outposts, Floats]:
+        self._n_explored += 1
+        seed = self._seed.branch("outposts", self._n_explored)
+        return self._outposts.explored(self.problem.engine, theta, peaks, subjects, seed)
+
+    def _widen(self, theta: Floats, peaks: Peaks) -> float:
         """Rules can agree by chance, or because all stop short of a long tail. So a much wider one
         is asked. If it disagrees, the subjects concerned are refined and the gap is returned."""
         points, (n, d, _) = single(theta), self._reshape.shape
@@ -265,6 +313,7 @@ class Marginal:
         self, rules: list[Rule], points: Points, peaks: Peaks, subjects: Indices, reshape: Floats
     ) -> tuple[Floats, Floats]:
         """loglik[rules][subjects][points], summed over peaks; and the main peaks' moments."""
+        peaks = self._outposts.added_to(peaks)
         present = np.isfinite(peaks.log_mass[subjects])
         present[:, 0] = True
         row, rank = np.nonzero(present)
@@ -275,6 +324,10 @@ class Marginal:
         if len(which) > len(subjects):
             return np.logaddexp.reduceat(loglik, main, axis=1), moments[:, main]
         return loglik, moments
+
+
+def variances_given_the_rest(root: Floats) -> Floats:
+    return np.asarray(1 / (np.linalg.inv(root) ** 2).sum(axis=1))
 
 
 def _log_mean(values: Floats) -> Floats:

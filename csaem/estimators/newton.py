@@ -21,12 +21,14 @@ class Advance(NamedTuple):
 
 def advance(surface: Surface, survey: Survey, radius: float) -> Advance:
     here, quadratic = survey.place, survey.quadratic
+    # A rise that is small beside the noise in the values cannot be told from none.
+    least = max(min(1e-3 * survey.gain, surface.level), min(survey.gain / 4, survey.noise / 8))
     while True:
         # Damping that fades with the gain keeps the steps from wandering along a ridge.
         step = quadratic.step(radius, 0.01 * min(survey.gain, 10))
         length = float(np.abs(step / quadratic.reach).max(initial=0))
         promised = 0.5 * float(quadratic.gradient @ step)
-        if not promised > min(1e-3 * survey.gain, surface.level):
+        if not promised > least:
             return Advance(here, 1.0, False)
         if surface.is_last_step(survey.gain / 4) and length < SAFE_LENGTH:
             return Advance(surface.move(here, here.u + step, promised), radius, False)

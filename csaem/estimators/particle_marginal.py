@@ -11,10 +11,10 @@ import numpy as np
 
 from ..binding import Problem
 from ..core.engine import Engine
-from ..core.layout import Floats, Mask, Peaks, Points
+from ..core.layout import Floats, Indices, Mask, Peaks, Points
 from ..model.expressions import nodes_of
 from ..seeds import Seed
-from .marginal import Gauge, Integral, Marginal, single
+from .marginal import Gauge, Integral, Marginal, single, variances_given_the_rest
 from .rules import Ladder, rough_ladder
 from .tuning import GUIDE_COST, Tuning
 
@@ -49,6 +49,15 @@ class ParticleMarginal(Marginal):
     @property
     def is_hard(self) -> Mask:
         return np.zeros(len(self._level), dtype=bool)
+
+    @property
+    def curvature_excess(self) -> float:
+        return 1
+
+    def looseness(self, root: Floats) -> Floats:
+        """Nodes also suffer when a held deviate drags its effect off a thin crest, so its variance
+        given the others counts as much."""
+        return np.asarray((root**2).sum(axis=2) + variances_given_the_rest(root))
 
     def tune(self, theta: Floats, peaks: Peaks) -> None:
         self._n_tuned += 1
@@ -117,7 +126,10 @@ class ParticleMarginal(Marginal):
         self.tune(theta, peaks)
         return np.inf
 
-    def conclude(self, theta: Floats, peaks: Peaks) -> Integral:
+    def _concluding_levels(self) -> Indices:
+        return np.zeros(0, np.int64)  # a conclusion refines its own, so none outdates it
+
+    def _conclude(self, theta: Floats, peaks: Peaks) -> Integral:
         """Rounds of fresh draws are pooled until the error is small enough. A value needs no
         replays, so more of the work goes into particles. Of the moments, only the means are given,
         as they are before any reshaping."""

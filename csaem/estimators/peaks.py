@@ -67,16 +67,26 @@ def follow(
 
 
 def scout(engine: Engine, theta: Floats, peaks: Peaks, seed: Seed) -> Peaks:
-    """The known peaks, and any others that climbs from scattered points reach."""
+    """The known peaks, and any others that climbs from scattered points reach. A lesser peak of one
+    subject, as with swapped rates, then shows where to look for those of the rest."""
     n, _, d = peaks.centre.shape
-    count = min(max(3 * d - 8, FEWEST_SCOUTS), MOST_SCOUTS)
-    draws = 1.5 * seed.generator().standard_normal((count * DRAWS_PER_SCOUT, d))
-    scattered = np.tile(draws, (n, 1, 1))
-    centre = _best(
-        engine, theta, scattered, count, np.where(_is_covered(peaks, scattered), 1e6, 0.0)
-    )
-    root = np.repeat(peaks.root[:, :1], count, axis=1)
-    centre, root, height = _climb(engine, theta, centre, root, np.ones((n, count), dtype=bool))
+    count, generator = min(max(3 * d - 8, FEWEST_SCOUTS), MOST_SCOUTS), seed.generator()
+    draws = 1.5 * generator.standard_normal((count * DRAWS_PER_SCOUT, d))
+    peaks = _with_climbs(engine, theta, peaks, np.tile(draws, (n, 1, 1)), count)
+    subject, rank = np.nonzero(np.isfinite(peaks.log_mass[:, 1:]))
+    if not len(subject) or n == 1:
+        return peaks
+    chosen = generator.integers(len(subject), size=2 * DRAWS_PER_SCOUT)
+    main, lesser = peaks.centre[subject[chosen], 0], peaks.centre[subject[chosen], rank[chosen] + 1]
+    hints = [peaks.centre[:, :1] + (lesser - main), np.tile(lesser, (n, 1, 1))]
+    return _with_climbs(engine, theta, peaks, np.concatenate(hints, axis=1), 2)
+
+
+def _with_climbs(engine: Engine, theta: Floats, peaks: Peaks, guesses: Floats, count: int) -> Peaks:
+    """Climbs from the best new guess in each of so many groups."""
+    centre = _best(engine, theta, guesses, count, np.where(_is_covered(peaks, guesses), 1e6, 0.0))
+    root, wanted = np.repeat(peaks.root[:, :1], count, axis=1), np.ones((len(centre), count), bool)
+    centre, root, height = _climb(engine, theta, centre, root, wanted)
     log_mass = np.where(_is_covered(peaks, centre), -np.inf, height + _log_volume(root))
     both = zip(peaks, (centre, root, log_mass))
     return _distinct(Peaks(*(np.concatenate(pair, axis=1) for pair in both)))

@@ -104,6 +104,8 @@ class Search:
             # Unlike in `variances`, noise that turns one curvature over does not condemn them all.
             values, directions = outcome.survey.quadratic.principal()
             adrift |= directions**2 @ (1 / (np.abs(values) + 1e-12)) > WIDEST**2
+        else:  # it stalled, so its curvature says nothing
+            adrift |= np.abs(outcome.place.u - self._first) > SCATTER
         adrift &= space.is_bounded
         adrift[[k for ridge in outcome.ridges for k in ridge]] = True
         if outcome.is_draft:

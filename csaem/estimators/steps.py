@@ -7,9 +7,9 @@ import numpy as np
 from ..binding import Problem
 from ..core.layout import Floats
 from ..substeps import has_substeps, with_cycles_resolved, with_halved_steps
-from .marginal import Integral, Marginal
+from .marginal import ROUGH_EXCESS, Integral, Marginal
 from .newton import last_step
-from .surface import ROUGH_EXCESS, Place, Surface, Survey
+from .surface import Place, Surface, Survey
 from .tuning import can_guide
 
 # What a halving may change: the maximum's place, as a loss of log-likelihood, and its height, in

@@ -10,7 +10,7 @@ from ..binding import Problem
 from ..core.layout import Floats, Mask, Peaks, Points
 from ..seeds import Seed
 from . import peaks
-from .marginal import Integral, Marginal
+from .marginal import ROUGH_EXCESS, Integral, Marginal
 from .quadratic import Quadratic
 from .space import Space
 from .stencil import Stencil, across_axes, along_axes, anchored
@@ -18,13 +18,8 @@ from .stencil import Stencil, across_axes, along_axes, anchored
 LEVEL, ROUGH_LEVEL = 2e-3, 0.02
 INFORMATION_TOLERANCE = 0.05  # relative; half as much in a standard error
 LAST_GAIN = 0.1
-ROUGH_EXCESS = 1.25  # errors are themselves estimated, so one just over its aim is let pass
-CURVATURE_EXCESS_IF_SAMPLED = 2.0  # the worst of its many entries is costly to bring down
 STALE_AFTER = 2.0  # rise in log-likelihood, after which the rules are chosen afresh
 SHORT_STEP = 0.2  # relative
-# The posterior variance of a deviate, above which the data barely hold its effect. Errors are equal
-# at a half, so where they take many sampled nodes to bring down, the line is drawn near there.
-SHRUNK, SHRUNK_IF_SAMPLED = 0.8, 0.55
 INACCURATE = (
     "the effects or paths could not be integrated out accurately enough to be sure of the maximum "
     "and its standard errors"
@@ -60,7 +55,6 @@ class Surface:
         self._seed, self._n_scouted = seed, 0
         self._value_at_reset, self._slope_excess = -np.inf, 1.0
         self._stencil = Stencil(self.problem, space, start, is_rough=marginal.is_rough)
-        self._concluded: tuple[tuple[object, ...], Integral] | None = None
         self._measured = self.problem.n_measurements > 0
         # A difference in log-likelihood so small that the data do not mind, or that it is not seen.
         self.level = ROUGH_LEVEL / marginal.precision if marginal.is_rough else LEVEL
@@ -121,6 +115,9 @@ class Surface:
             return place
         return self._place(place.u, place.theta, found)
 
+    def conclude(self, place: Place) -> Integral:
+        return self.marginal.conclude(place.theta, place.peaks)
+
     def use_steps(self, problem: Problem, place: Place) -> Place:
         """Changes to the same problem with other sub-steps."""
         self.marginal.problem = problem
@@ -128,24 +125,6 @@ class Surface:
         self.marginal.tune(place.theta, found)
         self._value_at_reset = np.nan
         return replace(place, peaks=self.marginal.adopt(found))
-
-    def audit(self, place: Place) -> float:
-        """The conclusion's larger nets may also come upon a tail that smaller ones never reached,
-        and then show it by their error."""
-        if (missed := self.marginal.audit(place.theta, place.peaks)) or self.marginal.is_rough:
-            return missed
-        final = self.conclude(place)
-        if final.is_random and final.excess > ROUGH_EXCESS and self.marginal.refine(final, 1):
-            self._concluded = None
-            return final.error
-        return 0.0
-
-    def conclude(self, place: Place) -> Integral:
-        """The value to report. It is costly, so the last is remembered."""
-        key = self.problem, place.theta.tobytes(), *(x.tobytes() for x in place.peaks)
-        if self._concluded is None or self._concluded[0] != key:
-            self._concluded = key, self.marginal.conclude(place.theta, place.peaks)
-        return self._concluded[1]
 
     def survey(
         self, place: Place, moved: Mask, *, is_rising: bool, is_provisional: bool
@@ -169,9 +148,8 @@ class Surface:
                     np.arange(len(integral.gauged)) > moved.sum(), 4, 1
                 )
                 allowed *= integral.excess / max(needed.max(), 1e-9)
-            if self.marginal.has_only_nets and not self.marginal.is_rough:
-                is_slope_fine = integral.gauged[: moved.sum() + 1].max() <= allowed
-                allowed = max(allowed, CURVATURE_EXCESS_IF_SAMPLED * is_slope_fine)
+            if integral.gauged[: moved.sum() + 1].max() <= allowed:
+                allowed = max(allowed, self.marginal.curvature_excess)
             frugal = is_provisional or (is_rising and gain > max(0.02, 5 * self.level))
             if integral.excess <= allowed or not self.marginal.refine(
                 integral, allowed, frugal=frugal
@@ -231,15 +209,9 @@ class Surface:
         """An effect that the data barely hold is better held by its deviate, at the price of
         running the filter for its parameters."""
         population = self.problem.population
-        root = place.peaks.root[self._measured, 0]
-        is_sampled = self.marginal.has_only_nets and self.marginal.most_nodes == np.inf
-        variance, limit = (root**2).sum(axis=2), SHRUNK_IF_SAMPLED if is_sampled else SHRUNK
-        if self.marginal.is_rough:
-            # Sampled nodes also suffer when a held deviate drags its effect off a thin crest, so
-            # its variance given the others counts as much.
-            variance, limit = variance + 1 / (np.linalg.inv(root) ** 2).sum(axis=1), 1.0
-        typical = np.where(population.has_own_sd, variance.max(axis=0), variance.mean(axis=0))
-        return self.space.direct(population.direct_with(typical > limit))
+        each = self.marginal.looseness(place.peaks.root[self._measured, 0])
+        typical = np.where(population.has_own_sd, each.max(axis=0), each.mean(axis=0))
+        return self.space.direct(population.direct_with(typical > 1))
 
 
 def _gauge(errors: Floats, bend: Floats, marginal: Marginal) -> Floats:

@@ -46,7 +46,7 @@ class NewtonUpdate:
         extra = 2 * max(d - 3, 0) + (d > 2) * min(n_direct, 3)
         self._fewest = WINDOW if is_near else FEWEST_ITERATIONS * min(1 + extra, 10)
         self._home = u
-        self._stiffness = TETHER * is_tethered * (space.is_bounded & direct & ~self._is_scale)
+        self._stiffness = TETHER * is_tethered * (space.is_bounded & ~self._is_scale)
         is_rough = isinstance(chains, ParticleChains)
         self._stencil = Stencil(chains.problem, space, u, is_rough=is_rough)
         self._drifts: list[float] = []
