@@ -88,11 +88,17 @@ def _exactly(marginal: Marginal, theta: Floats, seed: Seed, bar: Progress) -> Lo
             break
     if not peaks.are_resolved(found):
         return Loglik(value, np.inf)
+    missed = np.inf
     for _ in range(MOST_AUDITS):
-        integral = marginal.integrate(single(theta), found)
-        while integral.excess > SHARPNESS and marginal.refine(integral, SHARPNESS):
+        while (integral := marginal.integrate(single(theta), found)).excess > SHARPNESS:
             bar.show("log-likelihood", SHARPNESS / integral.excess)
-            integral = marginal.integrate(single(theta), found)
+            if more := marginal.fortified(theta, found):
+                found = more
+            elif not marginal.refine(integral, SHARPNESS):
+                break
+        if more := marginal.fortified(theta, found, is_last=True):
+            found = more
+            continue
         if not (missed := marginal.audit(theta, found)):
             break
     integral = marginal.conclude(theta, found)

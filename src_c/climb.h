@@ -2,6 +2,9 @@
  *
  * Newton's method, with differences taken along the axes of the current normal approximation, so
  * that it works alike on wide and narrow peaks. Several climbs advance together to fill the lanes.
+ *
+ * A climb may be tethered to a plane, which makes a peak where the plane meets a crest. A tether is
+ * a[d] and b, and takes half of (a . eta - b)^2 from the log posterior.
  */
 #pragma once
 #include "likelihood.h"
@@ -18,12 +21,14 @@ typedef struct {
     const double *theta;
     int64_t n;
     const int64_t *subjects;
+    const double *tether;
     double *centre, *root, *height;
 } climb_job;
 
 typedef struct {
     int d;
     int64_t subject;
+    const double *tether;
     double *centre, *root, *height;
     double *trials, *heights, *step; /* [trial][d], [trial], [d] */
     int is_done, is_scaled, n_failures;
@@ -59,7 +64,8 @@ static void measure_trials(const climb_job *job, queue *q, climber *climbers, in
     for (climber *c = climbers; c < climbers + n; c++)
         for (int i = 0; !c->is_done && i < count; i++) {
             const double *eta = c->trials + i * c->d;
-            c->heights[i] -= 0.5 * (dot(c->d, eta, eta) + c->d * LOG_2PI);
+            double strain = dot(c->d, c->tether, eta) - c->tether[c->d];
+            c->heights[i] -= 0.5 * (dot(c->d, eta, eta) + strain * strain + c->d * LOG_2PI);
         }
 }
 
@@ -189,6 +195,7 @@ static void climb_task(const void *shared, cs_worker *worker, int64_t index) {
     for (int i = 0; i < n; i++, space += each)
         climbers[i] = (climber){.d = d,
                                 .subject = job->subjects[first + i],
+                                .tether = job->tether + (first + i) * (d + 1),
                                 .centre = job->centre + (first + i) * d,
                                 .root = job->root + (first + i) * d * d,
                                 .height = job->height + first + i,
@@ -220,8 +227,8 @@ static void climb_task(const void *shared, cs_worker *worker, int64_t index) {
 /* Moves centre[n][d] uphill and renews root[n][d][d]; a subject may be listed more than once.
  * height[n] is the log of likelihood times population density there. */
 static int climb(const cs_problem *problem, const double *theta, int64_t n, const int64_t *subjects,
-                 double *centre, double *root, double *height) {
-    climb_job job = {problem, theta, n, subjects, centre, root, height};
+                 const double *tether, double *centre, double *root, double *height) {
+    climb_job job = {problem, theta, n, subjects, tether, centre, root, height};
     double lanes = 3. * (double)n * (n_differences(problem->program.n_effects) + N_LENGTHS);
     return cs_run(&problem->crew, climb_task, &job, pieces(n, CLIMBS_PER_TASK),
                   walk_nanoseconds(problem, lanes));

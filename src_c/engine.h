@@ -12,14 +12,15 @@
 #include "threads.h"
 
 /* The tape's operations. The position in this list is the opcode. */
-#define CS_OPERATIONS(X)                                                                         \
-    X(add)                                                                                       \
-    X(sub)                                                                                       \
-    X(mul)                                                                                       \
-    X(div)                                                                                       \
-    X(neg) X(pow) X(sqrt) X(abs) X(min) X(max) X(lt) X(le) X(eq) X(where) X(exp) X(expm1) X(log) \
-        X(log1p) X(sin) X(cos) X(tan) X(asin) X(acos) X(atan) X(sinh) X(cosh) X(tanh) X(erf)     \
-            X(floor) X(lgamma) X(mul_add) X(mul_sub) X(sub_mul) X(log_ndtr) X(log_beta_below)    \
+#define CS_OPERATIONS(X)                                                                           \
+    X(add)                                                                                         \
+    X(sub)                                                                                         \
+    X(mul)                                                                                         \
+    X(div)                                                                                         \
+    X(neg)                                                                                         \
+    X(pow) X(sqrt) X(abs) X(min) X(max) X(lt) X(le) X(eq) X(where) X(exp) X(expm1) X(log) X(log1p) \
+        X(sin) X(cos) X(tan) X(asin) X(acos) X(atan) X(sinh) X(cosh) X(tanh) X(erf) X(floor)       \
+            X(lgamma) X(mul_add) X(mul_sub) X(sub_mul) X(log_ndtr) X(log_beta_below)               \
                 X(log_gamma_tail)
 
 typedef struct {
@@ -254,7 +255,7 @@ typedef struct {
     int (*complete)(const cs_problem *, const cs_points *, int32_t count, const double *eta,
                     double *total);
     int (*climb)(const cs_problem *, const double *theta, int64_t n, const int64_t *subjects,
-                 double *centre, double *root, double *height);
+                 const double *tether, double *centre, double *root, double *height);
     int (*integrate)(const cs_problem *, const cs_points *, const cs_peaks *, const double *reshape,
                      const cs_rule *, int64_t n, const int64_t *which, double *loglik,
                      double *moments);

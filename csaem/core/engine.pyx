@@ -312,7 +312,7 @@ cdef class Engine:
         check(status)
         return total
 
-    def climb(self, theta, subjects, centre, root):
+    def climb(self, theta, subjects, centre, root, tether):
         """The centres, roots and heights of the peaks reached from the given ones."""
         cdef double *at = self.parameters(theta)
         cdef int64_t *listed = indices(subjects, self.n_subjects)
@@ -321,9 +321,10 @@ cdef class Engine:
         centre, root, height = centre.copy(), root.copy(), np.empty(n)
         cdef double *centres = doubles(centre, n, d)
         cdef double *roots = doubles(root, n, d, d)
+        cdef double *tethers = doubles(tether, n, d + 1)
         cdef double *heights = doubles(height, n)
         with nogil:
-            status = self.run.climb(&self.problem, at, n, listed, centres, roots, heights)
+            status = self.run.climb(&self.problem, at, n, listed, tethers, centres, roots, heights)
         check(status)
         return centre, root, height
 

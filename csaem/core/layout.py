@@ -117,11 +117,27 @@ class Points(NamedTuple):
 
 
 class Peaks(NamedTuple):
-    """Normal approximations to the peaks of each subject's posterior, the main one first."""
+    """Normal approximations to the peaks of each subject's posterior, the main one first.
+
+    An outpost is a peak only for its tether: a[effects] and b, which take half the square of
+    a . (eta - centre) - b from the log posterior. That of a true peak is 0.
+    """
 
     centre: Floats
     root: Floats
     log_mass: Floats
+    tether: Floats
+
+    def take(self, index: object) -> "Peaks":
+        return Peaks(*(np.ascontiguousarray(x[index]) for x in self))  # type: ignore[call-overload]
+
+    @property
+    def is_outpost(self) -> Mask:
+        return np.asarray(self.tether.any(axis=-1))
+
+    @property
+    def log_volume(self) -> Floats:
+        return np.asarray(np.log(self.root.diagonal(axis1=-2, axis2=-1)).sum(axis=-1))
 
 
 class Rule(NamedTuple):

@@ -150,8 +150,8 @@ cdef extern from "engine.h" nogil:
                           double, uint64_t) nogil
         int (*complete)(const cs_problem *, const cs_points *, int32_t, const double *,
                         double *) nogil
-        int (*climb)(const cs_problem *, const double *, int64_t, const int64_t *, double *,
-                     double *, double *) nogil
+        int (*climb)(const cs_problem *, const double *, int64_t, const int64_t *, const double *,
+                     double *, double *, double *) nogil
         int (*integrate)(const cs_problem *, const cs_points *, const cs_peaks *, const double *,
                          const cs_rule *, int64_t, const int64_t *, double *, double *) nogil
         int (*sample_posterior)(const cs_problem *, const cs_posterior *, const cs_walkers *,

@@ -100,7 +100,7 @@ def _first_proposals(
 ) -> list[list[tuple[Floats, Floats]]]:
     d = engine.n_effects
     found = peaks.first_peaks(engine, theta, seed)
-    centres, roots, masses = peaks.scout(engine, theta, found, seed.branch("scout"))
+    centres, roots, masses, _ = peaks.scout(engine, theta, found, seed.branch("scout"))
     is_usable = np.isfinite(masses) & (masses > masses.max(axis=1, keepdims=True) - 6) & (d > 0)
     return [
         [(np.zeros(d), np.eye(d)), *zip(centre[usable][:3], root[usable][:3])]

@@ -190,13 +190,19 @@ class Finish:
     def _missed_mass(self, survey: Survey) -> Place | None:
         place = self._surface.scout(survey.place)
         has_changed = abs(place.value - survey.place.value) > 2 * self._surface.level + survey.noise
-        audit = self._surface.marginal.audit
-        if not has_changed and (self._is_cramped(survey) or not audit(place.theta, place.peaks)):
+        onward = (
+            place
+            if has_changed
+            else None
+            if self._is_cramped(survey)
+            else self._surface.audit(place)
+        )
+        if not onward:
             return None
         self._n_misses += 1
         if self._n_misses > MOST_MISSES:
             raise Stopped(INACCURATE)
-        return place
+        return onward
 
 
 def _check_evidence(survey: Survey, step_failure: str | None) -> None:

@@ -16,12 +16,13 @@ from ..binding import Problem
 from ..core.engine import Engine
 from ..core.layout import Floats, Indices, Mask, Peaks, Points, Rule
 from ..seeds import Seed
-from .outposts import Outposts
+from .outposts import with_outposts
+from .peaks import true_ones
 from .rules import CHEAP, Ladder, Rung, smooth_ladder
 
 MOST_NUMBERS_AT_ONCE = 2**21
 SKETCH_NODES = 512
-MISSED_OF_TAIL = 0.5  # about how much of its mass nets miss without an outpost
+AWKWARD = 250  # nodes
 ROUGH_EXCESS = 1.25  # errors are themselves estimated, so one just over its aim is let pass
 # The posterior variance of a deviate, above which the data barely hold its effect. Errors are equal
 # at a half, so where they take many sampled nodes to bring down, the line is drawn near there.
@@ -33,8 +34,6 @@ Gauge = Callable[[Floats], Floats]
 
 @dataclass(frozen=True)
 class Integral:
-    theta: Floats  # point 0
-    peaks: Peaks
     totals: Floats  # at each point
     by_subject: Floats  # at point 0, like all that follows
     moments: Floats  # of the main peak's standardised deviates
@@ -66,7 +65,6 @@ class Marginal:
         self.most_nodes = np.inf  # that `refine` may give a subject
         size = max(1, np.sqrt(problem.engine.n_subjects / 200))
         self.tolerance = self.value_aim * size / precision
-        self._n_explored = 0
         self._concluded: tuple[tuple[object, ...], Integral] | None = None
         self.reset()
 
@@ -106,6 +104,7 @@ class Marginal:
 
     def individuals(self, peaks: Peaks, integral: Integral) -> Floats:
         """Each subject's most probable deviates."""
+        peaks = true_ones(peaks)
         return peaks.centre[np.arange(len(peaks.centre)), peaks.log_mass.argmax(axis=1)]
 
     def reset(self) -> None:
@@ -114,12 +113,12 @@ class Marginal:
         self._level = np.where(self.problem.n_measurements > 0, 0, -1)
         # From the curvature at a main peak to the moments that the posterior turned out to have.
         self._reshape = np.tile(np.eye(d, d + 1), (n, 1, 1))
-        self._outposts = Outposts.none(n, d, len(self.problem.parameters))
+        self._was_tried, self._has_outposts = np.zeros((2, n), dtype=bool)
 
     @property
     def is_hard(self) -> Mask:
         """The subjects whose rules are tuned to moments far from those of their peaks."""
-        return (self._level > 1) | (self._outposts.share[:, 0] > 0)
+        return self._level > 1
 
     @property
     def curvature_excess(self) -> float:
@@ -176,8 +175,9 @@ class Marginal:
         for subjects, squares in parts:
             blame[subjects] = squares @ (variance / (excess**2 or 1))
         totals = by_subject.sum() + rises
-        accuracy = float(error), np.sqrt(variance), blame
-        return Integral(points.theta[0], peaks, totals, by_subject, moments, *accuracy, is_random)
+        return Integral(
+            totals, by_subject, moments, float(error), np.sqrt(variance), blame, is_random
+        )
 
     def conclude(self, theta: Floats, peaks: Peaks) -> Integral:
         """The value to report. It is costly, so the last is remembered."""
@@ -198,7 +198,9 @@ class Marginal:
 
     def sketch(self) -> Self:
         """The same on cheap rules, for a look at what lies far off."""
-        if (self._level <= (top := self._ladder.top_within(SKETCH_NODES))).all():
+        top = self._ladder.top_within(SKETCH_NODES)
+        top = np.maximum(top, self._has_outposts * self._ladder.first_net)
+        if (self._level <= top).all():
             return self
         twin = copy.copy(self)
         twin._level = np.minimum(self._level, top)
@@ -223,29 +225,35 @@ class Marginal:
             np.cumsum(blame[ranked]) <= blame.sum() * min((allowed / integral.excess) ** 2, 1) / 3
         )
         chosen = ranked[~spared]
-        costly = chosen[(self._is_sampled & (self._level > 0))[chosen]]
-        self._outposts, gained = self._explored(integral.theta, integral.peaks, costly)
-        chosen = chosen[gained[chosen] == 0]  # the others already have more nodes
         self._level[chosen] += 1
         self._match_moments(chosen, integral.moments[chosen])
         return True
 
+    def fortified(self, theta: Floats, peaks: Peaks, *, is_last: bool = False) -> Peaks | None:
+        """The peaks with more outposts, if a subject that small grids do not serve needs any. It
+        then starts afresh on nets, since grids are no good where peaks crowd. Each is looked at
+        once; and sampled ones again at the last, when only a large share counts."""
+        is_awkward = self._level > self._ladder.top_within(AWKWARD)
+        is_due = self._is_sampled if is_last else (is_awkward | self._is_sampled) & ~self._was_tried
+        self._was_tried |= is_due
+        if not is_due.any():
+            return None
+        found, shares = with_outposts(self.problem.engine, theta, peaks, is_due)
+        if not shares.sum() > self.tolerance * is_last:
+            return None
+        first_net, is_new = self._ladder.first_net, shares > 0
+        self._level[is_new] = self._level[is_new].clip(first_net, first_net + 1)
+        self._reshape[is_new] = np.eye(*self._reshape.shape[1:])
+        self._has_outposts |= is_new
+        return found
+
     def audit(self, theta: Floats, peaks: Peaks) -> float:
         """Looks for mass that the rules miss. If it finds any, it changes them and says how much.
         The conclusion's larger nets may also come upon a tail, and then show it by their error."""
-        outposts, gained = self._explored(theta, peaks, np.flatnonzero(self._is_sampled))
-        if (missed := MISSED_OF_TAIL * float(gained.sum())) > self.tolerance:
-            self._outposts = outposts
-            return missed
         if (missed := self._widen(theta, peaks)) or not self._is_sampled.any():
             return missed
         final = self.conclude(theta, peaks)
         return final.error if final.excess > ROUGH_EXCESS and self.refine(final, 1) else 0.0
-
-    def _explored(self, theta: Floats, peaks: Peaks, subjects: Indices) -> tuple[Outposts, Floats]:
-        self._n_explored += 1
-        seed = self._seed.branch("outposts", self._n_explored)
-        return self._outposts.explored(self.problem.engine, theta, peaks, subjects, seed)
 
     def _widen(self, theta: Floats, peaks: Peaks) -> float:
         """Rules can agree by chance, or because all stop short of a long tail. So a much wider one
@@ -313,7 +321,6 @@ class Marginal:
         self, rules: list[Rule], points: Points, peaks: Peaks, subjects: Indices, reshape: Floats
     ) -> tuple[Floats, Floats]:
         """loglik[rules][subjects][points], summed over peaks; and the main peaks' moments."""
-        peaks = self._outposts.added_to(peaks)
         present = np.isfinite(peaks.log_mass[subjects])
         present[:, 0] = True
         row, rank = np.nonzero(present)

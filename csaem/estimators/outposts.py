@@ -1,128 +1,85 @@
-"""Further places to lay nets, out on the long tails of subjects' posteriors.
+"""Further places to lay nodes, along the long tails of subjects' posteriors.
 
-A thin tail that curves away from its peak is seldom hit by nodes laid around the peak. Its mass is
-then missed, and so is the error of missing it. Markov chains do find it, since they walk there.
-Where their draws gather far from every peak, a normal distribution is fitted to them. That outpost
-gets nodes of its own, as a lesser peak does.
+A thin tail that curves away from its peak, as when the data fix only the sum of two clearances, is
+seldom hit by nodes laid around the peak. Its mass is then missed, and so is the error of missing
+it. So climbs are tethered far out along each wide axis. Where one finds much more than the peaks
+account for, it stays as an outpost, with nodes of its own, and further ones set out from it.
 """
-
-from typing import NamedTuple, Self
 
 import numpy as np
 
 from ..core.engine import Engine
-from ..core.layout import Chains, Floats, Indices, Mask, Peaks
-from ..data.events import of_subjects
-from ..seeds import Seed
+from ..core.layout import Floats, Indices, Mask, Peaks
+from .peaks import COVERED, MOST_PEAKS, climb, distinct, joined, squared_distances
 
-MOST = 4  # for a subject
-CHAINS, LEGS, STEPS, ROUNDS = 16, 40, 12, 3
-LEAST_SHARE = 0.01  # of the draws
-SAME_WAY = 0.3  # the cosine between draws on one tail
-ONWARD = 0.1  # an outpost's extra variance away from the peak, over its squared distance
-FAR_MOVE = 0.25  # in a parameter, relative to itself
-
-
-class Outposts(NamedTuple):
-    """They are kept in the standardised coordinates of a subject's main peak, and move with it."""
-
-    centre: Floats  # [subjects][MOST][effects]
-    root: Floats
-    share: Floats  # 0 where there is none
-    theta: Floats  # [subjects][parameters], at which the chains last ran
-
-    @classmethod
-    def none(cls, n: int, d: int, n_parameters: int) -> Self:
-        root = np.broadcast_to(np.eye(d), (n, MOST, d, d))
-        theta = np.broadcast_to(np.nan, (n, n_parameters))
-        return cls(np.zeros((n, MOST, d)), root, np.zeros((n, MOST)), theta)
-
-    def added_to(self, peaks: Peaks) -> Peaks:
-        if not self.share.any():
-            return peaks
-        centre, root, log_mass = (x[:, :1] for x in peaks)
-        with np.errstate(divide="ignore"):
-            log_mass = log_mass + np.log(self.share)
-        own = centre + (root @ self.centre[..., None])[..., 0], root @ self.root, log_mass
-        both = [np.concatenate(pair, axis=1) for pair in zip(peaks, own)]
-        is_absent = ~np.isfinite(both[2]) & (np.arange(both[2].shape[1]) > 0)
-        order = np.arange(len(centre))[:, None], np.argsort(is_absent, axis=1, kind="stable")
-        return Peaks(*(np.ascontiguousarray(x[order]) for x in both))
-
-    def explored(
-        self, engine: Engine, theta: Floats, peaks: Peaks, subjects: Indices, seed: Seed
-    ) -> tuple[Self, Floats]:
-        """With more outposts for those of the subjects that were last explored far from `theta`;
-        and the share of each one's posterior that the new ones cover. Each round sets out from
-        the last one's too, and so gets further along a tail."""
-        subjects = subjects[~np.isclose(self.theta[subjects], theta, FAR_MOVE, 0).all(axis=1)]
-        gained = np.zeros(len(self.share))
-        if not len(subjects):
-            return self, gained
-        more = type(self)(*(x.copy() for x in self))
-        more.theta[subjects] = theta
-        for attempt in range(ROUNDS):
-            known = more.added_to(peaks)
-            starts = Peaks(*(x[subjects] for x in known))
-            draws = _walk(engine, theta, starts, subjects, seed.branch(attempt))
-            found = np.array([more._extend(known, s, eta) for s, eta in zip(subjects, draws)])
-            gained[subjects] += found
-            if not len(subjects := subjects[found > 0]):
-                break
-        return more, gained
-
-    def _extend(self, known: Peaks, subject: int, eta: Floats) -> float:
-        z = _standardised(known, subject, 0, eta[_is_bare(known, subject, eta)])
-        before, vacant = self.share[subject].sum(), np.flatnonzero(self.share[subject] == 0)
-        for k, tail in zip(vacant, _tails(z, LEAST_SHARE * len(eta))):
-            self.centre[subject, k], self.root[subject, k] = _fitted(tail)
-            self.share[subject, k] = len(tail) / len(eta)
-        return float(self.share[subject].sum() - before)
+REACHES = np.array([-3.3, -2, -1, 1, 2, 3.3])  # of ventures, in SDs of the axis that they go along
+TAUT = 0.35  # the SD of their tethers, in the same
+WIDE = 0.25  # an axis, beside the widest
+LONGEST, LENGTH = 0.4, 0.6  # an outpost's SD along the crest, over its distance from its parent
+# An outpost is wanted where nodes would have such a weight, and add so much to its variance.
+HEAVY, COSTLY, LEAST_SHARE = 12.0, 0.3, 3e-4
 
 
-def _walk(engine: Engine, theta: Floats, starts: Peaks, subjects: Indices, seed: Seed) -> Floats:
-    """Draws[subjects][draws][effects]. Most chains set out from the last peak or outpost, and the
-    rest from the one before."""
-    engine = type(engine)(engine.program, of_subjects(engine.events, subjects), engine.threads)
-    last = np.isfinite(starts.log_mass).sum(axis=1, keepdims=True) - 1
-    turn = np.arange(len(subjects))[:, None], np.maximum(last - np.arange(CHAINS) % 4 // 3, 0)
-    spread = starts.root[turn] * 2 / np.sqrt(engine.n_effects)
-    chains, draws = Chains(starts.centre[turn], spread, np.empty((len(subjects), CHAINS))), []
-    for leg in range(LEGS):
-        engine.metropolis(theta, chains, STEPS, 0, 0.0, seed.key(leg))
-        draws.append(chains.eta.copy())
-    return np.concatenate(draws[LEGS // 4 :], axis=1)
-
-
-def _standardised(peaks: Peaks, subject: int, k: int, eta: Floats) -> Floats:
-    offsets = eta - peaks.centre[subject, k]
-    return np.asarray(np.linalg.solve(peaks.root[subject, k], offsets.T).T, dtype=float)
-
-
-def _is_bare(peaks: Peaks, subject: int, eta: Floats) -> Mask:
-    """Which draws lie further from each peak than all but a thousandth of its normal would."""
-    d, is_bare = eta.shape[1], np.ones(len(eta), dtype=bool)
-    for k in np.flatnonzero(np.isfinite(peaks.log_mass[subject])).tolist():
-        is_bare &= (_standardised(peaks, subject, k, eta) ** 2).sum(axis=1) > d + 5 * d**0.5 + 4.5
-    return is_bare
-
-
-def _tails(z: Floats, least: float) -> list[Floats]:
-    """Groups of at least so many draws that lie the same way from the peak, the largest first."""
-    tails: list[Floats] = []
-    while len(z):
-        ways = z / np.linalg.norm(z, axis=1, keepdims=True)
-        is_alike = ways @ ways.T > SAME_WAY
-        if (members := is_alike[is_alike.sum(axis=1).argmax()]).sum() < least:
+def with_outposts(
+    engine: Engine, theta: Floats, peaks: Peaks, wanted: Mask
+) -> tuple[Peaks, Floats]:
+    """The heaviest are added first. Also returns their share of each subject's posterior."""
+    shares = np.zeros(len(wanted))
+    is_live = np.isfinite(peaks.log_mass) & wanted[:, None]
+    owners, pool, lengths = _ventures(engine, theta, np.nonzero(is_live)[0], peaks.take(is_live))
+    for _ in range(MOST_PEAKS):
+        needed = np.flatnonzero(_is_needed(peaks, owners, pool))
+        needed = needed[np.argsort(-pool.log_mass[needed], kind="stable")]
+        if not len(needed):
             break
-        tails.append(z[members])
-        z = z[~members]
-    return tails
+        subjects, first = np.unique(owners[needed], return_index=True)
+        best, rest = needed[first], np.delete(needed, first)
+        new = climb(engine, theta, subjects, _slackened(pool.take(best), lengths[best]))
+        total = np.logaddexp.reduce(peaks.log_mass[subjects], axis=1)
+        shares[subjects] += np.exp(new.log_mass - total)
+        column = Peaks(*(x[:, :1].copy() for x in peaks))
+        column.log_mass[:] = -np.inf
+        for whole, part in zip(column, new):
+            whole[subjects, 0] = part
+        peaks = distinct(joined(peaks, column))
+        more = _ventures(engine, theta, subjects, new)
+        owners, lengths = np.append(owners[rest], more[0]), np.append(lengths[rest], more[2])
+        pool = joined(pool.take(rest), more[1], axis=0)
+    return peaks, shares
 
 
-def _fitted(z: Floats) -> tuple[Floats, Floats]:
-    """A chain's draws are much alike, so the peak's own shape counts as several more. And the
-    tail goes on beyond where they got to."""
-    (n, d), centre = z.shape, z.mean(axis=0)
-    spread = ((z - centre).T @ (z - centre) + 2 * d * np.eye(d)) / (n + 2 * d)
-    return centre, np.linalg.cholesky(spread + ONWARD * np.outer(centre, centre)).astype(float)
+def _ventures(
+    engine: Engine, theta: Floats, subjects: Indices, parents: Peaks
+) -> tuple[Indices, Peaks, Floats]:
+    """Each one's subject, where it got to, and how long an outpost there could be."""
+    axes, sds, _ = np.linalg.svd(parents.root)
+    parent, k, step = np.nonzero((sds >= WIDE * sds[:, :1])[..., None] * REACHES)
+    way, sd = axes[parent, :, k], sds[parent, k, None]
+    origins, owners = parents.take(parent), subjects[parent]
+    tether = np.column_stack([way / (TAUT * sd), np.zeros(len(way))])
+    starts = origins._replace(centre=origins.centre + REACHES[step, None] * sd * way, tether=tether)
+    found = climb(engine, theta, owners, starts)
+    # A crest strays from a straight line by the square of the distance along it.
+    offset = found.centre - origins.centre
+    across = offset - way * (offset * way).sum(axis=1, keepdims=True)
+    sag = np.linalg.norm(np.linalg.solve(origins.root, across[..., None]), axis=(1, 2))
+    lengths = np.linalg.norm(offset, axis=1) * np.minimum(LENGTH / np.sqrt(sag + 1e-9), LONGEST)
+    return owners, found, lengths
+
+
+def _slackened(ventures: Peaks, lengths: Floats) -> Peaks:
+    """With tethers for these lengths, whose force is the same, so that they stay in place."""
+    factor = 1 / (np.linalg.norm(ventures.tether[:, :-1], axis=1) * lengths)[:, None]
+    pull, strain = ventures.tether[:, :-1] * factor, ventures.tether[:, -1:] / factor
+    return ventures._replace(tether=np.hstack([pull, strain]))
+
+
+def _is_needed(peaks: Peaks, owners: Indices, ventures: Peaks) -> Mask:
+    own, at = peaks.take(owners), ventures.centre[:, None]
+    squares = np.hstack([squared_distances(own, k, at) for k in range(own.centre.shape[1])])
+    share = ventures.log_mass - np.logaddexp.reduce(own.log_mass, axis=1)
+    weight = share - ventures.log_volume + (squares / 2 + own.log_volume).min(axis=1)
+    is_heavy = (weight > np.log(HEAVY)) & (weight + share > np.log(COSTLY))
+    has_room = np.isfinite(own.log_mass).sum(axis=1) < MOST_PEAKS
+    is_apart = squares.min(axis=1) > COVERED
+    return np.asarray(is_heavy & is_apart & has_room & (share > np.log(LEAST_SHARE)))

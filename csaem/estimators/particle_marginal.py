@@ -67,16 +67,19 @@ class ParticleMarginal(Marginal):
         self._tuning.tune(self.problem.engine, theta, eta, seed, overhead, MOST_PARTICLES)
         self._reshape[was_guided != (self._tuning.trust > 0)] = np.eye(*self._reshape.shape[1:])
 
+    def fortified(self, theta: Floats, peaks: Peaks, *, is_last: bool = False) -> Peaks | None:
+        return None  # the Gaussian filter's tails need not be the true ones
+
     def adopt(self, peaks: Peaks) -> Peaks:
         """Where the guide is of no use, neither are its peaks: nodes start from the population."""
         width = peaks.root[:, 0].diagonal(axis1=1, axis2=2).min(axis=1, initial=1)
         is_sound = np.isfinite(peaks.log_mass[:, 0]) & (width > NARROWEST_PEAK)
         if not (is_astray := ~is_sound | (self._tuning.trust == 0)).any():
             return peaks
-        centre, root, log_mass = (x.copy() for x in peaks)
+        centre, root, log_mass, tether = (x.copy() for x in peaks)
         centre[is_astray], root[is_astray] = 0, np.eye(centre.shape[2])
         log_mass[is_astray] = np.where(np.arange(centre.shape[1]), -np.inf, 0)
-        return Peaks(centre, root, log_mass)
+        return Peaks(centre, root, log_mass, tether)
 
     @property
     def is_exhausted(self) -> bool:

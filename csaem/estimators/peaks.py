@@ -4,13 +4,14 @@ import numpy as np
 
 from ..binding import Problem
 from ..core.engine import Engine
-from ..core.layout import Floats, Mask, Peaks
+from ..core.layout import Floats, Indices, Mask, Peaks
 from ..impossible import impossibility
 from ..seeds import Seed
 
-MOST_PEAKS = 12
+MOST_PEAKS = 16
 FEWEST_SCOUTS, MOST_SCOUTS, DRAWS_PER_SCOUT = 4, 12, 8
 LEAST_LOG_SHARE, MAIN_PEAKS_LEAD = -10, 2
+COVERED, CROWDED = 9, 4  # squared distances in SDs; an outpost is dropped only at the latter
 
 
 def possible_effects(engine: Engine, theta: Floats, seed: Seed) -> tuple[Floats, Mask]:
@@ -38,8 +39,7 @@ def peaks_near(engine: Engine, theta: Floats, guesses: Floats) -> Peaks:
     """One peak a subject, climbed from the best of guesses[subjects][guesses][effects]."""
     n, _, d = guesses.shape
     centre, root = _best(engine, theta, guesses, 1), np.tile(0.3 * np.eye(d), (n, 1, 1, 1))
-    centre, root, height = _climb(engine, theta, centre, root, np.ones((n, 1), dtype=bool))
-    return Peaks(centre, root, height + _log_volume(root))
+    return _climb_from(engine, theta, centre, root)
 
 
 def first_peaks(engine: Engine, theta: Floats, seed: Seed) -> Peaks:
@@ -59,11 +59,12 @@ def follow(
     n, count, d = carried.shape
     guesses = np.stack([carried, peaks.centre], axis=2).reshape(n, 2 * count, d)
     wanted = np.isfinite(peaks.log_mass) | (np.arange(count) == 0)
-    centre, root, height = _climb(
-        engine, new, _best(engine, new, guesses, count), peaks.root, wanted
+    found = _climb_all(
+        engine, new, peaks._replace(centre=_best(engine, new, guesses, count)), wanted
     )
-    root[keep_shape] = peaks.root[keep_shape]
-    return _distinct(Peaks(centre, root, height + _log_volume(root)))
+    is_kept = keep_shape[:, None] & ~peaks.is_outpost
+    kept = found._replace(root=np.where(is_kept[..., None, None], peaks.root, found.root))
+    return distinct(kept._replace(log_mass=found.log_mass - found.log_volume + kept.log_volume))
 
 
 def scout(engine: Engine, theta: Floats, peaks: Peaks, seed: Seed) -> Peaks:
@@ -73,7 +74,7 @@ def scout(engine: Engine, theta: Floats, peaks: Peaks, seed: Seed) -> Peaks:
     count, generator = min(max(3 * d - 8, FEWEST_SCOUTS), MOST_SCOUTS), seed.generator()
     draws = 1.5 * generator.standard_normal((count * DRAWS_PER_SCOUT, d))
     peaks = _with_climbs(engine, theta, peaks, np.tile(draws, (n, 1, 1)), count)
-    subject, rank = np.nonzero(np.isfinite(peaks.log_mass[:, 1:]))
+    subject, rank = np.nonzero((np.isfinite(peaks.log_mass) & ~peaks.is_outpost)[:, 1:])
     if not len(subject) or n == 1:
         return peaks
     chosen = generator.integers(len(subject), size=2 * DRAWS_PER_SCOUT)
@@ -85,11 +86,17 @@ def scout(engine: Engine, theta: Floats, peaks: Peaks, seed: Seed) -> Peaks:
 def _with_climbs(engine: Engine, theta: Floats, peaks: Peaks, guesses: Floats, count: int) -> Peaks:
     """Climbs from the best new guess in each of so many groups."""
     centre = _best(engine, theta, guesses, count, np.where(_is_covered(peaks, guesses), 1e6, 0.0))
-    root, wanted = np.repeat(peaks.root[:, :1], count, axis=1), np.ones((len(centre), count), bool)
-    centre, root, height = _climb(engine, theta, centre, root, wanted)
-    log_mass = np.where(_is_covered(peaks, centre), -np.inf, height + _log_volume(root))
-    both = zip(peaks, (centre, root, log_mass))
-    return _distinct(Peaks(*(np.concatenate(pair, axis=1) for pair in both)))
+    found = _climb_from(engine, theta, centre, np.repeat(peaks.root[:, :1], count, axis=1))
+    found.log_mass[_is_covered(peaks, found.centre)] = -np.inf
+    return distinct(joined(peaks, found))
+
+
+def joined(first: Peaks, second: Peaks, axis: int = 1) -> Peaks:
+    return Peaks(*(np.concatenate(pair, axis) for pair in zip(first, second)))
+
+
+def true_ones(peaks: Peaks) -> Peaks:
+    return distinct(peaks._replace(log_mass=np.where(peaks.is_outpost, -np.inf, peaks.log_mass)))
 
 
 def are_resolved(peaks: Peaks) -> bool:
@@ -108,48 +115,65 @@ def _best(
     return grouped[np.arange(n * groups), winner].reshape(n, groups, d)
 
 
-def _climb(
-    engine: Engine, theta: Floats, centre: Floats, root: Floats, wanted: Mask
-) -> tuple[Floats, Floats, Floats]:
-    root, height = root.copy(), np.full(wanted.shape, -np.inf)
+def climb(engine: Engine, theta: Floats, subjects: Indices, starts: Peaks) -> Peaks:
+    """For a flat list of starts, whose masses are not read."""
+    pull = starts.tether[:, :-1]
+    plane = np.column_stack([pull, starts.tether[:, -1] + (pull * starts.centre).sum(axis=1)])
+    centre, root, height = engine.climb(theta, subjects, starts.centre, starts.root, plane)
+    strain = plane[:, -1] - (pull * centre).sum(axis=1)
+    found = Peaks(centre, root, height + strain**2 / 2, np.column_stack([pull, strain]))
+    return found._replace(log_mass=found.log_mass + found.log_volume)
+
+
+def _climb_all(engine: Engine, theta: Floats, starts: Peaks, wanted: Mask) -> Peaks:
+    found = Peaks(*(x.copy() for x in starts))
+    found.log_mass[:] = -np.inf
     subjects = np.ascontiguousarray(np.nonzero(wanted)[0])
-    centre[wanted], root[wanted], height[wanted] = engine.climb(
-        theta, subjects, centre[wanted], root[wanted]
-    )
-    return centre, root, height
+    for whole, part in zip(found, climb(engine, theta, subjects, starts.take(wanted))):
+        whole[wanted] = part
+    return found
 
 
-def _log_volume(root: Floats) -> Floats:
-    return np.log(root.diagonal(axis1=2, axis2=3)).sum(axis=2)
+def _climb_from(engine: Engine, theta: Floats, centre: Floats, root: Floats) -> Peaks:
+    n, count, d = centre.shape
+    starts = Peaks(centre, root, np.zeros((n, count)), np.zeros((n, count, d + 1)))
+    return _climb_all(engine, theta, starts, np.ones((n, count), dtype=bool))
 
 
 def _by_mass(peaks: Peaks) -> Peaks:
-    """The main peak stays first unless another is much heavier, since rules are tuned to it."""
+    """The main peak stays first unless a true one is much heavier, since rules are tuned to it."""
     rank = -peaks.log_mass
     rank[:, 0] -= MAIN_PEAKS_LEAD
+    rank += 1e6 * peaks.is_outpost
+    rank[:, 0] = np.where(np.isfinite(rank[:, 0]), rank[:, 0], 5e5)
     count = min(max(np.isfinite(rank).sum(axis=1).max(), 1), MOST_PEAKS)
-    order = np.arange(len(rank))[:, None], np.argsort(rank, axis=1, kind="stable")[:, :count]
-    return Peaks(*(np.ascontiguousarray(x[order]) for x in peaks))
+    return peaks.take((np.arange(len(rank))[:, None], np.argsort(rank, kind="stable")[:, :count]))
 
 
-def _distinct(peaks: Peaks) -> Peaks:
-    """Drops peaks that are negligible, or that a heavier one covers."""
+def distinct(peaks: Peaks) -> Peaks:
+    """Drops peaks that are negligible, or that one before them covers."""
     if peaks.centre.shape[1] == 1:
         return peaks
-    centre, _, log_mass = peaks = _by_mass(peaks)
+    centre, _, log_mass, _ = peaks = _by_mass(peaks)
     log_mass[log_mass < log_mass[:, :1] + LEAST_LOG_SHARE] = -np.inf
+    limit = np.where(peaks.is_outpost, CROWDED, COVERED)
     for k in range(1, centre.shape[1]):
-        heavier = Peaks(*(x[:, k - 1 : k] for x in peaks))
-        log_mass[:, k:] -= np.where(_is_covered(heavier, centre[:, k:]), np.inf, 0)
+        log_mass[:, k:][squared_distances(peaks, k - 1, centre[:, k:]) < limit[:, k:]] = -np.inf
     return _by_mass(peaks)
 
 
+def squared_distances(peaks: Peaks, k: int, points: Floats) -> Floats:
+    """Of points[subjects][points][effects] from each subject's peak `k`, in its SDs."""
+    squares, live = np.full(points.shape[:2], np.inf), np.isfinite(peaks.log_mass[:, k])
+    whiten = np.linalg.inv(peaks.root[live, k]).transpose(0, 2, 1)
+    z = (points[live] - peaks.centre[live, k, None]) @ whiten
+    squares[live] = np.einsum("spk,spk->sp", z, z)
+    return squares
+
+
 def _is_covered(peaks: Peaks, points: Floats) -> Mask:
-    """Which of points[subjects][points][effects] lie within three SDs of a subject's peak."""
+    """By a true peak."""
     covered = np.zeros(points.shape[:2], dtype=bool)
-    for k in range(peaks.centre.shape[1]):
-        live = np.flatnonzero(np.isfinite(peaks.log_mass[:, k]))
-        whiten = np.linalg.inv(peaks.root[live, k]).transpose(0, 2, 1)
-        z = (points[live] - peaks.centre[live, k, None]) @ whiten
-        covered[live] |= np.einsum("spk,spk->sp", z, z) < 9
+    for k, is_outpost in enumerate(peaks.is_outpost.T):
+        covered |= (squared_distances(peaks, k, points) < COVERED) & ~is_outpost[:, None]
     return covered

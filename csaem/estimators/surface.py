@@ -115,13 +115,21 @@ class Surface:
             return place
         return self._place(place.u, place.theta, found)
 
+    def audit(self, place: Place) -> Place | None:
+        """The place to go on from, if the rules have missed something."""
+        if found := self.marginal.fortified(place.theta, place.peaks, is_last=True):
+            return self._place(place.u, place.theta, found)
+        return place if self.marginal.audit(place.theta, place.peaks) else None
+
     def conclude(self, place: Place) -> Integral:
         return self.marginal.conclude(place.theta, place.peaks)
 
     def use_steps(self, problem: Problem, place: Place) -> Place:
         """Changes to the same problem with other sub-steps."""
         self.marginal.problem = problem
-        found = peaks.peaks_near(problem.engine, place.theta, place.peaks.centre)
+        theta, keep_shape = place.theta, self.marginal.is_hard
+        direct = np.ones(len(theta), dtype=bool)
+        found = peaks.follow(problem.engine, place.peaks, theta, theta, direct, keep_shape)
         self.marginal.tune(place.theta, found)
         self._value_at_reset = np.nan
         return replace(place, peaks=self.marginal.adopt(found))
@@ -134,6 +142,7 @@ class Surface:
         rougher curvature."""
         if is_stale := place.value > self._value_at_reset + STALE_AFTER:
             self.marginal.reset()
+            place = replace(place, peaks=peaks.true_ones(place.peaks))
         if is_stale and self._value_at_reset > -np.inf:
             self.marginal.tune(place.theta, place.peaks)
             place = replace(place, peaks=self.marginal.adopt(place.peaks))
@@ -151,9 +160,15 @@ class Surface:
             if integral.gauged[: moved.sum() + 1].max() <= allowed:
                 allowed = max(allowed, self.marginal.curvature_excess)
             frugal = is_provisional or (is_rising and gain > max(0.02, 5 * self.level))
-            if integral.excess <= allowed or not self.marginal.refine(
-                integral, allowed, frugal=frugal
+            if integral.excess <= allowed:
+                break
+            if (
+                not frugal
+                and self.marginal.most_nodes == np.inf
+                and (found := self.marginal.fortified(place.theta, place.peaks))
             ):
+                place = replace(place, peaks=found)
+            elif not self.marginal.refine(integral, allowed, frugal=frugal):
                 break
         if survey:
             self._slope_excess = survey.integral.gauged[1 : moved.sum() + 1].max(initial=0)

@@ -1,0 +1,50 @@
+"""Posteriors that bend round a corner, since the data fix only the sum of two effects."""
+
+import numpy as np
+import pytest
+import studies
+from scipy import optimize, stats
+
+import csaem
+
+TABLE = studies.design(12, [0]).assign(y=np.linspace(3, 9, 12), z=0.5)
+
+
+def summed(error, n_others):
+    others = [f"c{k}" for k in range(n_others)]
+    return csaem.Model(
+        "m = Real(-1.3)\na ~ LogNormal(0, 1)\nb ~ LogNormal(m, 1)\n"
+        + "".join(f"{name} ~ Normal(0, 1)\n" for name in others)
+        + f"observe y ~ Normal(a + b, {error})\n"
+        + f"observe z ~ Normal({' + '.join(['0', *others])}, 1)"
+    )
+
+
+def by_quadrature(m, error, n_others):
+    x = np.linspace(-6, 6, 1201)
+    weight, sums = stats.norm.pdf(x) * (x[1] - x[0]), np.exp(x)[:, None] + np.exp(m + x)
+    densities = [weight @ np.exp(-0.5 * ((y - sums) / error) ** 2) @ weight for y in TABLE.y]
+    rest = stats.norm.logpdf(TABLE.z, 0, np.sqrt(1 + n_others))
+    return np.sum(np.log(densities) - np.log(error * np.sqrt(2 * np.pi)) + rest)
+
+
+@pytest.mark.parametrize("error, n_others", [(0.1, 0), (0.8, 0), (0.3, 1), (0.3, 3)])
+def test_no_mass_is_missed(error, n_others):
+    found = csaem.loglik(summed(error, n_others), TABLE, seed=1)
+    assert found.se < 0.03
+    assert abs(found.value - by_quadrature(-1.3, error, n_others)) < 4 * found.se
+
+
+@pytest.mark.parametrize("n_others", [0, 3])
+def test_a_fit_finds_the_maximum(n_others):
+    def cost(m):
+        return -by_quadrature(m, 0.3, n_others)
+
+    best = optimize.minimize_scalar(cost, (0.5, 1), tol=1e-3)
+    se = 0.05 / np.sqrt(cost(best.x + 0.05) + cost(best.x - 0.05) - 2 * best.fun)
+    fit = csaem.fit(summed(0.3, n_others), TABLE, seed=1)
+    assert fit.converged
+    assert abs(fit.loglik + best.fun) < 4 * fit.loglik_se + 0.004  # which may be left to gain
+    # Three times the errors that are aimed at.
+    assert abs(fit.estimates["m"] - best.x) < 0.15 * se
+    assert fit.se["m"] == pytest.approx(se, rel=0.15)
