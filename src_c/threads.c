@@ -2,13 +2,14 @@
 #include "threads.h"
 
 #include <pthread.h>
+#include <sched.h>
 #include <setjmp.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <time.h>
 
 enum { MAX_THREADS = 256, MAX_BUFFERS = 128, ALIGNMENT = 64, POLL_NANOSECONDS = 50000000 };
-static const double NANOSECONDS_PER_THREAD = 150000;
+static const double NANOSECONDS_PER_THREAD = 25000, LINGERING_NANOSECONDS = 2000000;
 
 typedef struct {
     const cs_crew *crew;
@@ -19,8 +20,13 @@ typedef struct {
     atomic_int status;
     pthread_mutex_t lock;
     pthread_cond_t finished;
-    int helpers_running;
+    atomic_int helpers_running;
 } team;
+
+/* A post has no helper (NULL), one that lingers (&idle), or one that works for a team. */
+typedef _Atomic(team *) post;
+static post posts[MAX_THREADS];
+static team idle;
 
 struct cs_worker {
     team *team;
@@ -82,18 +88,53 @@ static void work(cs_worker *worker) {
     for (int slot = 0; slot < MAX_BUFFERS; slot++) free(worker->buffers[slot]);
 }
 
+/* Starting or waking a thread takes as long as many a job, so it lingers for the next. */
+static team *next_team(post *own) {
+    for (double until = nanoseconds_now() + LINGERING_NANOSECONDS; *own == &idle; sched_yield())
+        if (nanoseconds_now() > until &&
+            atomic_compare_exchange_strong(own, &(team *){&idle}, NULL))
+            return NULL;
+    return *own;
+}
+
 static void *help(void *shared) {
-    team *t = shared;
-    work(&(cs_worker){.team = t});
-    pthread_mutex_lock(&t->lock);
-    t->helpers_running--;
-    pthread_cond_signal(&t->finished);
-    pthread_mutex_unlock(&t->lock);
+    post *own = shared;
+    for (team *t; (t = next_team(own));) {
+        work(&(cs_worker){.team = t});
+        *own = &idle;
+        pthread_mutex_lock(&t->lock);
+        t->helpers_running--;
+        pthread_cond_signal(&t->finished);
+        pthread_mutex_unlock(&t->lock);
+    }
     return NULL;
+}
+
+static void vacate_posts(void) {
+    for (post *p = posts; p < posts + MAX_THREADS; p++) *p = NULL;
+}
+
+static void prepare_for_forks(void) { pthread_atfork(NULL, NULL, vacate_posts); }
+
+static int recruit(team *t) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, prepare_for_forks);
+    for (post *p = posts; p < posts + MAX_THREADS; p++)
+        if (*p == &idle && atomic_compare_exchange_strong(p, &(team *){&idle}, t)) return 1;
+    for (post *p = posts; p < posts + MAX_THREADS; p++) {
+        pthread_t thread;
+        if (*p || !atomic_compare_exchange_strong(p, &(team *){NULL}, t)) continue;
+        if (!pthread_create(&thread, NULL, help, (void *)p)) return pthread_detach(thread), 1;
+        *p = NULL;
+        break;
+    }
+    return 0;
 }
 
 static void await_helpers(cs_worker *caller) {
     team *t = caller->team;
+    double patience = nanoseconds_now() + LINGERING_NANOSECONDS;
+    while (t->helpers_running && nanoseconds_now() < patience) sched_yield();
     pthread_mutex_lock(&t->lock);
     while (t->helpers_running) {
         struct timespec until;
@@ -109,24 +150,16 @@ static void await_helpers(cs_worker *caller) {
 
 cs_status cs_run(const cs_crew *crew, cs_task task, const void *job, int64_t n_tasks,
                  double nanoseconds) {
-    team t = {crew, task, job, n_tasks, 0, CS_DONE, PTHREAD_MUTEX_INITIALIZER,
-              PTHREAD_COND_INITIALIZER, 0};
+    team t = {
+        crew, task, job, n_tasks, 0, CS_DONE, PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER,
+        0};
     cs_worker caller = {.team = &t, .polls = 1, .next_poll = nanoseconds_now() + POLL_NANOSECONDS};
-    pthread_t helpers[MAX_THREADS];
-    int n_helpers = 0;
-
-    pthread_mutex_lock(&t.lock);
-    for (int n = 2; n <= crew->threads && n <= MAX_THREADS && n <= n_tasks; n++) {
-        if (n * NANOSECONDS_PER_THREAD > nanoseconds) break;
-        if (pthread_create(&helpers[n_helpers], NULL, help, &t)) break;
-        n_helpers++;
+    for (int n = 2; n <= crew->threads && n <= n_tasks; n++) {
+        if (n * NANOSECONDS_PER_THREAD > nanoseconds || !recruit(&t)) break;
+        t.helpers_running++; /* which one that has already finished has counted down */
     }
-    t.helpers_running = n_helpers;
-    pthread_mutex_unlock(&t.lock);
-
     work(&caller);
     await_helpers(&caller);
-    for (int i = 0; i < n_helpers; i++) pthread_join(helpers[i], NULL);
     pthread_cond_destroy(&t.finished);
     pthread_mutex_destroy(&t.lock);
     return (cs_status)t.status;

@@ -1,7 +1,7 @@
 /* Runs independent tasks on several threads.
  *
  * Tasks write to separate places and never depend on who runs them, so results do not depend on
- * the number of threads. No thread outlives a call, which keeps fork() safe.
+ * the number of threads. A helper ends 2 ms after its last job, and a forked child starts its own.
  */
 #ifndef CS_THREADS_H
 #define CS_THREADS_H

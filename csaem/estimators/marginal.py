@@ -163,7 +163,7 @@ class Marginal:
             gauged = errors[..., :1] / tolerance
             if gauge:
                 gauged = np.concatenate([gauged, gauge(errors)], axis=-1)
-            gauged = np.nan_to_num(gauged, nan=1e30, posinf=1e30, neginf=-1e30)
+            gauged = np.maximum(np.fmin(gauged, 1e30), -1e30)  # NaN counts as huge
             by_subject[subjects] += estimate[:, 0]
             rises += (estimate - estimate[:, :1]).sum(axis=0)
             parts.append((subjects, (gauged * gauged).sum(axis=0)))

@@ -136,8 +136,10 @@ def _climb_all(engine: Engine, theta: Floats, starts: Peaks, wanted: Mask) -> Pe
 
 def _climb_from(engine: Engine, theta: Floats, centre: Floats, root: Floats) -> Peaks:
     n, count, d = centre.shape
-    starts = Peaks(centre, root, np.zeros((n, count)), np.zeros((n, count, d + 1)))
-    return _climb_all(engine, theta, starts, np.ones((n, count), dtype=bool))
+    flat = centre.reshape(n * count, d), root.reshape(n * count, d, d)
+    starts = Peaks(*flat, np.empty(0), np.zeros((n * count, d + 1)))
+    found = climb(engine, theta, np.arange(n).repeat(count), starts)
+    return Peaks(*(x.reshape(n, count, *x.shape[1:]) for x in found))
 
 
 def _by_mass(peaks: Peaks) -> Peaks:

@@ -118,7 +118,7 @@ class Stencil:
         errors = direct & self._is_error
         kinds = [np.flatnonzero(moved & kind) for kind in (~direct, errors, direct & ~errors)]
         order = np.concatenate(kinds)
-        block = np.ix_(order, order)
+        block = order[:, None], order
         offsets, group, members, leader, parents = _pattern(
             len(order), len(order) - len(kinds[0]), len(kinds[1])
         )
@@ -161,7 +161,7 @@ class Stencil:
     def _keep_roundness(self, roundness: Floats, order: Indices) -> None:
         """Replaces a block, and cuts its ties with the rest so that the whole stays definite."""
         self._roundness[order] = self._roundness[:, order] = 0
-        self._roundness[np.ix_(order, order)] = roundness
+        self._roundness[order[:, None], order] = roundness
 
     def _shorten(self, values: Floats, factor: Floats, order: Indices) -> None:
         n, half = len(order), len(values) // 2
@@ -179,7 +179,7 @@ class Stencil:
         bends[np.abs(bends) < ROUNDING * magnitude] = 0
         gradient, information = np.zeros(len(u)), np.zeros((len(u), len(u)))
         gradient[order] = factor @ slopes
-        information[np.ix_(order, order)] = factor @ bends @ factor.T
+        information[order[:, None], order] = factor @ bends @ factor.T
 
         # A steep slope sets a scale where there is no curvature. The axes change by a bounded
         # factor, since what was measured along far too long or short ones means little.

@@ -96,7 +96,7 @@ class NewtonUpdate:
         steps = LENGTHS @ np.array([location, scale])
         each = np.arange(len(steps))
         points = anchored(space.theta(self.u + steps), space.mask(self._direct), each, each)
-        values = np.nan_to_num(engine.complete(points, eta), nan=-np.inf)
+        values = np.fmax(engine.complete(points, eta), -np.inf)  # in place of NaN
         away = np.abs(self.u + steps - self._home)
         values -= np.minimum(away, TAUT) * (away - np.minimum(away, TAUT) / 2) @ self._stiffness
         best = values.argmax()
