@@ -120,7 +120,7 @@ class Estimator(ABC):
         space, theta = _space(problem, start, fixed)
         with np.errstate(all="ignore"), Progress(progress) as bar:
             climb, u = partial(self._climb, problem, space, bar), space.coordinates(theta)
-            search = Search(climb, space, problem.population.is_scale, u, journal.seed, bar)
+            search = Search(climb, problem, space, u, journal.seed, bar)
             fit = search.from_many(starts) if starts > 1 else search.from_one()
         others = [replace(other, settings=settings, threads=threads) for other in fit.others]
         return replace(fit, settings=settings, threads=threads, others=others)

@@ -12,6 +12,7 @@ from typing import cast
 
 import numpy as np
 
+from ..binding import Problem
 from ..core.layout import Floats, Mask
 from ..errors import DataError
 from ..progress import Progress
@@ -26,6 +27,9 @@ SCATTER = np.log(20)
 REACHES = (-1, 0, -2.5, 2.5, 0)
 HIGHER, MUCH_HIGHER = 0.1, 2.0
 WIDEST, SOME_WAY = 3.0, 1.0  # a standard error and a distance, on the log or logit scale
+WIDEST_EFFECT = (
+    2.5  # an SD on that scale: one that is wider may be making up for a mean that is far off
+)
 
 
 # Given the starting coordinates, a seed, and the log-likelihood below which to give up; it yields
@@ -36,12 +40,12 @@ Climb = Callable[[Floats, Seed, float], Stages]
 
 class Search:
     def __init__(
-        self, climb: Climb, space: Space, is_scale: Mask, first: Floats, seed: Seed, bar: Progress
+        self, climb: Climb, problem: Problem, space: Space, first: Floats, seed: Seed, bar: Progress
     ) -> None:
         self._climb, self._space, self._first = climb, space, first
-        self._seed, self._bar = seed, bar
+        self._problem, self._seed, self._bar = problem, seed, bar
         # For an SD or a correlation, an edge is an ordinary answer.
-        self._can_stray = ~space.is_correlation & ~is_scale[space.index]
+        self._can_stray = ~space.is_correlation & ~problem.population.is_scale[space.index]
 
     def from_many(self, count: int) -> Fit:
         fits = [_completed(self._climb(self._first, self._seed.branch(1), -np.inf))]
@@ -53,11 +57,9 @@ class Search:
 
     def from_one(self) -> Fit:
         stages = self._climb(self._first, self._seed.branch(1), -np.inf)
-        try:
-            while not self._adrift(outcome := next(stages)).any():
-                pass
-        except StopIteration as end:
-            return cast(Fit, end.value)
+        outcome = _run(stages, until=lambda outcome: self._adrift(outcome).any())
+        if isinstance(outcome, Fit):
+            return outcome
         fits = []
         if rival := self._retry(outcome):
             with suppress(DataError):
@@ -94,11 +96,17 @@ class Search:
         quadratic = best.survey.quadratic
         looseness = np.minimum(3 * np.sqrt(quadratic.variances()) / quadratic.reach, 1) ** 2
         looseness[~quadratic.moved | adrift] = 1
-        return best.place.u + looseness * (u - best.place.u)
+        u = best.place.u + looseness * (u - best.place.u)
+        return np.where(self._of_wide_effects(best) & ~self._can_stray, self._first, u)
+
+    def _of_wide_effects(self, outcome: Outcome) -> Mask:
+        wide = self._problem.of_effects_wider_than(WIDEST_EFFECT, outcome.place.theta)
+        return wide[self._space.index]
 
     def _adrift(self, outcome: Outcome) -> Mask:
-        """The coordinates that are on ridges, or have strayed to an edge or might as well have.
-        A draft's word is taken only for those that have come some way."""
+        """The coordinates that are on ridges, or have strayed to an edge or might as well have, or
+        place an effect that is very wide. A draft's word is taken only for the last, and for those
+        that have come some way."""
         adrift, space = outcome.edge_side != 0, self._space
         if outcome.survey and outcome.survey.gain < 1:
             # Unlike in `variances`, noise that turns one curvature over does not condemn them all.
@@ -110,7 +118,7 @@ class Search:
         adrift[[k for ridge in outcome.ridges for k in ridge]] = True
         if outcome.is_draft:
             adrift &= space.is_bounded & (np.abs(outcome.place.u - self._first) > SOME_WAY)
-        return np.asarray(adrift & self._can_stray)
+        return np.asarray((adrift | self._of_wide_effects(outcome)) & self._can_stray)
 
     def _scattered(self, count: int) -> Iterator[Floats]:
         """A Latin hypercube: up to 20 times off where bounded, and 3 sizes off elsewhere."""
@@ -121,9 +129,14 @@ class Search:
         yield from u + offsets * np.where(self._space.is_bounded, SCATTER, sizes)
 
 
-def _completed(stages: Stages) -> Fit:
+def _run(stages: Stages, until: Callable[[Outcome], object]) -> Outcome | Fit:
     try:
-        while True:
-            next(stages)
+        while not until(outcome := next(stages)):
+            pass
     except StopIteration as end:
         return cast(Fit, end.value)
+    return outcome
+
+
+def _completed(stages: Stages) -> Fit:
+    return cast(Fit, _run(stages, until=lambda _: False))

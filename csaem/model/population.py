@@ -65,8 +65,12 @@ class Population:
 
     def direct_with(self, loose: Mask) -> Mask:
         """The direct parameters, once the `loose` effects are held by their deviates too."""
-        extra = [mask for mask, is_loose in zip(self._of_effect, loose) if is_loose]
-        return np.logical_or.reduce([self._direct, *extra])
+        return self._direct | self.of_effects(loose)
+
+    def of_effects(self, chosen: Mask) -> Mask:
+        """The parameters of these effects' distributions."""
+        masks = [mask for mask, is_chosen in zip(self._of_effect, chosen) if is_chosen]
+        return np.logical_or.reduce([np.zeros_like(self._direct), *masks])
 
     def _among(self, roots: Iterable[Expr], hidden: Collection[Expr] = ()) -> Mask:
         found = set(nodes_of(roots, hidden))
