@@ -119,8 +119,12 @@ INLINE const int32_t *run_section(block *b, int index) {
     return section->results;
 }
 
+INLINE int output_section(int output, int section) {
+    return CS_OUTPUTS + output * CS_SECTIONS_PER_OUTPUT + section;
+}
+
 INLINE const int32_t *run_output(block *b, int output, int section) {
-    return run_section(b, CS_OUTPUTS + output * CS_SECTIONS_PER_OUTPUT + section);
+    return run_section(b, output_section(output, section));
 }
 
 /* Loads an output's measurements on row `j`, and returns whether any lane has one. */

@@ -18,10 +18,10 @@
     X(mul)                                                                                         \
     X(div)                                                                                         \
     X(neg)                                                                                         \
-    X(pow) X(sqrt) X(abs) X(min) X(max) X(lt) X(le) X(eq) X(where) X(exp) X(expm1) X(log) X(log1p) \
-        X(sin) X(cos) X(tan) X(asin) X(acos) X(atan) X(sinh) X(cosh) X(tanh) X(erf) X(floor)       \
-            X(lgamma) X(mul_add) X(mul_sub) X(sub_mul) X(log_ndtr) X(log_beta_below)               \
-                X(log_gamma_tail)
+    X(pow)                                                                                         \
+    X(sqrt) X(abs) X(min) X(max) X(lt) X(le) X(eq) X(where) X(exp) X(expm1) X(log) X(log1p) X(sin) \
+        X(cos) X(tan) X(asin) X(acos) X(atan) X(sinh) X(cosh) X(tanh) X(erf) X(floor) X(lgamma)    \
+            X(mul_add) X(mul_sub) X(sub_mul) X(log_ndtr) X(log_beta_below) X(log_gamma_tail)
 
 typedef struct {
     int32_t op, out, a, b, c;
@@ -68,7 +68,7 @@ enum {
     CS_OUTPUTS, /* the first of each output's own, which are: */
 };
 enum {
-    CS_AS_NORMAL, /* location, scale, gradient[m] of the measurement, or of a normal stand-in */
+    CS_AS_NORMAL, /* location, scale and gradient[m], true or standing in; perhaps a wider scale */
     CS_DENSITY,   /* its log density; none if it is exact */
     CS_ARGUMENTS, /* those of its distribution */
     CS_TAILS,     /* the chances of a value below and above it; none unless `foresee` is wanted */

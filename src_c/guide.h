@@ -37,7 +37,7 @@ static void record_lines(stepper *s, advice *a, int64_t j) {
     for (int output = 0; output < b->program->n_outputs; output++) {
         load_measured(b, j, output);
         vd *line = row_at(a, b->program, j, 0) + output * line_size(s->m);
-        find_lines(s, output, line, row_size(b->program));
+        find_lines(s, output, 1, line, row_size(b->program));
     }
 }
 

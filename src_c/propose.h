@@ -212,6 +212,7 @@ static void end_guided(mover *p, int64_t slot, double *z, const vd *at_row) {
     FOR_NOISE(steps_of(p), steer, p, slot, z, at_row);
 }
 
+/* `end_step` for a whole block: row by row, it is much the faster. */
 INLINE void end_unguided(mover *p, const double *z, int is_bent, int m, int q) {
     stepper *s = steps_of(p);
     block *b = block_of(s);

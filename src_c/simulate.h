@@ -37,7 +37,7 @@ static void describe_row(block *b, int64_t j, double *states, double *arguments)
     for (int i = 0; i < p->n_states; i++)
         record(b, j, b->registers + values[i], states + i, p->n_states);
     for (int output = 0; output < p->n_outputs; output++) {
-        int index = CS_OUTPUTS + output * CS_SECTIONS_PER_OUTPUT + CS_ARGUMENTS;
+        int index = output_section(output, CS_ARGUMENTS);
         const int32_t *results = run_section(b, index);
         for (int i = 0; i < p->sections[index].n_results; i++)
             record(b, j, b->registers + results[i], arguments + MOST_ARGUMENTS * output + i,

@@ -262,14 +262,16 @@ INLINE void find_tangents(stepper *s, vd *out, int m, int q) {
 INLINE int line_size(int m) { return m + 2; }
 
 /* The loaded measurement's line, tangent at the states, to out[vectors * stride]. Where it is
- * missing or undefined, the line says nothing. */
-static void find_lines(stepper *s, int output, vd *out, int stride) {
+ * missing or undefined, the line says nothing. A `wary` one has the wider SD, if there is one. */
+static void find_lines(stepper *s, int output, int is_wary, vd *out, int stride) {
     block *b = block_of(s);
     int m = s->m;
     const int32_t *results = run_output(b, output, CS_AS_NORMAL);
+    int n_results = b->program->sections[output_section(output, CS_AS_NORMAL)].n_results;
+    const row *sd = b->registers + results[is_wary && n_results > 2 + m ? 2 + m : 1];
     for (int v = 0; v < b->n_vectors; v++, out += stride) {
         vd y = b->measured->v[v] - b->registers[results[0]].v[v];
-        vd scale = b->registers[results[1]].v[v], variance = scale * scale;
+        vd variance = sd->v[v] * sd->v[v];
         for (int i = 0; i < m; i++)
             y += (out[i] = b->registers[results[2 + i]].v[v]) * b->states[i].v[v];
         vu is_sound = is_finite(y) & is_finite(variance);

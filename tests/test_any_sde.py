@@ -339,3 +339,15 @@ def test_an_exact_measurement_that_the_last_step_cannot_meet_is_refused(equation
 def test_impossible_data_have_no_likelihood():
     model = studies.written("dX = -X^3*dt + dW; observe y ~ Binomial(5, expit(X))")
     assert csaem.loglik(model, studies.design(1, [1, 2]).assign(y=[2, 7])).value == -np.inf
+
+
+@pytest.mark.parametrize("share", [0.05, 1e-6])
+def test_the_gaussian_filter_is_close_under_proportional_error(share):
+    """It leads the search, so it must not reward a small error. Laplace's method errs by about
+    share^2 here; a variance that was twice too large would give log(2) / 2."""
+    model = csaem.Model(f"X(0) = 10\ndX = dW\nobserve y ~ Normal(X, {share}*X)")
+    engine = Problem(Binding(model, studies.design(1, [4]).assign(y=12)), 1).engine
+    x = 12 * (1 + share * np.linspace(-8, 8, 2001))
+    expected = stats.norm.pdf(x, 10, 2) @ stats.norm.pdf(12, x, share * x) * (x[1] - x[0])
+    found = engine.conditional(np.empty(0), np.empty((1, 1, 0)))[0, 0]
+    assert found == pytest.approx(np.log(expected), abs=0.025)

@@ -6,6 +6,7 @@ import pytest
 import studies
 
 import csaem
+from csaem.model.builtin import builtin_text
 
 MAXIMA = {"soybean": [-365.9141], "ou": [355.9898], "theophylline": [-179.9501, -178.11]}
 
@@ -183,6 +184,14 @@ def test_a_compartment_that_merges_with_another_is_found_again():
     design = studies.design(15, np.append(0, np.geomspace(0.25, 72, 10)))
     table = csaem.simulate(model, design.eval("amt = 100*(time == 0)"), seed=1)
     assert_gets_as_high_as_from_the_truth(model, table, {"Q2": 200, "V2": 2})
+
+
+def test_a_wide_effect_does_not_make_up_for_a_start_that_is_far_off():
+    text = builtin_text("one_compartment_infusion").replace("\ngamma = 0", "\ngamma = Positive(1)")
+    model = csaem.Model(text.replace("\nb = Positive(0.1)", "\nb = 0"))
+    design = studies.design(20, np.append(0, np.geomspace(0.25, 24, 8))).assign(dur=1)
+    table = csaem.simulate(model, design.eval("amt = 100*(time == 0)"), seed=1)
+    assert_gets_as_high_as_from_the_truth(model, table, {"V_pop": 0.04})
 
 
 def test_particles_leave_a_plateau_where_the_process_is_white_noise():

@@ -14,7 +14,7 @@ class Measurement(NamedTuple):
     """An output's three sections of the tape."""
 
     kind: Kind
-    normal: list[Expr]
+    normal: list[Expr]  # mean, SD, slopes, and perhaps a wider SD for guides
     density: list[Expr]
     arguments: list[Expr]
     has_long_tails: bool = False  # in the states, beyond those of the normal stand-in
@@ -50,9 +50,6 @@ def measurement_of(output: Output, symbols: list[Expr]) -> Measurement:
         normal = [y - (square - 1) / weight, 1 / weight.then("sqrt"), *jacobian([guided], symbols)]
         return Measurement(Kind.GENERAL, normal, density, args, has_long_tails=True)
     slopes, is_known = jacobian([mean], symbols), not any(x.uses(symbols) for x in args)
-    if family.is_normal and variance.uses(symbols):
-        # An SD that follows the states gives the likelihood a long tail, which a guide must cover.
-        variance = variance * 2 + (y - mean) * (y - mean) / 10
     if link_slope and terms:
         variance = variance.then("max", 0.5)  # or a count of 0 would pass for an exact measurement
     elif link_slope and not is_known:
@@ -61,6 +58,9 @@ def measurement_of(output: Output, symbols: list[Expr]) -> Measurement:
         share = link_slope / link_slope.then("max", (link_slope + residual.then("abs") - 1) / 2)
         mean, variance = y - residual * share, variance * share
     normal = [mean, variance.then("sqrt"), *slopes]
+    if family.is_normal and variance.uses(symbols):
+        # An SD that follows the states gives the likelihood a long tail, which a guide must cover.
+        normal.append((variance * 2 + (y - mean) * (y - mean) / 10).then("sqrt"))
     if is_known:
         return Measurement(Kind.KNOWN, normal, density, args)
     exponent, factor = split_exponential(args[0], symbols)

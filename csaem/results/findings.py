@@ -161,7 +161,8 @@ class Findings:
             return likelihood_grid(self._fit, x, y, points)
 
     def derive(self, expression: str, *, level: float = 0.95) -> "Derived":
-        """A function of the parameters, such as "log(2)*V_pop/CL_pop", with its standard error."""
+        """A function of the parameters, such as "log(2)*V_pop/CL_pop", with its standard error.
+        That is NaN if one of them is inseparable from others."""
         from ..conclusions.derived import derive
 
         return derive(self._fit, expression, level)
