@@ -88,18 +88,14 @@ def _exactly(marginal: Marginal, theta: Floats, seed: Seed, bar: Progress) -> Lo
             break
     if not peaks.are_resolved(found):
         return Loglik(value, np.inf)
-    missed = np.inf
     for _ in range(MOST_AUDITS):
         while (integral := marginal.integrate(single(theta), found)).excess > SHARPNESS:
             bar.show("log-likelihood", SHARPNESS / integral.excess)
-            if more := marginal.fortified(theta, found):
-                found = more
-            elif not marginal.refine(integral, SHARPNESS):
+            if not (better := marginal.improve(theta, found, integral, SHARPNESS)):
                 break
-        if more := marginal.fortified(theta, found, is_last=True):
-            found = more
-            continue
-        if not (missed := marginal.audit(theta, found)):
+            found = better
+        found, missed = marginal.audit(theta, found)
+        if not missed:
             break
     integral = marginal.conclude(theta, found)
     return Loglik(float(integral.totals[0]), max(integral.error, missed))

@@ -12,16 +12,13 @@
 #include "threads.h"
 
 /* The tape's operations. The position in this list is the opcode. */
-#define CS_OPERATIONS(X)                                                                           \
-    X(add)                                                                                         \
-    X(sub)                                                                                         \
-    X(mul)                                                                                         \
-    X(div)                                                                                         \
-    X(neg)                                                                                         \
-    X(pow)                                                                                         \
-    X(sqrt) X(abs) X(min) X(max) X(lt) X(le) X(eq) X(where) X(exp) X(expm1) X(log) X(log1p) X(sin) \
-        X(cos) X(tan) X(asin) X(acos) X(atan) X(sinh) X(cosh) X(tanh) X(erf) X(floor) X(lgamma)    \
-            X(mul_add) X(mul_sub) X(sub_mul) X(log_ndtr) X(log_beta_below) X(log_gamma_tail)
+// clang-format off
+#define CS_OPERATIONS(X) \
+    X(add) X(sub) X(mul) X(div) X(neg) X(pow) X(sqrt) X(abs) X(min) X(max) X(lt) X(le) X(eq) \
+    X(where) X(exp) X(expm1) X(log) X(log1p) X(sin) X(cos) X(tan) X(asin) X(acos) X(atan) \
+    X(sinh) X(cosh) X(tanh) X(erf) X(floor) X(lgamma) X(mul_add) X(mul_sub) X(sub_mul) \
+    X(log_ndtr) X(log_beta_below) X(log_gamma_tail)
+// clang-format on
 
 typedef struct {
     int32_t op, out, a, b, c;

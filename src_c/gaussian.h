@@ -76,6 +76,7 @@ static void gaussian_measure(gaussian *g, int64_t j, int output) {
     if (load_measured(b, j, output)) {
         copy_rows(b, s->m, b->states, g->predicted);
         for (int pass = 1; kind == CS_GENERAL && pass <= RELINEARISATIONS; pass++) {
+            /* The prediction may be far off, and its SD with it. */
             find_lines(s, output, pass == 1, g->lines, line_size(s->m));
             follow_lines(g, pass == RELINEARISATIONS);
         }

@@ -1,7 +1,7 @@
 /* Random numbers: one xoshiro256++ generator per lane, and Box-Muller normals.
  *
  * A lane's stream depends only on a key and the lane's own number, never on its neighbours, the
- * thread or the vector width.
+ * thread or the vector width. Only the quick normals of one filter's blocks are pooled.
  */
 #pragma once
 #include "maths.h"
@@ -9,7 +9,8 @@
 typedef struct {
     vu state[VECTORS][4];
     row spare;             /* Box-Muller makes normals in pairs */
-    vd quick[4 * VECTORS]; /* and in single precision, two pairs; the last `n_quick` are unused */
+    vd quick[4 * VECTORS]; /* and in single precision, two pairs; the last `n_quick` are still to
+                              give */
     int n_vectors, has_spare, n_quick;
 } streams;
 

@@ -23,10 +23,10 @@ typedef struct {
     atomic_int helpers_running;
 } team;
 
-/* A post has no helper (NULL), one that lingers (&idle), or one that works for a team. */
+/* A post has no helper (NULL), or one that is `idle`, is offered a team, or is `busy`. */
 typedef _Atomic(team *) post;
 static post posts[MAX_THREADS];
-static team idle;
+static team idle, busy;
 
 struct cs_worker {
     team *team;
@@ -88,21 +88,25 @@ static void work(cs_worker *worker) {
     for (int slot = 0; slot < MAX_BUFFERS; slot++) free(worker->buffers[slot]);
 }
 
+static int swap(post *p, team *expected, team *wanted) {
+    return *p == expected && atomic_compare_exchange_strong(p, &expected, wanted);
+}
+
 /* Starting or waking a thread takes as long as many a job, so it lingers for the next. */
 static team *next_team(post *own) {
-    for (double until = nanoseconds_now() + LINGERING_NANOSECONDS; *own == &idle; sched_yield())
-        if (nanoseconds_now() > until &&
-            atomic_compare_exchange_strong(own, &(team *){&idle}, NULL))
-            return NULL;
-    return *own;
+    for (double until = nanoseconds_now() + LINGERING_NANOSECONDS;; sched_yield()) {
+        team *t = *own;
+        if (t != &idle && swap(own, t, &busy)) return t;
+        if (nanoseconds_now() > until && swap(own, &idle, NULL)) return NULL;
+    }
 }
 
 static void *help(void *shared) {
     post *own = shared;
     for (team *t; (t = next_team(own));) {
         work(&(cs_worker){.team = t});
-        *own = &idle;
         pthread_mutex_lock(&t->lock);
+        *own = &idle;
         t->helpers_running--;
         pthread_cond_signal(&t->finished);
         pthread_mutex_unlock(&t->lock);
@@ -120,10 +124,10 @@ static int recruit(team *t) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, prepare_for_forks);
     for (post *p = posts; p < posts + MAX_THREADS; p++)
-        if (*p == &idle && atomic_compare_exchange_strong(p, &(team *){&idle}, t)) return 1;
+        if (swap(p, &idle, t)) return 1;
     for (post *p = posts; p < posts + MAX_THREADS; p++) {
         pthread_t thread;
-        if (*p || !atomic_compare_exchange_strong(p, &(team *){NULL}, t)) continue;
+        if (!swap(p, NULL, t)) continue;
         if (!pthread_create(&thread, NULL, help, (void *)p)) return pthread_detach(thread), 1;
         *p = NULL;
         break;
@@ -133,6 +137,9 @@ static int recruit(team *t) {
 
 static void await_helpers(cs_worker *caller) {
     team *t = caller->team;
+    /* On a busy machine a helper may not have come yet, and is no longer needed. */
+    for (post *p = posts; t->helpers_running && p < posts + MAX_THREADS; p++)
+        t->helpers_running -= swap(p, t, &idle);
     double patience = nanoseconds_now() + LINGERING_NANOSECONDS;
     while (t->helpers_running && nanoseconds_now() < patience) sched_yield();
     pthread_mutex_lock(&t->lock);
@@ -150,13 +157,17 @@ static void await_helpers(cs_worker *caller) {
 
 cs_status cs_run(const cs_crew *crew, cs_task task, const void *job, int64_t n_tasks,
                  double nanoseconds) {
-    team t = {
-        crew, task, job, n_tasks, 0, CS_DONE, PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER,
-        0};
+    team t = {.crew = crew,
+              .task = task,
+              .job = job,
+              .n_tasks = n_tasks,
+              .lock = PTHREAD_MUTEX_INITIALIZER,
+              .finished = PTHREAD_COND_INITIALIZER};
     cs_worker caller = {.team = &t, .polls = 1, .next_poll = nanoseconds_now() + POLL_NANOSECONDS};
     for (int n = 2; n <= crew->threads && n <= n_tasks; n++) {
-        if (n * NANOSECONDS_PER_THREAD > nanoseconds || !recruit(&t)) break;
-        t.helpers_running++; /* which one that has already finished has counted down */
+        if (n * NANOSECONDS_PER_THREAD > nanoseconds) break;
+        t.helpers_running++;
+        t.helpers_running -= !recruit(&t);
     }
     work(&caller);
     await_helpers(&caller);

@@ -100,11 +100,13 @@ class Problem:
         return self.population.direct_with(is_flat.any(axis=0))
 
     def of_effects_wider_than(self, sd: float, theta: Floats) -> Mask:
-        """The parameters of effects with about such an SD on a log or logit scale."""
+        """The parameters of effects with a larger SD on a log or logit scale."""
         eta = np.zeros((self.engine.n_subjects, self.engine.n_effects))
-        sds = np.abs(self.engine.effects(theta, eta + 1)[1] - self.engine.effects(theta, eta)[1])
+        means, variances = self.engine.effects(theta, eta)[1], eta.copy()
+        for deviates in np.eye(self.engine.n_effects):
+            variances += (self.engine.effects(theta, eta + deviates)[1] - means) ** 2
         is_bounded = np.array([e.value is not e.normal for e in self.system.effects], bool)
-        return self.population.of_effects(is_bounded & (sds.mean(axis=0) > sd))
+        return self.population.of_effects(is_bounded & (variances.mean(axis=0) > sd**2))
 
     def by_row(self, expression: Expr, theta: Floats, eta: Floats) -> Floats:
         """Of parameters, covariates and the deviates eta[subjects][effects]."""

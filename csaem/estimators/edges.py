@@ -86,7 +86,7 @@ class Edges:
             return self._surface.slide(edge, k, self._surface.start[k])
         if abs(fallen.u[k] - edge.u[k]) < EDGE / 4:  # the likelihood is still climbing out here
             return edge
-        if (sketch := self._surface.sketch()) is not self._surface:
+        if (sketch := self._surface.sketch(edge)) is not self._surface:
             target = sketch.revalue(edge).value
             fallen = profile(sketch, sketch.revalue(fallen), survey.quadratic.moved, k, target)
             if (fallen := self._surface.revalue(fallen)).value < edge.value - SLIGHT_FALL:
@@ -97,7 +97,7 @@ class Edges:
     def _scan(self, origin: Place, k: int, side: float) -> tuple[Place, Place | None]:
         """Moves one coordinate until the likelihood falls. Returns the best place on the way, and
         the first that is clearly lower, if there is one."""
-        surface, sketch = self._surface, self._surface.sketch()
+        surface, sketch = self._surface, self._surface.sketch(origin)
         if sketch is surface:
             return _scan(surface, origin, k, side)
         start = sketch.revalue(origin)

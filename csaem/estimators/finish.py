@@ -121,6 +121,7 @@ class Finish:
     def _ascend(self, place: Place, to_beat: float = -np.inf) -> Survey:
         radius, n_idle, last_gain = 1.0, 0, np.inf
         while True:
+            # The survey after one idle step was thorough, so another there adds nothing.
             if n_idle < 2 or not (self._latest and place is self._latest.place):
                 survey = self._survey(place, is_rising=not n_idle)
             if survey.place.value + HOPE * (survey.gain + 1) / (1 + self._n_steps / 4) < to_beat:
@@ -189,20 +190,14 @@ class Finish:
 
     def _missed_mass(self, survey: Survey) -> Place | None:
         place = self._surface.scout(survey.place)
-        has_changed = abs(place.value - survey.place.value) > 2 * self._surface.level + survey.noise
-        onward = (
-            place
-            if has_changed
-            else None
-            if self._is_cramped(survey)
-            else self._surface.audit(place)
-        )
-        if not onward:
-            return None
+        if not abs(place.value - survey.place.value) > 2 * self._surface.level + survey.noise:
+            if self._is_cramped(survey) or not (audited := self._surface.audit(place)):
+                return None
+            place = audited
         self._n_misses += 1
         if self._n_misses > MOST_MISSES:
             raise Stopped(INACCURATE)
-        return onward
+        return place
 
 
 def _check_evidence(survey: Survey, step_failure: str | None) -> None:

@@ -24,8 +24,8 @@ MOST_NUMBERS_AT_ONCE = 2**21
 SKETCH_NODES = 512
 AWKWARD = 250  # nodes
 ROUGH_EXCESS = 1.25  # errors are themselves estimated, so one just over its aim is let pass
-# The posterior variance of a deviate, above which the data barely hold its effect. Errors are equal
-# at a half, so where they take many sampled nodes to bring down, the line is drawn near there.
+# The posterior variance of a deviate, above which the data barely hold its effect. Under nets it is
+# that given the rest: at a half, holding the effect and holding the deviate have equal errors.
 SHRUNK, SHRUNK_IF_SAMPLED = 0.8, 0.55
 
 # Turns errors[..., points] into components[..., any] in units of what is tolerable.
@@ -65,7 +65,6 @@ class Marginal:
         self.most_nodes = np.inf  # that `refine` may give a subject
         size = max(1, np.sqrt(problem.engine.n_subjects / 200))
         self.tolerance = self.value_aim * size / precision
-        self._concluded: tuple[tuple[object, ...], Integral] | None = None
         self.reset()
 
     def _new_ladder(self, seed: Seed) -> Ladder:
@@ -113,7 +112,8 @@ class Marginal:
         self._level = np.where(self.problem.n_measurements > 0, 0, -1)
         # From the curvature at a main peak to the moments that the posterior turned out to have.
         self._reshape = np.tile(np.eye(d, d + 1), (n, 1, 1))
-        self._was_tried, self._has_outposts = np.zeros((2, n), dtype=bool)
+        self._was_explored = np.zeros(n, dtype=bool)  # for outposts
+        self._concluded: tuple[tuple[object, ...], Integral] | None = None
 
     @property
     def is_hard(self) -> Mask:
@@ -181,25 +181,24 @@ class Marginal:
 
     def conclude(self, theta: Floats, peaks: Peaks) -> Integral:
         """The value to report. It is costly, so the last is remembered."""
-        key = self.problem, *(x.tobytes() for x in (theta, *peaks, self._concluding_levels()))
+        key = self.problem, *(x.tobytes() for x in (theta, *peaks))
         if self._concluded is None or self._concluded[0] != key:
             self._concluded = key, self._conclude(theta, peaks)
         return self._concluded[1]
-
-    def _concluding_levels(self) -> Indices:
-        return np.minimum(self._level + 2 * self._is_sampled, self._ladder.top)
 
     def _conclude(self, theta: Floats, peaks: Peaks) -> Integral:
         """Refining stops where errors happen to look small, so the sampled subjects are drawn
         afresh, on larger nets."""
         final = self._afresh(self._seed.branch("conclusion"))
-        final._level = self._concluding_levels()
+        final._level = np.minimum(self._level + 2 * self._is_sampled, self._ladder.top)
         return final.integrate(single(theta), peaks)
 
-    def sketch(self) -> Self:
+    def sketch(self, peaks: Peaks) -> Self:
         """The same on cheap rules, for a look at what lies far off."""
-        top = self._ladder.top_within(SKETCH_NODES)
-        top = np.maximum(top, self._has_outposts * self._ladder.first_net)
+        has_outposts = (peaks.is_outpost & np.isfinite(peaks.log_mass)).any(axis=1)
+        top = np.maximum(
+            self._ladder.top_within(SKETCH_NODES), has_outposts * self._ladder.first_net
+        )
         if (self._level <= top).all():
             return self
         twin = copy.copy(self)
@@ -226,34 +225,52 @@ class Marginal:
         )
         chosen = ranked[~spared]
         self._level[chosen] += 1
+        self._concluded = None
         self._match_moments(chosen, integral.moments[chosen])
         return True
 
-    def fortified(self, theta: Floats, peaks: Peaks, *, is_last: bool = False) -> Peaks | None:
-        """The peaks with more outposts, if a subject that small grids do not serve needs any. It
-        then starts afresh on nets, since grids are no good where peaks crowd. Each is looked at
-        once; and sampled ones again at the last, when only a large share counts."""
-        is_awkward = self._level > self._ladder.top_within(AWKWARD)
-        is_due = self._is_sampled if is_last else (is_awkward | self._is_sampled) & ~self._was_tried
-        self._was_tried |= is_due
-        if not is_due.any():
-            return None
-        found, shares = with_outposts(self.problem.engine, theta, peaks, is_due)
-        if not shares.sum() > self.tolerance * is_last:
-            return None
-        first_net, is_new = self._ladder.first_net, shares > 0
-        self._level[is_new] = self._level[is_new].clip(first_net, first_net + 1)
-        self._reshape[is_new] = np.eye(*self._reshape.shape[1:])
-        self._has_outposts |= is_new
-        return found
+    def improve(
+        self,
+        theta: Floats,
+        peaks: Peaks,
+        integral: Integral,
+        allowed: float,
+        *,
+        frugal: bool = False,
+    ) -> Peaks | None:
+        """Lays outposts for subjects that small grids do not serve, or else refines. Returns the
+        peaks to go on with, unless nothing could be done."""
+        if not frugal and self.most_nodes == np.inf:
+            is_due = self._is_awkward & ~self._was_explored
+            self._was_explored = self._was_explored | is_due
+            found, shares = with_outposts(self.problem.engine, theta, peaks, is_due)
+            if shares.any():
+                self._restart_on_nets(shares > 0)
+                return found
+        return peaks if self.refine(integral, allowed, frugal=frugal) else None
 
-    def audit(self, theta: Floats, peaks: Peaks) -> float:
-        """Looks for mass that the rules miss. If it finds any, it changes them and says how much.
-        The conclusion's larger nets may also come upon a tail, and then show it by their error."""
+    @property
+    def _is_awkward(self) -> Mask:
+        return self._is_sampled | (self._level > self._ladder.top_within(AWKWARD))
+
+    def _restart_on_nets(self, subjects: Mask) -> None:
+        """Grids are no good where peaks crowd."""
+        first = self._ladder.first_net
+        self._level[subjects] = self._level[subjects].clip(first, first + 1)
+        self._reshape[subjects] = np.eye(*self._reshape.shape[1:])
+
+    def audit(self, theta: Floats, peaks: Peaks) -> tuple[Peaks, float]:
+        """Looks for mass that the peaks or rules miss, and mends them. Returns the peaks to go on
+        with, and about how much was missed."""
+        found, shares = with_outposts(self.problem.engine, theta, peaks, self._is_sampled)
+        if shares.sum() > self.tolerance:
+            self._restart_on_nets(shares > 0)
+            return found, float(shares.sum())
         if (missed := self._widen(theta, peaks)) or not self._is_sampled.any():
-            return missed
+            return peaks, missed
+        # The conclusion's larger nets may also come upon a tail, and then show it by their error.
         final = self.conclude(theta, peaks)
-        return final.error if final.excess > ROUGH_EXCESS and self.refine(final, 1) else 0.0
+        return peaks, final.error if final.excess > ROUGH_EXCESS and self.refine(final, 1) else 0.0
 
     def _widen(self, theta: Floats, peaks: Peaks) -> float:
         """Rules can agree by chance, or because all stop short of a long tail. So a much wider one
@@ -283,7 +300,7 @@ class Marginal:
         if not (mendable > allowed or missed.sum() > self.tolerance):
             return 0.0
         chosen = np.flatnonzero(missed > allowed / (2 * n))
-        self._level[chosen] = wider[chosen]
+        self._level[chosen], self._concluded = wider[chosen], None
         self._match_moments(chosen, moments[chosen])
         return float(missed.sum())
 

@@ -12,19 +12,24 @@ from ..core.engine import Engine
 from ..core.layout import Floats, Indices, Mask, Peaks
 from .peaks import COVERED, MOST_PEAKS, climb, distinct, joined, squared_distances
 
-REACHES = np.array([-3.3, -2, -1, 1, 2, 3.3])  # of ventures, in SDs of the axis that they go along
-TAUT = 0.35  # the SD of their tethers, in the same
+DISTANCES = np.array(
+    [-3.3, -2, -1, 1, 2, 3.3]
+)  # of ventures, in SDs of the axis that they go along
+LEEWAY = 0.35  # the SD of their tethers, in the same
 WIDE = 0.25  # an axis, beside the widest
 LONGEST, LENGTH = 0.4, 0.6  # an outpost's SD along the crest, over its distance from its parent
 # An outpost is wanted where nodes would have such a weight, and add so much to its variance.
 HEAVY, COSTLY, LEAST_SHARE = 12.0, 0.3, 3e-4
+ADDED = 3e-5  # a smaller gain in share is taken for none
 
 
 def with_outposts(
     engine: Engine, theta: Floats, peaks: Peaks, wanted: Mask
 ) -> tuple[Peaks, Floats]:
     """The heaviest are added first. Also returns their share of each subject's posterior."""
-    shares = np.zeros(len(wanted))
+    if not wanted.any():
+        return peaks, np.zeros(len(wanted))
+    at_first = _total(peaks)
     is_live = np.isfinite(peaks.log_mass) & wanted[:, None]
     owners, pool, lengths = _ventures(engine, theta, np.nonzero(is_live)[0], peaks.take(is_live))
     for _ in range(MOST_PEAKS):
@@ -35,17 +40,21 @@ def with_outposts(
         subjects, first = np.unique(owners[needed], return_index=True)
         best, rest = needed[first], np.delete(needed, first)
         new = climb(engine, theta, subjects, _slackened(pool.take(best), lengths[best]))
-        total = np.logaddexp.reduce(peaks.log_mass[subjects], axis=1)
-        shares[subjects] += np.exp(new.log_mass - total)
         column = Peaks(*(x[:, :1].copy() for x in peaks))
         column.log_mass[:] = -np.inf
         for whole, part in zip(column, new):
             whole[subjects, 0] = part
-        peaks = distinct(joined(peaks, column))
-        more = _ventures(engine, theta, subjects, new)
+        before, peaks = _total(peaks), distinct(joined(peaks, column))
+        has_stayed = (_total(peaks) > before + ADDED)[subjects]
+        more = _ventures(engine, theta, subjects[has_stayed], new.take(has_stayed))
         owners, lengths = np.append(owners[rest], more[0]), np.append(lengths[rest], more[2])
         pool = joined(pool.take(rest), more[1], axis=0)
-    return peaks, shares
+    shares = -np.expm1(at_first - _total(peaks))
+    return peaks, np.where(shares > ADDED, shares, 0)
+
+
+def _total(peaks: Peaks) -> Floats:
+    return np.asarray(np.logaddexp.reduce(peaks.log_mass, axis=1))
 
 
 def _ventures(
@@ -53,11 +62,13 @@ def _ventures(
 ) -> tuple[Indices, Peaks, Floats]:
     """Each one's subject, where it got to, and how long an outpost there could be."""
     axes, sds, _ = np.linalg.svd(parents.root)
-    parent, k, step = np.nonzero((sds >= WIDE * sds[:, :1])[..., None] * REACHES)
+    parent, k, step = np.nonzero((sds >= WIDE * sds[:, :1])[..., None] * DISTANCES)
     way, sd = axes[parent, :, k], sds[parent, k, None]
     origins, owners = parents.take(parent), subjects[parent]
-    tether = np.column_stack([way / (TAUT * sd), np.zeros(len(way))])
-    starts = origins._replace(centre=origins.centre + REACHES[step, None] * sd * way, tether=tether)
+    tether = np.column_stack([way / (LEEWAY * sd), np.zeros(len(way))])
+    starts = origins._replace(
+        centre=origins.centre + DISTANCES[step, None] * sd * way, tether=tether
+    )
     found = climb(engine, theta, owners, starts)
     # A crest strays from a straight line by the square of the distance along it.
     offset = found.centre - origins.centre
@@ -77,7 +88,7 @@ def _slackened(ventures: Peaks, lengths: Floats) -> Peaks:
 def _is_needed(peaks: Peaks, owners: Indices, ventures: Peaks) -> Mask:
     own, at = peaks.take(owners), ventures.centre[:, None]
     squares = np.hstack([squared_distances(own, k, at) for k in range(own.centre.shape[1])])
-    share = ventures.log_mass - np.logaddexp.reduce(own.log_mass, axis=1)
+    share = ventures.log_mass - _total(own)
     weight = share - ventures.log_volume + (squares / 2 + own.log_volume).min(axis=1)
     is_heavy = (weight > np.log(HEAVY)) & (weight + share > np.log(COSTLY))
     has_room = np.isfinite(own.log_mass).sum(axis=1) < MOST_PEAKS

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..binding import Problem
 from ..core.engine import Engine
-from ..core.layout import Floats, Indices, Mask, Peaks, Points
+from ..core.layout import Floats, Mask, Peaks, Points
 from ..model.expressions import nodes_of
 from ..seeds import Seed
 from .marginal import Gauge, Integral, Marginal, single, variances_given_the_rest
@@ -67,8 +67,9 @@ class ParticleMarginal(Marginal):
         self._tuning.tune(self.problem.engine, theta, eta, seed, overhead, MOST_PARTICLES)
         self._reshape[was_guided != (self._tuning.trust > 0)] = np.eye(*self._reshape.shape[1:])
 
-    def fortified(self, theta: Floats, peaks: Peaks, *, is_last: bool = False) -> Peaks | None:
-        return None  # the Gaussian filter's tails need not be the true ones
+    @property
+    def _is_awkward(self) -> Mask:
+        return np.zeros(len(self._level), dtype=bool)  # the Gaussian filter's tails may be false
 
     def adopt(self, peaks: Peaks) -> Peaks:
         """Where the guide is of no use, neither are its peaks: nodes start from the population."""
@@ -121,16 +122,13 @@ class ParticleMarginal(Marginal):
                 return True
         return False
 
-    def audit(self, theta: Floats, peaks: Peaks) -> float:
+    def audit(self, theta: Floats, peaks: Peaks) -> tuple[Peaks, float]:
         """Looks for paths that the guide misses. The nets' heavy tails look after the effects."""
         seed = self._seed.branch("audit", self._n_tuned)
         if not self._tuning.audit(self.problem.engine, theta, self._typical(peaks), seed):
-            return 0.0
+            return peaks, 0.0
         self.tune(theta, peaks)
-        return np.inf
-
-    def _concluding_levels(self) -> Indices:
-        return np.zeros(0, np.int64)  # a conclusion refines its own, so none outdates it
+        return peaks, np.inf
 
     def _conclude(self, theta: Floats, peaks: Peaks) -> Integral:
         """Rounds of fresh draws are pooled until the error is small enough. A value needs no
@@ -153,7 +151,7 @@ class ParticleMarginal(Marginal):
         means = twin._standardised(pooled.moments[:, 0])
         return replace(pooled, moments=means[:, None])
 
-    def sketch(self) -> Self:
+    def sketch(self, peaks: Peaks) -> Self:
         return self  # replays already make do with fewer nodes
 
     def individuals(self, peaks: Peaks, integral: Integral) -> Floats:

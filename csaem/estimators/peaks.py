@@ -137,7 +137,7 @@ def _climb_all(engine: Engine, theta: Floats, starts: Peaks, wanted: Mask) -> Pe
 def _climb_from(engine: Engine, theta: Floats, centre: Floats, root: Floats) -> Peaks:
     n, count, d = centre.shape
     flat = centre.reshape(n * count, d), root.reshape(n * count, d, d)
-    starts = Peaks(*flat, np.empty(0), np.zeros((n * count, d + 1)))
+    starts = Peaks(*flat, np.zeros(n * count), np.zeros((n * count, d + 1)))
     found = climb(engine, theta, np.arange(n).repeat(count), starts)
     return Peaks(*(x.reshape(n, count, *x.shape[1:]) for x in found))
 
@@ -146,10 +146,10 @@ def _by_mass(peaks: Peaks) -> Peaks:
     """The main peak stays first unless a true one is much heavier, since rules are tuned to it."""
     rank = -peaks.log_mass
     rank[:, 0] -= MAIN_PEAKS_LEAD
-    rank += 1e6 * peaks.is_outpost
-    rank[:, 0] = np.where(np.isfinite(rank[:, 0]), rank[:, 0], 5e5)
-    count = min(max(np.isfinite(rank).sum(axis=1).max(), 1), MOST_PEAKS)
-    return peaks.take((np.arange(len(rank))[:, None], np.argsort(rank, kind="stable")[:, :count]))
+    is_absent = ~np.isfinite(rank) & (np.arange(rank.shape[1]) > 0)
+    count = min((~is_absent).sum(axis=1).max(), MOST_PEAKS)
+    order = np.lexsort((rank, peaks.is_outpost, is_absent))[:, :count]
+    return peaks.take((np.arange(len(rank))[:, None], order))
 
 
 def distinct(peaks: Peaks) -> Peaks:

@@ -27,9 +27,7 @@ SCATTER = np.log(20)
 REACHES = (-1, 0, -2.5, 2.5, 0)
 HIGHER, MUCH_HIGHER = 0.1, 2.0
 WIDEST, SOME_WAY = 3.0, 1.0  # a standard error and a distance, on the log or logit scale
-WIDEST_EFFECT = (
-    2.5  # an SD on that scale: one that is wider may be making up for a mean that is far off
-)
+WIDEST_EFFECT = 2.5  # an SD on that scale; a wider one may be making up for a far-off mean
 
 
 # Given the starting coordinates, a seed, and the log-likelihood below which to give up; it yields

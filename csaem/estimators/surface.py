@@ -95,9 +95,9 @@ class Surface:
         """Moves one coordinate."""
         return self.move(origin, np.where(np.arange(len(origin.u)) == k, value, origin.u))
 
-    def sketch(self) -> "Surface":
+    def sketch(self, place: Place) -> "Surface":
         """A surface with rougher values, which compare only with each other."""
-        if (marginal := self.marginal.sketch()) is self.marginal:
+        if (marginal := self.marginal.sketch(place.peaks)) is self.marginal:
             return self
         twin = copy.copy(self)
         twin.marginal = marginal
@@ -117,9 +117,8 @@ class Surface:
 
     def audit(self, place: Place) -> Place | None:
         """The place to go on from, if the rules have missed something."""
-        if found := self.marginal.fortified(place.theta, place.peaks, is_last=True):
-            return self._place(place.u, place.theta, found)
-        return place if self.marginal.audit(place.theta, place.peaks) else None
+        found, missed = self.marginal.audit(place.theta, place.peaks)
+        return replace(place, peaks=found) if missed else None
 
     def conclude(self, place: Place) -> Integral:
         return self.marginal.conclude(place.theta, place.peaks)
@@ -162,14 +161,12 @@ class Surface:
             frugal = is_provisional or (is_rising and gain > max(0.02, 5 * self.level))
             if integral.excess <= allowed:
                 break
-            if (
-                not frugal
-                and self.marginal.most_nodes == np.inf
-                and (found := self.marginal.fortified(place.theta, place.peaks))
-            ):
-                place = replace(place, peaks=found)
-            elif not self.marginal.refine(integral, allowed, frugal=frugal):
+            found = self.marginal.improve(
+                place.theta, place.peaks, integral, allowed, frugal=frugal
+            )
+            if not found:
                 break
+            place = replace(place, peaks=found)
         if survey:
             self._slope_excess = survey.integral.gauged[1 : moved.sum() + 1].max(initial=0)
             rise = survey.place.value - place.value  # by refinement alone

@@ -14,7 +14,7 @@ class Measurement(NamedTuple):
     """An output's three sections of the tape."""
 
     kind: Kind
-    normal: list[Expr]  # mean, SD, slopes, and perhaps a wider SD for guides
+    normal: list[Expr]  # mean, SD, slopes, and perhaps a wider SD that is safer from afar
     density: list[Expr]
     arguments: list[Expr]
     has_long_tails: bool = False  # in the states, beyond those of the normal stand-in
