@@ -204,9 +204,9 @@ static void integrate_task(const void *shared, cs_worker *worker, int64_t index)
     queue *q = open_queue(job->problem, worker);
     carriages *carried = open_carriages(job->problem, points, worker);
     cloud *clouds = open_clouds(job, worker, first, n);
-    double *scratch =
-        SCRATCH(worker, double, 4 * clouds->stride + d * d * d + d + 2 * job->peaks->count);
-    vd *map = SCRATCH(worker, vd, d * (d + 1)), *loglik = SCRATCH(worker, vd, carried->n_vectors);
+    double *scratch = SCRATCH(worker, double, 4 * clouds->stride + d * d * d);
+    vd *map = SCRATCH(worker, vd, d * (d + 1) + 2 * job->peaks->count),
+       *loglik = SCRATCH(worker, vd, carried->n_vectors);
 
     for (cloud *c = clouds; c < clouds + n; c++) probe_peak(job, q, c);
     flush(q);

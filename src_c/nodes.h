@@ -83,26 +83,33 @@ static void follow_crest(const integrate_job *job, queue *q, cloud *c, double wi
 /* With several peaks, each integrates its share of the posterior: its normal approximation's part
  * in the sum of all of theirs. The main peak's has heavy tails, so that a lesser one is never left
  * with ground that its own nodes do not reach. */
-static void share_among_peaks(cloud *c, const cs_peaks *peaks, double *z) {
+static void share_among_peaks(cloud *c, const cs_peaks *peaks, vd *z) {
     int d = c->d;
     int64_t first = c->subject * peaks->count;
     if (peaks->count == 1 || peaks->log_mass[first + 1] == -INFINITY) return;
-    double *height = z + d, *share = height + peaks->count;
-    for (int p = 0; p < peaks->count; p++)
-        height[p] =
-            peaks->log_mass[first + p] - log_determinant(d, peaks->root + (first + p) * d * d);
-    for (int k = 0; k < c->count; k++) {
-        int n = 0;
-        for (; n < peaks->count && height[n] > -INFINITY; n++) {
-            for (int i = 0; i < d; i++)
-                z[i] = c->eta[i * c->stride + k] - peaks->centre[(first + n) * d + i];
-            solve_lower(d, peaks->root + (first + n) * d * d, z);
-            double square = dot(d, z, z);
-            share[n] = height[n] - 0.5 * (n ? square : (10 + d) * log1p(square / 10));
+    vd *height = z + d, *share = height + peaks->count;
+    int n = 0;
+    for (; n < peaks->count && peaks->log_mass[first + n] > -INFINITY; n++)
+        height[n] = splat(peaks->log_mass[first + n] -
+                          log_determinant(d, peaks->root + (first + n) * d * d));
+    for (int k = 0; k < c->stride; k += WIDTH) {
+        for (int p = 0; p < n; p++) {
+            const double *centre = peaks->centre + (first + p) * d,
+                         *root = peaks->root + (first + p) * d * d;
+            for (int i = 0; i < d; i++) {
+                z[i] = AT(c->eta + i * c->stride + k) - centre[i];
+                for (int j = 0; j < i; j++) z[i] -= root[i * d + j] * z[j];
+                z[i] *= 1 / root[i * d + i];
+            }
+            vd square = inner(d, z, z);
+            share[p] = height[p] - 0.5 * (p ? square : (10. + d) * vlog(1 + square / 10));
         }
-        double total = 0;
-        for (int p = 0; p < n; p++) total += exp(share[p] - share[c->peak - first]);
-        c->log_weight[k] -= log(total);
+        vd total = {0};
+        for (int p = 0; p < n; p++) {
+            vd ratio = share[p] - share[c->peak - first];
+            if (any(MASK(ratio > -40))) total += vexp(ratio);
+        }
+        if (n) AT(c->log_weight + k) -= vlog(total);
     }
 }
 
@@ -147,5 +154,5 @@ static void lay_nodes(const integrate_job *job, queue *q, cloud *c, double *scra
         }
     }
     if (is_thin) follow_crest(job, q, c, root[d * d - 1], offset, offset + c->stride);
-    share_among_peaks(c, job->peaks, scratch);
+    share_among_peaks(c, job->peaks, shaped);
 }

@@ -5,7 +5,7 @@ from functools import reduce
 import numpy as np
 import pytest
 import studies
-from scipy import optimize, stats
+from scipy import optimize, special, stats
 
 import csaem
 
@@ -63,4 +63,19 @@ def test_a_sum_of_three_effects_lies_on_a_curved_sheet():
     expected = sum(np.log(mass @ stats.norm.pdf(y, sums, 0.5)) for y in table.y)
     found = csaem.loglik(model, table, seed=1)
     assert found.se < 0.03
+    assert abs(found.value - expected) < 4 * found.se
+
+
+@pytest.mark.parametrize("error, is_within_reach", [(0.02, True), (2e-4, False)])
+def test_a_very_thin_crest_is_covered_or_else_the_error_says_so(error, is_within_reach):
+    model = csaem.Model(
+        f"a ~ LogNormal(0.7, 1)\nb ~ LogNormal(0, 1)\nobserve y ~ Normal(a + b, {error})"
+    )
+    total, step = 12 + error * np.linspace(-7, 7, 57)[:, None], 0.02
+    part = special.expit(np.arange(-14, 14, step))
+    density = stats.norm.pdf(np.log(total * part), 0.7) * stats.norm.pdf(np.log(total * (1 - part)))
+    weight = stats.norm.pdf(total, 12, error) * error / 4
+    expected = np.log((density / total * weight).sum() * step)
+    found = csaem.loglik(model, studies.design(1, [0]).assign(y=12), seed=1)
+    assert (found.se < 0.01) == is_within_reach
     assert abs(found.value - expected) < 4 * found.se

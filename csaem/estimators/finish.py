@@ -97,6 +97,8 @@ class Finish:
             self._spend(survey)
             survey = self._ascend(onward)
         _check_evidence(survey, self._steps.failure)
+        if self._surface.marginal.unreached > MOST_EXCESS * self._surface.marginal.tolerance:
+            raise Stopped(INACCURATE)
         return self._summit(survey)
 
     def _is_cramped(self, survey: Survey, allowed: float = 1) -> bool:

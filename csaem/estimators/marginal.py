@@ -7,7 +7,7 @@ the error are moved up.
 import copy
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -16,9 +16,9 @@ from ..binding import Problem
 from ..core.engine import Engine
 from ..core.layout import Floats, Indices, Mask, Peaks, Points, Rule
 from ..seeds import Seed
-from .outposts import with_outposts
+from .outposts import explore, thinning_of
 from .peaks import true_ones
-from .rules import CHEAP, Ladder, Rung, smooth_ladder
+from .rules import CHEAP, Ladder, Rung, smooth_ladder, thinned
 
 MOST_NUMBERS_AT_ONCE = 2**21
 SKETCH_NODES = 512
@@ -62,6 +62,7 @@ class Marginal:
     def __init__(self, problem: Problem, seed: Seed, precision: float) -> None:
         self.problem, self.precision, self._seed = problem, precision, seed
         self._ladder = self._new_ladder(seed)
+        self.unreached = 0.0  # the mass that the last audit found and could lay no nodes on
         self.most_nodes = np.inf  # that `refine` may give a subject
         size = max(1, np.sqrt(problem.engine.n_subjects / 200))
         self.tolerance = self.value_aim * size / precision
@@ -191,7 +192,8 @@ class Marginal:
         afresh, on larger nets."""
         final = self._afresh(self._seed.branch("conclusion"))
         final._level = np.minimum(self._level + 2 * self._is_sampled, self._ladder.top)
-        return final.integrate(single(theta), peaks)
+        integral = final.integrate(single(theta), peaks)
+        return replace(integral, error=float(np.hypot(integral.error, self.unreached)))
 
     def sketch(self, peaks: Peaks) -> Self:
         """The same on cheap rules, for a look at what lies far off."""
@@ -243,7 +245,7 @@ class Marginal:
         if not frugal and self.most_nodes == np.inf:
             is_due = self._is_awkward & ~self._was_explored
             self._was_explored = self._was_explored | is_due
-            found, shares = with_outposts(self.problem.engine, theta, peaks, is_due)
+            found, shares, _ = explore(self.problem.engine, theta, peaks, is_due)
             if shares.any():
                 self._restart_on_nets(shares > 0)
                 return found
@@ -262,7 +264,7 @@ class Marginal:
     def audit(self, theta: Floats, peaks: Peaks) -> tuple[Peaks, float]:
         """Looks for mass that the peaks or rules miss, and mends them. Returns the peaks to go on
         with, and about how much was missed."""
-        found, shares = with_outposts(self.problem.engine, theta, peaks, self._is_sampled)
+        found, shares, self.unreached = explore(self.problem.engine, theta, peaks, self._is_sampled)
         if shares.sum() > self.tolerance:
             self._restart_on_nets(shares > 0)
             return found, float(shares.sum())
@@ -343,8 +345,15 @@ class Marginal:
         row, rank = np.nonzero(present)
         which, main = subjects[row] * present.shape[1] + rank, np.flatnonzero(rank == 0)
         engine = self._engine()
-        results = [engine.integrate(points, peaks, reshape, rule, which) for rule in rules]
-        loglik, moments = (np.array(part) for part in zip(*results))
+        loglik = np.empty((len(rules), len(which), len(points.theta)))
+        moments = np.empty((len(rules), len(which), reshape.shape[2], reshape.shape[1]))
+        thinning = thinning_of(peaks.take(subjects))[present] if len(row) > len(main) else rank + 1
+        for factor in np.flatnonzero(np.bincount(thinning)).tolist():
+            alike = thinning == factor
+            for k, rule in enumerate(rules):
+                loglik[k, alike], moments[k, alike] = engine.integrate(
+                    points, peaks, reshape, thinned(rule, factor), which[alike]
+                )
         if len(which) > len(subjects):
             return np.logaddexp.reduceat(loglik, main, axis=1), moments[:, main]
         return loglik, moments

@@ -6,34 +6,44 @@ it. So climbs are tethered far out along each wide axis. Where one finds much mo
 account for, it stays as an outpost, with nodes of its own, and further ones set out from it.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from ..core.engine import Engine
 from ..core.layout import Floats, Indices, Mask, Peaks
 from .peaks import COVERED, MOST_PEAKS, climb, distinct, joined, squared_distances
 
-DISTANCES = np.array(
-    [-3.3, -2, -1, 1, 2, 3.3]
-)  # of ventures, in SDs of the axis that they go along
-LEEWAY = 0.35  # the SD of their tethers, in the same
+# How far ventures go, in SDs of the axis that they go along; and at most, in the population's.
+DISTANCES, FURTHEST = np.array([-5.5, -3.3, -2, -1, 1, 2, 3.3, 5.5]), 3.5
+LEEWAY = 0.35  # the SD of their tethers, in those of the axis
 WIDE = 0.25  # an axis, beside the widest
 LONGEST, LENGTH = 0.4, 0.6  # an outpost's SD along the crest, over its distance from its parent
 # An outpost is wanted where nodes would have such a weight, and add so much to its variance.
 HEAVY, COSTLY, LEAST_SHARE = 12.0, 0.3, 3e-4
+SLIGHT, SMALL = 0.004, 0.03  # shares for which a sixteenth and a quarter of the nodes will do
 ADDED = 3e-5  # a smaller gain in share is taken for none
 
 
-def with_outposts(
-    engine: Engine, theta: Floats, peaks: Peaks, wanted: Mask
-) -> tuple[Peaks, Floats]:
-    """The heaviest are added first. Also returns their share of each subject's posterior."""
+class Exploration(NamedTuple):
+    peaks: Peaks
+    shares: Floats  # of each subject's posterior, in its new outposts
+    unreached: float  # the sum of those in outposts for which there was no room
+
+
+def explore(engine: Engine, theta: Floats, peaks: Peaks, wanted: Mask) -> Exploration:
+    """Adds outposts for the `wanted` subjects, the heaviest first."""
+    unreached = 0.0
     if not wanted.any():
-        return peaks, np.zeros(len(wanted))
+        return Exploration(peaks, np.zeros(len(wanted)), unreached)
     at_first = _total(peaks)
     is_live = np.isfinite(peaks.log_mass) & wanted[:, None]
     owners, pool, lengths = _ventures(engine, theta, np.nonzero(is_live)[0], peaks.take(is_live))
-    for _ in range(MOST_PEAKS):
-        needed = np.flatnonzero(_is_needed(peaks, owners, pool))
+    for _ in range(2 * MOST_PEAKS):
+        is_needed = _is_needed(peaks, owners, pool)
+        is_full = (np.isfinite(peaks.log_mass).sum(axis=1) >= MOST_PEAKS)[owners]
+        unreached += np.exp(pool.log_mass - _total(peaks)[owners])[is_needed & is_full].sum()
+        needed = np.flatnonzero(is_needed & ~is_full)
         needed = needed[np.argsort(-pool.log_mass[needed], kind="stable")]
         if not len(needed):
             break
@@ -50,7 +60,13 @@ def with_outposts(
         owners, lengths = np.append(owners[rest], more[0]), np.append(lengths[rest], more[2])
         pool = joined(pool.take(rest), more[1], axis=0)
     shares = -np.expm1(at_first - _total(peaks))
-    return peaks, np.where(shares > ADDED, shares, 0)
+    return Exploration(peaks, np.where(shares > ADDED, shares, 0), float(unreached))
+
+
+def thinning_of(peaks: Peaks) -> Indices:
+    """By how much each one's nodes can be cut, since a slight outpost's errors hardly matter."""
+    share = np.exp(peaks.log_mass - _total(peaks)[:, None])
+    return np.where(peaks.is_outpost, np.select([share < SLIGHT, share < SMALL], [16, 4], 1), 1)
 
 
 def _total(peaks: Peaks) -> Floats:
@@ -62,7 +78,8 @@ def _ventures(
 ) -> tuple[Indices, Peaks, Floats]:
     """Each one's subject, where it got to, and how long an outpost there could be."""
     axes, sds, _ = np.linalg.svd(parents.root)
-    parent, k, step = np.nonzero((sds >= WIDE * sds[:, :1])[..., None] * DISTANCES)
+    is_near = np.abs(sds[..., None] * DISTANCES) < FURTHEST
+    parent, k, step = np.nonzero((sds >= WIDE * sds[:, :1])[..., None] & is_near)
     way, sd = axes[parent, :, k], sds[parent, k, None]
     origins, owners = parents.take(parent), subjects[parent]
     tether = np.column_stack([way / (LEEWAY * sd), np.zeros(len(way))])
@@ -91,6 +108,5 @@ def _is_needed(peaks: Peaks, owners: Indices, ventures: Peaks) -> Mask:
     share = ventures.log_mass - _total(own)
     weight = share - ventures.log_volume + (squares / 2 + own.log_volume).min(axis=1)
     is_heavy = (weight > np.log(HEAVY)) & (weight + share > np.log(COSTLY))
-    has_room = np.isfinite(own.log_mass).sum(axis=1) < MOST_PEAKS
     is_apart = squares.min(axis=1) > COVERED
-    return np.asarray(is_heavy & is_apart & has_room & (share > np.log(LEAST_SHARE)))
+    return np.asarray(is_heavy & is_apart & (share > np.log(LEAST_SHARE)))

@@ -8,7 +8,7 @@ from ..core.layout import Floats, Indices, Mask, Peaks
 from ..impossible import impossibility
 from ..seeds import Seed
 
-MOST_PEAKS = 16
+MOST_PEAKS = 64
 FEWEST_SCOUTS, MOST_SCOUTS, DRAWS_PER_SCOUT = 4, 12, 8
 LEAST_LOG_SHARE, MAIN_PEAKS_LEAD = -10, 2
 COVERED, CROWDED = 9, 4  # squared distances in SDs; an outpost is dropped only at the latter

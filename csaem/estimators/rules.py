@@ -80,6 +80,14 @@ def rough_ladder(n_effects: int, n_subjects: int, seed: Seed) -> Ladder:
     return Ladder(n_effects, seed, [], [2 * size for size in NET_SIZES], _replicates(n_subjects))
 
 
+def thinned(rule: Rule, factor: int) -> Rule:
+    """The beginning of a net is a net too. A grid stays whole."""
+    if factor == 1 or rule.log_weight is not None:
+        return rule
+    size = max(rule.nodes.shape[1] // factor, NET_SIZES[1])
+    return rule._replace(nodes=np.ascontiguousarray(rule.nodes[:, :size]))
+
+
 def _replicates(n_subjects: int) -> int:
     """Few large nets are more precise, but it takes many in all to measure the error."""
     return 4 if n_subjects >= 12 else 8 if n_subjects >= 3 else 16
