@@ -80,8 +80,14 @@ def is_lower(fit: csaem.Fit, other: csaem.Fit) -> bool:
 
 
 def is_second_maximum(fit: csaem.Fit, best: csaem.Fit, problem: Problem) -> bool:
-    """It is determined, and a start moved a tenth of the way to the other comes back."""
-    if fit.inseparable or fit.at_edge.keys() - fit.at_zero.keys() - {"a", "b", "sigma"}:
+    """All but its SDs are determined, and a start moved a tenth of the way to the other comes
+    back."""
+    sds = {key for key in fit.estimates if key.startswith("w_")} | {"a", "b", "sigma", "gamma"}
+    if set().union(*fit.inseparable) - sds or fit.at_edge.keys() - fit.at_zero.keys() - {
+        "a",
+        "b",
+        "sigma",
+    }:
         return False
     start = {}
     for key, x in fit.estimates.items():
