@@ -55,12 +55,12 @@ def test_a_fit_finds_the_maximum(n_others):
 def test_a_sum_of_three_effects_lies_on_a_curved_sheet():
     shapes, step = {"a": (0, 1), "b": (-1.3, 1), "c": (-1.3, 1.5)}, 0.004
     text = "".join(f"{name} ~ LogNormal{shape}\n" for name, shape in shapes.items())
-    model, table = csaem.Model(text + "observe y ~ Normal(a + b + c, 0.5)"), TABLE.iloc[::3]
+    model, table = csaem.Model(text + "observe y ~ Normal(a + b + c, 0.15)"), TABLE.iloc[::3]
     x = (np.arange(4000) + 0.5) * step
     masses = [stats.lognorm.pdf(x, sd, scale=np.exp(mean)) * step for mean, sd in shapes.values()]
     mass = reduce(np.convolve, masses)
     sums = (np.arange(len(mass)) + 1.5) * step
-    expected = sum(np.log(mass @ stats.norm.pdf(y, sums, 0.5)) for y in table.y)
+    expected = sum(np.log(mass @ stats.norm.pdf(y, sums, 0.15)) for y in table.y)
     found = csaem.loglik(model, table, seed=1)
     assert found.se < 0.03
     assert abs(found.value - expected) < 4 * found.se

@@ -245,7 +245,7 @@ class Marginal:
         if not frugal and self.most_nodes == np.inf:
             is_due = self._is_awkward & ~self._was_explored
             self._was_explored = self._was_explored | is_due
-            found, shares, _ = explore(self.problem.engine, theta, peaks, is_due)
+            found, shares, _ = explore(self.problem.engine, theta, peaks, is_due, self._seed)
             if shares.any():
                 self._restart_on_nets(shares > 0)
                 return found
@@ -264,7 +264,9 @@ class Marginal:
     def audit(self, theta: Floats, peaks: Peaks) -> tuple[Peaks, float]:
         """Looks for mass that the peaks or rules miss, and mends them. Returns the peaks to go on
         with, and about how much was missed."""
-        found, shares, self.unreached = explore(self.problem.engine, theta, peaks, self._is_sampled)
+        found, shares, self.unreached = explore(
+            self.problem.engine, theta, peaks, self._is_sampled, self._seed
+        )
         if shares.sum() > self.tolerance:
             self._restart_on_nets(shares > 0)
             return found, float(shares.sum())

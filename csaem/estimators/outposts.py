@@ -6,13 +6,15 @@ it. So climbs are tethered far out along each wide axis. Where one finds much mo
 account for, it stays as an outpost, with nodes of its own, and further ones set out from it.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from ..core.engine import Engine
 from ..core.layout import Floats, Indices, Mask, Peaks
-from .peaks import COVERED, MOST_PEAKS, climb, distinct, joined, squared_distances
+from ..seeds import Seed
+from .peaks import COVERED, MOST_PEAKS, climb, distinct, joined
 
 # How far ventures go, in SDs of the axis that they go along; and at most, in the population's.
 DISTANCES, FURTHEST = np.array([-5.5, -3.3, -2, -1, 1, 2, 3.3, 5.5]), 3.5
@@ -22,6 +24,7 @@ LONGEST, LENGTH = 0.4, 0.6  # an outpost's SD along the crest, over its distance
 # An outpost is wanted where nodes would have such a weight, and add so much to its variance.
 HEAVY, COSTLY, LEAST_SHARE = 12.0, 0.3, 3e-4
 SLIGHT, SMALL = 0.004, 0.03  # shares for which a sixteenth and a quarter of the nodes will do
+SUBJECTS_AT_ONCE = 1000
 ADDED = 3e-5  # a smaller gain in share is taken for none
 
 
@@ -31,14 +34,25 @@ class Exploration(NamedTuple):
     unreached: float  # the sum of those in outposts for which there was no room
 
 
-def explore(engine: Engine, theta: Floats, peaks: Peaks, wanted: Mask) -> Exploration:
-    """Adds outposts for the `wanted` subjects, the heaviest first."""
-    unreached = 0.0
-    if not wanted.any():
-        return Exploration(peaks, np.zeros(len(wanted)), unreached)
-    at_first = _total(peaks)
-    is_live = np.isfinite(peaks.log_mass) & wanted[:, None]
-    owners, pool, lengths = _ventures(engine, theta, np.nonzero(is_live)[0], peaks.take(is_live))
+def explore(engine: Engine, theta: Floats, peaks: Peaks, wanted: Mask, seed: Seed) -> Exploration:
+    """Adds outposts for the `wanted` subjects."""
+    subjects, shares, unreached = np.flatnonzero(wanted), np.zeros(len(wanted)), 0.0
+    for first in range(0, len(subjects), SUBJECTS_AT_ONCE):
+        before, generator = _total(peaks), seed.generator("outposts", first)
+        some = subjects[first : first + SUBJECTS_AT_ONCE]
+        peaks, left_out = _with_outposts(engine, theta, peaks, some, generator)
+        shares[some] = -np.expm1(before - _total(peaks))[some]
+        unreached += left_out
+    return Exploration(peaks, np.where(shares > ADDED, shares, 0), unreached)
+
+
+def _with_outposts(
+    engine: Engine, theta: Floats, peaks: Peaks, subjects: Indices, generator: np.random.Generator
+) -> tuple[Peaks, float]:
+    """Each turn adds the heaviest that a subject needs."""
+    ventures, unreached = partial(_ventures, engine, theta, generator=generator), 0.0
+    row, rank = np.nonzero(np.isfinite(peaks.log_mass[subjects]))
+    owners, pool, lengths = ventures(subjects[row], peaks.take((subjects[row], rank)))
     for _ in range(2 * MOST_PEAKS):
         is_needed = _is_needed(peaks, owners, pool)
         is_full = (np.isfinite(peaks.log_mass).sum(axis=1) >= MOST_PEAKS)[owners]
@@ -56,11 +70,10 @@ def explore(engine: Engine, theta: Floats, peaks: Peaks, wanted: Mask) -> Explor
             whole[subjects, 0] = part
         before, peaks = _total(peaks), distinct(joined(peaks, column))
         has_stayed = (_total(peaks) > before + ADDED)[subjects]
-        more = _ventures(engine, theta, subjects[has_stayed], new.take(has_stayed))
+        more = ventures(subjects[has_stayed], new.take(has_stayed))
         owners, lengths = np.append(owners[rest], more[0]), np.append(lengths[rest], more[2])
         pool = joined(pool.take(rest), more[1], axis=0)
-    shares = -np.expm1(at_first - _total(peaks))
-    return Exploration(peaks, np.where(shares > ADDED, shares, 0), float(unreached))
+    return peaks, float(unreached)
 
 
 def thinning_of(peaks: Peaks) -> Indices:
@@ -74,12 +87,12 @@ def _total(peaks: Peaks) -> Floats:
 
 
 def _ventures(
-    engine: Engine, theta: Floats, subjects: Indices, parents: Peaks
+    engine: Engine, theta: Floats, subjects: Indices, parents: Peaks, generator: np.random.Generator
 ) -> tuple[Indices, Peaks, Floats]:
     """Each one's subject, where it got to, and how long an outpost there could be."""
-    axes, sds, _ = np.linalg.svd(parents.root)
-    is_near = np.abs(sds[..., None] * DISTANCES) < FURTHEST
-    parent, k, step = np.nonzero((sds >= WIDE * sds[:, :1])[..., None] & is_near)
+    axes, sds = _ways(parents, generator)
+    distances = np.abs(sds[..., None] * DISTANCES)
+    parent, k, step = np.nonzero((distances > 0) & (distances < FURTHEST))
     way, sd = axes[parent, :, k], sds[parent, k, None]
     origins, owners = parents.take(parent), subjects[parent]
     tether = np.column_stack([way / (LEEWAY * sd), np.zeros(len(way))])
@@ -95,6 +108,19 @@ def _ventures(
     return owners, found, lengths
 
 
+def _ways(parents: Peaks, generator: np.random.Generator) -> tuple[Floats, Floats]:
+    """Unit vectors[parents][effects][ways], and the SD along each, or 0 if it is not to be taken.
+    They are the wide axes, and for an outpost also mixtures of them: on a curved sheet, climbs
+    along the axes alone all slide onto the same few lines."""
+    axes, sds, _ = np.linalg.svd(parents.root)
+    sds = sds * (sds >= WIDE * sds[:, :1])
+    mixed = axes * sds[:, None] @ np.linalg.qr(generator.standard_normal(axes.shape))[0]
+    sizes = np.linalg.norm(mixed, axis=1)
+    is_wanted = parents.is_outpost & (np.count_nonzero(sds, axis=1) > 1)
+    ways = np.concatenate([axes, mixed / sizes[:, None]], axis=2)
+    return ways, np.hstack([sds, sizes * is_wanted[:, None]])
+
+
 def _slackened(ventures: Peaks, lengths: Floats) -> Peaks:
     """With tethers for these lengths, whose force is the same, so that they stay in place."""
     factor = 1 / (np.linalg.norm(ventures.tether[:, :-1], axis=1) * lengths)[:, None]
@@ -103,10 +129,15 @@ def _slackened(ventures: Peaks, lengths: Floats) -> Peaks:
 
 
 def _is_needed(peaks: Peaks, owners: Indices, ventures: Peaks) -> Mask:
-    own, at = peaks.take(owners), ventures.centre[:, None]
-    squares = np.hstack([squared_distances(own, k, at) for k in range(own.centre.shape[1])])
-    share = ventures.log_mass - _total(own)
-    weight = share - ventures.log_volume + (squares / 2 + own.log_volume).min(axis=1)
+    share = ventures.log_mass - _total(peaks)[owners]
+    is_live = np.isfinite(peaks.log_mass)
+    whiten = np.zeros_like(peaks.root)
+    whiten[is_live] = np.linalg.inv(peaks.root[is_live])
+    squares = np.empty((len(owners), is_live.shape[1]))
+    for k in range(is_live.shape[1]):
+        z = np.einsum("vij,vj->vi", whiten[owners, k], ventures.centre - peaks.centre[owners, k])
+        squares[:, k] = np.where(is_live[owners, k], (z * z).sum(axis=1), np.inf)
+    weight = share - ventures.log_volume + (squares / 2 + peaks.log_volume[owners]).min(axis=1)
     is_heavy = (weight > np.log(HEAVY)) & (weight + share > np.log(COSTLY))
     is_apart = squares.min(axis=1) > COVERED
     return np.asarray(is_heavy & is_apart & (share > np.log(LEAST_SHARE)))

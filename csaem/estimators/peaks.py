@@ -160,11 +160,11 @@ def distinct(peaks: Peaks) -> Peaks:
     log_mass[log_mass < log_mass[:, :1] + LEAST_LOG_SHARE] = -np.inf
     limit = np.where(peaks.is_outpost, CROWDED, COVERED)
     for k in range(1, centre.shape[1]):
-        log_mass[:, k:][squared_distances(peaks, k - 1, centre[:, k:]) < limit[:, k:]] = -np.inf
+        log_mass[:, k:][_squared_distances(peaks, k - 1, centre[:, k:]) < limit[:, k:]] = -np.inf
     return _by_mass(peaks)
 
 
-def squared_distances(peaks: Peaks, k: int, points: Floats) -> Floats:
+def _squared_distances(peaks: Peaks, k: int, points: Floats) -> Floats:
     """Of points[subjects][points][effects] from each subject's peak `k`, in its SDs."""
     squares, live = np.full(points.shape[:2], np.inf), np.isfinite(peaks.log_mass[:, k])
     whiten = np.linalg.inv(peaks.root[live, k]).transpose(0, 2, 1)
@@ -177,5 +177,5 @@ def _is_covered(peaks: Peaks, points: Floats) -> Mask:
     """By a true peak."""
     covered = np.zeros(points.shape[:2], dtype=bool)
     for k, is_outpost in enumerate(peaks.is_outpost.T):
-        covered |= (squared_distances(peaks, k, points) < COVERED) & ~is_outpost[:, None]
+        covered |= (_squared_distances(peaks, k, points) < COVERED) & ~is_outpost[:, None]
     return covered
