@@ -76,7 +76,8 @@ def _measurements(problem: Problem, arguments: Floats, seed: Seed) -> dict[str, 
         data.refuse(
             wanted & ~np.isfinite(values),
             f"{output.name} (model line {output.line}) cannot be drawn, since an argument of its "
-            "distribution is not a finite number or is out of range, or the path blew up.",
+            "distribution is not a finite number or is out of range (such as an SD that follows a "
+            "state below zero), or the path blew up.",
         )
         name = found.column or output.name
         columns[name] = np.where(wanted, values, columns.get(name, np.nan))

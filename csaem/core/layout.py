@@ -136,6 +136,10 @@ class Peaks(NamedTuple):
         return np.asarray(self.tether.any(axis=-1))
 
     @property
+    def has_outposts(self) -> Mask:
+        return np.asarray((self.is_outpost & np.isfinite(self.log_mass)).any(axis=1))
+
+    @property
     def log_volume(self) -> Floats:
         return np.asarray(np.log(self.root.diagonal(axis1=-2, axis2=-1)).sum(axis=-1))
 

@@ -57,9 +57,9 @@ class Edges:
             if bool(fallen_below) != bool(fallen_above) and self._releases[k] < MOST_RELEASES:
                 side = 1 if fallen_below else -1
                 edge = self._at_edge(here, k, side)
-                if edge.value > here.value - self._surface.level / 2 and not self._way_in(
-                    survey, edge, k, side
-                ):
+                if edge.value > here.value - self._surface.level / 2 - _blur(
+                    survey
+                ) and not self._way_in(survey, edge, k, side):
                     self.side[k] = side
                     return edge
         return None
@@ -80,7 +80,7 @@ class Edges:
     def _way_in(self, survey: Survey, edge: Place, k: int, side: float) -> Place | None:
         """A place off the edge that is better, or is as good once the others have adapted."""
         best, fallen = self._scan(edge, k, -side)
-        if best.value > edge.value + self._surface.level:
+        if best.value > edge.value + self._surface.level + _blur(survey):
             return best
         if fallen is None:
             return self._surface.slide(edge, k, self._surface.start[k])
@@ -104,6 +104,11 @@ class Edges:
         best, fallen = _scan(sketch, start, k, side)
         is_higher = best.value > start.value + surface.level
         return surface.revalue(best) if is_higher else origin, fallen and surface.revalue(fallen)
+
+
+def _blur(survey: Survey) -> float:
+    """The noise between values on either side of an edge, which share their draws."""
+    return survey.noise / 2 * survey.integral.is_random
 
 
 def _scan(surface: Surface, origin: Place, k: int, side: float) -> tuple[Place, Place | None]:

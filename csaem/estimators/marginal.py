@@ -62,7 +62,8 @@ class Marginal:
     def __init__(self, problem: Problem, seed: Seed, precision: float) -> None:
         self.problem, self.precision, self._seed = problem, precision, seed
         self._ladder = self._new_ladder(seed)
-        self.unreached = 0.0  # the mass that the last audit found and could lay no nodes on
+        self._n_audits = 0
+        self.unreached = 0.0  # the mass for which the last audit wanted outposts, and laid none
         self.most_nodes = np.inf  # that `refine` may give a subject
         size = max(1, np.sqrt(problem.engine.n_subjects / 200))
         self.tolerance = self.value_aim * size / precision
@@ -197,9 +198,8 @@ class Marginal:
 
     def sketch(self, peaks: Peaks) -> Self:
         """The same on cheap rules, for a look at what lies far off."""
-        has_outposts = (peaks.is_outpost & np.isfinite(peaks.log_mass)).any(axis=1)
         top = np.maximum(
-            self._ladder.top_within(SKETCH_NODES), has_outposts * self._ladder.first_net
+            self._ladder.top_within(SKETCH_NODES), peaks.has_outposts * self._ladder.first_net
         )
         if (self._level <= top).all():
             return self
@@ -264,10 +264,14 @@ class Marginal:
     def audit(self, theta: Floats, peaks: Peaks) -> tuple[Peaks, float]:
         """Looks for mass that the peaks or rules miss, and mends them. Returns the peaks to go on
         with, and about how much was missed."""
-        found, shares, self.unreached = explore(
-            self.problem.engine, theta, peaks, self._is_sampled, self._seed
+        self._n_audits += 1
+        seed = self._seed.branch("audit", self._n_audits)
+        found, shares, unreached = explore(
+            self.problem.engine, theta, peaks, self._is_sampled, seed
         )
-        if shares.sum() > self.tolerance:
+        self.unreached = unreached + float(shares.sum())
+        # A first outpost may only ease a tail that nets do reach. A later one fills a hole.
+        if shares @ np.where(peaks.has_outposts, 6, 1) > self.tolerance:
             self._restart_on_nets(shares > 0)
             return found, float(shares.sum())
         if (missed := self._widen(theta, peaks)) or not self._is_sampled.any():
