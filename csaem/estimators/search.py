@@ -3,6 +3,7 @@
 A climb goes in stages, the cheapest first. It may stray onto a plateau, as when a rate grows so
 large that it no longer matters. That looks like a parameter that the data leave undetermined, and
 only another start can tell the two apart. So others are tried as soon as a parameter is adrift.
+Likewise one effect may have taken over the spread of another, whose SD then sinks to zero.
 """
 
 from collections.abc import Callable, Generator, Iterator
@@ -44,6 +45,9 @@ class Search:
         self._problem, self._seed, self._bar = problem, seed, bar
         # For an SD or a correlation, an edge is an ordinary answer.
         self._can_stray = ~space.is_correlation & ~problem.population.is_scale[space.index]
+        n_effects = problem.engine.n_effects
+        of_effects = problem.population.of_effects(np.full(n_effects, n_effects > 1))
+        self._has_rivals = (of_effects & problem.population.is_scale)[space.index]
 
     def from_many(self, count: int) -> Fit:
         fits = [_completed(self._climb(self._first, self._seed.branch(1), -np.inf))]
@@ -55,7 +59,7 @@ class Search:
 
     def from_one(self) -> Fit:
         stages = self._climb(self._first, self._seed.branch(1), -np.inf)
-        outcome = _run(stages, until=lambda outcome: self._adrift(outcome).any())
+        outcome = _run(stages, until=lambda o: self._adrift(o).any() or self._has_sunk(o))
         if isinstance(outcome, Fit):
             return outcome
         fits = []
@@ -67,12 +71,16 @@ class Search:
         return max(fits, key=lambda fit: fit.loglik + HIGHER * fit.converged)
 
     def _retry(self, best: Outcome) -> Stages | None:
-        rival = None
-        for number, (u, reach) in enumerate(zip(self._scattered(len(REACHES)), REACHES), 2):
-            if not (adrift := self._adrift(best)).any():
-                break
-            u = self._nearby(best, u, reach)
-            self._bar.prefix, to_beat = f"try {number}: ", best.place.value + HIGHER
+        rival, scattered = None, self._scattered(len(REACHES))
+        for number, reach in enumerate([*REACHES, None], 2):
+            adrift = self._adrift(best)
+            if reach is not None and adrift.any():
+                u = self._nearby(best, next(scattered), reach)
+            elif reach is None and self._has_sunk(best):
+                u = np.where((best.edge_side != 0) | self._has_rivals, self._first, best.place.u)
+            else:
+                continue
+            self._bar.prefix, to_beat = "another try: ", best.place.value + HIGHER
             with suppress(DataError):
                 other = next(stages := self._climb(u, self._seed.branch(number), to_beat))
                 is_firmer = self._adrift(other).sum() < adrift.sum()
@@ -81,6 +89,9 @@ class Search:
                     best, rival = other, stages
         self._bar.prefix = ""
         return rival
+
+    def _has_sunk(self, outcome: Outcome) -> bool:
+        return bool((self._has_rivals & (outcome.edge_side < 0)).any())
 
     def _nearby(self, best: Outcome, scattered: Floats, reach: float) -> Floats:
         if not best.survey:

@@ -83,7 +83,9 @@ def remarks_on(fit: "Fit") -> list[str]:
                 "well. Fix all but what the data can determine, or simplify the model."
             )
     if fit.was_restarted:
-        notes.append("The given start led to a plateau, so this is from another, which got higher.")
+        notes.append(
+            "The given start led to a plateau or an edge. This is from another, which got higher."
+        )
     if fit.unused:
         notes.append(f"No measurement depends on {listing(fit.unused)}.")
     return notes + fit.notes
