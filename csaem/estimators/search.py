@@ -58,16 +58,21 @@ class Search:
         return best_of(fits, count)
 
     def from_one(self) -> Fit:
-        stages = self._climb(self._first, self._seed.branch(1), -np.inf)
-        outcome = _run(stages, until=lambda o: self._adrift(o).any() or self._has_sunk(o))
-        if isinstance(outcome, Fit):
-            return outcome
-        fits = []
+        stages, seen = self._climb(self._first, self._seed.branch(1), -np.inf), list[Outcome]()
+
+        def is_adrift(outcome: Outcome) -> bool:
+            seen.append(outcome)
+            return bool(self._adrift(outcome).any())
+
+        end = _run(stages, until=is_adrift)
+        if isinstance(end, Fit) and not (seen and self._has_sunk(seen[-1])):
+            return end
+        outcome, fits = seen[-1], []
         if rival := self._retry(outcome):
             with suppress(DataError):
                 fits.append(replace(_completed(rival), was_restarted=True))
         if not (fits and fits[0].converged and fits[0].loglik > outcome.place.value - outcome.bias):
-            fits.append(_completed(stages))
+            fits.append(end if isinstance(end, Fit) else _completed(stages))
         return max(fits, key=lambda fit: fit.loglik + HIGHER * fit.converged)
 
     def _retry(self, best: Outcome) -> Stages | None:
