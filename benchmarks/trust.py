@@ -83,11 +83,8 @@ def is_second_maximum(fit: csaem.Fit, best: csaem.Fit, problem: Problem) -> bool
     """All but its SDs are determined, and a start moved a tenth of the way to the other comes
     back."""
     sds = {key for key in fit.estimates if key.startswith("w_")} | {"a", "b", "sigma", "gamma"}
-    if set().union(*fit.inseparable) - sds or fit.at_edge.keys() - fit.at_zero.keys() - {
-        "a",
-        "b",
-        "sigma",
-    }:
+    strayed = fit.at_edge.keys() - fit.at_zero.keys() - {"a", "b", "sigma"}
+    if strayed or set().union(*fit.inseparable) - sds:
         return False
     start = {}
     for key, x in fit.estimates.items():

@@ -57,9 +57,8 @@ class Edges:
             if bool(fallen_below) != bool(fallen_above) and self._releases[k] < MOST_RELEASES:
                 side = 1 if fallen_below else -1
                 edge = self._at_edge(here, k, side)
-                if edge.value > here.value - self._surface.level / 2 - _blur(
-                    survey
-                ) and not self._way_in(survey, edge, k, side):
+                lowest = here.value - self._surface.level / 2 - _blur(survey)
+                if edge.value > lowest and not self._way_in(survey, edge, k, side):
                     self.side[k] = side
                     return edge
         return None
