@@ -30,17 +30,19 @@ class SideBySide(build_ext):
 
 def extension(name: str, *sources: str) -> Extension:
     return Extension(
-        f"csaem.core.{name}",
-        [f"csaem/core/{name}.pyx", *sources],
+        name,
+        [f"{name.replace('.', '/')}.pyx", *sources],
         include_dirs=["src_c"],
-        depends=sorted(glob("src_c/*.h")) if sources else ["src_c/engine.h", "src_c/threads.h"],
+        depends=sorted(glob("src_c/**/*.h", recursive=True))
+        if sources
+        else glob("src_c/runtime/*.h"),
         extra_compile_args=[*FLAGS, *LAST],
         extra_link_args=LAST,
     )
 
 
-EXTENSIONS = [extension("native", *sorted(glob("src_c/*.c")))]
-EXTENSIONS += map(extension, ["engine", "radii", "sweeps"])
+EXTENSIONS = [extension("csaem.runtime.native", *sorted(glob("src_c/**/*.c", recursive=True)))]
+EXTENSIONS += [extension(f"csaem.engine.{name}") for name in ("engine", "radii", "sweeps")]
 setup(
     cmdclass={"build_ext": SideBySide},
     ext_modules=cythonize(

@@ -11,69 +11,69 @@ if TYPE_CHECKING:
     from . import ou as ou
     from . import plots as plots
     from . import samplers as samplers
+    from .api.estimators import SaemDa as SaemDa
+    from .api.estimators import SaemMcmc as SaemMcmc
+    from .api.estimators import SaemPmcmc as SaemPmcmc
+    from .api.fit import Fit as Fit
+    from .api.fitting import fit as fit
+    from .api.loading import load as load
+    from .api.sampling import sample as sample
     from .bayes.combining import combine as combine
     from .bayes.posterior import Posterior as Posterior
-    from .checking import Check as Check
-    from .checking import check as check
-    from .conclusions.comparison import Comparison as Comparison
-    from .conclusions.comparison import compare as compare
-    from .conclusions.derived import Derived as Derived
-    from .conclusions.profiles import Profile as Profile
-    from .conclusions.replicates import Replicates as Replicates
-    from .conclusions.replicates import study as study
     from .data.table import Data as Data
     from .data.table import read_data as read_data
-    from .errors import DataError as DataError
-    from .errors import ModelError as ModelError
-    from .estimators.approach import Recipe as Recipe
-    from .estimators.saem_da import SaemDa as SaemDa
-    from .estimators.saem_mcmc import SaemMcmc as SaemMcmc
-    from .estimators.saem_pmcmc import SaemPmcmc as SaemPmcmc
-    from .filtering import Filtered as Filtered
-    from .filtering import ParticleFilter as ParticleFilter
-    from .filtering import particle_filter as particle_filter
-    from .fitting import fit as fit
-    from .likelihood import Loglik as Loglik
-    from .likelihood import loglik as loglik
-    from .loading import load as load
+    from .diagnostics.checking import Check as Check
+    from .diagnostics.checking import check as check
+    from .engine.simulation import simulate as simulate
+    from .estimation.approach import Recipe as Recipe
+    from .estimation.loglik import Loglik as Loglik
+    from .estimation.loglik import loglik as loglik
+    from .inference.comparison import Comparison as Comparison
+    from .inference.comparison import compare as compare
+    from .inference.derived import Derived as Derived
+    from .inference.profiles import Profile as Profile
+    from .inference.replicates import Replicates as Replicates
+    from .inference.replicates import study as study
     from .model.model import Model as Model
-    from .results.fit import Fit as Fit
-    from .sampling import sample as sample
-    from .simulation import simulate as simulate
+    from .runtime.errors import DataError as DataError
+    from .runtime.errors import ModelError as ModelError
+    from .samplers.filtering import Filtered as Filtered
+    from .samplers.filtering import ParticleFilter as ParticleFilter
+    from .samplers.filtering import particle_filter as particle_filter
     from .storage.tables import write_table as write_table
 
 __version__ = "0.1.0"
 
 _HOMES = {
-    "Check": "checking",
-    "Comparison": "conclusions.comparison",
+    "Check": "diagnostics.checking",
+    "Comparison": "inference.comparison",
     "Data": "data.table",
-    "DataError": "errors",
-    "Derived": "conclusions.derived",
-    "Filtered": "filtering",
-    "Fit": "results.fit",
-    "Loglik": "likelihood",
+    "DataError": "runtime.errors",
+    "Derived": "inference.derived",
+    "Filtered": "samplers.filtering",
+    "Fit": "api.fit",
+    "Loglik": "estimation.loglik",
     "Model": "model.model",
-    "ModelError": "errors",
-    "ParticleFilter": "filtering",
+    "ModelError": "runtime.errors",
+    "ParticleFilter": "samplers.filtering",
     "Posterior": "bayes.posterior",
-    "Profile": "conclusions.profiles",
-    "Recipe": "estimators.approach",
-    "Replicates": "conclusions.replicates",
-    "SaemDa": "estimators.saem_da",
-    "SaemMcmc": "estimators.saem_mcmc",
-    "SaemPmcmc": "estimators.saem_pmcmc",
-    "check": "checking",
+    "Profile": "inference.profiles",
+    "Recipe": "estimation.approach",
+    "Replicates": "inference.replicates",
+    "SaemDa": "api.estimators",
+    "SaemMcmc": "api.estimators",
+    "SaemPmcmc": "api.estimators",
+    "check": "diagnostics.checking",
     "combine": "bayes.combining",
-    "compare": "conclusions.comparison",
-    "fit": "fitting",
-    "load": "loading",
-    "loglik": "likelihood",
-    "particle_filter": "filtering",
+    "compare": "inference.comparison",
+    "fit": "api.fitting",
+    "load": "api.loading",
+    "loglik": "estimation.loglik",
+    "particle_filter": "samplers.filtering",
     "read_data": "data.table",
-    "sample": "sampling",
-    "simulate": "simulation",
-    "study": "conclusions.replicates",
+    "sample": "api.sampling",
+    "simulate": "engine.simulation",
+    "study": "inference.replicates",
     "write_table": "storage.tables",
 }
 _MODULES = ["circular", "ou", "plots", "samplers"]

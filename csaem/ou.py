@@ -7,10 +7,10 @@ infinite one gives Brownian motion with drift.
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .core import native
-from .core.layout import Floats
-from .options import whole_number
-from .seeds import Seed
+from .runtime import native
+from .runtime.arrays import Floats
+from .runtime.options import whole_number
+from .runtime.seeds import Seed
 
 __all__ = ["covariance", "mean", "simulate", "transition_logpdf"]
 

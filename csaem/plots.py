@@ -8,15 +8,16 @@ from typing import Any, Literal
 import pandas as pd
 from matplotlib.axes import Axes
 
+from .api.fit import Fit
 from .bayes.posterior import Posterior
-from .binding import Binding, DataSource
-from .diagnostics import checks, painting, prediction
+from .data.binding.roles import Binding, DataSource
+from .diagnostics import checks, prediction
 from .diagnostics.effects import first_values, standardised
+from .diagnostics.plots import painting
 from .diagnostics.scene import Scene, observations
-from .errors import DataError, ModelError, listing, suggestion
 from .model.model import Model
-from .options import one_of
-from .results.fit import Fit
+from .runtime.errors import DataError, ModelError, listing, suggestion
+from .runtime.options import one_of
 
 Score = Literal["residual", "npde"]
 

@@ -1,5 +1,5 @@
 /* Which of the compiled instruction sets this processor can run. */
-#include "engine.h"
+#include "runtime/engine.h"
 
 extern const cs_kernels cs_baseline, cs_avx2, cs_avx512;
 

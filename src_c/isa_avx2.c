@@ -1,5 +1,5 @@
 /* The kernels for processors with AVX2. */
-#include "engine.h"
+#include "runtime/engine.h"
 
 #ifdef __x86_64__
 #include <immintrin.h>

@@ -1,7 +1,7 @@
 import pytest
 from hypothesis import settings
 
-from csaem.core import native
+from csaem.runtime import native
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.register_profile("long", settings.get_profile("seeded"), max_examples=10_000)

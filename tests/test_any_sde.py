@@ -11,9 +11,10 @@ import studies
 from scipy import stats
 
 import csaem
-from csaem.binding import Binding, Problem
-from csaem.core.engine import Engine
-from csaem.core.layout import Points, Proposal, Swarms
+from csaem.data.binding.roles import Binding
+from csaem.engine.engine import Engine
+from csaem.engine.problem import Problem
+from csaem.engine.structs import Points, Proposal, Swarms
 
 # X = sinh(L) for an Ornstein-Uhlenbeck L, by Itô's formula.
 DISGUISED = """

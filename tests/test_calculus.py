@@ -7,11 +7,11 @@ import studies
 from scipy import special, stats
 
 import csaem
-from csaem.core import native
-from csaem.model.calculus import derivatives
-from csaem.model.expressions import Graph, evaluate
-from csaem.model.functions import FUNCTIONS
 from csaem.model.scheme import weak_step
+from csaem.model.symbolic.calculus import derivatives
+from csaem.model.symbolic.expressions import Graph, evaluate
+from csaem.model.symbolic.functions import FUNCTIONS
+from csaem.runtime import native
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)

@@ -8,8 +8,8 @@ import pytest
 from studies import EXAMPLES, ROOT
 
 import csaem
+from csaem.model.families.measurements import MEASUREMENTS
 from csaem.model.features import Features
-from csaem.model.measurements import MEASUREMENTS
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

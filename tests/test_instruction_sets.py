@@ -13,14 +13,15 @@ from studies import design, written
 import csaem
 from csaem.bayes.population import PopulationSampler
 from csaem.bayes.shards import Part
-from csaem.binding import Binding, Problem
 from csaem.circular import ProjectedNormal
-from csaem.core import native
-from csaem.core.layout import Chains, Points, Proposal, Stint, Swarms
-from csaem.estimators.peaks import first_peaks
-from csaem.estimators.rules import rough_ladder
-from csaem.seeds import Seed
-from csaem.substeps import with_equal_steps
+from csaem.data.binding.roles import Binding
+from csaem.engine.problem import Problem
+from csaem.engine.structs import Chains, Points, Proposal, Stint, Swarms
+from csaem.engine.substeps import with_equal_steps
+from csaem.estimation.peaks import first_peaks
+from csaem.estimation.rules import rough_ladder
+from csaem.runtime import native
+from csaem.runtime.seeds import Seed
 
 HEAD = "m = Real(0); g = Positive(0.3); k ~ LogNormal(m, 0.3); V ~ LogNormal(0, 0.2);"
 CHAIN = "dose A(lag=0.3*V); dA = -k*A*dt; dB = (k*A - B + C)*dt; dC = (B - C - C/V)*dt"

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import csaem
-from csaem.binding import Binding, Problem
+from csaem.data.binding.roles import Binding
+from csaem.engine.problem import Problem
 
 pytestmark = pytest.mark.usefixtures("instruction_set")
 

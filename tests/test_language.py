@@ -10,7 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import csaem
-from csaem.binding import Binding, Problem
+from csaem.data.binding.roles import Binding
+from csaem.engine.problem import Problem
 
 ROW = pd.DataFrame({"id": [1], "time": 2, "x": 3, "Kind": "P", "y": 1})
 

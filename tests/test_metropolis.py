@@ -4,8 +4,9 @@ from scipy import stats
 from studies import design
 
 import csaem
-from csaem.binding import Binding, Problem
-from csaem.core.layout import Chains
+from csaem.data.binding.roles import Binding
+from csaem.engine.problem import Problem
+from csaem.engine.structs import Chains
 
 pytestmark = pytest.mark.usefixtures("instruction_set")
 

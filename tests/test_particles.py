@@ -10,7 +10,7 @@ from scipy import special, stats
 
 import csaem
 from csaem import samplers
-from csaem.model.priors import LAWS, Prior
+from csaem.model.families.priors import LAWS, Prior
 
 TWO_STATES = """
 X(0) ~ Normal(1, 0.5)

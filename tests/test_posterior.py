@@ -12,9 +12,10 @@ from studies import EXAMPLES, design, model, table, written
 
 import csaem
 from csaem.bayes.mixing import Mixing
-from csaem.binding import Binding, Problem
 from csaem.cli import main
-from csaem.core.layout import Proposal, Swarms
+from csaem.data.binding.roles import Binding
+from csaem.engine.problem import Problem
+from csaem.engine.structs import Proposal, Swarms
 
 DATA = table("ou")
 

@@ -12,10 +12,11 @@ import thesis_answers as answers
 from scipy import special, stats
 
 import csaem
-from csaem.binding import Binding, Problem
-from csaem.estimators.imputed import ImputedPath
-from csaem.estimators.sweeps import GibbsSweeps, PmmhSweeps
-from csaem.seeds import Seed
+from csaem.data.binding.roles import Binding
+from csaem.engine.problem import Problem
+from csaem.estimation.imputed import ImputedPath
+from csaem.estimation.sweeps import GibbsSweeps, PmmhSweeps
+from csaem.runtime.seeds import Seed
 
 sys.path.insert(0, str(studies.EXAMPLES / "thesis"))
 import common

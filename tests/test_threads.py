@@ -11,8 +11,9 @@ import pytest
 import studies
 
 import csaem
-from csaem.binding import Binding, Problem
-from csaem.core.layout import Chains
+from csaem.data.binding.roles import Binding
+from csaem.engine.problem import Problem
+from csaem.engine.structs import Chains
 
 FIVE_EFFECTS = "s = Positive(0.3)\n" + "".join(
     f"m{k} = Real(1)\nb{k} ~ LogNormal(m{k}, 0.3)\n" for k in range(5)

@@ -8,8 +8,9 @@ import studies
 from scipy.integrate import solve_ivp
 
 import csaem
-from csaem.binding import Binding, Problem
-from csaem.substeps import with_equal_steps
+from csaem.data.binding.roles import Binding
+from csaem.engine.problem import Problem
+from csaem.engine.substeps import with_equal_steps
 
 FORCED = """
 k = Positive(0.7); m = Real(1); w = Positive(0.4); g = Positive(0.5); s = Positive(0.15)

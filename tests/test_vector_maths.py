@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from csaem.core import native
+from csaem.runtime import native
 
 pytestmark = pytest.mark.usefixtures("instruction_set")
 

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from ..core.layout import Floats
-from ..errors import DataError, listing
 from ..model.ranges import Ranges
-from ..options import one_of
+from ..runtime.arrays import Floats
+from ..runtime.errors import DataError, listing
+from ..runtime.options import one_of
 from .mixing import FEWEST_DRAWS, Mixing
 from .posterior import Draws, Posterior, Shard, by_name, stacked
 

@@ -7,15 +7,15 @@ own scale on which its prior is flat at the bound, and proposals beyond the boun
 
 import numpy as np
 
-from ..core.layout import Floats, Mask
 from ..model.ranges import Ranges
+from ..runtime.arrays import Floats, Mask
 
 LEAST_POWER, GREATEST_ORDER = 0.05, 3.0  # beyond these, a log or logit does better
 
 
 class Coordinates:
     """With u the log or logit, a coordinate is exp(power u) or tanh(power u / 2); or at a power of
-    0, u itself. src_c/posterior.h has the way back too."""
+    0, u itself. src_c/mcmc/posterior.h has the way back too."""
 
     def __init__(self, ranges: Ranges, orders: Floats, prior_power: float, is_held: Mask) -> None:
         """Near its bound, a prior's density goes as the distance to the power order - 1. `is_held`

@@ -8,10 +8,11 @@ period between resamplings that it does best with.
 
 import numpy as np
 
-from ..core.engine import Engine
-from ..core.layout import Floats, Indices, Proposal, Swarms
-from ..estimators.tuning import FEWEST, LOST, Tuning, room_for
-from ..seeds import Seed
+from ..engine.engine import Engine
+from ..engine.structs import Proposal, Swarms
+from ..estimation.tuning import FEWEST, LOST, Tuning, room_for
+from ..runtime.arrays import Floats, Indices
+from ..runtime.seeds import Seed
 
 NEVER = 2**40
 PERIODS = (NEVER, 6, 2, 1)  # rows

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
-from ..core.layout import Floats
+from ..runtime.arrays import Floats
 
 LARGEST_RHAT, FEWEST_EFFECTIVE = 1.01, 400
 FEWEST_DRAWS = 8

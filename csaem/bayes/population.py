@@ -2,16 +2,19 @@
 
 import numpy as np
 
-from ..binding import Binding, Problem
-from ..core.engine import Engine
-from ..core.layout import Floats, Motion, Peaks, Shape, Stint, Swarms, Target, Walkers
-from ..estimators.peaks import follow, peaks_near, required_effects
-from ..estimators.steps import has_room
-from ..estimators.tuning import GUIDE_COST
-from ..fitting import estimator_for
+from ..data.binding.roles import Binding
+from ..engine.engine import Engine
+from ..engine.problem import Problem
+from ..engine.structs import Peaks, Shape, Stint, Swarms, Target, Walkers
+from ..engine.substeps import COARSE, MODERATE, has_substeps, with_enough_steps, with_steps_like
+from ..estimation.choice import estimator_for
+from ..estimation.peaks import follow, peaks_near, required_effects
+from ..estimation.steps import has_room
+from ..estimation.tuning import GUIDE_COST
 from ..model.parameters import Values
 from ..model.ranges import Ranges
-from ..substeps import COARSE, MODERATE, has_substeps, with_enough_steps, with_steps_like
+from ..model.symbolic.program import Motion
+from ..runtime.arrays import Floats
 from .coordinates import Coordinates
 from .filters import Spot, filters_for
 from .running import Sampler
@@ -27,8 +30,8 @@ TAIL, BEYOND = 0.005, 1.3  # sub-steps must hold this far past the draws that cu
 
 
 class PopulationSampler(Sampler):
-    """The chains of src_c/posterior.h. They start from a rough maximum-likelihood fit, which also
-    chooses and checks the sub-steps."""
+    """The chains of src_c/mcmc/posterior.h. They start from a rough maximum-likelihood fit, which
+    also chooses and checks the sub-steps."""
 
     def __init__(
         self,
@@ -41,7 +44,7 @@ class PopulationSampler(Sampler):
         self.names, self.n_chains = list(bounds), part.chains
         self._part, self._n_windows = part, 0
         system, equations = binding.system(fixed), binding.model.equations
-        fit = estimator_for(system)(precision=0.5, max_iterations=60).fit_bound(
+        fit = estimator_for(system)(precision=0.5, max_iterations=60).estimate(
             binding,
             part.seed.key("fit"),
             start,

@@ -8,13 +8,13 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from ..core.layout import Floats
 from ..data.table import Data
-from ..errors import ModelError, listing, suggestion
-from ..files import FilePath
 from ..model.model import Model
-from ..options import probability
-from ..results.verdict import Verdict
+from ..runtime.arrays import Floats
+from ..runtime.errors import ModelError, listing, suggestion
+from ..runtime.files import FilePath
+from ..runtime.options import probability
+from ..runtime.verdict import Verdict
 from ..storage import archive
 from ..storage.archive import Tree
 from .mixing import Mixing, effective_draws

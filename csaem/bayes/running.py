@@ -11,9 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..core.layout import Floats, Stint
-from ..progress import Progress
-from ..seeds import Seed
+from ..engine.structs import Stint
+from ..runtime.arrays import Floats
+from ..runtime.progress import Progress
+from ..runtime.seeds import Seed
 from .mixing import FEWEST_EFFECTIVE, Mixing, effective_draws
 
 FIRST_WINDOW, FEWEST_WINDOWS, MOST_WINDOWS = 40, 3, 10

@@ -1,12 +1,13 @@
 """A guess at the posterior's shape: correlated normals, each bent by a hyperbola.
 
 Bending gives a parameter a longer tail on one side, as the log of a small SD has, and it
-straightens the curved ridge between two of those. See `cs_posterior` in src_c/engine.h.
+straightens the curved ridge between two of those. See `cs_posterior` in src_c/runtime/engine.h.
 """
 
 import numpy as np
 
-from ..core.layout import Floats, Shape
+from ..engine.structs import Shape
+from ..runtime.arrays import Floats
 
 SIDE = 1.645  # the normal quantile at which the two tails are compared
 LARGEST_SKEW = 0.85

@@ -7,12 +7,12 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from ..core.layout import Indices
-from ..errors import DataError
-from ..executors import Pool, completed, on_threads, threads_for
-from ..options import thread_count
-from ..progress import Progress
-from ..seeds import Seed
+from ..runtime.arrays import Indices
+from ..runtime.errors import DataError
+from ..runtime.executors import Pool, completed, on_threads, threads_for
+from ..runtime.options import thread_count
+from ..runtime.progress import Progress
+from ..runtime.seeds import Seed
 from .combining import POWERS, combined
 from .posterior import Posterior, Shard, by_name
 from .running import Sampler, run_chains

@@ -1,12 +1,13 @@
-"""Sketches each subject's likelihood, for the frames of src_c/frames.h.
+"""Sketches each subject's likelihood, for the frames of src_c/mcmc/frames.h.
 
 A sketch only steers proposals. A poor one slows the chains, but cannot change their target.
 """
 
 import numpy as np
 
-from ..core.engine import Engine
-from ..core.layout import Floats, Mask, Peaks
+from ..engine.engine import Engine
+from ..engine.structs import Peaks
+from ..runtime.arrays import Floats, Mask
 
 LARGEST_SCALING = 1.5  # of the curvature's log, for one SD of a parameter
 

@@ -7,12 +7,12 @@ centre, judged by Laplace's approximation to the posterior on the unconstrained 
 
 import numpy as np
 
-from ..core.engine import Engine
-from ..core.layout import Floats
-from ..estimators.peaks import peaks_near
-from ..model.priors import Prior
+from ..engine.engine import Engine
+from ..estimation.estimates import Estimates
+from ..estimation.peaks import peaks_near
+from ..model.families.priors import Prior
 from ..model.ranges import Ranges
-from ..results.fit import Fit
+from ..runtime.arrays import Floats
 from .shards import Part
 
 BELOW_START = (3.0, 6.0)  # on the log or logit scale: tried for a parameter at an edge
@@ -21,7 +21,7 @@ MOST_PROBES = 30
 
 class Start:
     def __init__(
-        self, engine: Engine, fit: Fit, priors: dict[str, Prior], ranges: Ranges, part: Part
+        self, engine: Engine, fit: Estimates, priors: dict[str, Prior], ranges: Ranges, part: Part
     ) -> None:
         self._engine, self._fit, self._priors = engine, fit, priors
         self._ranges, self._part = ranges, part

@@ -5,14 +5,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..binding import Binding, Problem
-from ..binding.roles import Purpose
-from ..core.layout import Indices
+from ..data.binding.roles import Binding, Purpose
 from ..data.table import Data
-from ..errors import ModelError, listing
+from ..engine.problem import Problem
+from ..model.families.priors import suggested_prior
 from ..model.model import Model
 from ..model.parameters import Values, checked_values
-from ..model.priors import suggested_prior
+from ..runtime.arrays import Indices
+from ..runtime.errors import ModelError, listing
 from .population import PopulationSampler
 from .posterior import Posterior
 from .running import Sampler

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from ..core.layout import Floats
-from ..errors import DataError
-from ..options import one_of, probability
+from ..runtime.arrays import Floats
+from ..runtime.errors import DataError
+from ..runtime.options import one_of, probability
 
 TURN = 2 * math.pi
 POINTS = "N NNE NE ENE E ESE SE SSE S SSW SW WSW W WNW NW NNW".split()

@@ -6,8 +6,8 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from ..core.layout import Floats
-from ..errors import DataError, listing
+from ..runtime.arrays import Floats
+from ..runtime.errors import DataError, listing
 
 MOST_COLUMNS = 200
 

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from ..bayes.posterior import Posterior, stacked
-from ..core.layout import Floats
-from ..errors import DataError, listing
-from ..seeds import Seed
+from ..runtime.arrays import Floats
+from ..runtime.errors import DataError, listing
+from ..runtime.seeds import Seed
 from ..storage.archive import Tree
 from .angles import arc
 from .design import Design, covariate_table

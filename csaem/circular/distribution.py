@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import erfcx, ndtr
 
-from ..core.layout import Floats
-from ..errors import DataError
-from ..options import one_of
+from ..runtime.arrays import Floats
+from ..runtime.errors import DataError
+from ..runtime.options import one_of
 from .angles import TURN, from_radians, read_angles, to_radians, units_called
 
 COVARIANCES = ("identity", "general")

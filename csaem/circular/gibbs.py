@@ -1,4 +1,4 @@
-"""Samples the projected normal's posterior, with the kernel of src_c/radii.h."""
+"""Samples the projected normal's posterior, with the kernel of src_c/mcmc/radii.h."""
 
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -8,10 +8,11 @@ import pandas as pd
 
 from ..bayes.running import Sampler
 from ..bayes.shards import Evidence, Part
-from ..core import radii
-from ..core.layout import Angles, Floats, Indices, Stint
-from ..errors import DataError
-from ..options import thread_count
+from ..engine import radii
+from ..engine.structs import Angles, Stint
+from ..runtime.arrays import Floats, Indices
+from ..runtime.errors import DataError
+from ..runtime.options import thread_count
 from .angles import read_angles
 from .design import Design, covariate_table
 from .directions import CircularPosterior

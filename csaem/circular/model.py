@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ..options import one_of, positive_number
+from ..runtime.options import one_of, positive_number
 from .angles import units_called
 from .distribution import COVARIANCES
 

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from matplotlib.projections.polar import PolarAxes
 
-from ..core.layout import Floats
-from ..diagnostics.painting import FAINT, INK, MODEL, OTHER
-from ..options import one_of, whole_number
+from ..diagnostics.plots.painting import FAINT, INK, MODEL, OTHER
+from ..runtime.arrays import Floats
+from ..runtime.options import one_of, whole_number
 from .angles import POINTS, TURN, from_radians, read_angles, units_called
 from .directions import CircularPosterior
 from .distribution import projected_normal

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from ..core.layout import Floats, Indices, Mask
-from ..errors import DataError, listing
+from ..runtime.arrays import Floats, Indices, Mask
+from ..runtime.errors import DataError, listing
 from .columns import MISSING, find_column
 
 THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}([,.]\d{3})+")

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal
 
-from ..errors import DataError, listing, suggestion
+from ..runtime.errors import DataError, listing, suggestion
 
 # Each role, by its keyword in `read_data`, and the names that its column is found under.
 ROLES = {

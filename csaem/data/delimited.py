@@ -13,8 +13,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from ..core.layout import Indices
-from ..errors import DataError
+from ..runtime.arrays import Indices
+from ..runtime.errors import DataError
 from .cells import THOUSANDS, Sheet
 from .columns import MISSING, find_column, folded
 

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..core.layout import Events, Floats, Indices, Mask, Opening, runs
-from ..errors import DataError
+from ..runtime.arrays import Floats, Indices, Mask, runs
+from ..runtime.errors import DataError
+from .layout import Events, Opening
 from .records import Records
 from .schedule import Schedule
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from ..core.layout import Floats, Indices, Mask
+from ..runtime.arrays import Floats, Indices, Mask
 from .table import Data
 
 RATE_IS_MODELLED, DURATION_IS_MODELLED = -1, -2

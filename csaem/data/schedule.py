@@ -12,8 +12,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..core.layout import Floats, Indices, Mask, Opening
-from ..errors import DataError
+from ..runtime.arrays import Floats, Indices, Mask
+from ..runtime.errors import DataError
+from .layout import Opening
 from .records import Records
 
 MOST_ADDED_DOSES = MOST_ASKED = 5_000_000

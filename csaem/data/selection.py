@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from ..core.layout import Floats, Indices, Mask
-from ..errors import DataError, ModelError, listing, suggestion
-from ..model.expressions import Expr, Graph, evaluate, inputs_of, nodes_of
-from ..model.grammar import expression_in
+from ..model.language.grammar import expression_in
+from ..model.symbolic.expressions import Expr, Graph, evaluate, inputs_of, nodes_of
+from ..runtime.arrays import Floats, Indices, Mask
+from ..runtime.errors import DataError, ModelError, listing, suggestion
 from .cells import Cells
 
 

@@ -8,9 +8,9 @@ from typing import Any, Literal, Self
 import numpy as np
 import pandas as pd
 
-from ..core.layout import Floats, Indices, Mask, runs
-from ..errors import DataError, listing, suggestion
-from ..files import FilePath, read_text
+from ..runtime.arrays import Floats, Indices, Mask, runs
+from ..runtime.errors import DataError, listing, suggestion
+from ..runtime.files import FilePath, read_text
 from .cells import GUARD, Cells, Sheet
 from .columns import ROLES, Choice, Names, find_column, folded, names_for
 from .delimited import read_delimited

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from ..core.layout import Floats, Indices, Mask
-from ..errors import DataError, listing
+from ..runtime.arrays import Floats, Indices, Mask
+from ..runtime.errors import DataError, listing
 from .cells import Cells
 
 DAY = 86_400

@@ -10,8 +10,8 @@ from datetime import timedelta
 from itertools import islice
 from typing import Any
 
-from ..errors import DataError, listing, suggestion
-from ..files import FilePath, require_modest_size
+from ..runtime.errors import DataError, listing, suggestion
+from ..runtime.files import FilePath, require_modest_size
 
 Row = list[str]
 

@@ -7,11 +7,11 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
-from ..core.layout import Floats, Indices
 from ..data.table import Data
-from ..errors import DataError, listing, suggestion
-from ..options import probability, whole_number
-from ..results.fit import Fit
+from ..estimation.estimates import Estimates
+from ..runtime.arrays import Floats, Indices
+from ..runtime.errors import DataError, listing, suggestion
+from ..runtime.options import probability, whole_number
 from .posterior import paths
 from .prediction import quantiles
 from .scene import NUMBERS_AT_ONCE, Scene
@@ -140,7 +140,7 @@ def levels_of(scene: Scene, column: str) -> tuple[Indices, list[str]]:
     return filled[scene.measured["row"]].astype(np.int64), names
 
 
-def axis_name(fit: Fit, x: str) -> str:
+def axis_name(fit: Estimates, x: str) -> str:
     names = {"tad": "time after dose", "population": "population prediction"}
     return fit.data.time_column if x == "time" else names.get(x, x)
 

@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 
 from ..data.table import Data
-from ..results.fit import Fit
+from ..estimation.estimates import Estimates
 from .scene import problem_of
 
 
-def standardised(fit: Fit) -> pd.DataFrame:
+def standardised(fit: Estimates) -> pd.DataFrame:
     """NaN for a subject without measurements, an occasion that it lacks, or an SD of zero."""
     problem = problem_of(fit)
     engine, theta, effects = problem.engine, problem.theta(fit.estimates), problem.system.effects
@@ -32,7 +32,7 @@ def standardised(fit: Fit) -> pd.DataFrame:
     return pd.DataFrame(scores, fit.data.subjects, [effect.title for effect in effects])
 
 
-def shrinkage(fit: Fit) -> "pd.Series[float]":
+def shrinkage(fit: Estimates) -> "pd.Series[float]":
     table = standardised(fit)
     names = pd.Index([title.partition("[")[0] for title in table.columns], dtype=object)
     sums, counts = (x.groupby(names, sort=False).sum() for x in ((table**2).sum(), table.count()))

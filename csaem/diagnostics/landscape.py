@@ -3,21 +3,21 @@
 import numpy as np
 import pandas as pd
 
-from ..errors import ModelError
-from ..estimators.particle_marginal import marginal_of
-from ..estimators.space import Space
-from ..estimators.surface import Surface
-from ..options import whole_number
-from ..results.fit import Fit, shifted
-from ..seeds import Seed
-from ..substeps import COARSE, with_enough_steps, with_halved_steps
+from ..engine.substeps import COARSE, with_enough_steps, with_halved_steps
+from ..estimation.estimates import Estimates, shifted
+from ..estimation.particle_marginal import marginal_of
+from ..estimation.space import Space
+from ..estimation.surface import Surface
+from ..runtime.errors import ModelError
+from ..runtime.options import whole_number
+from ..runtime.seeds import Seed
 from .scene import problem_of
 
 REACH = 3.0  # in standard errors
 DEPTH = REACH**2 / 2
 
 
-def likelihood_grid(fit: Fit, x: str, y: str, points: int) -> pd.DataFrame:
+def likelihood_grid(fit: Estimates, x: str, y: str, points: int) -> pd.DataFrame:
     if len(names := fit.estimated([x, y])) < 2:
         raise ModelError("The likelihood is shown over two different parameters.")
     points, slice_ = whole_number(points, "points", least=3, most=200), _Slice(fit, names)
@@ -29,7 +29,7 @@ def likelihood_grid(fit: Fit, x: str, y: str, points: int) -> pd.DataFrame:
 class _Slice:
     """Values come from the coarsest rules, and are shifted to agree with the fit at its maximum."""
 
-    def __init__(self, fit: Fit, names: list[str]) -> None:
+    def __init__(self, fit: Estimates, names: list[str]) -> None:
         problem, seed = problem_of(fit), Seed(fit.seed).branch("grid")
         self._fit, theta = fit, problem.theta(fit.estimates)
         problem = with_enough_steps(problem, theta, None, COARSE, seed)

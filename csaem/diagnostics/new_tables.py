@@ -5,15 +5,15 @@ It may lack a level, an output or doses, so a slip in a name would otherwise pas
 
 import numpy as np
 
-from ..binding import Binding, DataSource
+from ..data.binding.roles import Binding, DataSource
 from ..data.cells import plain_label
 from ..data.table import Data
-from ..errors import DataError, listing, nearest
-from ..model.expressions import inputs_of
-from ..results.fit import Fit
+from ..estimation.estimates import Estimates
+from ..model.symbolic.expressions import inputs_of
+from ..runtime.errors import DataError, listing, nearest
 
 
-def table_for(fit: Fit, source: DataSource | None) -> Data:
+def table_for(fit: Estimates, source: DataSource | None) -> Data:
     if source is None:
         return fit.data
     own = Binding(fit.model, fit.data)

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from ..core.layout import Floats, Indices
-from ..errors import ModelError, listing
-from ..estimators.peaks import first_peaks
-from ..estimators.space import Space
-from ..estimators.tuning import Tuning
-from ..results.fit import Fit
-from ..seeds import Seed
+from ..estimation.estimates import Estimates
+from ..estimation.peaks import first_peaks
+from ..estimation.space import Space
+from ..estimation.tuning import Tuning
+from ..runtime.arrays import Floats, Indices
+from ..runtime.errors import ModelError, listing
+from ..runtime.seeds import Seed
 from .scene import Scene
 from .weighing import weighed
 
@@ -68,7 +68,7 @@ def _effects(
     return np.stack(drawn, axis=1).reshape(count * len(subjects), -1)
 
 
-def parameter_draws(fit: Fit, count: int, seed: Seed) -> Floats:
+def parameter_draws(fit: Estimates, count: int, seed: Seed) -> Floats:
     """From the estimates' normal approximation, on the scales that the fit moved them on. One
     that is fixed or at an edge stays put. Draws come in opposite pairs."""
     if unsure := [n for n in fit.estimated() if n not in fit.at_edge and np.isnan(fit.se[n])]:

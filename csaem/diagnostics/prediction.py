@@ -6,14 +6,14 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from ..binding import Binding, DataSource
-from ..core.layout import Floats, Indices
+from ..data.binding.roles import Binding, DataSource
 from ..data.columns import ROLES, find_column
 from ..data.schedule import Grid
-from ..options import probability, whole_number
-from ..results.fit import Fit
-from ..seeds import Seed
-from ..simulation import simulated
+from ..engine.simulation import simulated
+from ..estimation.estimates import Estimates
+from ..runtime.arrays import Floats, Indices
+from ..runtime.options import probability, whole_number
+from ..runtime.seeds import Seed
 from .new_tables import table_for
 from .posterior import parameter_draws, paths
 from .scene import Scene
@@ -62,7 +62,7 @@ def hidden_states(scene: Scene, level: float, draws: int, uncertainty: bool) -> 
 
 
 def simulations(
-    fit: Fit,
+    fit: Estimates,
     data: DataSource | None,
     replicates: int,
     uncertainty: bool,
@@ -123,7 +123,7 @@ def _ensembles(
         yield subjects, states, arguments, seed
 
 
-def curves(fit: Fit, subjects: list[object], level: float) -> pd.DataFrame:
+def curves(fit: Estimates, subjects: list[object], level: float) -> pd.DataFrame:
     """Predictions dense enough to draw, on both sides of every dose."""
     grid = Grid(CURVE_POINTS, fit.model.equations.is_discrete)
     scene = Scene(fit, subjects=subjects, times=grid)

@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from ..core.layout import Floats, Indices, Proposal, Swarms
-from ..seeds import Seed
+from ..engine.structs import Proposal, Swarms
+from ..runtime.arrays import Floats, Indices
+from ..runtime.seeds import Seed
 from .scene import Scene
 from .weighing import weighed
 

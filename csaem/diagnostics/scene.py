@@ -7,15 +7,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..binding import Binding, DataSource, Problem
-from ..core.engine import Engine
-from ..core.layout import Floats, Indices, Program
+from ..data.binding.roles import Binding, DataSource
 from ..data.events import of_subjects
 from ..data.schedule import Times
-from ..errors import DataError
-from ..results.fit import Fit
-from ..seeds import Seed
-from ..substeps import MODERATE, with_enough_steps
+from ..engine.engine import Engine
+from ..engine.problem import Problem
+from ..engine.substeps import MODERATE, with_enough_steps
+from ..estimation.estimates import Estimates
+from ..model.symbolic.program import Program
+from ..runtime.arrays import Floats, Indices
+from ..runtime.errors import DataError
+from ..runtime.seeds import Seed
 from .new_tables import table_for
 
 NUMBERS_AT_ONCE = 2**21  # rows times draws
@@ -26,7 +28,7 @@ class Scene:
 
     def __init__(
         self,
-        fit: Fit,
+        fit: Estimates,
         data: DataSource | None = None,
         *,
         subjects: Iterable[Any] | None = None,
@@ -143,7 +145,7 @@ class Scene:
         )
 
 
-def problem_of(fit: Fit) -> Problem:
+def problem_of(fit: Estimates) -> Problem:
     """As the fit had it, but for the sub-steps."""
     binding = Binding(fit.model, fit.data)
     return Problem(binding, fit.threads, binding.system(fit.settings["fixed"]))

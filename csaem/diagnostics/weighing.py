@@ -10,10 +10,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..core.engine import Engine
-from ..core.layout import Floats, Indices
-from ..estimators import peaks
-from ..seeds import Seed
+from ..engine.engine import Engine
+from ..estimation import peaks
+from ..runtime.arrays import Floats, Indices
+from ..runtime.seeds import Seed
 
 DF = 8  # of the proposals, which are Student's
 MOST_ROUNDS, FEWEST_EFFECTIVE = 24, 5

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from .expressions import Expr, rewrite
 from .features import Features
+from .symbolic.expressions import Expr, rewrite
 
 OPTIONS = ("lag", "fraction", "duration", "rate")
 

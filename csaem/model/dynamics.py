@@ -2,11 +2,11 @@
 
 import math
 
-from ..core.layout import Motion
-from .calculus import jacobian
 from .equations import State
-from .expressions import Expr, affine, nodes_of, rewrite
-from .tokens import fault
+from .language.tokens import fault
+from .symbolic.calculus import jacobian
+from .symbolic.expressions import Expr, affine, nodes_of, rewrite
+from .symbolic.program import Motion
 
 _JUMPS = ("lt", "le", "eq", "floor")
 

@@ -4,18 +4,18 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from ..errors import ModelError, suggestion
-from .calculus import quotient
-from .distributions import EFFECTS, STARTS, as_scale
+from ..runtime.errors import ModelError, suggestion
 from .doses import Dose
-from .expressions import Expr, Graph, affine, inputs_of, rewrite
+from .families.distributions import EFFECTS, STARTS, as_scale
+from .families.measurements import MEASUREMENTS, NORMAL, POSITIVE, Family
+from .families.priors import LAWS, Prior
 from .features import RESETS
-from .measurements import MEASUREMENTS, NORMAL, POSITIVE, Family
+from .language.scope import Scope, by_name, in_order
+from .language.statements import BROWNIAN, Kind, Statement, parse
+from .language.tokens import fault
 from .parameters import Parameter
-from .priors import LAWS, Prior
-from .scope import Scope, by_name, in_order
-from .statements import BROWNIAN, Kind, Statement, parse
-from .tokens import fault
+from .symbolic.calculus import quotient
+from .symbolic.expressions import Expr, Graph, affine, inputs_of, rewrite
 
 LIMITS: dict[Kind, tuple[int, str]] = {
     "parameter": (200, "parameters"),

@@ -4,14 +4,14 @@ from contextlib import suppress
 from numbers import Real
 from typing import Self
 
-from ..core.layout import Motion
-from ..errors import ModelError
-from ..files import FilePath, read_text
+from ..runtime.errors import ModelError
+from ..runtime.files import FilePath, read_text
 from .builtin import builtin_text
 from .equations import Equations
 from .features import Features
 from .parameters import Values
 from .structure import System, system_of
+from .symbolic.program import Motion
 
 
 class Model:

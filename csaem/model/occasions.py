@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from .equations import Effect
-from .expressions import Expr, substitute
+from .symbolic.expressions import Expr, substitute
 
 
 def on_occasions(

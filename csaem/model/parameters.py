@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..core.layout import Floats
-from ..errors import ModelError, listing, suggestion
+from ..runtime.arrays import Floats
+from ..runtime.errors import ModelError, listing, suggestion
 
 Values = Mapping[str, float]
 

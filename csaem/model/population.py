@@ -8,11 +8,11 @@ from collections.abc import Collection, Iterable
 
 import numpy as np
 
-from ..core.layout import Mask
+from ..runtime.arrays import Mask
 from .equations import Effect, Equations
-from .expressions import Expr, inputs_of, nodes_of
-from .measurements import POSITIVE
+from .families.measurements import POSITIVE
 from .structure import System
+from .symbolic.expressions import Expr, inputs_of, nodes_of
 
 
 class Population:

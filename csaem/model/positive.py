@@ -9,10 +9,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from .calculus import quotient, split_exponential
 from .equations import Equations, Output, State
-from .expressions import Expr, evaluate, inputs_of, nodes_of, rebuilt, rewrite
-from .measurements import normal_by_log
+from .families.measurements import normal_by_log
+from .symbolic.calculus import quotient, split_exponential
+from .symbolic.expressions import Expr, evaluate, inputs_of, nodes_of, rebuilt, rewrite
 
 FLOOR = 1e-300  # not 0, so that X log(X) and the slope of sqrt(X) stay finite
 

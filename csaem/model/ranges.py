@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from ..core.layout import Floats
+from ..runtime.arrays import Floats
 
 
 class Ranges:

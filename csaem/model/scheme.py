@@ -18,8 +18,8 @@ from itertools import combinations_with_replacement
 
 from .dynamics import driven_by
 from .equations import State
-from .expressions import Expr, affine, nodes_of, require_few_nodes, substitute
 from .positive import floored
+from .symbolic.expressions import Expr, affine, nodes_of, require_few_nodes, substitute
 
 
 def weak_step(

@@ -2,12 +2,12 @@
 
 from typing import NamedTuple
 
-from ..core.layout import Kind
-from . import censoring
-from .calculus import by_reciprocals, jacobian, split_exponential
 from .equations import Output
-from .expressions import Expr, affine
-from .tokens import fault
+from .families import censoring
+from .language.tokens import fault
+from .symbolic.calculus import by_reciprocals, jacobian, split_exponential
+from .symbolic.expressions import Expr, affine
+from .symbolic.program import Kind
 
 
 class Measurement(NamedTuple):

@@ -3,8 +3,6 @@
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
-from ..core.layout import Kind, Motion
-from .calculus import by_reciprocals, quotient
 from .doses import Intake, intake
 from .dynamics import (
     driven_by,
@@ -18,20 +16,22 @@ from .dynamics import (
     with_clock,
 )
 from .equations import Effect, Equations, Output, State
-from .expressions import Expr, affine, rewrite, substitute
 from .features import Features
+from .language.tokens import fault
 from .occasions import on_occasions
 from .positive import on_log_scales, truncated
 from .scheme import weak_step
 from .stand_ins import Measurement, measurement_of
-from .tokens import fault
+from .symbolic.calculus import by_reciprocals, quotient
+from .symbolic.expressions import Expr, affine, rewrite, substitute
+from .symbolic.program import Kind, Motion
 
 MOST_DEVIATES = 100
 
 
 @dataclass(frozen=True)
 class System:
-    """The results of the tape's sections, in the layouts of src_c/engine.h."""
+    """The results of the tape's sections, in the layouts of src_c/runtime/engine.h."""
 
     effects: list[Effect]
     states: list[State]  # the noisy ones first

@@ -9,12 +9,12 @@ from collections.abc import Collection
 
 import numpy as np
 
-from ..core import native
-from ..core.layout import Program, Section
-from .censoring import chances
+from ..runtime import native
 from .equations import Equations
-from .expressions import Expr, nodes_of
+from .families.censoring import chances
 from .structure import System
+from .symbolic.expressions import Expr, nodes_of
+from .symbolic.program import Program, Section
 
 
 def build_program(

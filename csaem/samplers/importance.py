@@ -5,10 +5,11 @@ from typing import Literal, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..core import native, sweeps
-from ..core.layout import Floats, Indices
-from ..options import one_of, whole_number
-from ..seeds import Seed
+from ..engine import sweeps
+from ..runtime import native
+from ..runtime.arrays import Floats, Indices
+from ..runtime.options import one_of, whole_number
+from ..runtime.seeds import Seed
 from .markov import LogDensity
 
 Scheme = Literal["systematic", "multinomial"]

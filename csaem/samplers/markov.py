@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..core import sweeps
-from ..core.layout import Floats
-from ..options import whole_number
-from ..seeds import Seed
+from ..engine import sweeps
+from ..runtime.arrays import Floats
+from ..runtime.options import whole_number
+from ..runtime.seeds import Seed
 
 if TYPE_CHECKING:
     from scipy import LowLevelCallable

@@ -7,14 +7,14 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from ..binding import Problem
-from ..core import native
-from ..core.layout import Floats
-from ..errors import ModelError
-from ..filtering import ParticleFilter
+from ..engine.problem import Problem
 from ..model.parameters import Values, with_values
-from ..options import whole_number
-from ..seeds import Seed
+from ..runtime import native
+from ..runtime.arrays import Floats
+from ..runtime.errors import ModelError
+from ..runtime.options import whole_number
+from ..runtime.seeds import Seed
+from .filtering import ParticleFilter
 from .markov import metropolis
 
 

@@ -3,14 +3,16 @@
 import numpy as np
 import pandas as pd
 
-from ..binding import Binding, DataSource, Problem
-from ..core.layout import Floats, Motion
-from ..errors import ModelError
-from ..estimators.chains import ADAPTATION, EffectChains
+from ..data.binding.roles import Binding, DataSource
+from ..engine.problem import Problem
+from ..estimation.chains import ADAPTATION, EffectChains
 from ..model.model import Model
 from ..model.parameters import Values
-from ..options import whole_number
-from ..seeds import Seed
+from ..model.symbolic.program import Motion
+from ..runtime.arrays import Floats
+from ..runtime.errors import ModelError
+from ..runtime.options import whole_number
+from ..runtime.seeds import Seed
 
 STEPS_PER_EFFECT = 100
 

@@ -14,8 +14,8 @@ import numpy as np
 import pandas as pd
 
 from .. import __version__
-from ..errors import DataError, ModelError
-from ..files import FilePath
+from ..runtime.errors import DataError, ModelError
+from ..runtime.files import FilePath
 from .atomic import replacing
 
 FORMAT = 1

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
-from ..files import FilePath
+from ..runtime.files import FilePath
 
 
 @contextmanager

@@ -18,12 +18,13 @@ import numpy as np
 import pandas as pd
 
 from .. import __version__
-from ..core import native
-from ..core.engine import Engine
-from ..core.layout import Chains, Floats, Swarms
-from ..errors import DataError
-from ..files import FilePath
-from ..seeds import Seed
+from ..engine.engine import Engine
+from ..engine.structs import Chains, Swarms
+from ..runtime import native
+from ..runtime.arrays import Floats
+from ..runtime.errors import DataError
+from ..runtime.files import FilePath
+from ..runtime.seeds import Seed
 from .archive import Tree, pack, unpack
 from .atomic import replacing
 

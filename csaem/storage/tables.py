@@ -6,8 +6,8 @@ from typing import BinaryIO
 
 import pandas as pd
 
-from ..errors import DataError
-from ..files import FilePath
+from ..runtime.errors import DataError
+from ..runtime.files import FilePath
 from .atomic import replacing
 
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")

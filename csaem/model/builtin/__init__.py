@@ -2,7 +2,7 @@
 
 from importlib.resources import files
 
-from ...errors import ModelError, listing, suggestion
+from ...runtime.errors import ModelError, listing, suggestion
 
 
 def builtin_names() -> list[str]:

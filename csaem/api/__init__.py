@@ -1,0 +1,1 @@
+"""The entry points that make or open a `Fit` or a posterior."""

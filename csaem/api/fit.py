@@ -1,0 +1,238 @@
+"""The result of a fit, and what can be asked of it.
+
+Each method imports the module that does the work only when it is called, so that a fit does not
+wait for Matplotlib or SciPy.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from ..estimation.estimates import Estimates
+from ..estimation.summary import summary
+from ..runtime.files import FilePath
+
+if TYPE_CHECKING:
+    from ..data.binding.roles import DataSource
+    from ..diagnostics.scene import Scene
+    from ..inference.derived import Derived
+    from ..inference.profiles import Profile
+    from ..inference.replicates import Replicates, Resampling
+    from ..runtime.executors import Pool
+
+T = TypeVar("T")
+Subjects = Iterable[Any] | None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit(Estimates):
+    """Maximum-likelihood estimates and the evidence for them. Printing it gives the summary.
+
+    Parameters are on their declared scales. One that is fixed, unused, at an edge or inseparable
+    has a standard error of NaN.
+
+    Where a method takes a `seed`, the default is the fit's own, so the same call gives the same
+    result. `subjects` picks some by name.
+    """
+
+    @classmethod
+    def of(cls, record: Estimates) -> Self:
+        values = {field.name: getattr(record, field.name) for field in fields(record)}
+        values["others"] = [cls.of(other) for other in record.others]
+        return cls(**values)
+
+    def __repr__(self) -> str:
+        return summary(self)
+
+    def _on(
+        self, work: Callable[["Scene"], T], data: "DataSource | None" = None, **options: Any
+    ) -> T:
+        from ..diagnostics.scene import Scene
+
+        with np.errstate(all="ignore"):
+            return work(Scene(self, data, **options))
+
+    def predict(
+        self,
+        data: "DataSource | None" = None,
+        *,
+        times: ArrayLike | None = None,
+        subjects: Subjects = None,
+        level: float = 0.9,
+        uncertainty: bool = False,
+        draws: int = 1000,
+        seed: int | None = None,
+    ) -> pd.DataFrame:
+        """Each output's predictions on its own rows, or at `times`, which may lie in the future.
+
+        data: another table, with new subjects or regimens. A subject's predictions use whatever
+            measurements it has there; with none, they describe the population.
+        uncertainty: whether the bands allow for that of the estimates too.
+
+        `population` is the prediction with no effects and no noise. `individual` is the median
+        given all of the subject's measurements, between `lower` and `upper`. `measured_lower` and
+        `measured_upper` bound a further measurement, with its error.
+        """
+        from ..diagnostics.prediction import predictions
+
+        options = {"subjects": subjects, "times": times, "seed": seed}
+        return self._on(
+            lambda scene: predictions(scene, level, draws, uncertainty), data, **options
+        )
+
+    def states(
+        self,
+        data: "DataSource | None" = None,
+        *,
+        times: ArrayLike | None = None,
+        subjects: Subjects = None,
+        level: float = 0.9,
+        uncertainty: bool = False,
+        draws: int = 1000,
+        seed: int | None = None,
+    ) -> pd.DataFrame:
+        """The hidden states given all of a subject's measurements: `mean`, `sd`, `lower` and
+        `upper`. The arguments are those of `predict`."""
+        from ..diagnostics.prediction import hidden_states
+
+        options = {"subjects": subjects, "times": times, "seed": seed}
+        return self._on(
+            lambda scene: hidden_states(scene, level, draws, uncertainty), data, **options
+        )
+
+    def simulate(
+        self,
+        data: "DataSource | None" = None,
+        *,
+        replicates: int = 1,
+        uncertainty: bool = False,
+        hidden: bool = False,
+        seed: int | None = None,
+    ) -> pd.DataFrame:
+        """New subjects on the fit's design or another, as `csaem.simulate` draws them, in
+        replicates. With `uncertainty`, each replicate has its own draw of the parameters."""
+        from ..diagnostics.prediction import simulations
+
+        seed = self.seed if seed is None else seed
+        return simulations(self, data, replicates, uncertainty, hidden, seed)
+
+    def residuals(self, *, subjects: Subjects = None, seed: int | None = None) -> pd.DataFrame:
+        """One step ahead: independent and standard normal if the model is right."""
+        from ..diagnostics.residuals import one_step_residuals
+
+        return self._on(one_step_residuals, subjects=subjects, seed=seed)
+
+    def npde(
+        self, *, replicates: int = 1000, subjects: Subjects = None, seed: int | None = None
+    ) -> pd.DataFrame:
+        """Normalised prediction distribution errors, from so many simulations of each subject."""
+        from ..diagnostics.checks import npde
+
+        return self._on(lambda scene: npde(scene, replicates), subjects=subjects, seed=seed)
+
+    def vpc(
+        self,
+        *,
+        x: str = "time",
+        by: str | None = None,
+        corrected: bool = False,
+        bins: int | ArrayLike | None = None,
+        level: float = 0.9,
+        replicates: int = 500,
+        subjects: Subjects = None,
+        seed: int | None = None,
+    ) -> pd.DataFrame:
+        """The visual predictive check: three percentiles of the data in each bin, beside the median
+        and the 95% range of the same in simulated studies.
+
+        x: what to bin by: "time", "tad", "population" or a column.
+        by: a column whose values are checked apart.
+        corrected: scales each value to its bin's median population prediction.
+        bins: how many to aim for, or their edges.
+        level: the share of the data between the outer percentiles.
+        """
+        from ..diagnostics.checks import predictive_check
+
+        return self._on(
+            lambda scene: predictive_check(scene, x, by, corrected, bins, level, replicates),
+            subjects=subjects,
+            seed=seed,
+        )
+
+    def shrinkage(self) -> "pd.Series[float]":
+        """For each effect, how far its estimates' spread falls short of its SD: from 0 to 1."""
+        from ..diagnostics.effects import shrinkage
+
+        return shrinkage(self)
+
+    def likelihood_grid(self, x: str, y: str, *, points: int = 13) -> pd.DataFrame:
+        """The log-likelihood, roughly, with `x` across, `y` down, and the rest at their
+        estimates."""
+        from ..diagnostics.landscape import likelihood_grid
+
+        with np.errstate(all="ignore"):
+            return likelihood_grid(self, x, y, points)
+
+    def derive(self, expression: str, *, level: float = 0.95) -> "Derived":
+        """A function of the parameters, such as "log(2)*V_pop/CL_pop", with its standard error.
+        That is NaN if one of them is inseparable from others."""
+        from ..inference.derived import derive
+
+        return derive(self, expression, level)
+
+    def profile(
+        self,
+        names: str | Iterable[str] | None = None,
+        *,
+        level: float = 0.95,
+        executor: "Pool" = None,
+        checkpoint: FilePath | None = None,
+        threads: int | None = None,
+        progress: bool | None = None,
+    ) -> "Profile":
+        """Profile-likelihood intervals, by default for every parameter. See `csaem.study` for
+        `executor` and `checkpoint`."""
+        from ..inference.profiles import profile
+
+        return profile(self, names, level, executor, checkpoint, threads, progress)
+
+    def bootstrap(
+        self,
+        replicates: int = 200,
+        *,
+        kind: "Resampling" = "subjects",
+        level: float = 0.95,
+        seed: int | None = None,
+        executor: "Pool" = None,
+        checkpoint: FilePath | None = None,
+        threads: int | None = None,
+        progress: bool | None = None,
+    ) -> "Replicates":
+        """Refits resampled "subjects", or "parametric" simulations, for percentile intervals. See
+        `csaem.study` for `executor` and `checkpoint`."""
+        from ..inference.replicates import bootstrap
+
+        return bootstrap(
+            self, replicates, kind, level, seed, executor, checkpoint, threads, progress
+        )
+
+    def report(self, path: FilePath) -> None:
+        """Writes the estimates and the diagnostic plots as one self-contained HTML file."""
+        from ..diagnostics.report.sections import write_report
+
+        write_report(self, path)
+
+    def save(self, path: FilePath) -> None:
+        """Writes the model, data, settings and results to one file, which `csaem.load` opens."""
+        from ..estimation.saving import save
+
+        save(self, path)
+
+    def _repr_html_(self) -> str:
+        from ..diagnostics.report.pages import summary_html
+
+        return summary_html(self)

@@ -1,1 +1,0 @@
-"""What follows from fits: derived quantities, tests, profiles, bootstraps and studies."""

@@ -1,0 +1,1 @@
+"""Gives each column of a table its role in a model."""

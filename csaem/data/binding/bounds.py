@@ -1,0 +1,58 @@
+"""Reads which measurements are censored, and between which bounds they lie."""
+
+import numpy as np
+
+from ...model.families.censoring import OPEN_END
+from ...runtime.arrays import Floats, Mask
+from ..table import Data
+from .outputs import Measured
+
+
+class Bounds:
+    """In the table's order. `lower` and `upper` are on the scale that the family works on."""
+
+    def __init__(self, data: Data, by_output: list[Measured], side: Floats) -> None:
+        self._data, self._side = data, side
+        self.is_censored: Mask = side != 0
+        self.lower, self.upper = np.full(len(side), -OPEN_END), np.full(len(side), OPEN_END)
+        if not self.is_censored.any():
+            return
+        data.refuse(~np.isin(side, (-1, 0, 1)), "CENS must be 0, or 1 (below), or -1 (above).")
+        count = np.sum([m.has_value for m in by_output], axis=0)
+        data.refuse(
+            self.is_censored & (count == 0),
+            "this row is censored, so its measurement must hold the limit, but it is missing.",
+        )
+        data.refuse(
+            self.is_censored & (count > 1),
+            "this row is censored but has several measurements. Give the censored one its own row.",
+        )
+        for measured in by_output:
+            self._read(measured, measured.has_value & self.is_censored)
+
+    def _read(self, measured: Measured, rows: Mask) -> None:
+        data, output, side = self._data, measured.output, self._side
+        cause = f"{output.name} is exact, so it cannot be censored. Give it a small error."
+        data.refuse(rows & output.is_exact, cause)
+        column = data.role("limit")
+        limit: Floats = data.numbers(column, rows, infinite=True) if column else np.nan * side
+        limit = np.where(np.isnan(limit), np.where(side > 0, -np.inf, np.inf), limit)
+        lower, upper = np.where(side > 0, [limit, measured.values], [measured.values, limit])
+        data.refuse(
+            rows & (lower >= upper + output.family.is_count * 1e-9),
+            "LIMIT must lie below the value where CENS is 1, and above it where CENS is -1.",
+        )
+        if output.family.is_count:
+            lower, upper = np.ceil(lower) - 1, np.floor(upper)
+        with np.errstate(all="ignore"):  # a bound beyond the family's support is no bound
+            lower, upper = (
+                np.nan_to_num(output.family.transform(x), nan=-np.inf).clip(-OPEN_END, OPEN_END)
+                for x in (lower, upper)
+            )
+        data.refuse(
+            rows & ((lower >= upper) | (output.family.is_count & (upper < 0))),
+            f"no value of {output.name} can lie within these bounds, since it must be "
+            f"{output.family.support} to be {output.family.name} (model line {output.line}).",
+        )
+        # A prediction of exactly 0, with no error, lies within a LIMIT of 0.
+        self.lower[rows], self.upper[rows] = lower[rows] - 1 / OPEN_END, upper[rows]

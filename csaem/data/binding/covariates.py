@@ -1,0 +1,72 @@
+"""The values, row by row, of everything that a system reads from the table."""
+
+import numpy as np
+
+from ...model.features import RESETS
+from ...model.language.tokens import fault
+from ...model.structure import System
+from ...model.symbolic.expressions import Expr, inputs_of, nodes_of
+from ...runtime.arrays import Floats
+from ..events import Timeline
+from ..layout import Opening
+from .roles import Binding
+
+
+def read_covariates(binding: Binding, timeline: Timeline, system: System) -> dict[Expr, Floats]:
+    for (name,) in inputs_of(system.dynamics, "column").values():
+        if binding.columns[name] == binding.data.time_column:
+            line = binding.model.equations.column_lines[name]
+            raise fault(line, f"in an equation, time is written 't', not '{name}'.")
+    roots = [*system.results, *(effect.value for effect in system.effects)]
+    roots += [x for measurement in system.measurements for x in measurement.density]
+    found = {x: _values(binding, timeline, x) for x in nodes_of(roots) if x.op == "input"}
+    return {symbol: values for symbol, values in found.items() if values is not None}
+
+
+def occasions(binding: Binding, timeline: Timeline, name: str) -> Floats:
+    """Which of its subject's occasions each row is on, from 0."""
+    if name == RESETS:
+        return timeline.n_resets()
+    codes = binding.data.labels(binding.columns[name]).codes
+    filled = timeline.covariate(np.where(codes < 0, np.nan, codes), binding.columns[name])
+    return timeline.occasions(filled)
+
+
+def _values(binding: Binding, timeline: Timeline, symbol: Expr) -> Floats | None:
+    data, records = binding.data, binding.records
+    match symbol.label:
+        case "column", str(name) if binding.columns[name] == data.time_column:
+            return timeline.time
+        case "column", str(name) if (
+            binding.columns[name] == records.amount_column and records.is_dose.any()
+        ):
+            amounts = timeline.since_dose(timeline.of_doses(records.amount))
+            given = np.nan_to_num(data.numbers(binding.columns[name]))[timeline.order]
+            return np.where(records.has_every_amount[timeline.order], given, amounts)
+        case "column", str(name):
+            return timeline.covariate(data.numbers(binding.columns[name]), binding.columns[name])
+        case "level", str(name), str(level):
+            line = binding.model.equations.column_lines[name]
+            context = None if binding.is_lenient else f"Model line {line}"
+            column = binding.columns[name]
+            return timeline.covariate(data.indicator(column, level, context), column)
+        case "as prescribed", Expr() as covariate:
+            values = _values(binding, timeline, covariate)
+            return None if values is None else timeline.to_table(values)[timeline.order]
+        case "occasion", str(name):
+            return occasions(binding, timeline, name)
+        case "row of", name:
+            rows = next(m.rows for m in binding.measurements.by_output if m.output.name == name)
+            return timeline.from_table(rows.astype(float), 0)
+        case "bound", str(end) if binding.bounds:
+            return getattr(binding.bounds, end)[timeline.order]
+        case "dose", int(number), str(name):
+            return timeline.of_doses(binding.doses[number, name])
+        case ("dose time",):
+            return timeline.dose_times()
+        case ("is running in",):
+            is_early = timeline.gives_dose & (timeline.time < data.time[timeline.order])
+            return (is_early | (timeline.opening == Opening.ADD_STEADY)).astype(float)
+        case ("row time",):
+            return timeline.time
+    return None

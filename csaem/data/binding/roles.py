@@ -1,0 +1,155 @@
+"""A model and a table together: what each column and row is to the model."""
+
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from ...model.features import RESETS, Features
+from ...model.language.tokens import fault
+from ...model.model import Model, checked_model
+from ...model.parameters import Values
+from ...model.structure import System
+from ...runtime.errors import DataError, listing, nearest, suggestion
+from ...runtime.files import FilePath
+from ..records import Records
+from ..table import Data, read_data
+from .bounds import Bounds
+from .dosing import dose_inputs
+from .outputs import Measurements, label_column
+
+DataSource = Data | pd.DataFrame | FilePath
+
+
+Purpose = Literal["fit", "design", "new design", "part"]
+
+
+class Binding:
+    """Arrays are in the table's order.
+
+    A design's measurements are ignored, and only a fit needs any. The last two purposes come
+    after a whole table was checked, so theirs may lack a level, an output or doses.
+    """
+
+    def __init__(self, model: Model, data: DataSource, *, purpose: Purpose = "fit") -> None:
+        self.model, self.is_lenient = checked_model(model), purpose not in ("fit", "design")
+        self.data = data = data if isinstance(data, Data) else read_data(data)
+        equations = model.equations
+        self.columns = {name: self._covariate_column(name) for name in equations.column_lines}
+        covariates = list(self.columns.values())
+        self._takes_doses = bool(equations.doses or equations.uses_tad)
+        self.a_state = next((s.name for s in equations.states), "A")  # to name in advice
+        amount = data.amount_column(may_be_dose=self._takes_doses)
+        is_covariate = amount in covariates and not self._takes_doses
+        self.records = Records(data, amount, is_covariate=is_covariate)
+        labels = label_column(data, covariates)
+        self.measurements = Measurements(
+            self.records,
+            equations.outputs,
+            labels,
+            design=purpose != "fit",
+            is_lenient=self.is_lenient,
+        )
+        by_output = self.measurements.by_output
+        # 1 where a value lies below its limit, -1 where above, and otherwise 0.
+        rows = np.logical_or.reduce([m.rows for m in by_output])
+        self.sides = np.nan_to_num(data.role_numbers("cens", rows))
+        self.bounds = None if purpose.endswith("design") else Bounds(data, by_output, self.sides)
+        self._check_doses(is_covariate)
+        self.doses = dose_inputs(self.records, equations.doses, is_lenient=self.is_lenient)
+        self.order = self.records.in_order([m.has_value for m in by_output])
+        self._check_occasions()
+        self.notes = [*data.notes, *equations.notes, *self.measurements.notes]
+        is_censored = self.bounds.is_censored if self.bounds else False
+        self.features = Features(
+            censored=frozenset(
+                m.output.name for m in by_output if (m.has_value & is_censored).any()
+            ),
+            idle=frozenset(key for key, values in self.doses.items() if not values.any()),
+            has_repeats=bool(self.records.repeats.any()),
+            has_steady_state=bool(self.records.steady.any()),
+            occasions=self._count_occasions(),
+        )
+        for number, dose in enumerate(equations.doses):
+            if (number, "amount") in self.features.idle:
+                self.notes.append(f"No dose enters {dose.state} by model line {dose.line}.")
+            elif (number, "modelled") in self.features.idle:
+                self.notes += [
+                    f"The {option} on model line {dose.line} is not used: no RATE asks for it."
+                    for option in dose.options.keys() & {"rate", "duration"}
+                ]
+
+    def system(self, held: Values | None = None, *, impute: bool = False) -> System:
+        return self.model.system_for(self.features, held, impute=impute)
+
+    def _covariate_column(self, name: str) -> str:
+        if column := self.data.find([name]):
+            return column
+        equations, columns = self.model.equations, self.data.columns
+        line = equations.column_lines[name]
+        meant = nearest(name, [*columns, *equations.declared_names, "dt", "dW"])
+        cause = f"'{name}' is neither declared in the model nor a column of the data."
+        if meant and meant not in columns:
+            raise fault(line, f"{cause} Did you mean '{meant}'?")
+        hint = suggestion(name, columns) or f" The columns are {listing(columns)}."
+        raise DataError(str(fault(line, cause + hint)))
+
+    def _check_doses(self, is_covariate: bool) -> None:
+        records, data, equations = self.records, self.data, self.model.equations
+        column, state = records.amount_column, self.a_state
+        if equations.uses_tad and not (records.is_dose.any() or self.is_lenient):
+            hint = " For the table's own column, write TAD." * bool(data.find(["tad"]))
+            raise DataError(f"The model uses tad, but the data have no doses.{hint}")
+        if not records.is_dose.any():
+            return
+        data.refuse(
+            records.has_every_amount & self.measurements.is_measured,
+            f"this subject has an amount in column '{column}' on every row, and no EVID tells "
+            f"doses from measurements. For one dose at the start, write {state}(0) = {column} "
+            "and no dose line; for a dose on every row, add a column EVID.",
+        )
+        is_plain = (records.rate == 0) & (records.duration == 0) & (records.steady == 0)
+        if equations.is_discrete:
+            cause = "in discrete time, a dose cannot be an infusion or at steady state."
+            data.refuse(~is_plain, cause)
+        if self._takes_doses:
+            return
+        # A model may take a subject's only dose, at its first time, as a covariate.
+        by_subject = pd.DataFrame({"time": data.time, "doses": records.is_dose})
+        grouped = by_subject.groupby(data.subject_of_row)
+        is_only = (grouped.doses.cumsum() == 1) & (grouped.time.transform("min") == data.time)
+        is_read = is_covariate & is_only.to_numpy(bool) & is_plain & (records.repeats == 0)
+        data.refuse(
+            records.is_dose & ~is_read,
+            f"the model has no use for this dose. Say which state it enters, as in: dose {state}. "
+            f"To ignore column '{column}', pass amt=False.",
+        )
+
+    def _check_occasions(self) -> None:
+        """Periods of a crossover that each have their own clock would be shuffled by sorting."""
+        data, subject = self.data, self.data.subject_of_row
+        named = [self.columns[e.per] for e in self.model.equations.effects if e.per]
+        for column in filter(None, dict.fromkeys([*named, data.find(["OCC", "OCCASION"])])):
+            codes, changes = data.labels(column).codes, []
+            for order in np.argsort(subject, kind="stable"), self.order:
+                rows = order[codes[order] >= 0]
+                is_change = (np.diff(codes[rows]) != 0) & (np.diff(subject[rows]) == 0)
+                changes.append(np.bincount(subject[rows[1:]], is_change, len(data.subjects)))
+            data.refuse(
+                (changes[1] > changes[0])[subject],
+                f"the occasions in column '{column}' overlap in time. If each has its own clock, "
+                "begin each with a row that has EVID 3 or 4.",
+            )
+
+    def _count_occasions(self) -> tuple[tuple[str, int], ...]:
+        subject, counts = self.data.subject_of_row, {}
+        for name in dict.fromkeys(e.per for e in self.model.equations.effects if e.per):
+            codes = self.data.labels(self.columns[name]).codes
+            pairs = np.unique((subject * len(codes) + codes)[codes >= 0])
+            counts[name] = int(np.bincount(pairs // len(codes)).max(initial=1))
+        is_later = self.records.is_reset[self.order] & (
+            np.diff(subject[self.order], prepend=-1) == 0
+        )
+        if is_later.any():
+            counts[RESETS] = 1 + int(np.bincount(subject[self.order], is_later).max())
+        return tuple(counts.items())

@@ -1,0 +1,1 @@
+"""Draws tables of diagnostics on Matplotlib axes."""

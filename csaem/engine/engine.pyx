@@ -1,0 +1,382 @@
+"""A program and its events, ready for the kernels.
+
+Each method checks its arrays and runs one kernel over the subjects without the GIL. The kernels'
+own files in src_c say what they compute.
+"""
+
+from cpython.mem cimport PyMem_Calloc, PyMem_Free
+from libc.stdint cimport int32_t, int64_t, uint64_t
+
+from ..runtime.native cimport *
+
+import numpy as np
+
+
+cdef int64_t *indices(array, int64_t limit) except NULL:
+    if len(array) and not 0 <= array.min() <= array.max() < limit:
+        raise IndexError(f"indices must lie below {limit}")
+    return <int64_t *>address(array, np.int64, (len(array),))
+
+
+cdef int32_t *groups(array, tuple shape, int least) except NULL:
+    """Each group's references to others."""
+    cdef int32_t *numbers = <int32_t *>address(array, np.int32, shape)
+    cdef int i, limit = shape[0]
+    for i in range(array.size):
+        if not least <= numbers[i] < limit:
+            raise IndexError("a group refers to one that is not there")
+    return numbers
+
+
+cdef class Engine:
+    cdef cs_problem problem
+    cdef const cs_kernels *run
+    cdef cs_section *sections
+    cdef object owners  # of the memory that `problem` points into
+    cdef readonly object program, events
+    cdef readonly int64_t n_subjects, n_rows, most_slots
+    cdef readonly int n_effects, threads
+
+    def __init__(self, program, events, int threads):
+        self.run = kernels()
+        self.program, self.events, self.threads = program, events, threads
+        self.n_subjects, self.n_rows = len(events.start_time), len(events.time)
+        self.n_effects = program.n_effects
+        self.problem.crew = crew_of(threads)
+        self.load_program(&self.problem.program, program)
+        self.load_events(&self.problem.events, events)
+        self.count_slots(&self.problem.events)
+
+    def using(self, swarms):
+        """The same engine, with likelihoods given the effects estimated by particle filters."""
+        cdef Engine twin = Engine.__new__(type(self))
+        twin.run, twin.problem, twin.owners = self.run, self.problem, (self, swarms)
+        twin.program, twin.events, twin.threads = self.program, self.events, self.threads
+        twin.n_subjects, twin.n_rows, twin.n_effects = self.n_subjects, self.n_rows, self.n_effects
+        twin.most_slots = self.most_slots
+        cdef cs_swarms *s = &twin.problem.swarms
+        s.proposal, s.threshold, s.key = swarms.proposal, swarms.threshold, swarms.key
+        s.count = <int64_t *>address(swarms.sizes, np.int64, (self.n_subjects,))
+        s.trust = doubles(swarms.trust, self.n_subjects)
+        s.period = NULL
+        if swarms.period is not None:
+            s.period = <int64_t *>address(swarms.period, np.int64, (self.n_subjects,))
+        for subject in range(self.n_subjects):
+            if not 0 <= s.count[subject] < 2**30:
+                raise ValueError("a filter's size is out of range")
+            s.most = max(s.most, s.count[subject], 1)
+        return twin
+
+    def __dealloc__(self):
+        PyMem_Free(self.sections)
+
+    cdef load_program(self, cs_program *p, program):
+        p.n_parameters, p.n_effects = program.n_parameters, program.n_effects
+        p.n_fixed, p.n_varying = program.n_fixed, program.n_varying
+        p.n_states, p.n_noisy, p.n_noises = program.n_states, program.n_noisy, program.n_noises
+        p.n_outputs = len(program.kinds)
+        p.kinds = <int32_t *>address(program.kinds, np.int32, (p.n_outputs,))
+        p.leads = <int32_t *>address(program.leads, np.int32, (p.n_noises,))
+        p.n_closed = program.n_closed
+        p.n_doses, p.has_delays = len(program.targets), program.has_delays
+        p.targets = <int32_t *>address(program.targets, np.int32, (p.n_doses,))
+        p.has_varying_noise, p.is_defensive = program.has_varying_noise, program.is_defensive
+        p.n_constants, p.n_registers = len(program.constants), program.n_registers
+        p.motion, p.steady, p.discrete = program.motion, program.steady, program.discrete
+        p.constants = doubles(program.constants, p.n_constants)
+        self.sections = <cs_section *>PyMem_Calloc(len(program.sections), sizeof(cs_section))
+        if not self.sections:
+            raise MemoryError
+        p.sections = self.sections
+        cdef int i
+        for i, (code, results) in enumerate(program.sections):
+            self.sections[i].n_code, self.sections[i].n_results = len(code), len(results)
+            self.sections[i].code = <cs_instruction *>address(code, np.int32, (len(code), 5))
+            self.sections[i].results = <int32_t *>address(results, np.int32, (len(results),))
+
+    cdef load_events(self, cs_events *e, events):
+        cdef cs_program *p = &self.problem.program
+        if len(events.first_row) != self.n_subjects + 1 or np.diff(events.first_row).min() < 1:
+            raise ValueError("every subject needs a row")
+        e.n_subjects = self.n_subjects
+        e.first_row = indices(events.first_row, self.n_rows + 1)
+        e.start_time = doubles(events.start_time, self.n_subjects)
+        e.fixed = doubles(events.fixed, self.n_subjects, p.n_fixed)
+        e.time = doubles(events.time, self.n_rows)
+        e.gap = doubles(events.gap, self.n_rows)
+        e.varying = doubles(events.varying, self.n_rows, p.n_varying)
+        e.values = doubles(events.values, self.n_rows, p.n_outputs)
+        e.opening = doubles(events.opening, self.n_rows)
+        e.has_openings = events.opening.any()
+        e.legs = doubles(events.legs, self.n_rows)
+        e.substeps = doubles(events.substeps, self.n_rows)
+
+    cdef count_slots(self, cs_events *e):
+        """What `lay_slots` would need for all subjects at once."""
+        cdef int64_t subject, i, j
+        e.most_rows = np.diff(self.events.first_row).max()
+        cdef double[::1] steps = np.ones(e.most_rows)
+        cdef double[::1] legs = np.ones(e.most_rows)
+        for subject in range(e.n_subjects):
+            for i in range(e.first_row[subject], e.first_row[subject + 1]):
+                j = i - e.first_row[subject]
+                steps[j] = max(steps[j], e.substeps[i])
+                legs[j] = max(legs[j], e.legs[i])
+        self.most_slots = e.most_slots = int(np.dot(steps, legs)) + 2 * e.most_rows
+
+    cdef require_plain_filters(self):
+        cdef cs_swarms *s = &self.problem.swarms
+        cdef int64_t subject
+        for subject in range(self.n_subjects):
+            if not s.most or s.proposal == CS_GUIDED or not s.count[subject]:
+                raise ValueError("every subject needs particles, which cannot be guided")
+
+    cdef double *parameters(self, theta) except NULL:
+        return doubles(theta, self.problem.program.n_parameters)
+
+    cdef double *draws(self, eta) except NULL:
+        if not eta.shape[1]:
+            raise ValueError("every subject needs a draw")
+        return doubles(eta, self.n_subjects, eta.shape[1], self.n_effects)
+
+    cdef double *one_draw(self, eta) except NULL:
+        return doubles(eta, self.n_subjects, self.n_effects)
+
+    cdef load_points(self, cs_points *p, points):
+        cdef int size = self.problem.program.n_parameters
+        p.count, p.n_groups = len(points.theta), len(points.anchor)
+        p.theta = doubles(points.theta, p.count, size)
+        p.anchor = doubles(points.anchor, p.n_groups, size)
+        p.guide = NULL if points.guide is None else doubles(points.guide, p.n_groups, size)
+        p.leader = p.parents = NULL
+        if points.leader is not None:
+            p.leader = groups(points.leader, (p.n_groups,), 0)
+        if points.parents is not None:
+            p.parents = groups(points.parents, (p.n_groups, 2), -1)
+        p.largest_gain = points.largest_gain
+        p.group = <int32_t *>address(points.group, np.int32, (p.count,))
+        if not p.count or any([not 0 <= p.group[i] < p.n_groups for i in range(p.count)]):
+            raise IndexError("every point needs a group")
+
+    def conditional(self, theta, eta):
+        """The log-likelihood given each of eta[subjects][draws][effects]."""
+        cdef double *at = self.parameters(theta)
+        cdef double *effects = self.draws(eta)
+        cdef int count = eta.shape[1], status
+        loglik = np.zeros((self.n_subjects, count))
+        cdef double *out = output(loglik)
+        with nogil:
+            status = self.run.conditional(&self.problem, at, count, effects, out)
+        check(status)
+        return loglik
+
+    def predict(self, theta, eta):
+        """[rows][outputs][3]: a measurement's mean and SD given earlier ones; 1 while possible."""
+        cdef double *at = self.parameters(theta)
+        cdef double *effects = self.one_draw(eta)
+        moments = np.empty((self.n_rows, len(self.program.kinds), 3))
+        cdef double *out = output(moments)
+        cdef int status
+        with nogil:
+            status = self.run.predict(&self.problem, at, effects, out)
+        check(status)
+        return moments
+
+    def simulate(self, theta, eta, uint64_t key, int merged=1):
+        """Drawn states[rows][states], and the measurements' arguments[rows][outputs][3]."""
+        cdef double *at = self.parameters(theta)
+        cdef double *effects = self.one_draw(eta)
+        states = np.empty((self.n_rows, self.program.n_states))
+        arguments = np.zeros((self.n_rows, len(self.program.kinds), 3))
+        cdef double *path = output(states)
+        cdef double *out = output(arguments)
+        cdef int status
+        with nogil:
+            status = self.run.simulate(&self.problem, at, effects, key, max(merged, 0), path, out)
+        check(status)
+        return states, arguments
+
+    def particle_filter(self, theta, uint64_t key, summaries, path):
+        """Each subject's estimated log-likelihood. The arrays that are not None are filled in."""
+        cdef double *at = self.parameters(theta)
+        cdef int n = self.problem.program.n_states, status
+        self.require_plain_filters()
+        loglik = np.empty(self.n_subjects)
+        cdef double *out = output(loglik)
+        cdef double *means = NULL if summaries is None else doubles(summaries, self.n_rows, n + 1)
+        cdef int width = n + self.n_effects
+        cdef double *drawn = NULL if path is None else doubles(path, self.n_rows, width)
+        with nogil:
+            status = self.run.particle_filter(&self.problem, at, key, out, means, drawn)
+        check(status)
+        return loglik
+
+    def draw_paths(self, theta, eta, uint64_t key):
+        """Like `simulate`, but given the data; and first, each subject's log-likelihood."""
+        cdef double *at = self.parameters(theta)
+        cdef double *effects = self.one_draw(eta)
+        loglik, states = np.zeros(self.n_subjects), np.zeros((self.n_rows, self.program.n_states))
+        arguments = np.zeros((self.n_rows, len(self.program.kinds), 3))
+        cdef double *totals = output(loglik)
+        cdef double *path = output(states)
+        cdef double *out = output(arguments)
+        cdef int status
+        with nogil:
+            status = self.run.draw_paths(&self.problem, at, effects, key, totals, path, out)
+        check(status)
+        return loglik, states, arguments
+
+    def foresee(self, theta, eta):
+        """Given eta[subjects][draws][effects]: the log-likelihood, and what each measurement's
+        predecessors say of it, in chances[draws][rows][outputs][3]."""
+        cdef double *at = self.parameters(theta)
+        cdef double *effects = self.draws(eta)
+        cdef int count = eta.shape[1], status
+        if not self.program.has_tails:
+            raise ValueError("the program lacks the measurements' tails")
+        if self.problem.swarms.most:
+            self.require_plain_filters()
+        loglik = np.empty((self.n_subjects, count))
+        chances = np.full((count, self.n_rows, len(self.program.kinds), 3), np.nan)
+        cdef double *totals = output(loglik)
+        cdef double *out = output(chances)
+        with nogil:
+            status = self.run.foresee(&self.problem, at, count, effects, totals, out)
+        check(status)
+        return loglik, chances
+
+    def gibbs(self, theta, eta, walk, int sweeps, uint64_t key):
+        """Renews `eta`, and the path that the events hold as their first output."""
+        if self.program.n_states != 1:
+            raise ValueError("the sweep is for one state")
+        cdef double *at = self.parameters(theta)
+        cdef double *effects = self.one_draw(eta)
+        cdef double *steps = doubles(walk, self.n_effects)
+        cdef double *values = output(self.events.values)
+        cdef int status
+        with nogil:
+            status = self.run.gibbs(&self.problem, at, effects, steps, sweeps, key, values)
+        check(status)
+
+    def effects(self, theta, eta):
+        """The effects on their declared scales, and on the normal one."""
+        cdef double *at = self.parameters(theta)
+        cdef double *effects = self.one_draw(eta)
+        values = np.empty((self.n_subjects, 2, self.n_effects))
+        cdef double *out = output(values)
+        cdef int status
+        with nogil:
+            status = self.run.effects(&self.problem, at, effects, out)
+        check(status)
+        return values[:, 0], values[:, 1]
+
+    def carry(self, old, new, eta):
+        """The deviates that give, under `new`, the effects that `eta` gave under `old`."""
+        cdef double *source = self.parameters(old)
+        cdef double *target = self.parameters(new)
+        carried = eta.copy()
+        cdef double *out = self.draws(carried)
+        cdef int count = eta.shape[1], status
+        with nogil:
+            status = self.run.carry(&self.problem, source, target, count, out)
+        check(status)
+        return carried
+
+    def metropolis(self, theta, chains, int steps, int n_fresh, double adaptation, uint64_t key):
+        """Advances the chains in place."""
+        cdef double *at = self.parameters(theta)
+        cdef cs_chains c
+        cdef int d = self.n_effects, status
+        c.eta, c.count = self.draws(chains.eta), chains.eta.shape[1]
+        c.spread = doubles(chains.spread, self.n_subjects, c.count, d, d)
+        c.loglik = doubles(chains.loglik, self.n_subjects, c.count)
+        c.path = NULL
+        if chains.path is not None:
+            if c.count != 1 or not self.problem.swarms.most:
+                raise ValueError("paths need particles, and one chain a subject")
+            c.path = doubles(chains.path, self.n_rows, self.program.n_states)
+        with nogil:
+            status = self.run.metropolis(&self.problem, at, &c, steps, n_fresh, adaptation, key)
+        check(status)
+
+    def complete(self, points, eta):
+        """The complete-data log-likelihood at each point, averaged over the draws."""
+        cdef cs_points p
+        self.load_points(&p, points)
+        cdef double *effects = self.draws(eta)
+        cdef int count = eta.shape[1], status
+        total = np.empty(p.count)
+        cdef double *out = output(total)
+        with nogil:
+            status = self.run.complete(&self.problem, &p, count, effects, out)
+        check(status)
+        return total
+
+    def climb(self, theta, subjects, centre, root, tether):
+        """The centres, roots and heights of the peaks reached from the given ones."""
+        cdef double *at = self.parameters(theta)
+        cdef int64_t *listed = indices(subjects, self.n_subjects)
+        cdef int64_t n = len(subjects)
+        cdef int d = self.n_effects, status
+        centre, root, height = centre.copy(), root.copy(), np.empty(n)
+        cdef double *centres = doubles(centre, n, d)
+        cdef double *roots = doubles(root, n, d, d)
+        cdef double *tethers = doubles(tether, n, d + 1)
+        cdef double *heights = doubles(height, n)
+        with nogil:
+            status = self.run.climb(&self.problem, at, n, listed, tethers, centres, roots, heights)
+        check(status)
+        return centre, root, height
+
+    def integrate(self, points, peaks, reshape, rule, which):
+        """Each listed peak's log-likelihood at each point, and its moments at the first."""
+        cdef cs_points p
+        cdef cs_peaks k
+        cdef cs_rule r
+        cdef int d = self.n_effects, status
+        self.load_points(&p, points)
+        k.centre, k.count = self.draws(peaks.centre), peaks.centre.shape[1]
+        k.root = doubles(peaks.root, self.n_subjects, k.count, d, d)
+        k.log_mass = doubles(peaks.log_mass, self.n_subjects, k.count)
+        cdef double *maps = doubles(reshape, self.n_subjects, d, d + 1)
+        r.count, r.key = rule.nodes.shape[1], rule.key
+        if not r.count:
+            raise ValueError("a rule needs a node")
+        r.nodes = doubles(rule.nodes, d, r.count)
+        r.log_weight = NULL if rule.log_weight is None else doubles(rule.log_weight, r.count)
+        cdef int64_t *listed = indices(which, self.n_subjects * k.count)
+        cdef int64_t n = len(which)
+        loglik, moments = np.empty((n, p.count)), np.empty((n, d + 1, d))
+        cdef double *out = output(loglik)
+        cdef double *sums = output(moments)
+        with nogil:
+            status = self.run.integrate(&self.problem, &p, &k, maps, &r, n, listed, out, sums)
+        check(status)
+        return loglik, moments
+
+    def sample_posterior(self, target, shape, walkers, double rate, stint):
+        """Advances the walkers in place, and returns the draws[chains][draws][free]."""
+        cdef cs_posterior p
+        cdef cs_walkers w
+        cdef cs_stint s
+        cdef int n = len(target.free), d = self.n_effects, status
+        cdef int64_t chains = len(walkers.x), members = self.n_subjects * target.copies
+        if not (self.program.has_prior and n and members > 0):
+            raise ValueError("a posterior needs a prior, a free parameter and a subject")
+        p.n_free, p.copies, p.prior_power = n, target.copies, target.prior_power
+        p.free = indices(target.free, self.problem.program.n_parameters)
+        p.lower, p.upper = doubles(target.lower, n), doubles(target.upper, n)
+        p.power, p.anchor = doubles(target.power, n), self.parameters(target.anchor)
+        p.sketch = doubles(target.sketch, self.n_subjects, d * (d + 2) + n * (d + 1))
+        p.median, p.spread = doubles(shape.median, n), doubles(shape.spread, n)
+        p.skew, p.offset = doubles(shape.skew, n), doubles(shape.offset, n)
+        p.root = doubles(shape.root, n, n)
+        w.x, w.eta = doubles(walkers.x, chains, n), doubles(walkers.eta, chains, members, d)
+        w.seeds = <uint64_t *>address(walkers.seeds, np.uint64, (chains, members))
+        w.stride = doubles(walkers.stride, chains, members + 1)
+        w.accepted, w.rate = doubles(walkers.accepted, chains, members + 1), rate
+        draws = load_stint(&s, stint, chains, n)
+        with nogil:
+            status = self.run.sample_posterior(&self.problem, &p, &w, &s)
+        check(status)
+        return draws

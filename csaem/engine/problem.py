@@ -1,0 +1,187 @@
+"""A model and a table laid out for the engine."""
+
+import copy
+from dataclasses import replace
+
+import numpy as np
+
+from ..data.binding.covariates import read_covariates
+from ..data.binding.roles import Binding
+from ..data.events import Timeline
+from ..data.layout import Opening
+from ..data.schedule import Grid, Times, scheduled
+from ..model.equations import Output
+from ..model.parameters import Values, with_values
+from ..model.population import Population
+from ..model.structure import System
+from ..model.symbolic.expressions import Expr, evaluate, inputs_of
+from ..model.symbolic.program import Motion, Program
+from ..model.tape import build_program
+from ..runtime.arrays import Floats, Mask
+from ..runtime.options import thread_count
+from .engine import Engine
+
+# A nonlinear SDE's steady state is not normal. So a normal one is put so many doses earlier.
+RUN_IN = 10
+
+
+class Problem:
+    """`system` may give another reading of the model than the binding's own. `times` adds rows."""
+
+    def __init__(
+        self,
+        binding: Binding,
+        threads: int | None,
+        system: System | None = None,
+        *,
+        times: Times = None,
+        prior: Expr | None = None,
+        engine_type: type[Engine] = Engine,
+    ) -> None:
+        self.binding, self.model, self.data = binding, binding.model, binding.data
+        equations = self.model.equations
+        self.parameters = equations.parameters
+        self.system = system = system or binding.system()
+        run_in = RUN_IN if system.motion is Motion.STEPPED else 1
+        start_time = equations.start_time if system.states else None
+        is_measured = binding.measurements.is_measured
+        earliest = start_time if system.states or isinstance(times, Grid) else -np.inf
+        schedule = scheduled(binding.records, binding.order, is_measured, run_in, earliest, times)
+        self.timeline = timeline = Timeline(
+            binding.records, binding.order, schedule, start_time, binding.a_state
+        )
+        if equations.is_discrete:
+            timeline.require_whole_steps()
+
+        covariates = read_covariates(binding, timeline, system)
+        varying = [symbol for symbol, values in covariates.items() if timeline.varies(values)]
+        fixed = [symbol for symbol in covariates if symbol not in varying]
+        self._covariates, self._varying = (fixed, varying), {x: covariates[x] for x in varying}
+        self.population = Population(equations, system, varying)
+
+        # What carries each subject's log-likelihood from the normal scale to the data's own.
+        self.log_jacobian = np.zeros(len(self.data.subjects))
+        values = [self._measurements(output) for output in system.outputs]
+        events = timeline.pack(
+            [covariates[x] for x in fixed], list(self._varying.values()), values, self._legs()
+        )
+        self.engine = engine_type(
+            self.program_for(system, prior=prior), events, thread_count(threads)
+        )
+        measured = (~np.isnan(events.values)).sum(axis=1)
+        self.n_measurements = np.add.reduceat(measured, events.first_row[:-1])
+
+    def program_for(
+        self, system: System, *, tails: bool = False, prior: Expr | None = None
+    ) -> Program:
+        """For the problem's own system, or one with the same inputs."""
+        results = self.population.results
+        return build_program(
+            self.model.equations, system, results, *self._covariates, tails=tails, prior=prior
+        )
+
+    def with_substeps(self, substeps: Floats) -> "Problem":
+        """The same problem with so many steps on the way to each row."""
+        twin, engine = copy.copy(self), self.engine
+        events = replace(engine.events, substeps=np.where(engine.events.gap > 0, substeps, 1.0))
+        twin.engine = type(engine)(engine.program, events, engine.threads)
+        return twin
+
+    def theta(self, params: Values | None) -> Floats:
+        """The declared values, with `params` written over them."""
+        declared = np.array([p.start for p in self.parameters], float)
+        if params is None:
+            return declared
+        return with_values(self.parameters, declared, params, "params", edges=True)
+
+    def direct_at(self, theta: Floats) -> Mask:
+        """The direct parameters. An effect whose SD is zero for some subject cannot be held."""
+        engine = self.engine
+        eta = np.zeros((engine.n_subjects, engine.n_effects))
+        is_flat = engine.effects(theta, eta)[0] == engine.effects(theta, eta + 1)[0]
+        return self.population.direct_with(is_flat.any(axis=0))
+
+    def of_effects_wider_than(self, sd: float, theta: Floats) -> Mask:
+        """The parameters of effects with a larger SD on a log or logit scale."""
+        eta = np.zeros((self.engine.n_subjects, self.engine.n_effects))
+        means, variances = self.engine.effects(theta, eta)[1], eta.copy()
+        for deviates in np.eye(self.engine.n_effects):
+            variances += (self.engine.effects(theta, eta + deviates)[1] - means) ** 2
+        is_bounded = np.array([e.value is not e.normal for e in self.system.effects], bool)
+        return self.population.of_effects(is_bounded & (variances.mean(axis=0) > sd**2))
+
+    def by_row(self, expression: Expr, theta: Floats, eta: Floats) -> Floats:
+        """Of parameters, covariates and the deviates eta[subjects][effects]."""
+        events, subject = self.engine.events, self.timeline.subject
+        values = dict(zip(self.model.equations.parameter_symbols, theta)) | self._varying
+        values |= zip(self._covariates[0], events.fixed[subject].T)
+        values |= zip((effect.deviate for effect in self.system.effects), eta[subject].T)
+        values[self.model.equations.time] = self.timeline.time
+        return np.broadcast_to(np.asarray(evaluate(expression, values), np.float64), subject.shape)
+
+    def _legs(self) -> Floats:
+        """How many there may be on the way to each row."""
+        system, timeline = self.system, self.timeline
+        if self.model.equations.is_discrete:
+            return np.maximum(np.round(timeline.gap), 1)
+        legs = np.full(len(timeline.gap), 1.0 + len(system.switches))
+        if edges := system.n_dose_edges:
+            legs += edges * timeline.doses_under_way()
+        return legs
+
+    def _measurements(self, output: Output) -> Floats:
+        """On the engine's rows, and transformed as the output's distribution takes them."""
+        binding, timeline, family = self.binding, self.timeline, output.family
+        if binding.bounds is None:
+            return np.full(len(timeline.time), np.nan)
+        found = next(m for m in binding.measurements.by_output if m.output.name == output.name)
+        is_wanted = binding.bounds.is_censored == output.is_censored
+        values = timeline.from_table(np.where(is_wanted, found.values, np.nan))
+        if output.is_censored:
+            with np.errstate(all="ignore"):
+                return family.transform(values)
+        if output.is_exact:
+            values[timeline.duplicates(values)] = np.nan  # an exact value says nothing twice
+        starts = [
+            binding.columns[name] for (name,) in inputs_of(self.system.start, "column").values()
+        ]
+        if found.column in starts:
+            cause = f"the start is taken from column '{found.column}', which is missing here."
+            is_missing = np.isnan(self.data.numbers(found.column))[timeline.order]
+            is_start = timeline.is_first | (timeline.opening == Opening.RESTART)
+            timeline.refuse(is_start & is_missing, cause)
+        measured = ~np.isnan(values)
+        timeline.refuse(
+            measured & ~family.admits(values),
+            f"the value in column '{found.column}' must be {family.support} to be {family.name} "
+            f"(model line {output.line}).",
+        )
+        slopes = family.log_slope(values[measured])
+        self.log_jacobian += np.bincount(timeline.subject[measured], slopes, len(self.log_jacobian))
+        return family.transform(self._taken_together(output, values) if output.is_exact else values)
+
+    def _taken_together(self, output: Output, values: Floats) -> Floats:
+        """A particle's state is drawn on the first row at each time, so that is where it must meet
+        every exact measurement at that time."""
+        timeline, known = self.timeline, np.flatnonzero(~np.isnan(values))
+        first = timeline.first_at_its_time()[known]
+        is_alike = np.full(len(known), not self.system.resets)
+        read = [x for measurement in self.system.measurements for x in measurement.arguments]
+        for symbol, covariate in self._varying.items():
+            if any(x.uses([symbol]) for x in read):
+                is_alike &= covariate[first] == covariate[known]
+        if output.args[0].uses(self.system.states[k].symbol for k in self.system.targets):
+            is_alike &= timeline.doses_before()[first] == timeline.doses_before()[known]
+        moves = (first != known) & np.isnan(values[first]) & is_alike
+        moves &= np.diff(first, prepend=-1) > 0
+        values = values.copy()
+        values[first[moves]], values[known[moves]] = values[known[moves]], np.nan
+        if self.system.needs_particles:
+            cause = (
+                "in a nonlinear model, exact measurements at one time must share a row, and come "
+                "before any dose at that time. Give them a small error instead."
+            )
+            timeline.refuse(
+                np.isin(np.arange(len(values)), known[(first != known) & ~moves]), cause
+            )
+        return values

@@ -1,0 +1,157 @@
+"""`csaem.simulate`: new data from a model, on the design of a table."""
+
+import itertools
+
+import numpy as np
+import pandas as pd
+
+from ..data.binding.covariates import occasions
+from ..data.binding.roles import Binding, DataSource
+from ..data.columns import ROLES, find_column
+from ..model.model import Model
+from ..model.parameters import Values
+from ..runtime.arrays import Floats, Mask
+from ..runtime.errors import DataError
+from ..runtime.seeds import Seed
+from .problem import Problem
+from .substeps import FINE, drawn_deviates, with_enough_steps
+
+
+def simulate(
+    model: Model,
+    data: DataSource,
+    params: Values | None = None,
+    *,
+    seed: int | None = None,
+    hidden: bool = False,
+    censor: bool = False,
+    threads: int | None = None,
+) -> pd.DataFrame:
+    """The table with new effects, paths and measurements.
+
+    Linear equations are drawn exactly, and others in steps so fine that halving them no longer
+    moves the paths.
+
+    The table gives the subjects, times, doses and covariates. Missing measurements stay missing,
+    unless their column is empty or absent. `params` gives values by name; any that it leaves out
+    keep their declared ones. With `hidden`, the states and effects are added as columns; on the row
+    of a dose, the states are those just before it. With `censor`, the new values are censored at
+    the limits that the table's own were; otherwise none is.
+    """
+    binding, root = Binding(model, data, purpose="design"), Seed.given(seed)
+    return simulated(binding, params, root, hidden=hidden, censor=censor, threads=threads)
+
+
+def simulated(
+    binding: Binding,
+    params: Values | None,
+    root: Seed,
+    *,
+    hidden: bool,
+    censor: bool = False,
+    threads: int | None = None,
+) -> pd.DataFrame:
+    problem = Problem(binding, threads, binding.system(params))
+    theta, eta = problem.theta(params), drawn_deviates(problem, root)
+    engine = with_enough_steps(problem, theta, eta, FINE, root).engine
+    states, arguments = engine.simulate(theta, eta, root.key("paths"))
+    columns = _measurements(problem, problem.timeline.to_table(arguments), root)
+    _censor(binding, columns, is_wanted=censor)
+    for name, values in _hidden(problem, states, theta, eta) if hidden else ():
+        taken = name in columns or problem.data.find([name])
+        columns[f"{name}_hidden" if taken else name] = problem.timeline.to_table(values)
+    return _readable(binding, columns)
+
+
+def _measurements(problem: Problem, arguments: Floats, seed: Seed) -> dict[str, Floats]:
+    binding, data = problem.binding, problem.data
+    columns: dict[str, Floats] = {}
+    for k, (output, found) in enumerate(
+        zip(problem.system.outputs, binding.measurements.by_output)
+    ):
+        values = np.empty(len(data.time))
+        values[binding.order] = output.family.sample(
+            seed.generator("errors", k), arguments[binding.order, k]
+        )
+        wanted = found.has_value if found.has_value.any() else found.rows
+        data.refuse(
+            wanted & ~np.isfinite(values),
+            f"{output.name} (model line {output.line}) cannot be drawn, since an argument of its "
+            "distribution is not a finite number or is out of range (such as an SD that follows a "
+            "state below zero), or the path blew up.",
+        )
+        name = found.column or output.name
+        columns[name] = np.where(wanted, values, columns.get(name, np.nan))
+    return columns
+
+
+def _censor(binding: Binding, columns: dict[str, Floats], *, is_wanted: bool) -> None:
+    """A row that was not censored takes the nearest of its output's limits that it lay beyond."""
+    data = binding.data
+    if not (flags := data.role("cens")):
+        return
+    was = binding.sides
+    columns[flags] = np.zeros(len(was))
+    if (other_end := data.role("limit")) and is_wanted:
+        columns[other_end] = np.full(len(was), np.nan)
+    for found, side in itertools.product(
+        binding.measurements.by_output, (1, -1) if is_wanted else ()
+    ):
+        seen = side * found.values
+        limits = np.append(-np.inf, np.unique(seen[found.has_value & (was == side)]))
+        limit = limits[np.searchsorted(limits, np.nan_to_num(seen), "right") - 1]
+        drawn = columns[found.column or found.output.name]
+        is_beyond = found.has_value & (side * drawn <= limit)
+        if other_end:
+            end = _other_end(binding, other_end, found.has_value & (was == side))
+            columns[other_end][is_beyond & (side * drawn >= side * end)] = end
+        drawn[is_beyond], columns[flags][is_beyond] = side * limit[is_beyond], side
+
+
+def _other_end(binding: Binding, column: str, rows: Mask) -> float:
+    """The LIMIT that these censored rows share, or NaN."""
+    ends = binding.data.numbers(column, rows, infinite=True)
+    ends = np.unique(ends[np.isfinite(ends)])
+    if len(ends) > 1:
+        raise DataError(
+            f"Column '{column}' puts measurements within intervals, and the table does not show "
+            "which interval a new value would get. For a bootstrap, resample the subjects."
+        )
+    return float(ends[0]) if len(ends) else np.nan
+
+
+def _hidden(
+    problem: Problem, states: Floats, theta: Floats, eta: Floats
+) -> list[tuple[str, Floats]]:
+    timeline = problem.timeline
+    columns = dict(zip((s.name for s in problem.system.states), states.T))
+    for effect in problem.system.effects:
+        values = problem.by_row(effect.value, theta, eta)
+        if effect.occasion:
+            is_due = occasions(problem.binding, timeline, effect.per) == effect.occasion
+            values = np.where(is_due, values, columns[effect.name])
+        columns[effect.name] = values
+    return list(columns.items())
+
+
+def _readable(binding: Binding, columns: dict[str, Floats]) -> pd.DataFrame:
+    """The table with the new columns, and with every role where `read_data` finds it unaided."""
+    data = binding.data
+    table = data.frame.reset_index(drop=True)
+    table.attrs = {"covariates": data.covariates}
+    subjects = data.subjects[data.subject_of_row].to_numpy()
+    table[data.time_column] = data.time
+    if data.subject_column:
+        table[data.subject_column] = subjects
+    for name, values in columns.items():
+        table[name] = values
+    for role, names in reversed(ROLES.items()):
+        column = data.time_column if role == "time" else data.role(role)
+        if role == "date" or (column == data.find(names) and (column or role != "id")):
+            continue
+        values = table[column].to_numpy() if column else subjects
+        while rival := find_column(list(table.columns), names[:1] if column else names):
+            table = table.rename(columns={rival: f"{rival}_original"})
+        if column or role == "id":
+            table.insert(0, names[0].lower(), values)
+    return table

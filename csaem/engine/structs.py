@@ -1,0 +1,128 @@
+"""The arrays that the engine takes; src_c/runtime/engine.h has their shapes."""
+
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..runtime.arrays import Floats, Indices, Mask
+
+
+class Proposal(IntEnum):
+    BOOTSTRAP = 0
+    OPTIMAL = 1
+    GUIDED = 2
+
+
+class Swarms(NamedTuple):
+    proposal: Proposal
+    sizes: Indices
+    trust: Floats
+    threshold: float
+    key: int
+    period: Indices | None = None
+
+
+class Points(NamedTuple):
+    """Parameter vectors in groups, each of which shares its anchor's runs of the filter."""
+
+    theta: Floats
+    group: NDArray[np.int32]
+    anchor: Floats
+    guide: Floats | None = None
+    leader: NDArray[np.int32] | None = None
+    parents: NDArray[np.int32] | None = None
+    largest_gain: float = np.inf
+
+
+class Peaks(NamedTuple):
+    """Normal approximations to the peaks of each subject's posterior, the main one first.
+
+    An outpost is a peak only for its tether: a[effects] and b, which take half the square of
+    a . (eta - centre) - b from the log posterior. That of a true peak is 0.
+    """
+
+    centre: Floats
+    root: Floats
+    log_mass: Floats
+    tether: Floats
+
+    def take(self, index: object) -> "Peaks":
+        return Peaks(*(np.ascontiguousarray(x[index]) for x in self))  # type: ignore[call-overload]
+
+    @property
+    def is_outpost(self) -> Mask:
+        return np.asarray(self.tether.any(axis=-1))
+
+    @property
+    def has_outposts(self) -> Mask:
+        return np.asarray((self.is_outpost & np.isfinite(self.log_mass)).any(axis=1))
+
+    @property
+    def log_volume(self) -> Floats:
+        return np.asarray(np.log(self.root.diagonal(axis1=-2, axis2=-1)).sum(axis=-1))
+
+
+class Rule(NamedTuple):
+    """Quadrature nodes and weights; or, without weights, points of the unit cube to scramble."""
+
+    nodes: Floats
+    log_weight: Floats | None
+    key: int = 0
+
+
+class Chains(NamedTuple):
+    eta: Floats
+    spread: Floats
+    loglik: Floats
+    path: Floats | None = None
+
+
+class Stint(NamedTuple):
+    """A stretch of Markov chains, which keep one sweep in `thin`."""
+
+    draws: int
+    thin: int
+    first_sweep: int
+    key: int
+
+
+class Target(NamedTuple):
+    """A posterior over the `free` parameters, with a sketch of each subject's likelihood."""
+
+    free: Indices
+    lower: Floats
+    upper: Floats
+    power: Floats
+    copies: int
+    prior_power: float
+    anchor: Floats
+    sketch: Floats
+
+
+class Shape(NamedTuple):
+    """What turns about standard normal coordinates into those of a posterior."""
+
+    median: Floats
+    spread: Floats
+    skew: Floats
+    offset: Floats
+    root: Floats
+
+
+class Walkers(NamedTuple):
+    x: Floats
+    eta: Floats
+    seeds: NDArray[np.uint64]
+    stride: Floats
+    accepted: Floats
+
+
+class Angles(NamedTuple):
+    size: int
+    is_general: bool
+    columns: Floats
+    gram: Floats
+    precision: float
+    prior_power: float

@@ -1,0 +1,141 @@
+"""The plain record of a fit, which the layers below `api` work from."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from statistics import NormalDist
+from typing import Any
+
+import pandas as pd
+
+from ..data.table import Data
+from ..model.model import Model
+from ..runtime.arrays import Floats
+from ..runtime.errors import ModelError, listing, suggestion
+from ..runtime.options import probability
+from ..runtime.verdict import Verdict
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Estimates(Verdict):
+    """`csaem.Fit` adds the methods that need other layers."""
+
+    model: Model
+    data: Data
+    estimator: str
+    seed: int
+    n_subjects: int  # with at least one measurement
+    n_measurements: int
+    estimates: dict[str, float]
+    covariance: pd.DataFrame
+    ranges: dict[str, tuple[float, float]]
+    loglik: float
+    loglik_se: float
+    failure: str | None
+    fixed: list[str]
+    unused: list[str]
+    notes: list[str]  # on how the model and the table were read
+    at_edge: dict[str, float]
+    inseparable: list[list[str]]
+    individuals: pd.DataFrame
+    deviates: Floats  # [subjects][effects]: the standard normals behind `individuals`
+    trace: pd.DataFrame
+    substeps: int | None  # in a typical interval, if the equations were taken in sub-steps
+    settings: dict[str, Any] = field(default_factory=dict)  # those of the call and the estimator
+    was_restarted: bool = False  # because the given start led to a plateau
+    n_starts: int = 1
+    others: list["Estimates"] = field(default_factory=list)  # the fits from the other starts
+    threads: int | None = None  # that its diagnostics may use; this is not saved
+
+    @property
+    def se(self) -> dict[str, float]:
+        """Standard errors by name; NaN for a parameter that is fixed, at an edge or on a ridge."""
+        variances = self.covariance.to_numpy().diagonal()
+        return {name: math.sqrt(variance) for name, variance in zip(self.estimates, variances)}
+
+    @property
+    def n_parameters(self) -> int:
+        """Those that were estimated."""
+        return len(self.estimates) - len(self.fixed) - len(self.unused)
+
+    @property
+    def at_zero(self) -> dict[str, float]:
+        """The parameters whose edge is 0, at exactly that."""
+        return {
+            name: 0.0
+            for name, edge in self.at_edge.items()
+            if edge == 0 and self.model.equations.is_spread(name)
+        }
+
+    def estimated(self, names: str | Iterable[str] | None = None) -> list[str]:
+        """The names of the parameters that were estimated; or the given ones, once checked."""
+        free = [name for name in self.estimates if name not in (*self.fixed, *self.unused)]
+        chosen = free if names is None else [names] if isinstance(names, str) else list(names)
+        for name in chosen:
+            if name in self.fixed:
+                raise ModelError(f"'{name}' was held fixed, not estimated.")
+            if name not in free:
+                hint = suggestion(str(name), free) or f" Those are {listing(free)}."
+                raise ModelError(f"'{name}' is not among the estimated parameters.{hint}")
+        return list(dict.fromkeys(chosen))
+
+    @property
+    def aic(self) -> float:
+        """Counts every parameter that was estimated."""
+        return 2 * self.n_parameters - 2 * self.loglik
+
+    @property
+    def bic(self) -> float:
+        """With the number of subjects as the sample size; for one series, that of measurements."""
+        size = self.n_subjects if self.n_subjects > 1 else self.n_measurements
+        return math.log(size) * self.n_parameters - 2 * self.loglik
+
+    def intervals(self, level: float = 0.95) -> pd.DataFrame:
+        """Wald intervals, made on the log or logit scale so that they stay within range."""
+        z, se = NormalDist().inv_cdf(0.5 + probability(level, "level") / 2), self.se
+        rows = [
+            [shifted(value, side * z * se[name], *self.ranges[name]) for side in (-1, 1)]
+            for name, value in self.estimates.items()
+        ]
+        return pd.DataFrame(rows, list(self.estimates), ["lower", "upper"], dtype=float)
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """Estimates, standard errors and 95% intervals."""
+        return pd.DataFrame({"estimate": self.estimates, "se": self.se}).join(self.intervals())
+
+    @property
+    def maxima(self) -> pd.DataFrame:
+        """The distinct maxima that the starts converged to, highest first."""
+        groups: list[list[Estimates]] = []
+        for fit in (f for f in [self, *self.others] if f.converged):
+            twins = [group for group in groups if _same_maximum(group[0], fit)]
+            if twins:
+                twins[0].append(fit)
+            else:
+                groups.append([fit])
+        rows = [[g[0].loglik, len(g), *g[0].estimates.values()] for g in groups]
+        return pd.DataFrame(rows, columns=["loglik", "starts", *self.estimates])
+
+
+def best_of(fits: list[Estimates], n_starts: int) -> Estimates:
+    """The highest fit, which keeps the others. One that converged wins a near tie."""
+    best, *others = sorted(fits, key=lambda fit: -fit.loglik - 0.1 * fit.converged)
+    return replace(best, n_starts=n_starts, others=others)
+
+
+def _same_maximum(a: Estimates, b: Estimates) -> bool:
+    level = abs(a.loglik - b.loglik) < 0.01 + 4 * (a.loglik_se + b.loglik_se)
+    se = a.se
+    return level and not any(abs(x - b.estimates[n]) > se[n] for n, x in a.estimates.items())
+
+
+def shifted(value: float, shift: float, lower: float, upper: float) -> float:
+    """value + shift to first order, along the scale on which the range has no ends."""
+    if math.isnan(shift) or lower == -math.inf:
+        return value + shift
+    below, above = value - lower, upper - value
+    odds = math.exp(min(shift / below + shift / above, 700))
+    if upper == math.inf:
+        return lower + below * odds
+    return upper - (upper - lower) / (1 + odds * below / above)

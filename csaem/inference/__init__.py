@@ -1,0 +1,1 @@
+"""Derived quantities, comparisons, profiles, bootstraps and studies."""

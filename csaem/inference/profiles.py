@@ -1,0 +1,149 @@
+"""Profile-likelihood intervals: how far a parameter can move, with the others refitted."""
+
+import math
+import textwrap
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from statistics import NormalDist
+
+import numpy as np
+import pandas as pd
+
+from ..data.table import Data
+from ..estimation.estimates import Estimates, shifted
+from ..runtime.errors import ModelError
+from ..runtime.executors import Pool, threads_for
+from ..runtime.files import FilePath
+from ..runtime.options import probability
+from ..storage.archive import Tree
+from ..storage.journal import Journal
+from .refits import Refit, run_all
+
+MOST_REFITS = 16  # for one end of an interval
+MOST_STRIDES = 8  # outwards, before the end is taken to be that of the range
+NEAR = 0.01  # to the critical value, in the root of the statistic
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Profile:
+    """`table` has the intervals, with NaN for an end that could not be found. `points` has every
+    refit, and `notes` tells of those that failed."""
+
+    table: pd.DataFrame
+    points: pd.DataFrame
+    notes: list[str]
+
+    def __repr__(self) -> str:
+        shown = self.table.to_string(float_format="{:.4g}".format)
+        return "\n\n".join([shown, *(textwrap.fill(note, 80) for note in self.notes)])
+
+
+def profile(
+    fit: Estimates,
+    names: str | Iterable[str] | None,
+    level: float,
+    executor: Pool,
+    checkpoint: FilePath | None,
+    threads: int | None,
+    progress: bool | None,
+) -> Profile:
+    chosen = fit.estimated(names)
+    if not fit.converged:
+        raise ModelError(f"A profile starts from a maximum. {fit.message}")
+    z, wald = NormalDist().inv_cdf(0.5 + probability(level, "level") / 2), fit.intervals(level)
+    refit = Refit.like(fit, threads_for(executor, threads))
+    search = _Search(refit, fit.data, fit.estimates, fit.ranges, fit.loglik, z, fit.seed)
+    journal = Journal(
+        checkpoint, lambda: [refit.identity, fit.data.identity(), fit.loglik, z], fit.seed
+    )
+    ends = [
+        (name, side, _guess(fit, name, side) if math.isnan(limit) else float(limit))
+        for name in chosen
+        for side, limit in zip((-1, 1), wald.loc[[name]].to_numpy()[0])
+    ]
+    results = run_all(search, ends, executor, journal, progress)
+    rows = [[name, *point] for (name, *_), end in zip(ends, results) for point in end["points"]]
+    rows += [[name, fit.estimates[name], fit.loglik] for name in chosen]
+    points = pd.DataFrame(rows, columns=["parameter", "value", "loglik"])
+    notes = [
+        f"The {'lower' if side < 0 else 'upper'} end for {name} was not found: {end['failure']}"
+        for (name, side, _), end in zip(ends, results)
+        if end["failure"]
+    ]
+    notes += [
+        f"The likelihood stays high as far as {name} = {end['points'][-1][0]:.4g}, the last value "
+        f"tried, so that end is taken to be {end['limit']:g}."
+        for (name, side, _), end in zip(ends, results)
+        if end["points"] and end["limit"] == fit.ranges[name][side > 0]
+    ]
+    if (rise := points.loglik.max() - fit.loglik) > 0.1 + 4 * fit.loglik_se:
+        notes.append(f"A refit got {rise:.2f} higher than the fit, which is only a local maximum.")
+    limits = np.reshape([end["limit"] for end in results], (-1, 2))
+    table = pd.DataFrame(limits, chosen, ["lower", "upper"])
+    table.insert(0, "estimate", [fit.estimates[name] for name in chosen])
+    return Profile(table, points.sort_values(["parameter", "value"], ignore_index=True), notes)
+
+
+def _guess(fit: Estimates, name: str, side: int) -> float:
+    """For a parameter without a standard error."""
+    value, declared = fit.estimates[name], fit.model.parameters[name]
+    lower, upper = fit.ranges[name]
+    if name in fit.at_edge:
+        is_outwards = fit.at_edge[name] == (upper if side > 0 else lower)
+        return fit.at_edge[name] if is_outwards else declared
+    return shifted(
+        value, side * 0.5 * min(abs(value) or 1, value - lower, upper - value), lower, upper
+    )
+
+
+@dataclass(frozen=True)
+class _Search:
+    """Follows the root of the statistic, which is nearly straight, out to `z`."""
+
+    refit: Refit
+    data: Data
+    estimates: dict[str, float]
+    ranges: dict[str, tuple[float, float]]
+    top: float
+    z: float
+    seed: int
+
+    def __call__(self, end: tuple[str, int, float]) -> Tree:
+        name, side, value = end
+        edge, points = self.ranges[name][side > 0], list[list[float]]()
+        inside, outside = (self.estimates[name], 0.0), None
+
+        def found(limit: float, failure: str | None = None) -> Tree:
+            return {"limit": limit, "points": points, "failure": failure}
+
+        for attempt in range(MOST_REFITS):
+            if value == edge or (outside is None and attempt == MOST_STRIDES):
+                return found(edge)
+            start = {key: x for key, x in self.refit.start.items() if key != name}
+            refit = replace(self.refit, start=start, fixed=self.refit.fixed | {name: value})
+            result = refit(lambda: self.data, self.seed)
+            if result["failure"]:
+                return found(math.nan, f"at {value:.4g}, {result['failure']}.")
+            points.append([value, result["loglik"]])
+            root = math.sqrt(2 * max(self.top - result["loglik"], 0))
+            if root < self.z:
+                inside = value, root
+            else:
+                outside = value, root
+            value = self._between(inside, outside) if outside else self._beyond(name, inside)
+            if abs(root - self.z) < NEAR + result["error"] / self.z:
+                return found(value)
+        return found(math.nan, f"{MOST_REFITS} refits did not settle it; it is near {value:.4g}.")
+
+    def _between(self, inside: tuple[float, float], outside: tuple[float, float]) -> float:
+        share = (self.z - inside[1]) / (outside[1] - inside[1])
+        share = share if inside[1] > 0.1 else max(share, 0.2)
+        return inside[0] + share * (outside[0] - inside[0])
+
+    def _beyond(self, name: str, inside: tuple[float, float]) -> float:
+        value, root = inside
+        stretch = min(self.z / max(root, 1e-9) - 1, 2)
+        lower, upper = self.ranges[name]
+        step = stretch * (value - self.estimates[name])
+        room = 3 * min(value - lower, upper - value)  # so a stride is at most 20-fold
+        return shifted(value, min(max(step, -room), room), lower, upper)

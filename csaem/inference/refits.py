@@ -1,0 +1,83 @@
+"""Fits made by the hundred, each reduced to plain numbers that can travel and be kept."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from numpy.linalg import LinAlgError
+
+from ..data.binding.roles import Binding, DataSource
+from ..estimation.choice import ESTIMATORS, estimator_for
+from ..estimation.estimates import Estimates
+from ..estimation.estimator import Estimator
+from ..model.model import Model
+from ..runtime.errors import DataError, ModelError
+from ..runtime.executors import Pool, completed
+from ..runtime.progress import Progress
+from ..storage.archive import Tree
+from ..storage.journal import Journal
+
+
+@dataclass(frozen=True)
+class Refit:
+    """Without an estimator, `csaem.fit` picks one."""
+
+    model: Model
+    estimator: Estimator | None
+    start: dict[str, float]
+    fixed: dict[str, float]
+    threads: int | None
+
+    @classmethod
+    def like(cls, fit: Estimates, threads: int | None) -> "Refit":
+        """From the estimates; but a search is slow to leave an edge, so not from those."""
+        start = {
+            name: fit.settings["start"].get(name, declared)
+            if name in fit.at_edge
+            else fit.estimates[name]
+            for name, declared in fit.model.parameters.items()
+            if name not in fit.fixed
+        }
+        estimator = ESTIMATORS[fit.estimator](**fit.settings["estimator"])
+        return cls(fit.model, estimator, start, fit.settings["fixed"], threads)
+
+    @property
+    def identity(self) -> Tree:
+        return [self.model.text, repr(self.estimator), self.start, self.fixed]
+
+    def __call__(self, data: Callable[[], DataSource], seed: int) -> Tree:
+        """`failure` is None for a result that can be used."""
+        try:
+            binding = Binding(self.model, data())
+            estimator = self.estimator or estimator_for(binding.system(self.fixed))()
+            made = estimator.estimate(
+                binding, seed, self.start, self.fixed, threads=self.threads, progress=False
+            )
+        except (DataError, ModelError, ArithmeticError, LinAlgError) as error:
+            return {"failure": f"{type(error).__name__}: {error}"}
+        is_unfinished = self.estimator and not self.estimator.finish
+        return {
+            "failure": None if is_unfinished else made.failure,
+            "loglik": made.loglik,
+            "error": made.loglik_se,
+            "table": made.table.to_numpy(),
+        }
+
+
+def run_all(
+    work: Callable[[Any], Tree],
+    tasks: Sequence[Any],
+    executor: Pool,
+    journal: Journal,
+    progress: bool | None,
+) -> list[Tree]:
+    results = [journal.get(repr(task)) for task in tasks]
+    left = [k for k, result in enumerate(results) if result is None]
+    with Progress(progress) as bar:
+        for count, (place, result) in enumerate(
+            completed(work, [tasks[k] for k in left], executor)
+        ):
+            results[left[place]] = result
+            journal.add(repr(tasks[left[place]]), result)
+            bar.show("refits", (count + 1) / len(left), f"{count + 1} of {len(left)}")
+    return results

@@ -1,0 +1,1 @@
+"""The distributions of measurements, effects and priors."""

@@ -1,0 +1,1 @@
+"""The graph of expressions, its derivatives, and the program that it becomes."""

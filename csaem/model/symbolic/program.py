@@ -1,0 +1,58 @@
+"""A model as the kernels take it; `cs_program` in src_c/runtime/engine.h has the shapes."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...runtime.arrays import Floats
+
+
+class Motion(IntEnum):
+    LINEAR = 0
+    EULER = 1
+    ODE = 2
+    STEPPED = 3
+
+
+class Kind(IntEnum):
+    """Of an output."""
+
+    NORMAL = 0
+    KNOWN = 1
+    GENERAL = 2
+
+
+class Section(NamedTuple):
+    """Instructions (operation, result, three operands) and the registers of their results."""
+
+    code: NDArray[np.int32]
+    results: NDArray[np.int32]
+
+
+@dataclass(frozen=True)
+class Program:
+    n_parameters: int
+    n_effects: int
+    n_fixed: int
+    n_varying: int
+    n_states: int
+    n_noisy: int
+    n_closed: int
+    n_noises: int
+    n_registers: int
+    motion: Motion
+    steady: bool
+    discrete: bool
+    has_varying_noise: bool
+    is_defensive: bool
+    has_delays: bool
+    has_tails: bool
+    has_prior: bool
+    kinds: NDArray[np.int32]
+    targets: NDArray[np.int32]
+    leads: NDArray[np.int32]
+    constants: Floats
+    sections: list[Section]

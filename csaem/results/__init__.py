@@ -1,1 +1,0 @@
-"""What a fit returns, and how it is shown."""

@@ -1,0 +1,1 @@
+"""What every layer uses: errors, options, seeds, progress and the compiled kernels."""

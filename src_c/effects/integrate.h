@@ -1,0 +1,268 @@
+/* Integrates the effects out, at many nearby parameter vectors with one set of nodes.
+ *
+ * The nodes are laid around a peak of the posterior at point 0 and reweighted for the others, so
+ * the results are smooth in the parameters: their first differences are Fisher's score and their
+ * second Louis's information. Where a point moves the peak, as its guide tells, the nodes are
+ * shifted with it, which keeps the weights even however rich the data are.
+ *
+ * Where there are many nodes and groups, those nodes that weigh next to nothing at point 0 are left
+ * out at the others. And most groups move along two axes at once, and are wanted only for the mean
+ * of how the two interact: a few nodes drawn by their weights are enough for that.
+ */
+#pragma once
+#include "effects/nodes.h"
+#include "tape/population.h"
+
+enum { NODES_PER_PICK = 8, FURTHER_GRID_PICKS = 32, LANES_WORTH_THINNING = 3000 };
+#define SLIGHT 1e-4 /* of the mean weight */
+
+static int is_thinned(const integrate_job *job) {
+    int n_groups = job->points->n_groups, n_runs = 0;
+    for (int g = 0; g < n_groups; g++) n_runs += !is_follower(job->points, g);
+    int is_large = !job->rule->log_weight || job->rule->count * n_runs > LANES_WORTH_THINNING;
+    return n_runs > 3 && is_large && !job->problem->swarms.most;
+}
+
+/* NULL unless the group makes do with picked nodes. */
+static const int32_t *lean_parents(const integrate_job *job, int g) {
+    return job->is_thinned ? parents_of(job->points, g) : NULL;
+}
+
+static void probe_peak(const integrate_job *job, queue *q, cloud *c) {
+    int d = c->d, size = job->problem->program.n_parameters;
+    int64_t main_peak = c->subject * job->peaks->count;
+    const double *centre = job->peaks->centre + main_peak * d;
+    const double *root = job->peaks->root + main_peak * d * d;
+    for (int j = 0; j < 2 * d; j++)
+        for (int i = 0; i < d; i++)
+            c->probes[j * d + i] = centre[i] + (j % 2 ? -1 : 1) * root[i * d + j / 2];
+    for (int g = 0; job->points->guide && g < job->points->n_groups; g++)
+        if (!lean_parents(job, g) && !is_follower(job->points, g))
+            request(q, c->subject, job->points->guide + g * size, packed_effects(c->probes, d),
+                    2 * d, c->probed + g * 2 * d);
+    if (!job->n_bend_probes) return;
+    lay_bend_probes(d, job->peaks->centre + c->peak * d, job->peaks->root + c->peak * d * d,
+                    c->bend_probes);
+    request(q, c->subject, job->points->anchor, packed_effects(c->bend_probes, d),
+            job->n_bend_probes, c->bend_probed);
+}
+
+/* One Newton step, from the change in the likelihood's slope across the peak. */
+static void find_shift(const integrate_job *job, cloud *c, int g) {
+    int d = c->d;
+    const double *root = job->peaks->root + c->subject * job->peaks->count * d * d;
+    int probed = is_follower(job->points, g) ? job->points->leader[g] : g;
+    const double *here = c->probed + probed * 2 * d, *base = c->probed;
+    double *shift = c->shift + g * d;
+    fill(shift, d, 0);
+    for (int j = 0; job->points->guide && !lean_parents(job, g) && j < d; j++) {
+        double slope = 0.5 * ((here[2 * j] - base[2 * j]) - (here[2 * j + 1] - base[2 * j + 1]));
+        for (int i = j; isfinite(slope) && i < d; i++) shift[i] += root[i * d + j] * slope;
+    }
+}
+
+/* Sets each node's log weight in the posterior at point 0, and returns the largest. */
+static double weigh_nodes(const cloud *c, double *posterior) {
+    double top = -INFINITY;
+    for (int k = 0; k < c->count; k++) {
+        double square = 0;
+        for (int i = 0; i < c->d; i++)
+            square += c->eta[i * c->stride + k] * c->eta[i * c->stride + k];
+        posterior[k] = c->log_weight[k] + c->loglik[k] - 0.5 * square;
+        if (posterior[k] > top) top = posterior[k];
+    }
+    return top;
+}
+
+static void drop_slight_nodes(cloud *c, double *posterior) {
+    double top = weigh_nodes(c, posterior), total = 0, kept = 0;
+    for (int k = 0; k < c->count; k++) total += posterior[k] = exp(posterior[k] - top);
+    if (!(total > 0)) return;
+    int count = 0;
+    for (int k = 0; k < c->count; k++) {
+        if (posterior[k] < SLIGHT * total / c->count) continue;
+        for (double *x = c->z; x < c->loglik; x += c->stride) x[count] = x[k];
+        kept += posterior[k], count++;
+    }
+    c->count = count, c->log_volume += log(total / kept);
+}
+
+/* Picks nodes by their weights, and asks for them in the groups that have parents. */
+static void request_picks(const integrate_job *job, queue *q, cloud *c, double *posterior) {
+    int d = c->d, size = job->problem->program.n_parameters;
+    uint64_t counter = stream_counter(~job->rule->key, (uint64_t)c->peak);
+    double top = weigh_nodes(c, posterior), total = 0;
+    for (int k = 0; k < c->count; k++) posterior[k] = total += exp(posterior[k] - top);
+    for (int i = 0, k = 0; i < job->n_draws; i++) {
+        double share = (i + (double)(split_mix(&counter) >> 11) * 0x1p-53) / job->n_draws;
+        while (k + 1 < c->count && posterior[k] < share * total) k++;
+        if (!i || c->picks[c->n_picks - 1].node != k) {
+            for (int j = 0; j < d; j++) c->picked[c->n_picks * d + j] = c->eta[j * c->stride + k];
+            c->picks[c->n_picks++] = (pick){k, 0};
+        }
+        c->picks[c->n_picks - 1].times++;
+    }
+    for (int g = 0; g < job->points->n_groups; g++) {
+        const int32_t *parents = lean_parents(job, g);
+        if (!parents) continue;
+        for (int j = 0; j < d; j++)
+            c->shift[g * d + j] = c->shift[parents[0] * d + j] + c->shift[parents[1] * d + j];
+        request(q, c->subject, job->points->anchor + g * size,
+                (effect_view){c->picked, d, 1, c->shift + g * d}, c->n_picks,
+                c->loglik + g * c->stride);
+    }
+}
+
+/* Gives every node of such a group its parents' changes, and the picks' mean interaction. */
+static void spread_picks(const integrate_job *job, cloud *c) {
+    for (int g = 0; g < job->points->n_groups; g++) {
+        const int32_t *parents = lean_parents(job, g);
+        if (!parents) continue;
+        const double *base = c->loglik, *a = base + parents[0] * c->stride;
+        const double *b = base + parents[1] * c->stride;
+        double *own = c->loglik + g * c->stride, interaction = 0;
+        for (int i = 0; i < c->n_picks; i++) {
+            int k = c->picks[i].node;
+            double excess = (own[i] - a[k]) - (b[k] - base[k]);
+            if (isfinite(excess)) interaction += excess * c->picks[i].times / job->n_draws;
+        }
+        for (int k = 0; k < c->count; k++)
+            own[k] = base[k] > -INFINITY ? a[k] + (b[k] - base[k]) + interaction : -INFINITY;
+    }
+}
+
+static void sum_nodes(const cloud *c, const carriages *carried, const double *posterior, double top,
+                      vd *map, vd *loglik) {
+    int d = c->d;
+    for (int v = 0; v < carried->n_vectors; v++) {
+        memcpy(map, carried->maps + v * d * (d + 1), sizeof(vd) * (size_t)(d * (d + 1)));
+        for (int j = 0; j < d; j++) {
+            vd shift = by_group(carried, v, c->shift + j, d);
+            for (int i = j; i < d; i++) map[i * (d + 1) + d] += map[i * (d + 1) + j] * shift;
+        }
+        vd total = {0};
+        for (int k = 0; k < c->count; k++)
+            if (posterior[k] >= top - 30 && top > -INFINITY)
+                total +=
+                    vexp((by_group(carried, v, c->loglik + k, c->stride) - top) + c->log_weight[k] -
+                         0.5 * carried_square(d, map, c->eta + k, c->stride));
+        loglik[v] = top + (vlog(total) + carried->log_constant[v]);
+    }
+}
+
+/* moments[d + 1][d]: the posterior mean of z, then of z z'. */
+static void sum_moments(const cloud *c, double *posterior, double top, double *moments) {
+    int d = c->d;
+    vd total = {0};
+    fill(posterior + c->count, c->stride - c->count, -INFINITY);
+    for (int k = 0; k < c->stride; k += WIDTH)
+        total += AT(posterior + k) = vexp(AT(posterior + k) - top);
+    for (int i = -1; i < d; i++)
+        for (int j = 0; j < d; j++) {
+            vd sum = {0};
+            for (int k = 0; k < c->stride; k += WIDTH)
+                sum += AT(posterior + k) * AT(c->z + j * c->stride + k) *
+                       (i < 0 ? splat(1) : AT(c->z + i * c->stride + k));
+            moments[(i + 1) * d + j] = sum_lanes(sum) / sum_lanes(total);
+        }
+}
+
+static cloud *open_clouds(const integrate_job *job, cs_worker *worker, int64_t first, int n) {
+    int d = job->problem->program.n_effects, groups = job->points->n_groups;
+    int stride = (int)pieces(job->rule->count, WIDTH) * WIDTH;
+    int64_t wide = (int64_t)stride * (2 * d + 1 + groups);
+    int n_picks = job->n_draws;
+    int64_t narrow = 2 * d * d + 3 * d * groups + job->n_bend_probes * (d + 1) + n_picks * d;
+    pick *picks = SCRATCH(worker, pick, n * n_picks);
+    cloud *clouds = SCRATCH(worker, cloud, n);
+    double *nodes = SCRATCH(worker, double, n *wide), *rest = SCRATCH(worker, double, n *narrow);
+    for (cloud *c = clouds; c < clouds + n; c++, nodes += wide, rest += narrow) {
+        c->d = d, c->count = job->rule->count, c->stride = stride;
+        c->peak = job->which[first++];
+        c->subject = c->peak / job->peaks->count;
+        c->z = nodes;
+        c->eta = c->z + d * stride;
+        c->log_weight = c->eta + d * stride;
+        c->loglik = c->log_weight + stride;
+        c->probes = rest;
+        c->probed = c->probes + 2 * d * d;
+        c->shift = c->probed + 2 * d * groups;
+        c->bend_probes = c->shift + d * groups;
+        c->bend_probed = c->bend_probes + job->n_bend_probes * d;
+        c->picked = c->bend_probed + job->n_bend_probes;
+        c->n_picks = 0, c->picks = picks + (c - clouds) * n_picks;
+    }
+    return clouds;
+}
+
+static void integrate_task(const void *shared, cs_worker *worker, int64_t index) {
+    const integrate_job *job = shared;
+    const cs_points *points = job->points;
+    int d = job->problem->program.n_effects;
+    int64_t first = index * job->batch;
+    int n = (int)smaller(job->batch, job->n - first);
+    queue *q = open_queue(job->problem, worker);
+    carriages *carried = open_carriages(job->problem, points, worker);
+    cloud *clouds = open_clouds(job, worker, first, n);
+    double *scratch = SCRATCH(worker, double, 4 * clouds->stride + d * d * d);
+    vd *map = SCRATCH(worker, vd, d * (d + 1) + 2 * job->peaks->count),
+       *loglik = SCRATCH(worker, vd, carried->n_vectors);
+
+    for (cloud *c = clouds; c < clouds + n; c++) probe_peak(job, q, c);
+    flush(q);
+    for (cloud *c = clouds; c < clouds + n; c++) lay_nodes(job, q, c, scratch, map);
+    for (cloud *c = clouds; job->is_thinned && c < clouds + n; c++)
+        request(q, c->subject, points->anchor, (effect_view){c->eta, 1, c->stride, NULL}, c->count,
+                c->loglik);
+    flush(q);
+    for (cloud *c = clouds; job->is_thinned && c < clouds + n; c++) drop_slight_nodes(c, scratch);
+    ready_queue(q, job->problem, points, 0);
+    reseed(q, job->rule->key);
+    for (cloud *c = clouds; c < clouds + n; c++) {
+        for (int g = 0; g < points->n_groups; g++) find_shift(job, c, g);
+        effect_view eta = {c->eta, 1, c->stride, c->shift};
+        request_groups(q, c->subject, points, job->is_thinned, eta, c->count, c->loglik, c->stride);
+    }
+    flush(q);
+    for (cloud *c = clouds; job->is_thinned && c < clouds + n; c++)
+        request_picks(job, q, c, scratch);
+    flush(q);
+    for (int i = 0; i < n; i++) {
+        cloud *c = clouds + i;
+        if (job->is_thinned) spread_picks(job, c);
+        double top = weigh_nodes(c, scratch);
+        fill_carriages(carried, points, c->subject);
+        sum_nodes(c, carried, scratch, top, map, loglik);
+        for (int p = 0; p < points->count; p++)
+            job->loglik[(first + i) * points->count + p] =
+                loglik[p / WIDTH][p % WIDTH] + c->log_volume;
+        sum_moments(c, scratch, top, job->moments + (first + i) * d * (d + 1));
+    }
+}
+
+/* Sets loglik[n][points], and moments[n][d + 1][d] at point 0, for the peaks numbered in `which`,
+ * counting along [subjects][peaks]. reshape[subjects][d][d + 1] is a lower triangular map, with its
+ * offset in the last column, of the nodes of each subject's main peak. */
+static int integrate(const cs_problem *problem, const cs_points *points, const cs_peaks *peaks,
+                     const double *reshape, const cs_rule *rule, int64_t n, const int64_t *which,
+                     double *loglik, double *moments) {
+    int64_t lanes = (int64_t)rule->count * points->n_groups;
+    int64_t probes = n_bend_probes(problem->program.n_effects);
+    integrate_job job = {.problem = problem,
+                         .points = points,
+                         .peaks = peaks,
+                         .reshape = reshape,
+                         .rule = rule,
+                         .n = n,
+                         .which = which,
+                         .loglik = loglik,
+                         .moments = moments};
+    job.batch = items_per_task(problem, rule->count, points->n_groups);
+    job.n_bend_probes = probes <= 2 * rule->count ? (int)probes : 0;
+    job.is_thinned = is_thinned(&job);
+    job.n_draws =
+        (int)pieces(rule->count, NODES_PER_PICK) + FURTHER_GRID_PICKS * !!rule->log_weight;
+    double sums = 2. * (double)n * rule->count * points->count;
+    return cs_run(&problem->crew, integrate_task, &job, pieces(n, job.batch),
+                  walk_nanoseconds(problem, (double)(n * lanes)) + sums);
+}

@@ -1,0 +1,143 @@
+/* Finds advice for a block of lanes, each a subject with given effects.
+ *
+ * The Gaussian filter gives the first path to linearise about. Each later pass follows the last
+ * advice without noise, and linearises about where that leads: Gauss-Newton on the whole path.
+ * One such pass will do unless the guide is not fully trusted, which is a sign of strong curvature.
+ */
+#pragma once
+#include "filters/propose.h"
+
+enum { MOST_PASSES = 12, STEADY_PASSES = 5 };
+
+typedef struct {
+    mover mover;
+    slots layout;
+    advice first, own; /* `first` is for the lanes' first parameters, and leads to each `own` */
+    vd *tangents;
+    int is_steady; /* whether a lane's advice must not depend on when the others settle */
+} guide;
+
+static void open_guide(guide *g, const cs_problem *problem, int n_vectors, cs_worker *worker) {
+    const cs_program *p = &problem->program;
+    g->is_steady = problem->swarms.period != NULL;
+    open_advice(&g->first, problem, n_vectors, worker);
+    open_advice(&g->own, problem, n_vectors, worker);
+    int64_t size = tangent_size(p->n_noisy, p->n_noises);
+    g->mover.followed = SCRATCH(worker, vd, problem->events.most_slots * n_vectors * p->n_noises);
+    g->tangents = SCRATCH(worker, vd, problem->events.most_slots * n_vectors * size);
+}
+
+static vd *tangents_at(guide *g, int64_t slot) {
+    stepper *s = steps_of(&g->mover);
+    return g->tangents + slot * g->own.n_vectors * tangent_size(s->m, s->q);
+}
+
+static void record_lines(stepper *s, advice *a, int64_t j) {
+    block *b = block_of(s);
+    for (int output = 0; output < b->program->n_outputs; output++) {
+        load_measured(b, j, output);
+        vd *line = row_at(a, b->program, j, 0) + output * line_size(s->m);
+        find_lines(s, output, 1, line, row_size(b->program));
+    }
+}
+
+static const int32_t *record_leaving(guide *g, advice *a, int64_t j) {
+    stepper *s = steps_of(&g->mover);
+    block *b = block_of(s);
+    a->n_legs[j] = (int)smaller(s->n_legs, g->layout.n_legs[j]);
+    const int32_t *kept = leave_row(s, j);
+    for (int v = 0; v < b->n_vectors; v++) {
+        vd *to = row_at(a, b->program, j, v) + row_size(b->program) - 2 * s->m;
+        for (int i = 0; i < s->m; i++) {
+            vd jump = s->filter.walk.doses.jump[i].v[v];
+            to[i] = kept ? b->registers[kept[i]].v[v] : splat(1);
+            to[s->m + i] = keep(is_finite(jump), jump);
+        }
+    }
+    return kept;
+}
+
+static void conclude_pass(guide *g, advice *a) {
+    stepper *s = steps_of(&g->mover);
+    FOR_NOISE(s, look_back, s, &g->layout, g->tangents, &g->mover.trust, a);
+    g->mover.advice = a;
+}
+
+/* Noise that grows with a state also stretches differences in it, so a step's slopes depend on the
+ * noise that the advice is about to choose. That of a leg's last step is taken for 0. */
+static void peek_at_noise(guide *g, int64_t j) {
+    mover *p = &g->mover;
+    stepper *s = steps_of(p);
+    memset(block_of(s)->normals, 0, sizeof(row) * (size_t)s->q);
+    if (s->taken == s->most) return;
+    p->task = PEEKING;
+    end_guided(p, advised_slot(p, j, s->taken), NULL, NULL);
+    p->task = NO_REPLAY;
+}
+
+/* Sets `to` from the path that the `first` advice leads along. They may be the same. */
+static void revise_advice(guide *g, advice *to) {
+    mover *p = &g->mover;
+    stepper *s = steps_of(p);
+    block *b = block_of(s);
+    int has_general = 0;
+    for (int output = 0; output < b->program->n_outputs; output++)
+        has_general |= b->program->kinds[output] == CS_GENERAL;
+    p->advice = &g->first, p->z = NULL, p->task = NO_REPLAY;
+    start_steps(s);
+    for (int64_t j = 0; j < b->n_rows; j++) {
+        while (next_step(s, j)) {
+            int64_t slot = propose_step(p, j);
+            if (b->program->has_varying_noise) peek_at_noise(g, j);
+            FOR_NOISE(s, find_tangents, s, tangents_at(g, slot));
+        }
+        heed_normals(p, j);
+        for (int pass = 0; pass <= has_general; pass++) {
+            const vd *lines = row_at(pass ? to : &g->first, b->program, j, 0);
+            end_guided(p, row_slot(&g->layout, j), NULL, lines);
+            record_lines(s, to, j);
+        }
+        record_leaving(g, to, j);
+    }
+    conclude_pass(g, to);
+}
+
+/* Revises the first advice in short strides until its path stays put. */
+static void settle_advice(guide *g) {
+    mover *p = &g->mover;
+    block *b = block_of(steps_of(p));
+    int64_t size = g->layout.first[b->n_rows] * g->first.n_vectors * b->program->n_noises;
+    memset(p->followed, 0, sizeof(vd) * (size_t)size);
+    for (int pass = 0; pass < MOST_PASSES; pass++) {
+        p->eagerness = pass < 2 ? 1 : 0.5;
+        fill(p->change.lane, LANES, 0);
+        revise_advice(g, &g->first);
+        vu moved = {0};
+        for (int v = 0; v < b->n_vectors; v++)
+            moved |= MASK(p->change.v[v] > 0.01 * (double)b->n_rows);
+        if (g->is_steady ? pass + 1 == STEADY_PASSES : !any(moved)) break;
+    }
+    p->eagerness = 0;
+}
+
+/* Sets the `first` advice, for the lanes that the mover's block holds. */
+static void find_advice(guide *g) {
+    mover *p = &g->mover;
+    stepper *s = steps_of(p);
+    block *b = block_of(s);
+    start_steps(s);
+    for (int64_t j = 0; j < b->n_rows; j++) {
+        while (next_step(s, j))
+            gaussian_step(s, tangents_at(g, step_slot(&g->layout, j, s->n_legs - 1, s->taken - 1)));
+        for (int output = 0; output < b->program->n_outputs; output++)
+            gaussian_measure(&p->gaussian, j, output);
+        record_lines(s, &g->first, j);
+        apply_resets(s, record_leaving(g, &g->first, j), s->filter.covariance, 1);
+    }
+    conclude_pass(g, &g->first);
+    vu is_wary = {0};
+    for (int v = 0; v < b->n_vectors; v++)
+        is_wary |= MASK(p->trust.v[v] > 0) & MASK(p->trust.v[v] < 1);
+    p->eagerness = 0;
+    any(is_wary) ? settle_advice(g) : revise_advice(g, &g->first);
+}

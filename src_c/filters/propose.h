@@ -1,0 +1,339 @@
+/* Moves a block of particles from one row to the next, and weighs them.
+ *
+ * Every step is driven by standard normals z. Unguided, they are the step's own noise. Under advice
+ * the noise is centre + root * z instead, which is its distribution given the later data if the
+ * advice is right, and the weight makes up the difference. The same code draws z for a filter,
+ * replays a stored z at other parameters, and follows z = 0 to find a path to linearise about.
+ *
+ * A measurement's likelihood may have a long or flat tail that no normal line covers. If the
+ * program is defensive, a few particles therefore ignore the advice on the way to each row, and all
+ * are weighed against the mixture.
+ *
+ * Without advice to hold it, a replayed path can run away from the original. So where the guide has
+ * no trust, the path itself is held instead: z is swapped for where it took each leading state.
+ */
+#pragma once
+#include "filters/advice.h"
+#include "filters/gaussian.h"
+#include "simd/random.h"
+
+#define PERSISTENCE 1.5        /* later steps count for more where the drift contracts */
+#define LARGEST_CORRECTION 2.0 /* in a line's SDs */
+#define LONGEST_STRIDE 1.5     /* from one path to the next, in SDs of a leg's noise */
+#define FREE_SHARE 0.08
+#define FREE_BELOW -1.4050715603096329 /* its normal quantile */
+
+enum { NO_REPLAY, FIRST_REPLAY, LATER_REPLAY, PEEKING };
+
+typedef struct mover {
+    gaussian gaussian;
+    int proposal, task;
+    const slots *layout;  /* NULL if nothing is read or stored by slot */
+    const advice *advice; /* NULL if unguided */
+    const int *owner;     /* [vectors]: each one's lane in the advice; NULL if the lanes match */
+    streams *random;      /* draws z, if set */
+    double *z;            /* normal k of a slot begins at slot * slot_stride + k * noise_stride */
+    int64_t slot_stride, noise_stride;
+    vd *followed;        /* [slots][vectors][q]: the noise on the path that `advice` is about */
+    double eagerness;    /* if not 0, the share of its advised change that this noise makes */
+    row change;          /* the sum of that change's squares */
+    vu is_free[VECTORS]; /* on the way to this row, if defensive */
+    row steered;         /* and there, twice the log of the guided density over the model's */
+    row trust, promise;  /* the log of the advice's likelihood, at the row just reached */
+    void (*witness)(struct mover *, int output); /* if set, sees each measurement coming */
+    void *testimony;
+} mover;
+
+static stepper *steps_of(mover *p) { return &p->gaussian.steps; }
+
+static void open_mover(mover *p, const cs_problem *problem, cs_worker *worker) {
+    open_gaussian(&p->gaussian, problem, worker);
+    p->proposal = problem->swarms.proposal, p->task = NO_REPLAY;
+    p->layout = NULL, p->advice = NULL, p->owner = NULL, p->random = NULL, p->z = NULL;
+    p->witness = NULL;
+}
+
+/* Copies a vector's numbers from `at`, where the advice's first vector has its `size`. */
+INLINE void read_advice(const mover *p, int v, const vd *at, int size, int count, vd *to) {
+    if (!p->owner) {
+        for (int i = 0; i < count; i++) to[i] = at[v * size + i];
+        return;
+    }
+    const double *own = (const double *)(at + p->owner[v] / WIDTH * size) + p->owner[v] % WIDTH;
+    for (int i = 0; i < count; i++) to[i] = splat(own[i * WIDTH]);
+}
+
+/* The distribution of a pending step's noise, as lines are taken into account one by one. */
+typedef struct {
+    vd *mean, *loadings; /* the step's own, [m] and [m][q] */
+    vd *centre, *root, *through, *own;
+    vd *precision; /* [q][q]; NULL if it is not wanted */
+    vd widening;   /* one over the squared determinant of `root` */
+} belief;
+
+INLINE void heed_line(belief *e, const vd *a, vd y, vd error, int m, int q) {
+    project(m, q, e->loadings, a, e->through);
+    vd residual = y - inner(m, a, e->mean) - inner(q, e->through, e->centre);
+    vd total = error + project(q, q, e->root, e->through, e->own);
+    condition(q, q, e->centre, e->root, e->own, residual, error, total);
+    e->widening *= total / error;
+    for (int k = 0; e->precision && k < q * q; k++)
+        e->precision[k] += e->through[k / q] * e->through[k % q] / error;
+}
+
+/* Advice is right near the path that it was found on. A particle elsewhere takes what its own step
+ * did differently to go on for the rest of the leg: its noise if that varies, and else its drift.
+ * Without this, weights have heavy tails. */
+INLINE void heed_advice(stepper *s, belief *e, int v, const vd *a, const vd *expected, int m,
+                        int q) {
+    const block *b = block_of(s);
+    vd steps_left = vmax(s->count.v[v] - (double)(s->taken - 1), splat(1));
+    vd y = a[m], error = splat(1);
+    if (b->program->has_varying_noise) {
+        vd ratio = project(m, q, e->loadings, a, e->through) / (expected[m + 1] + 1e-200);
+        vd share = vmin(expected[m + 1] * steps_left, splat(1));
+        error += share * (vmin(vmax(ratio, splat(0.05)), splat(1e4)) - 1);
+    } else if (s->taken > 1) {
+        vd surplus = inner(m, a, e->mean) - expected[m];
+        for (int k = 0; k < m; k++) surplus -= expected[k] * b->states[k].v[v];
+        surplus *= PERSISTENCE * steps_left;
+        y -= surplus / (1 + vabs(surplus) * (1 / LARGEST_CORRECTION));
+    }
+    heed_line(e, a, y, error, m, q);
+}
+
+/* Far from the last path, advice overshoots. So the noise of the next may differ from its noise by
+ * only a few SDs over a leg. */
+INLINE void restrain(mover *p, int64_t slot, int v, vd *noise, int q) {
+    stepper *s = steps_of(p);
+    vd *old = p->followed + (slot * p->advice->n_vectors + v) * q, square = {0};
+    if (!p->eagerness) return;
+    for (int k = 0; k < q; k++) square += (noise[k] - old[k]) * (noise[k] - old[k]);
+    vu counts = s->moves[v] & is_finite(square);
+    vd share = p->eagerness * vmin(LONGEST_STRIDE / vsqrt(square * s->count.v[v]), splat(1));
+    for (int k = 0; k < q; k++) noise[k] = old[k] + keep(counts, share * (noise[k] - old[k]));
+    if (p->task == PEEKING) return;
+    for (int k = 0; k < q; k++) old[k] = noise[k];
+    p->change.v[v] += keep(counts, square);
+}
+
+/* On the lanes that hold their path, sets the noise that does so, and the weight of that. */
+INLINE void hold_path(mover *p, int v, vu is_held, double *z, vd *noise, int q) {
+    stepper *s = steps_of(p);
+    for (int k = 0; k < q; k++) {
+        int i = block_of(s)->program->leads[k];
+        if (i < 0) continue;
+        vd mean = s->mean[i].v[v], size = s->root[i * q + k].v[v];
+        vd *stored = (vd *)(z + k * p->noise_stride + v * WIDTH);
+        if (p->task == FIRST_REPLAY) { /* the last bit then tells a place from a normal */
+            vu can_hold = is_held & MASK(vabs(size) > 1e-9 * vabs(mean) + 1e-100);
+            vu bits = (vu)choose(can_hold, mean + size * *stored, *stored);
+            *stored = choose(is_held, (vd)((bits & ~1ull) | (can_hold & 1)), *stored);
+        }
+        vu holds = is_held & MASK(((vu)*stored & 1) == 1);
+        noise[k] = choose(holds, (*stored - mean) / size, noise[k]);
+        add_deviance(&s->filter, v, keep(holds, noise[k] * noise[k]),
+                     choose(holds, size * size, splat(1)));
+    }
+}
+
+/* Gives free particles the model's own noise, and notes how likely the guide made everyone's. */
+INLINE void defend(mover *p, belief *e, int v, vu ends, vd *noise, int q) {
+    vd distance = {0};
+    for (int k = 0; k < q; k++) e->through[k] = e->own[k] - e->centre[k];
+    for (int k = 0; k < q; k++)
+        distance += e->through[k] * inner(q, e->precision + k * q, e->through);
+    distance = choose(p->is_free[v], distance, inner(q, e->own, e->own));
+    for (int k = 0; k < q; k++) noise[k] = choose(p->is_free[v], e->own[k], noise[k]);
+    p->steered.v[v] += keep(ends, inner(q, noise, noise) - distance + vlog(e->widening));
+}
+
+/* Ends the pending step under the advice in `slot`, and at a row also under `at_row`'s lines. */
+INLINE void steer(mover *p, int64_t slot, double *z, const vd *at_row, int m, int q) {
+    stepper *s = steps_of(p);
+    block *b = block_of(s);
+    WORKSPACE(ahead, s, m, q);
+    vd *line = ahead + ahead_size(m), *noise = line + line_size(m);
+    belief e = {.mean = noise + q};
+    e.loadings = e.mean + m, e.centre = e.loadings + m * q, e.root = e.centre + q;
+    e.through = e.root + q * q, e.own = e.through + q;
+    e.precision = z && b->program->is_defensive ? e.own + q : NULL;
+    for (int v = 0; v < b->n_vectors; v++) {
+        for (int i = 0; i < m; i++) e.mean[i] = s->mean[i].v[v];
+        for (int i = 0; i < m * q; i++) e.loadings[i] = s->root[i].v[v];
+        for (int k = 0; k < q; k++) e.centre[k] = splat(0);
+        for (int k = 0; k < q * q; k++) e.root[k] = splat(k % (q + 1) == 0);
+        for (int k = 0; e.precision && k < q * q; k++) e.precision[k] = e.root[k];
+        e.widening = splat(1);
+        read_advice(p, v, ahead_at(p->advice, m, slot, 0), ahead_size(m), ahead_size(m), ahead);
+        for (int i = 0; i < m; i++) {
+            const vd *a = ahead + i * (m + 1);
+            if (at_row)
+                heed_line(&e, a, a[m], splat(1), m, q);
+            else
+                heed_advice(s, &e, v, a, ahead + lines_size(m) + i * (m + 2), m, q);
+        }
+        for (int output = 0; at_row && output < b->program->n_outputs; output++) {
+            if (b->program->kinds[output] != CS_GENERAL) continue;
+            read_advice(p, v, at_row + output * line_size(m), row_size(b->program), m + 2, line);
+            for (int i = 0; i <= m; i++) line[i] *= vsqrt(p->trust.v[v]);
+            heed_line(&e, line, line[m], line[m + 1], m, q);
+        }
+        for (int k = 0; k < q; k++)
+            e.own[k] = z ? AT(z + k * p->noise_stride + v * WIDTH) : splat(0);
+        for (int k = 0; k < q; k++) noise[k] = e.centre[k] + inner(q, e.root + k * q, e.own);
+        if (!z && !at_row) restrain(p, slot, v, noise, q);
+        if (p->task == PEEKING) {
+            for (int k = 0; k < q; k++) b->normals[k].v[v] = noise[k];
+            continue;
+        }
+        vu ends = at_row ? ~(vu){0} : s->moves[v];
+        vu is_held = MASK(p->trust.v[v] == 0);
+        if (e.precision)
+            defend(p, &e, v, ends & ~is_held, noise, q);
+        else
+            add_deviance(&s->filter, v,
+                         keep(ends & ~is_held, inner(q, noise, noise) - inner(q, e.own, e.own)),
+                         choose(ends, e.widening, splat(1)));
+        if (p->task != NO_REPLAY && any(is_held)) hold_path(p, v, ends & is_held, z, noise, q);
+        end_step(s, m, q, v, noise, z && !at_row);
+        if (!at_row) continue;
+        p->promise.v[v] = splat(0);
+        for (const vd *a = ahead; a < ahead + lines_size(m); a += m + 1) {
+            vd miss = a[m];
+            for (int i = 0; i < m; i++) miss -= a[i] * b->states[i].v[v];
+            p->promise.v[v] -= 0.5 * miss * miss;
+        }
+        if (e.precision) p->promise.v[v] = vmax(p->promise.v[v], splat(-3 - 0.5 * m));
+    }
+}
+
+static void end_guided(mover *p, int64_t slot, double *z, const vd *at_row) {
+    FOR_NOISE(steps_of(p), steer, p, slot, z, at_row);
+}
+
+/* `end_step` for a whole block: row by row, it is much the faster. */
+INLINE void end_unguided(mover *p, const double *z, int is_bent, int m, int q) {
+    stepper *s = steps_of(p);
+    block *b = block_of(s);
+    const row *bend = s->bend;
+    int64_t stride = p->noise_stride;
+    for (int i = 0; i < m; i++) {
+        vd *restrict x = b->states[i].v;
+        const row *mean = s->mean + i, *root = s->root + i * q;
+        EACH_VECTOR (b, v) {
+            vd sum = mean->v[v];
+            for (int k = 0; k < q; k++) sum += root[k].v[v] * AT(z + k * stride + v * WIDTH);
+            x[v] = sum;
+        }
+        for (int a = 0; is_bent && s->n_bends && a < q; a++)
+            for (int k = a; k < q; k++, bend++)
+                EACH_VECTOR (b, v)
+                    x[v] += bend->v[v] *
+                            (AT(z + a * stride + v * WIDTH) * AT(z + k * stride + v * WIDTH) -
+                             (double)(a == k));
+    }
+    copy_rows(b, s->n - m, s->mean + m, b->states + m);
+}
+
+static double *normals_for(mover *p, int64_t slot) {
+    double *z = p->z ? p->z + slot * p->slot_stride : NULL;
+    for (int k = 0; p->random && k < steps_of(p)->q; k++)
+        draw_quick_normals(p->random, block_of(steps_of(p))->n_vectors,
+                           (vd *)(z + k * p->noise_stride));
+    return z;
+}
+
+/* At other parameters than the advice's, a switch may have crossed a row and added a leg. */
+static int64_t advised_slot(mover *p, int64_t j, int step) {
+    return step_slot(p->layout, j, (int)smaller(steps_of(p)->n_legs, p->advice->n_legs[j]) - 1,
+                     step);
+}
+
+/* Ends what is pending and takes the step that `next_step` prepared. Returns its slot. */
+static int64_t propose_step(mover *p, int64_t j) {
+    stepper *s = steps_of(p);
+    int leg = s->n_legs - 1, step = s->taken - 1;
+    int64_t slot = p->layout ? step_slot(p->layout, j, leg, step) : 0;
+    if (s->is_pending && p->advice)
+        end_guided(p, advised_slot(p, j, step), normals_for(p, slot), NULL);
+    else if (s->is_pending)
+        FOR_NOISE(s, end_unguided, p, normals_for(p, slot), 1);
+    take_step(s);
+    return slot;
+}
+
+/* Conditions the pending step on a normal output, exactly, and adds its predictive density. */
+INLINE void heed_normal(mover *p, int output, int m, int q) {
+    stepper *s = steps_of(p);
+    block *b = block_of(s);
+    copy_rows(b, s->n, s->mean, b->states);
+    const int32_t *results = run_output(b, output, CS_AS_NORMAL);
+    WORKSPACE(mean, s, m, q);
+    vd *root = mean + m, *a = root + m * q, *loading = a + m;
+    for (int v = 0; v < b->n_vectors; v++) {
+        for (int i = 0; i < m; i++)
+            mean[i] = s->mean[i].v[v], a[i] = b->registers[results[2 + i]].v[v];
+        for (int i = 0; i < m * q; i++) root[i] = s->root[i].v[v];
+        vd y = b->measured->v[v], residual = y - b->registers[results[0]].v[v];
+        vd scale = b->registers[results[1]].v[v], error = scale * scale;
+        vd total = error + project(m, q, root, a, loading);
+        vu counts = add_normal(&s->filter, v, y, &residual, &total);
+        for (int k = 0; k < q; k++) loading[k] = keep(counts, loading[k]);
+        condition(m, q, mean, root, loading, residual, choose(counts, error, splat(1)), total);
+        for (int i = 0; i < m; i++) s->mean[i].v[v] = mean[i];
+        for (int i = 0; i < m * q; i++) s->root[i].v[v] = root[i];
+    }
+}
+
+static int is_heeded(mover *p, int output) {
+    stepper *s = steps_of(p);
+    return p->proposal != CS_BOOTSTRAP && s->m && block_of(s)->program->kinds[output] == CS_NORMAL;
+}
+
+static void heed_normals(mover *p, int64_t j) {
+    stepper *s = steps_of(p);
+    for (int output = 0; output < block_of(s)->program->n_outputs; output++)
+        if (is_heeded(p, output) && load_measured(block_of(s), j, output)) {
+            if (p->witness) p->witness(p, output);
+            FOR_NOISE(s, heed_normal, p, output);
+        }
+}
+
+static void choose_free(mover *p, int64_t j) {
+    const double *z = normals_for(p, choice_slot(p->layout, j));
+    for (int v = 0; v < block_of(steps_of(p))->n_vectors; v++) {
+        p->is_free[v] = MASK(AT(z + v * WIDTH) < FREE_BELOW);
+        p->steered.v[v] = splat(0);
+    }
+}
+
+static void weigh_against_mixture(mover *p) {
+    stepper *s = steps_of(p);
+    for (int v = 0; v < block_of(s)->n_vectors; v++) {
+        vd half = 0.5 * p->steered.v[v], top = vmax(half, splat(0));
+        vd mixture = (1 - FREE_SHARE) * vexp(half - top) + FREE_SHARE * vexp(-top);
+        s->filter.deviance.v[v] += 2 * (top + vlog(mixture));
+    }
+}
+
+/* Takes the particles to row `j`, and adds their log weights to the filter's log-likelihood. */
+static void propose_row(mover *p, int64_t j) {
+    stepper *s = steps_of(p);
+    block *b = block_of(s);
+    int is_mixed = p->advice && b->program->is_defensive;
+    if (is_mixed) choose_free(p, j);
+    while (next_step(s, j)) propose_step(p, j);
+    heed_normals(p, j);
+    int64_t slot = p->layout ? row_slot(p->layout, j) : 0;
+    if (p->advice)
+        end_guided(p, slot, normals_for(p, slot), row_at(p->advice, b->program, j, 0));
+    else
+        FOR_NOISE(s, end_unguided, p, normals_for(p, slot), 0);
+    if (is_mixed) weigh_against_mixture(p);
+    for (int output = 0; output < b->program->n_outputs; output++)
+        if (!is_heeded(p, output) && load_measured(b, j, output)) {
+            if (p->witness) p->witness(p, output);
+            add_density(&s->filter, output);
+        }
+}

@@ -1,0 +1,255 @@
+/* The particle filter. Particles are lanes, taken through each row a block at a time.
+ *
+ * A swarm is one filter of many blocks, or several small ones that share a block. Under advice,
+ * particles are resampled by their weight times what the later data promise them, which is divided
+ * out again on the next row. The estimate of the likelihood is unbiased either way.
+ */
+#pragma once
+#include "filters/propose.h"
+#include "simd/resample.h"
+
+enum { GRAIN = 8 }; /* a filter's lanes are a multiple of this, whatever the vector width */
+
+typedef struct {
+    int first;
+    int64_t n_rows, period;
+    uint64_t counter; /* of its own stream, for resampling */
+    double loglik;    /* up to the last resampling; in the end, of all rows */
+    double top, sum, effective;
+} flock;
+
+typedef struct {
+    mover mover;
+    streams random;
+    int owner[VECTORS];
+    flock flocks[LANES / GRAIN];
+    int n_flocks, count, padded; /* particles in each, without and with padding */
+    int size, stride;            /* lanes in a whole block, and in all */
+    int n_values, has_own_effects, was_resampled;
+    int64_t n_kept, n_traced;    /* generations in `values`, and in `ancestors` */
+    double *values;              /* [n_kept][n_values][stride]: states, own effects, the promise */
+    int32_t *ancestors;          /* [n_traced][stride], in the generation before */
+    double *log_weight, *weight; /* [stride] */
+    double *z;                   /* [slots][q][stride], or without the slots if it is not kept */
+    int keeps_z, first;          /* the lane with which the present block begins */
+    const cs_swarms *settings;
+    ranked *order; /* [2][stride], if resampling is to be smooth */
+} swarm;
+
+/* What a swarm must remember. */
+enum { KEEP_PATHS = 1, KEEP_NORMALS = 2, OWN_EFFECTS = 4 };
+
+static swarm *open_swarm(const cs_problem *problem, int flags, cs_worker *worker) {
+    const cs_program *p = &problem->program;
+    const cs_events *e = &problem->events;
+    swarm *s = SCRATCH(worker, swarm, 1);
+    open_mover(&s->mover, problem, worker);
+    s->mover.random = &s->random, s->mover.owner = s->owner;
+    s->settings = &problem->swarms;
+    s->has_own_effects = flags & OWN_EFFECTS ? p->n_effects : 0;
+    s->keeps_z = flags & KEEP_NORMALS;
+    s->n_values = p->n_states + s->has_own_effects + 1;
+    s->n_kept = flags & KEEP_PATHS ? e->most_rows + 1 : 2;
+    s->n_traced = flags & (KEEP_PATHS | KEEP_NORMALS) ? e->most_rows : 1;
+    int64_t room = LANES * pieces(problem->swarms.most, LANES);
+    s->values = SCRATCH(worker, double, s->n_kept * s->n_values * room);
+    s->ancestors = SCRATCH(worker, int32_t, s->n_traced *room);
+    s->log_weight = SCRATCH(worker, double, 2 * room);
+    s->weight = s->log_weight + room;
+    s->z = SCRATCH(worker, double, (s->keeps_z ? e->most_slots : 1) * p->n_noises * room);
+    s->order = SCRATCH(worker, ranked, s->settings->period ? 2 * room : 0);
+    return s;
+}
+
+static block *swarm_block(swarm *s) { return block_of(steps_of(&s->mover)); }
+
+static double *generation(const swarm *s, int64_t j) {
+    return s->values + (s->n_kept == 2 ? j & 1 : j) * s->n_values * s->stride;
+}
+
+static int32_t *ancestors_of(const swarm *s, int64_t j) {
+    return s->ancestors + (s->n_traced > 1 ? j : 0) * s->stride;
+}
+
+/* Empties the swarm for filters of `count` particles. */
+static void clear_swarm(swarm *s, int count) {
+    clear_block(swarm_block(s));
+    s->n_flocks = s->size = s->stride = 0;
+    s->count = count;
+    s->padded = GRAIN * (int)pieces(count, GRAIN);
+}
+
+/* A block's lanes draw their normals in step. So where effects can add a leg, a filter that is to
+ * be smooth has its block to itself: its estimate must not depend on its neighbours' effects. */
+static int has_room(swarm *s, int count) {
+    const cs_program *p = swarm_block(s)->program;
+    int is_alone = s->settings->period && (p->has_delays || p->sections[CS_SWITCHES].n_results);
+    return count == s->count && (!s->n_flocks || (!is_alone && s->stride + s->padded <= LANES));
+}
+
+/* Adds a filter, and returns its first lane in the block. The caller sets the lanes' effects. */
+static int add_flock(swarm *s, int64_t subject, const double *theta, uint64_t stream, int owner) {
+    block *b = swarm_block(s);
+    int lanes = (int)smaller(s->padded, LANES), first = add_lanes(b, subject, theta, lanes);
+    add_streams(&s->random, first, stream, 0, lanes);
+    for (int v = first / WIDTH; v < (first + lanes) / WIDTH; v++) s->owner[v] = owner;
+    s->flocks[s->n_flocks++] =
+        (flock){.first = first, .n_rows = b->runs[b->n_runs - 1].n_rows, .counter = ~stream};
+    if (s->settings->period) s->flocks[s->n_flocks - 1].period = s->settings->period[subject];
+    fill(s->log_weight + first, s->count, 0);
+    fill(s->log_weight + first + s->count, s->padded - s->count, -INFINITY);
+    s->size += lanes, s->stride += s->padded;
+    return first;
+}
+
+static row *value_register(swarm *s, int i) {
+    block *b = swarm_block(s);
+    int n = b->program->n_states;
+    return i < n ? b->states + i : i < s->n_values - 1 ? b->eta + (i - n) : &s->mover.promise;
+}
+
+/* The last block may be short. */
+INLINE void fit_block(swarm *s, int first) {
+    swarm_block(s)->n_vectors = (int)smaller(s->size, s->stride - first) / WIDTH;
+}
+
+/* Puts a block of particles where they are on row `j`, or where their ancestors in the next
+ * generation were. */
+static void load_particles(swarm *s, int64_t j, int first, const int32_t *ancestors) {
+    walk *w = &steps_of(&s->mover)->filter.walk;
+    block *b = &w->block;
+    fit_block(s, first);
+    for (int i = 0; i < s->n_values - !s->mover.advice; i++) {
+        const double *old = generation(s, j) + i * s->stride;
+        double *to = value_register(s, i)->lane;
+        if (ancestors)
+            EACH_VECTOR (b, v) AT(to + v * WIDTH) = gather(old, ancestors + first + v * WIDTH);
+        else
+            memcpy(to, old + first, sizeof(vd) * (size_t)b->n_vectors);
+    }
+    load_by_row(b, &w->now, b->events->time, 1, j, NULL);
+    if (s->has_own_effects) {
+        run_section(b, CS_SUBJECT);
+        w->has_transitions = 0, steps_of(&s->mover)->ready_row = -1;
+        if (b->program->has_delays) recall_doses(&w->doses, b, j);
+    }
+    load_covariates(b, j);
+}
+
+static void advance_block(swarm *s, int64_t j, int first) {
+    mover *p = &s->mover;
+    stepper *steps = steps_of(p);
+    block *b = block_of(steps);
+    if (j == 0) {
+        for (int i = 0; i < s->has_own_effects; i++) draw_normal(&s->random, b->eta + i);
+        start_steps(steps);
+        fit_block(s, first);
+        fill(p->promise.lane, LANES, 0);
+    } else {
+        load_particles(s, j - 1, first, s->was_resampled ? ancestors_of(s, j) : NULL);
+        leave_row(steps, j - 1);
+        clear_loglik(&steps->filter);
+    }
+    double *log_weight = s->log_weight + first;
+    for (int v = 0; p->advice && v < b->n_vectors; v++)
+        AT(log_weight + v * WIDTH) -= p->promise.v[v];
+    p->z = s->z + first, s->first = first;
+    propose_row(p, j);
+    if (s->keeps_z) { /* at other parameters, a replay may take legs that this did not */
+        int64_t unused = step_slot(p->layout, j, steps->n_legs - 1, 0) + p->layout->per_leg[j];
+        while (unused < choice_slot(p->layout, j)) normals_for(p, unused++);
+    }
+    EACH_VECTOR (b, v) {
+        vd sum = AT(log_weight + v * WIDTH) + filter_loglik(&steps->filter, v) + p->promise.v[v];
+        AT(log_weight + v * WIDTH) = choose(MASK(sum < INFINITY), sum, splat(-INFINITY));
+    }
+    for (int i = 0; i < s->n_values - !p->advice; i++)
+        copy_rows(b, 1, value_register(s, i), (row *)(generation(s, j) + i * s->stride + first));
+}
+
+static void weigh_flock(swarm *s, flock *f) {
+    const double *log_weight = s->log_weight + f->first;
+    vd top = splat(-INFINITY), other = top, sums = {0}, squares = {0};
+    for (int k = 0; k < s->padded; k += WIDTH) {
+        vd waiting = vmax(other, AT(log_weight + k)); /* two chains of comparisons, in turn */
+        other = top, top = waiting;
+    }
+    f->top = largest_lane(vmax(top, other));
+    if (f->top == -INFINITY) { /* the filter has died; its lanes go on, to no purpose */
+        f->loglik = -INFINITY, f->top = 0;
+        fill(s->log_weight + f->first, s->count, 0);
+    }
+    double *to = s->weight + f->first, highest = f->top;
+    for (int k = 0, padded = s->padded; k < padded; k += WIDTH) {
+        vd weight = AT(to + k) = quick_exp(AT(log_weight + k) - highest);
+        sums += weight, squares += weight * weight;
+    }
+    f->sum = sum_lanes(sums);
+    f->effective = f->sum * f->sum / sum_lanes(squares);
+}
+
+/* Chooses lanes in proportion to their weights, which it uses up. */
+static void choose_particles(swarm *s, flock *f, int count, int32_t *chosen) {
+    double *weight = s->weight + f->first, u = (double)(split_mix(&f->counter) >> 11) * 0x1p-53;
+    accumulate(s->padded, weight);
+    resample_systematic(s->count, weight, u, count, chosen);
+    for (int k = 0; f->first && k < count; k++) chosen[k] += f->first;
+}
+
+/* The same with the particles in the order of their first state. A small change in the weights
+ * then swaps a particle only for its neighbour, so the estimate changes little. */
+static void choose_in_order(swarm *s, flock *f, int64_t j, int32_t *chosen) {
+    const double *state = generation(s, j) + f->first;
+    double *weight = s->weight + f->first;
+    for (int k = 0; k < s->count; k++) s->order[k] = (ranked){state[k], weight[k], f->first + k};
+    const ranked *sorted = sort_ranked(s->count, s->order, s->order + s->count);
+    for (int k = 0; k < s->count; k++) weight[k] = sorted[k].weight;
+    choose_particles(s, f, s->count, chosen);
+    for (int k = 0; k < s->count; k++) chosen[k] = sorted[chosen[k] - f->first].lane;
+}
+
+static void resample_swarm(swarm *s, int64_t j) {
+    int32_t *ancestors = ancestors_of(s, j + 1);
+    s->was_resampled = 0;
+    for (flock *f = s->flocks; f < s->flocks + s->n_flocks; f++) {
+        int is_due =
+            f->period ? (j + 1) % f->period == 0 : f->effective < s->settings->threshold * s->count;
+        is_due &= j + 1 < f->n_rows;
+        for (int k = f->first + is_due * s->count; k < f->first + s->padded; k++) ancestors[k] = k;
+        if (!is_due) continue;
+        f->period ? choose_in_order(s, f, j, ancestors + f->first)
+                  : choose_particles(s, f, s->count, ancestors + f->first);
+        fill(s->log_weight + f->first, s->count, 0);
+        f->loglik += f->top + log(f->sum / s->count);
+        s->was_resampled = 1;
+    }
+}
+
+/* Takes every particle to row `j` and weighs it, having resampled on the row before. */
+static void advance_swarm(swarm *s, int64_t j) {
+    mover *p = &s->mover;
+    block *b = swarm_block(s);
+    p->noise_stride = s->stride;
+    p->slot_stride = s->keeps_z ? s->stride * b->program->n_noises : 0;
+    if (j) resample_swarm(s, j - 1);
+    for (int first = 0; first < s->stride; first += s->size) {
+        advance_block(s, j, first);
+        if (first % 4096 >= 4096 - s->size) cs_checkpoint(b->worker);
+    }
+    for (flock *f = s->flocks; f < s->flocks + s->n_flocks; f++) {
+        weigh_flock(s, f);
+        if (j == b->n_rows - 1) f->loglik += f->top + log(f->sum / s->count);
+    }
+    if (j % 8 == 7) cs_checkpoint(b->worker);
+}
+
+/* Draws one of a finished filter's paths: path[rows][n + own effects]. */
+static void trace_path(swarm *s, flock *f, double *path) {
+    int32_t k;
+    int width = s->n_values - 1;
+    choose_particles(s, f, 1, &k);
+    for (int64_t j = f->n_rows - 1; j >= 0; j--) {
+        for (int i = 0; i < width; i++) path[j * width + i] = generation(s, j)[i * s->stride + k];
+        if (j) k = ancestors_of(s, j)[k];
+    }
+}

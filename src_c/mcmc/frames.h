@@ -1,0 +1,83 @@
+/* A normal approximation to each subject's posterior over its deviates, at any parameters.
+ *
+ * It is the population's exact density times a sketch of the subject's likelihood: a quadratic in
+ * the effects, whose slope and scale follow the parameters. Deviates are then centre + root^-T z,
+ * and z is nearly independent of the parameters. Holding z holds the effects of a subject who is
+ * rich in data, and the deviates of one who is poor in them.
+ */
+#pragma once
+#include "tape/population.h"
+
+/* In the deviates at the anchor: the peak[d], the likelihood's slope[d] and curvature[d][d] there,
+ * and for each free parameter what it adds to the slope[d] and to the log of both. */
+INLINE int sketch_size(int d, int n_free) { return d * (d + 2) + n_free * (d + 1); }
+
+/* centre[d], the precision's lower root[d][d] with its diagonal inverted, and log det root. */
+INLINE int frame_size(int d) { return d * (d + 1) + 1; }
+
+/* `map` carries deviates to the anchor. The parameters are `shift` from the anchor's in their
+ * coordinates, and `score` in SDs. `work` holds d (d + 1) vectors. */
+static void find_frame(int d, int n_free, const row *sketch, const vd *map, const double *shift,
+                       const double *score, int v, vd *work, row *frame) {
+    const row *curvature = sketch + 2 * d, *follows = curvature + d * d;
+    row *root = frame + d;
+    vd *slope = work, *pulled = work + d, log_scale = {0}, determinant = splat(1), check = {0};
+    for (int i = 0; i < d; i++) {
+        slope[i] = sketch[d + i].v[v];
+        for (int k = 0; k < n_free; k++) slope[i] += follows[k * (d + 1) + i].v[v] * shift[k];
+        for (int j = 0; j < d; j++) {
+            slope[i] -= curvature[i * d + j].v[v] * (map[j * (d + 1) + d] - sketch[j].v[v]);
+            pulled[i * d + j] = splat(0);
+            for (int k = j; k < d; k++)
+                pulled[i * d + j] += curvature[i * d + k].v[v] * map[k * (d + 1) + j];
+        }
+    }
+    for (int k = 0; k < n_free; k++) log_scale += follows[k * (d + 1) + d].v[v] * score[k];
+    vd scale = vexp(log_scale);
+    for (int i = 0; i < d; i++) {
+        vd solved = {0};
+        for (int k = i; k < d; k++) solved += scale * map[k * (d + 1) + i] * slope[k];
+        for (int j = 0; j <= i; j++) {
+            vd rest = splat(i == j);
+            for (int k = i; k < d; k++) rest += scale * map[k * (d + 1) + i] * pulled[k * d + j];
+            for (int k = 0; k < j; k++) rest -= root[i * d + k].v[v] * root[j * d + k].v[v];
+            root[i * d + j].v[v] = j < i ? rest * root[j * d + j].v[v] : 1 / vsqrt(rest);
+            if (j < i) solved -= root[i * d + j].v[v] * frame[j].v[v];
+        }
+        frame[i].v[v] = solved * root[i * d + i].v[v];
+        determinant *= root[i * d + i].v[v];
+    }
+    for (int i = d - 1; i >= 0; i--) {
+        for (int k = i + 1; k < d; k++) frame[i].v[v] -= root[k * d + i].v[v] * frame[k].v[v];
+        check += frame[i].v[v] *= root[i * d + i].v[v];
+    }
+    check += root[d * d].v[v] = -vlog(determinant);
+    if (any(~is_finite(check))) /* the population alone will always do */
+        for (int i = 0; i < frame_size(d); i++) {
+            int is_diagonal = i >= d && i < d + d * d && (i - d) % (d + 1) == 0;
+            frame[i].v[v] = choose(is_finite(check), frame[i].v[v], splat(is_diagonal));
+        }
+}
+
+INLINE vd log_density_scale(int d, const row *frame, int v) { return frame[d + d * d].v[v]; }
+
+static void standardise(int d, const row *frame, const row *eta, int n_vectors, row *z) {
+    const row *root = frame + d;
+    for (int v = 0; v < n_vectors; v++)
+        for (int i = 0; i < d; i++) {
+            z[i].v[v] = (eta[i].v[v] - frame[i].v[v]) / root[i * d + i].v[v];
+            for (int k = i + 1; k < d; k++)
+                z[i].v[v] += root[k * d + i].v[v] * (eta[k].v[v] - frame[k].v[v]);
+        }
+}
+
+static void place(int d, const row *frame, const row *z, int n_vectors, row *eta) {
+    const row *root = frame + d;
+    for (int v = 0; v < n_vectors; v++)
+        for (int i = d - 1; i >= 0; i--) {
+            vd rest = z[i].v[v];
+            for (int k = i + 1; k < d; k++)
+                rest -= root[k * d + i].v[v] * (eta[k].v[v] - frame[k].v[v]);
+            eta[i].v[v] = frame[i].v[v] + rest * root[i * d + i].v[v];
+        }
+}

@@ -1,0 +1,174 @@
+/* The effects' distribution, and what becomes of a subject's deviates when it changes.
+ *
+ * An effect is mean + root * eta. If only mean and root move, there are new deviates that give the
+ * same effects, and hence the same likelihood with no new run of the filter. That affine map of
+ * the deviates is a "carriage": map[d][d + 1], lower triangular, with the offset in the last
+ * column.
+ */
+#pragma once
+#include "tape/block.h"
+
+/* Seals the block and copies each lane's mean[d] and root[d][d] to `to`. */
+static void read_population(block *b, row *to) {
+    int d = b->program->n_effects;
+    seal_block(b);
+    const int32_t *results = run_section(b, CS_POPULATION);
+    for (int i = 0; i < d + d * d; i++)
+        for (int v = 0; v < b->n_vectors; v++) to[i].v[v] = b->registers[results[i]].v[v];
+}
+
+/* Solves for the change in the deviates rather than the deviates, so that an effect whose
+ * distribution stays put is untouched, even if its SD is zero. Returns the log determinant. */
+static vd find_carriage(int d, const row *from, const row *to, int v, vd *map) {
+    const row *old_root = from + d, *new_root = to + d;
+    vd determinant = splat(1);
+    for (int i = 0; i < d; i++)
+        for (int j = 0; j <= d; j++) {
+            vd change = splat(0);
+            if (j == d) change = from[i].v[v] - to[i].v[v];
+            if (j <= i) change = old_root[i * d + j].v[v] - new_root[i * d + j].v[v];
+            if (j <= i || j == d) {
+                for (int k = j == d ? 0 : j; k < i; k++)
+                    change -= new_root[i * d + k].v[v] * map[k * (d + 1) + j];
+                change = keep(MASK(change != 0), change / new_root[i * d + i].v[v]);
+            }
+            map[i * (d + 1) + j] = change;
+        }
+    for (int i = 0; i < d; i++) determinant *= map[i * (d + 2)] += 1;
+    return vlog(determinant);
+}
+
+/* The carriages from each point's anchor to the point itself, for one subject, with points as
+ * lanes. */
+typedef struct {
+    block block;
+    row *from, *to;
+    int n_vectors;
+    vd *maps;         /* [vector][d][d + 1] */
+    vd *log_constant; /* [vector]: the log determinant, and the normal density's constant */
+    int32_t *group;   /* [vector][WIDTH] */
+    int is_filled;
+} carriages;
+
+static carriages *open_carriages(const cs_problem *problem, const cs_points *points,
+                                 cs_worker *worker) {
+    int d = problem->program.n_effects;
+    carriages *c = SCRATCH(worker, carriages, 1);
+    open_block(&c->block, problem, worker);
+    c->from = SCRATCH(worker, row, d + d * d), c->to = SCRATCH(worker, row, d + d * d);
+    c->n_vectors = (int)pieces(points->count, WIDTH);
+    c->maps = SCRATCH(worker, vd, c->n_vectors * d * (d + 1));
+    c->log_constant = SCRATCH(worker, vd, c->n_vectors);
+    c->group = SCRATCH(worker, int32_t, c->n_vectors *WIDTH);
+    for (int i = 0; i < c->n_vectors * WIDTH; i++)
+        c->group[i] = points->group[smaller(i, points->count - 1)];
+    c->is_filled = 0;
+    return c;
+}
+
+static void fill_carriages(carriages *c, const cs_points *points, int64_t subject) {
+    block *b = &c->block;
+    int d = b->program->n_effects, size = b->program->n_parameters;
+    if (c->is_filled && !b->program->n_fixed) return; /* without covariates, subjects are alike */
+    for (int first = 0; first < points->count; first += LANES) {
+        int end = (int)smaller(points->count, first + LANES);
+        clear_block(b);
+        for (int i = first; i < end; i++)
+            add_lane(b, subject, points->anchor + points->group[i] * size, NULL);
+        read_population(b, c->from);
+        clear_block(b);
+        for (int i = first; i < end; i++) add_lane(b, subject, points->theta + i * size, NULL);
+        read_population(b, c->to);
+        for (int v = 0, at = first / WIDTH; v < b->n_vectors; v++, at++)
+            c->log_constant[at] =
+                find_carriage(d, c->from, c->to, v, c->maps + at * d * (d + 1)) - 0.5 * d * LOG_2PI;
+    }
+    c->is_filled = 1;
+}
+
+/* For each point of vector `v`, its group's value from an array with `stride` between groups. */
+INLINE vd by_group(const carriages *c, int v, const double *values, int64_t stride) {
+    vd result = {0};
+    for (int i = 0; i < WIDTH; i++) result[i] = values[c->group[v * WIDTH + i] * stride];
+    return result;
+}
+
+/* The squared length of the carried deviates, for one draw whose effects are `stride` apart. */
+INLINE vd carried_square(int d, const vd *map, const double *eta, int stride) {
+    vd total = {0};
+    for (int i = 0; i < d; i++) {
+        vd carried = map[i * (d + 1) + d];
+        for (int j = 0; j <= i; j++) carried += map[i * (d + 1) + j] * eta[j * stride];
+        total += carried * carried;
+    }
+    return total;
+}
+
+typedef struct {
+    const cs_problem *problem;
+    const double *from, *to;
+    int count;
+    double *eta;
+} carry_job;
+
+static void carry_task(const void *shared, cs_worker *worker, int64_t index) {
+    const carry_job *job = shared;
+    int d = job->problem->program.n_effects;
+    block *b = SCRATCH(worker, block, 1);
+    row *from = SCRATCH(worker, row, d + d * d), *to = SCRATCH(worker, row, d + d * d);
+    vd *map = SCRATCH(worker, vd, d * (d + 1));
+    open_block(b, job->problem, worker);
+    add_subjects(b, index, job->from, NULL);
+    read_population(b, from);
+    clear_block(b);
+    add_subjects(b, index, job->to, NULL);
+    read_population(b, to);
+    for (int lane = 0; lane < b->n_lanes; lane++) {
+        if (lane % WIDTH == 0) find_carriage(d, from, to, lane / WIDTH, map);
+        double *eta = job->eta + (index * LANES + lane) * job->count * d;
+        for (int draw = 0; draw < job->count; draw++, eta += d)
+            for (int i = d - 1; i >= 0; i--) {
+                double carried = map[i * (d + 1) + d][lane % WIDTH];
+                for (int j = 0; j <= i; j++) carried += map[i * (d + 1) + j][lane % WIDTH] * eta[j];
+                eta[i] = isfinite(carried) ? carried : 0;
+            }
+    }
+}
+
+/* Changes eta[subjects][count][d] so that the effects under `to` are what they were under `from`.
+ */
+static int carry(const cs_problem *problem, const double *from, const double *to, int32_t count,
+                 double *eta) {
+    int64_t n = problem->events.n_subjects;
+    carry_job job = {problem, from, to, count, eta};
+    return cs_run(&problem->crew, carry_task, &job, pieces(n, LANES), 50. * (double)n);
+}
+
+typedef struct {
+    const cs_problem *problem;
+    const double *theta, *eta;
+    double *values;
+} effects_job;
+
+static void effects_task(const void *shared, cs_worker *worker, int64_t index) {
+    const effects_job *job = shared;
+    int d = job->problem->program.n_effects;
+    block *b = SCRATCH(worker, block, 1);
+    open_block(b, job->problem, worker);
+    add_subjects(b, index, job->theta, job->eta);
+    seal_block(b);
+    run_section(b, CS_SUBJECT);
+    const int32_t *results = run_section(b, CS_EFFECTS);
+    for (int lane = 0; lane < b->n_lanes; lane++)
+        for (int k = 0; k < 2 * d; k++)
+            job->values[(index * LANES + lane) * 2 * d + k] = b->registers[results[k]].lane[lane];
+}
+
+/* values[subjects][2][d]: the effects at each subject's first row, on their declared scales and on
+ * the normal one. */
+static int effects(const cs_problem *problem, const double *theta, const double *eta,
+                   double *values) {
+    int64_t n = problem->events.n_subjects;
+    effects_job job = {problem, theta, eta, values};
+    return cs_run(&problem->crew, effects_task, &job, pieces(n, LANES), 50. * (double)n);
+}

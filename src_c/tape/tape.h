@@ -1,0 +1,123 @@
+/* The interpreter. Each instruction is a loop over a block's lanes, so dispatch is paid once for
+ * all of them. NaN passes through comparisons and conditions, so an undefined value is never
+ * mistaken for false. */
+#pragma once
+#include "simd/tails.h"
+
+#define OPCODE(name) OP_##name,
+enum { CS_OPERATIONS(OPCODE) };
+
+INLINE vd unless_undefined(vd x, vd y, vd result) {
+    return choose(MASK(x == x) & MASK(y == y), result, splat(NAN));
+}
+
+INLINE vd truth(vd x, vd y, vu holds) { return unless_undefined(x, y, keep(holds, splat(1))); }
+
+static vd vpow(vd x, vd y) {
+    vd result = vexp(y * vlog(x));
+    vu unusual = ~MASK(x > 0) | ~MASK(result == result);
+    if (any(unusual))
+        for (int i = 0; i < WIDTH; i++)
+            if (unusual[i]) result[i] = pow(x[i], y[i]);
+    return result;
+}
+
+/* Neighbouring lanes often share an argument, such as the time, and then share the call. */
+static void map_scalar(double (*function)(double), const row *a, row *out, int n_vectors) {
+    vu differs = {0};
+    for (int v = 0; v < n_vectors; v++) differs |= MASK(a->v[v] != a->lane[0]);
+    fill(out->lane, n_vectors * WIDTH, function(a->lane[0]));
+    if (!any(differs)) return;
+    for (int i = 1; i < n_vectors * WIDTH; i++)
+        out->lane[i] = a->lane[i] == a->lane[i - 1] ? out->lane[i - 1] : function(a->lane[i]);
+}
+
+static void map_triples(double (*function)(double, double, double), const row *a, const row *b,
+                        const row *c, row *out, int n_vectors) {
+    for (int i = 0; i < n_vectors * WIDTH; i++)
+        out->lane[i] = function(a->lane[i], b->lane[i], c->lane[i]);
+}
+
+#define VECTOR_CASE(name, formula)                    \
+    case OP_##name:                                   \
+        for (int v = 0; v < n_vectors; v++) {         \
+            vd x = a->v[v], y = b->v[v], z = c->v[v]; \
+            (void)y, (void)z;                         \
+            out->v[v] = formula;                      \
+        }                                             \
+        break;
+#define SCALAR_CASE(name)                    \
+    case OP_##name:                          \
+        map_scalar(name, a, out, n_vectors); \
+        break;
+#define TRIPLE_CASE(name)                           \
+    case OP_##name:                                 \
+        map_triples(name, a, b, c, out, n_vectors); \
+        break;
+
+INLINE void run_code(const cs_instruction *code, int n_code, row *registers, int n_vectors) {
+    for (const cs_instruction *at = code; at < code + n_code; at++) {
+        const row *a = registers + at->a, *b = registers + at->b, *c = registers + at->c;
+        row *out = registers + at->out;
+        switch (at->op) {
+            VECTOR_CASE(add, x + y)
+            VECTOR_CASE(sub, x - y)
+            VECTOR_CASE(mul, x * y)
+            VECTOR_CASE(mul_add, x * y + z)
+            VECTOR_CASE(mul_sub, x * y - z)
+            VECTOR_CASE(sub_mul, z - x * y)
+            VECTOR_CASE(div, x / y)
+            VECTOR_CASE(neg, -x)
+            VECTOR_CASE(pow, vpow(x, y))
+            VECTOR_CASE(sqrt, vsqrt(x))
+            VECTOR_CASE(abs, vabs(x))
+            VECTOR_CASE(min, unless_undefined(x, y, vmin(x, y)))
+            VECTOR_CASE(max, unless_undefined(x, y, vmax(x, y)))
+            VECTOR_CASE(lt, truth(x, y, MASK(x < y)))
+            VECTOR_CASE(le, truth(x, y, MASK(x <= y)))
+            VECTOR_CASE(eq, truth(x, y, MASK(x == y)))
+            VECTOR_CASE(where, unless_undefined(x, x, choose(MASK(x != 0), y, z)))
+            VECTOR_CASE(exp, vexp(x))
+            VECTOR_CASE(expm1, vexpm1(x))
+            VECTOR_CASE(log, vlog(x))
+            VECTOR_CASE(lgamma, vlgamma(x))
+            SCALAR_CASE(log1p)
+            SCALAR_CASE(sin)
+            SCALAR_CASE(cos)
+            SCALAR_CASE(tan)
+            SCALAR_CASE(asin)
+            SCALAR_CASE(acos)
+            SCALAR_CASE(atan)
+            SCALAR_CASE(sinh)
+            SCALAR_CASE(cosh)
+            SCALAR_CASE(tanh)
+            SCALAR_CASE(erf)
+            SCALAR_CASE(floor)
+            SCALAR_CASE(log_ndtr)
+            TRIPLE_CASE(log_beta_below)
+            TRIPLE_CASE(log_gamma_tail)
+        }
+    }
+}
+
+static void interpret(const cs_instruction *code, int n_code, row *registers, int n_vectors) {
+    if (n_vectors == VECTORS) /* a known count unrolls the short loops */
+        run_code(code, n_code, registers, VECTORS);
+    else
+        run_code(code, n_code, registers, n_vectors);
+}
+
+/* One operation on whole arrays. */
+static void apply(int32_t op, int64_t n, const double *a, const double *b, const double *c,
+                  double *out) {
+    row registers[4] = {0};
+    for (int64_t i = 0; i < n; i += LANES) {
+        int64_t count = smaller(LANES, n - i);
+        size_t bytes = sizeof(double) * (size_t)count;
+        memcpy(registers[0].lane, a + i, bytes);
+        memcpy(registers[1].lane, b + i, bytes);
+        memcpy(registers[2].lane, c + i, bytes);
+        interpret(&(cs_instruction){op, 3, 0, 1, 2}, 1, registers, (int)pieces(count, WIDTH));
+        memcpy(out + i, registers[3].lane, bytes);
+    }
+}
