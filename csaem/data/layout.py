@@ -27,3 +27,4 @@ class Events:
     opening: Floats
     legs: Floats
     substeps: Floats
+    tolerance: float = 1e-8

@@ -107,6 +107,7 @@ cdef class Engine:
         e.varying = doubles(events.varying, self.n_rows, p.n_varying)
         e.values = doubles(events.values, self.n_rows, p.n_outputs)
         e.opening = doubles(events.opening, self.n_rows)
+        e.tolerance = events.tolerance
         e.has_openings = events.opening.any()
         e.legs = doubles(events.legs, self.n_rows)
         e.substeps = doubles(events.substeps, self.n_rows)

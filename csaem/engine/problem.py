@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -82,8 +83,15 @@ class Problem:
 
     def with_substeps(self, substeps: Floats) -> "Problem":
         """The same problem with so many steps on the way to each row."""
+        return self._with_events(substeps=np.where(self.engine.events.gap > 0, substeps, 1.0))
+
+    def with_tolerance(self, tolerance: float) -> "Problem":
+        """The same problem with this relative error in each step of an ODE."""
+        return self._with_events(tolerance=tolerance)
+
+    def _with_events(self, **changes: Any) -> "Problem":
         twin, engine = copy.copy(self), self.engine
-        events = replace(engine.events, substeps=np.where(engine.events.gap > 0, substeps, 1.0))
+        events = replace(engine.events, **changes)
         twin.engine = type(engine)(engine.program, events, engine.threads)
         return twin
 

@@ -35,6 +35,7 @@ cdef extern from "runtime/engine.h" nogil:
         const double *opening
         const double *legs
         const double *substeps
+        double tolerance
         int32_t has_openings
         int64_t most_rows, most_slots
 

@@ -140,7 +140,7 @@ class _Journaled(Engine):
                 array[...] = values
 
     def recall(self, call: Tree, compute: Callable[[], Tree]) -> Tree:
-        key = fingerprint(self.events.substeps, self.swarms, call)
+        key = fingerprint(self.events.substeps, self.events.tolerance, self.swarms, call)
         if (result := self.journal.get(key)) is not None:
             return copy.deepcopy(result)
         began, result = time.perf_counter(), compute()

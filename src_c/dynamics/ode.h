@@ -14,7 +14,6 @@
 enum { ODE_STAGES = 5, ODE_FEWEST_STAGES = 3, ODE_MOST_STEPS = 20000 };
 static const int MILD_PIECES[ODE_STAGES] = {2, 4, 6, 8, 10};
 static const int STIFF_PIECES[ODE_STAGES] = {2, 6, 10, 14, 22};
-#define ODE_TOLERANCE 1e-8
 #define STIFF_BEYOND 2.5 /* a state's own rate times the step */
 
 typedef struct {
@@ -166,8 +165,8 @@ INLINE int is_accurate(solver *o, const block *b, int n, int stage) {
         vu has_jumped = MASK(o->has_jumped.v[v] > 0) & is_finite(error);
         if (any(has_jumped))
             error =
-                choose(has_jumped, o->length.v[v] / o->span.v[v] * (ODE_TOLERANCE / 1e-12), error);
-        o->error.v[v] = keep(MASK(o->length.v[v] > 0), error * (1 / ODE_TOLERANCE));
+                choose(has_jumped, o->length.v[v] / o->span.v[v] * (b->events->tolerance / 1e-12), error);
+        o->error.v[v] = keep(MASK(o->length.v[v] > 0), error * (1 / b->events->tolerance));
         fails |= ~MASK(o->error.v[v] <= 1);
     }
     return !any(fails);

@@ -112,6 +112,7 @@ typedef struct {
     const double *opening;    /* [rows] */
     const double *legs;       /* [rows]: how many to leave room for on the way to the row */
     const double *substeps;   /* [rows], in each leg towards the row */
+    double tolerance;         /* relative, of each step of an ODE */
     int32_t has_openings;
     int64_t most_rows;  /* of a subject */
     int64_t most_slots; /* see `lay_slots` */
