@@ -77,7 +77,7 @@ cdef class Engine:
         p.n_outputs = len(program.kinds)
         p.kinds = <int32_t *>address(program.kinds, np.int32, (p.n_outputs,))
         p.leads = <int32_t *>address(program.leads, np.int32, (p.n_noises,))
-        p.n_closed = program.n_closed
+        p.n_closed, p.n_transit = program.n_closed, program.n_transit
         p.n_doses, p.has_delays = len(program.targets), program.has_delays
         p.targets = <int32_t *>address(program.targets, np.int32, (p.n_doses,))
         p.has_varying_noise, p.is_defensive = program.has_varying_noise, program.is_defensive

@@ -2,6 +2,7 @@
 
 import math
 
+from .closed_form import solvable_states
 from .equations import State
 from .language.tokens import fault
 from .symbolic.calculus import jacobian
@@ -28,7 +29,7 @@ def driven_by(drivers: list[State], states: list[State]) -> list[State]:
 
 
 def with_clock(states: list[State], time: Expr) -> tuple[list[State], list[Expr]]:
-    """Comparisons on t keep the leg's time, which lies between switches; any other t becomes the
+    """Comparisons on t keep the segment's time, which lies between switches; any other t becomes the
     running clock. Also returns the times at which the comparisons switch."""
     symbols, crossings = [s.symbol for s in states], {}
     for s in states:
@@ -81,9 +82,19 @@ def is_linear_in(noisy: list[State]) -> bool:
     )
 
 
-def has_closed_form(state: State, states: list[State]) -> bool:
-    others = [state.symbol.graph.input("clock"), *(s.symbol for s in states if s is not state)]
-    return not state.drift.uses(others) and affine(state.drift, [state.symbol]) is not None
+def linear_upstream(states: list[State]) -> list[State]:
+    """Those that make a linear system of their own, with constant coefficients between switches."""
+    symbols, clock = [s.symbol for s in states], states[0].symbol.graph.input("clock")
+    others = [s for s in states if s.drift.uses([clock]) or not affine(s.drift, symbols)]
+    others += driven_by(others, states)
+    return [s for s in states if s not in others]
+
+
+def with_closed_form(linear: list[State]) -> list[State]:
+    """Of states that make a linear system."""
+    symbols = [s.symbol for s in linear]
+    slopes = [(affine(s.drift, symbols) or [])[:-1] for s in linear]
+    return [linear[i] for i in solvable_states(slopes)]
 
 
 def regime(states: list[State]) -> list[Expr]:
@@ -102,7 +113,9 @@ def slopes_of(
 ) -> list[Expr]:
     symbols = [s.symbol for s in states]
     if motion is not Motion.STEPPED:
-        return jacobian(dynamics[: len(states)], symbols) if motion is Motion.ODE else []
+        if motion is not Motion.ODE:
+            return []
+        return jacobian(dynamics[: len(states)], [*symbols, symbols[0].graph.input("clock")])
     graph, roots = symbols[0].graph, dynamics[len(states) :]
     # Only the noise as written counts: what the scheme adds to it changes nothing in the limit.
     varies = [any(g.uses(symbols[:m]) for g in s.noise.values()) for s in states]

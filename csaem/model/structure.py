@@ -6,14 +6,15 @@ from dataclasses import dataclass, replace
 from .doses import Intake, intake
 from .dynamics import (
     driven_by,
-    has_closed_form,
     is_linear_in,
     leads_of,
     linear_terms,
+    linear_upstream,
     noisy_states,
     regime,
     slopes_of,
     with_clock,
+    with_closed_form,
 )
 from .equations import Effect, Equations, Output, State
 from .features import Features
@@ -37,7 +38,8 @@ class System:
     states: list[State]  # the noisy ones first
     outputs: list[Output]
     n_noisy: int
-    n_closed: int  # of an ODE's states; they come last
+    n_closed: int  # the last states, which have a closed form; none if any state is noisy
+    n_transit: int  # of an ODE, before those: linear, upstream of the rest, and not measured
     leads: list[int]  # for each of a step's normals
     motion: Motion
     is_gaussian: bool  # the path, given the effects
@@ -209,16 +211,23 @@ def _system(
     )
     motions += [""] * (width - len(motions)) if linear is None else []
     closed: list[State] = []
+    transit: list[State] = []
     if linear is not None:
         motion, dynamics = Motion.LINEAR, linear
+        if not m and not equations.is_discrete and 1 < len(states) == len(with_closed_form(states)):
+            closed = states
     elif equations.is_discrete:
         roots = [s.noise.get(name, graph.zero) for s in noisy for name in motions]
         motion, dynamics = Motion.STEPPED, [*(s.drift for s in states), *roots]
     elif m:
         motion, dynamics = Motion.STEPPED, weak_step(states, m, motions, is_explicit=bool(known))
     else:
-        closed = [s for s in states if has_closed_form(s, states)]
-        states = [*(s for s in states if s not in closed), *closed]
+        upstream, measured = linear_upstream(states), [x for y in outputs for x in y.args]
+        closed = with_closed_form(upstream)
+        transit = [
+            s for s in upstream if s not in closed and not any(x.uses([s.symbol]) for x in measured)
+        ]
+        states = [*(s for s in states if s not in transit + closed), *transit, *closed]
         motion, dynamics = Motion.ODE, [*(s.drift for s in states), *regime(states)]
 
     dynamics = by_reciprocals(dynamics, [s.symbol for s in states])
@@ -234,6 +243,7 @@ def _system(
         outputs=outputs,
         n_noisy=m,
         n_closed=len(closed),
+        n_transit=len(transit),
         leads=list(range(m)) if motion is Motion.LINEAR else leads_of(noisy, motions),
         motion=motion,
         is_gaussian=linear is not None or (not impute and is_linear_in(states[:m])),

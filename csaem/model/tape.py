@@ -1,7 +1,7 @@
 """Lays a system out as registers and sections of instructions.
 
-Whatever stays the same throughout a subject, or throughout a leg, is hoisted into a section of its
-own, and runs once.
+Whatever stays the same throughout a subject, or throughout a segment, is hoisted into a section of
+its own, and runs once.
 """
 
 from collections import Counter
@@ -10,11 +10,12 @@ from collections.abc import Collection
 import numpy as np
 
 from ..runtime import native
+from .closed_form import responses
 from .equations import Equations
 from .families.censoring import chances
 from .structure import System
-from .symbolic.expressions import Expr, nodes_of
-from .symbolic.program import Program, Section
+from .symbolic.expressions import Expr, affine, nodes_of
+from .symbolic.program import Motion, Program, Section
 
 
 def build_program(
@@ -32,7 +33,9 @@ def build_program(
     clock, step, measured = map(graph.input, ("clock", "step", "measured"))
     normals = [graph.input("normal", k) for k in range(system.n_noises)]
     inflows = [graph.input("inflow", k) for k in range(len(system.targets))]
-    changing = [*varying, equations.time, clock, step, measured, *inflows, *normals, *states]
+    origins = [graph.input("origin", k) for k in range(system.n_closed)]
+    changing = [*varying, equations.time, clock, step, measured, *inflows, *normals]
+    changing += [*states, *origins]
     inputs = [*equations.parameter_symbols, *(e.deviate for e in system.effects), *fixed, *changing]
     before = [
         [*(e.value for e in system.effects), *(e.normal for e in system.effects)],
@@ -53,7 +56,10 @@ def build_program(
         )
     ]
     moving = [*system.dynamics, *system.slopes]
-    roots = [*moving, *(x for results in [*before, *after] for x in results)]
+    free, forced = responses(*_closed_system(system), origins, step)
+    n_stepped = len(states) - system.n_closed
+    stepped = [*system.dynamics[:n_stepped], *system.dynamics[len(states) :]]
+    roots = [*moving, *free, *forced, *(x for results in [*before, *after] for x in results)]
 
     priors = [prior] if prior else []
     nodes = nodes_of([*population, *priors, *roots])
@@ -72,7 +78,8 @@ def build_program(
         return Section(np.array(code, np.int32).reshape(-1, 5), np.array(registers, np.int32))
 
     by_subject = {node for node in nodes_of(roots) if not node.uses(changing)}
-    by_leg = {node for node in nodes_of(moving) if not node.uses([clock, *normals, *states])}
+    by_segment = {node for node in nodes_of(moving) if not node.uses([clock, *normals, *states])}
+    by_segment |= {node for node in nodes_of([*free, *forced]) if not node.uses([step])}
     return Program(
         n_parameters=len(equations.parameters),
         n_effects=len(system.effects),
@@ -81,6 +88,7 @@ def build_program(
         n_states=len(states),
         n_noisy=system.n_noisy,
         n_closed=system.n_closed,
+        n_transit=system.n_transit,
         n_noises=system.n_noises,
         n_registers=len(layout),
         motion=system.motion,
@@ -100,12 +108,26 @@ def build_program(
             section(population, ()),
             *(section(results, by_subject) for results in before),
             section(priors, ()),
-            section(list(by_leg), by_subject, is_read=False),
-            section(system.dynamics, by_leg),
-            section(system.slopes, {*by_leg, *nodes_of(system.dynamics)}),
+            section(list(by_segment), by_subject, is_read=False),
+            section(system.dynamics, by_segment),
+            section(system.slopes, {*by_segment, *nodes_of(system.dynamics)}),
+            section(stepped if system.motion is Motion.ODE else [], by_segment),
+            section(free, by_segment),
+            section(forced, by_segment),
             *(section(results, by_subject) for results in after),
         ],
     )
+
+
+def _closed_system(system: System) -> tuple[list[list[Expr]], list[Expr]]:
+    """The slopes and offsets of the states that have a closed form."""
+    n, first, dynamics = len(system.states), len(system.states) - system.n_closed, system.dynamics
+    if system.motion is Motion.ODE:
+        symbols = [state.symbol for state in system.states[first:]]
+        rows = [affine(drift, symbols) or [] for drift in dynamics[first:n]]
+    else:
+        rows = [[*dynamics[i * n : (i + 1) * n], dynamics[n * n + i]] for i in range(first, n)]
+    return [row[:-1] for row in rows], [row[-1] for row in rows]
 
 
 def _fused(nodes: list[Expr], n_uses: Counter[Expr]) -> dict[Expr, tuple[str, tuple[Expr, ...]]]:

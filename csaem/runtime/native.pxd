@@ -16,7 +16,7 @@ cdef extern from "runtime/engine.h" nogil:
     ctypedef struct cs_program:
         int32_t n_parameters, n_effects, n_fixed, n_varying, n_states, n_noisy, n_noises, n_outputs
         int32_t n_constants, n_registers, motion, steady, discrete, has_varying_noise
-        int32_t is_defensive, n_closed, n_doses, has_delays
+        int32_t is_defensive, n_closed, n_transit, n_doses, has_delays
         const int32_t *kinds
         const int32_t *targets
         const int32_t *leads

@@ -1,265 +1,295 @@
-/* Solves a nonlinear ODE over one leg, with each lane choosing its own steps.
+/* Solves a nonlinear ODE over one segment: chooses the steps, and the method that takes them.
  *
- * The linearly implicit midpoint rule is run with more and more pieces and extrapolated to
- * infinitely many (Bader and Deuflhard). A step that is stiff on no lane leaves the slopes out,
- * which makes that Gragg's explicit rule. The tolerance is tight because the likelihood is
- * differenced.
+ * Each lane has its own steps, as shares of its segment. If the block shares steps, the lanes of a
+ * run take the same ones, so that their differences are smooth (internal numerical
+ * differentiation). The method is the whole block's, since its slowest lane sets the cost.
  *
- * The last few states may be linear in themselves and free of the others, as a dose in the gut is.
- * They are set from their closed forms, so however fast they are, they make nothing stiff.
+ * States with a closed form are not stepped, so however fast they are, they make nothing stiff.
  */
 #pragma once
-#include "tape/block.h"
+#include "dynamics/runge_kutta.h"
 
-enum { ODE_STAGES = 5, ODE_FEWEST_STAGES = 3, ODE_MOST_STEPS = 20000 };
-static const int MILD_PIECES[ODE_STAGES] = {2, 4, 6, 8, 10};
-static const int STIFF_PIECES[ODE_STAGES] = {2, 6, 10, 14, 22};
-#define STIFF_BEYOND 2.5 /* a state's own rate times the step */
+#define STABLE_STEP 3       /* the most that an explicit step times the fastest rate can be */
+#define SHORTEST_STEP 1e-15 /* as a share of the segment */
+#define JUMP_STEP 1e-12     /* the longest share that may cross a jump in the drift */
+enum { FIRST_WAIT = 3, LONGEST_WAIT = 48, MOST_PERIODS = 64 };
 
 typedef struct {
-    row length, next, left, clock, error; /* this step; the next to try; the rest of the leg */
+    stages stages;
     row span;
-    int is_stiff;
-    row regime, has_jumped;     /* at the step's start; 1 if it has differed since */
-    row *origin, *drift, *peak; /* [n]; `peak` is a state's largest size so far */
-    /* For a state with a closed form, `drift` is what it would be at 0. */
-    row *rates;                      /* [n]: each state's slope in itself */
-    row *slopes, *factors;           /* [n][n], for the states without a closed form */
-    row *increment, *moved, *solved; /* [n] */
-    row *table;                      /* [stages][n]: the last row of the extrapolation */
+    row share, next, left; /* of the span: this step, the next to try, and the rest */
+    row carried;           /* the length of step that the last segment would have tried next */
+    row left_before;       /* at the last check on progress */
+    row error;             /* over the tolerance */
+    row most_growth;       /* of the next step */
+    row *peak, *first;     /* [n]: a state's largest size so far; its value as the segment began */
+    int patience;          /* the steps that a decay through 30 powers of ten would take */
+    int wait, spell;       /* steps between checks for stiffness; steps since the last switch */
 } solver;
 
 static solver *open_solver(const block *b) {
     int n = b->program->n_states;
     solver *o = SCRATCH(b->worker, solver, 1);
-    o->origin = SCRATCH(b->worker, row, n * (7 + 2 * n + ODE_STAGES));
-    o->drift = o->origin + n, o->peak = o->drift + n, o->rates = o->peak + n;
-    o->slopes = o->rates + n;
-    o->factors = o->slopes + n * n, o->increment = o->factors + n * n;
-    o->moved = o->increment + n, o->solved = o->moved + n, o->table = o->solved + n;
+    open_stages(&o->stages, b);
+    o->peak = SCRATCH(b->worker, row, 2 * n), o->first = o->peak + n;
+    o->patience = (int)fmin(fmax(16 / sqrt(sqrt(b->events->tolerance)), 200), 20000);
     return o;
 }
 
 static void start_solver(solver *o, const block *b) {
-    fill(o->next.lane, LANES, INFINITY);
+    fill(o->carried.lane, LANES, INFINITY);
     memset(o->peak, 0, sizeof(row) * (size_t)b->program->n_states);
+    o->stages.is_stiff = o->spell = 0, o->wait = FIRST_WAIT;
 }
 
-static int can_jump(const block *b) {
-    return b->program->sections[CS_DYNAMICS].n_results > b->program->n_states;
-}
+INLINE vu is_under_way(const solver *o, int v) { return MASK(o->left.v[v] > 0); }
 
-/* L and U of I - h J, with U's diagonal inverted. A poor pivot only costs a rejected step. */
-INLINE void factor_step(int n, const row *slopes, vd h, row *lu, int v) {
-    for (int i = 0; i < n; i++) {
-        for (int j = 0; j < n; j++) {
-            vd rest = (double)(i == j) - h * slopes[i * n + j].v[v];
-            for (int k = 0; k < smaller(i, j); k++) rest -= lu[i * n + k].v[v] * lu[k * n + j].v[v];
-            lu[i * n + j].v[v] = j < i ? rest * lu[j * n + j].v[v] : j == i ? 1 / rest : rest;
-        }
+/* If the block shares steps, gives each lane the largest of `sign` times its run's values. */
+static void agree_in_runs(const solver *o, const block *b, row *values, double sign) {
+    if (!b->shares_steps) return;
+    row counted;
+    EACH_VECTOR (b, v)
+        counted.v[v] = choose(is_under_way(o, v), sign * values->v[v], splat(-INFINITY));
+    for (const run *r = b->runs; r < b->runs + b->n_runs; r++) {
+        double top = -INFINITY;
+        for (int i = r->first; i < r->first + r->count; i++)
+            top = counted.lane[i] > top ? counted.lane[i] : top;
+        fill(counted.lane + r->first, r->count, sign * top);
     }
+    EACH_VECTOR (b, v) values->v[v] = choose(is_under_way(o, v), counted.v[v], values->v[v]);
 }
 
-INLINE void solve_factored(int n, const row *lu, row *x, int v) {
-    for (int i = 1; i < n; i++)
-        for (int k = 0; k < i; k++) x[i].v[v] -= lu[i * n + k].v[v] * x[k].v[v];
-    for (int i = n - 1; i >= 0; i--) {
-        for (int k = i + 1; k < n; k++) x[i].v[v] -= lu[i * n + k].v[v] * x[k].v[v];
-        x[i].v[v] *= lu[i * n + i].v[v];
-    }
+INLINE void give_up(solver *o, int v, vu lanes) {
+    stages *k = &o->stages;
+    if (!any(lanes)) return;
+    for (int i = 0; i < k->n; i++) k->origin[i].v[v] = choose(lanes, splat(NAN), k->origin[i].v[v]);
+    o->left.v[v] = keep(~lanes, o->left.v[v]);
 }
 
-/* Moves the states from the `n`th on by `h` from their origins. Each further `h` multiplies such a
- * state by its `increment`, and adds its `moved`. */
-INLINE void follow_closed_forms(solver *o, block *b, int n, int v, vd h) {
-    for (int i = n; i < b->program->n_states; i++) {
-        vd rate = o->rates[i].v[v], growth, factor = exp_and_expm1(rate * h, &growth);
-        vd gain = o->drift[i].v[v];
-        if (any(MASK(gain != 0))) gain *= choose(MASK(rate == 0), h, growth / rate);
-        o->increment[i].v[v] = factor, o->moved[i].v[v] = gain;
-        b->states[i].v[v] = o->origin[i].v[v] * factor + gain;
-    }
+/* Decides which states are stepped: all of them, if the closed form is inexact on some lane. */
+static void try_closed_form(solver *o, block *b) {
+    stages *k = &o->stages;
+    int all = b->program->n_states, n_closed = b->program->n_closed;
+    k->is_forced = start_closed_form(b), k->n = all;
+    if (!n_closed) return;
+    vu inexact[VECTORS], fails = {0};
+    copy_rows(b, 1, &o->span, b->step);
+    follow_closed_form(b, k->is_forced, inexact);
+    EACH_VECTOR (b, v) fails |= inexact[v];
+    if (!any(fails)) k->n -= n_closed;
+    for (int i = k->n; i < all; i++)
+        EACH_VECTOR (b, v) o->peak[i].v[v] = vmax(o->peak[i].v[v], vabs(b->states[i].v[v]));
+    copy_rows(b, n_closed, b->origins, closed_states(b));
 }
 
-/* Sets `moved` to the change in the states over `length`, taken in `count` pieces. */
-INLINE void midpoint_rule(solver *o, block *b, int n, int count, int is_stiff) {
-    int jumps = can_jump(b), all = b->program->n_states, n_vectors = b->n_vectors;
-    double share = 1. / count;
-    for (int v = 0; v < n_vectors; v++) {
-        vd h = o->length.v[v] * share;
-        if (is_stiff) factor_step(n, o->slopes, h, o->factors, v);
-        for (int i = 0; i < n; i++) o->increment[i].v[v] = h * o->drift[i].v[v];
-        if (is_stiff) solve_factored(n, o->factors, o->increment, v);
-        for (int i = 0; i < n; i++)
-            b->states[i].v[v] = o->origin[i].v[v] + (o->moved[i].v[v] = o->increment[i].v[v]);
-        follow_closed_forms(o, b, n, v, h);
-        b->clock->v[v] = o->clock.v[v] + h;
-    }
-    for (int piece = 1; piece <= count; piece++) {
-        const int32_t *drift = run_section(b, CS_DYNAMICS);
-        row *registers = b->registers, *states = b->states, *clock = b->clock;
-        row *origin = o->origin, *increment = o->increment, *moved = o->moved, local[2];
-        row *solved = n <= 2 ? local : o->solved;
-        for (int v = 0; jumps && v < n_vectors; v++)
-            o->has_jumped.v[v] = choose(MASK(registers[drift[all]].v[v] != o->regime.v[v]),
-                                        splat(1), o->has_jumped.v[v]);
-        for (int v = 0; v < n_vectors; v++) {
-            vd h = o->length.v[v] * share;
-            for (int i = 0; i < n; i++)
-                solved[i].v[v] = h * registers[drift[i]].v[v] - increment[i].v[v];
-            if (is_stiff) solve_factored(n, o->factors, solved, v);
-            for (int i = 0; i < n; i++) {
-                vd step = solved[i].v[v];
-                if (piece < count) step = increment[i].v[v] += 2 * step;
-                states[i].v[v] = origin[i].v[v] + (moved[i].v[v] += step);
-            }
-            clock->v[v] += h;
-        }
-        for (int i = n; i < all; i++)
-            for (int v = 0; v < n_vectors; v++)
-                states[i].v[v] = states[i].v[v] * increment[i].v[v] + moved[i].v[v];
-    }
-}
-
-/* Adds a stage to the table, and keeps its last corrections in `solved`. */
-INLINE void extrapolate(solver *o, const block *b, int n, int stage) {
-    const int *pieces = o->is_stiff ? STIFF_PIECES : MILD_PIECES;
-    double weights[ODE_STAGES];
-    for (int k = 0; k < stage; k++) {
-        double ratio = (double)pieces[stage] / pieces[stage - k - 1];
-        weights[k] = 1 / (ratio * ratio - 1);
-    }
-    for (int i = 0; i < n; i++)
-        for (int v = 0; v < b->n_vectors; v++) {
-            vd value = o->moved[i].v[v], change = {0};
-            for (int k = 0; k < stage; k++) {
-                change = (value - o->table[k * n + i].v[v]) * weights[k];
-                o->table[k * n + i].v[v] = value;
-                value += change;
-            }
-            o->table[stage * n + i].v[v] = value, o->solved[i].v[v] = change;
-        }
-}
-
-/* Sets each lane's error, and returns whether all are within tolerance. */
-INLINE int is_accurate(solver *o, const block *b, int n, int stage) {
-    vu fails = {0};
+static void start_segment(solver *o, block *b, const row *span) {
+    stages *k = &o->stages;
+    int all = b->program->n_states;
+    copy_rows(b, 1, span, &o->span);
+    try_closed_form(o, b);
+    const int32_t *drift = run_section(b, CS_DYNAMICS);
     for (int v = 0; v < b->n_vectors; v++) {
-        vd error = {0}, largest = splat(1e-280);
-        /* A state that grows from 0 like a power of time is no more accurate on a shorter step, so
-         * it is also held against where its pace would take it. */
-        vd pace = 1e-7 * o->left.v[v] / o->length.v[v];
-        for (int i = 0; i < b->program->n_states; i++)
-            largest = vmax(largest, o->peak[i].v[v] + (i < n ? vabs(o->moved[i].v[v]) : splat(0)));
-        for (int i = 0; i < n; i++) {
-            vd value = o->table[stage * n + i].v[v], origin = o->origin[i].v[v];
-            vd size = vmax(vabs(origin + value), vabs(origin));
-            size += 1e-5 * o->peak[i].v[v] + 1e-14 * largest + pace * vabs(value);
-            /* A state that decays of itself may grow back, or be measured by its log. */
-            vd own = o->rates[i].v[v] * origin, drift = o->drift[i].v[v];
-            vd small = vabs(origin + value) + 0.01 * vabs(origin) + 1e-40 * o->peak[i].v[v];
-            size = choose(MASK(vabs(drift - own) < 0.5 * vabs(drift)), small, size);
-            error += vabs(o->solved[i].v[v]) / size;
+        vu is_sound = ~(vu){0}, moves = MASK(span->v[v] > 0);
+        /* A first step of no round length cannot fall in time with a periodic input. */
+        vd h = choose(MASK(o->carried.v[v] == INFINITY), 0.618 * span->v[v], o->carried.v[v]);
+        for (int i = 0; i < all; i++) {
+            vd x = b->states[i].v[v], f = b->registers[drift[i]].v[v];
+            o->first[i].v[v] = k->origin[i].v[v] = x, k->drift[i].v[v] = f;
+            o->peak[i].v[v] = vmax(o->peak[i].v[v], vabs(x));
+            is_sound &= is_finite(x) & is_finite(f);
+            /* After a dose, a brief pulse in the closed form could fall between the stages. */
+            if (i >= k->n && any(MASK(h * vabs(f) > 2 * o->peak[i].v[v])))
+                h = vmin(h, vmax(2 * o->peak[i].v[v] / vabs(f), 1e-12 * span->v[v]));
+        }
+        if (k->can_jump) k->regime.v[v] = b->registers[drift[all]].v[v];
+        k->start.v[v] = b->clock->v[v], k->elapsed.v[v] = k->h.v[v] = splat(0);
+        o->left_before.v[v] = o->left.v[v] = keep(moves, splat(1));
+        o->next.v[v] = vmax(h / span->v[v], splat(100 * SHORTEST_STEP));
+        o->most_growth.v[v] = splat(8);
+        give_up(o, v, moves & ~is_sound);
+    }
+}
+
+/* The cost of a Rosenbrock step over that of an explicit one, from counts of their operations. */
+static double stiff_cost(const stages *k, const block *b) {
+    const cs_section *sections = b->program->sections;
+    double n = k->n, shared = 6 * (sections[drift_section(k, b)].n_code + 6 * n + 10);
+    return 1.2 + (sections[CS_SLOPES].n_code + n * (n * n / 3 + 9 * n + 24)) / shared;
+}
+
+/* About the largest size of J's eigenvalues, whatever the states' units. */
+INLINE vd fastest_rate(const stages *k, int v) {
+    vd largest = {0};
+    for (int i = 0, n = k->n; i < n; i++) {
+        vd square = {0};
+        for (int j = 0; j < n; j++)
+            square += vabs(k->slopes[i * n + j].v[v] * k->slopes[j * n + i].v[v]);
+        largest = vmax(largest, square);
+    }
+    return vsqrt(largest);
+}
+
+/* The steps that the slowest lane still needs, at its present pace. */
+static double steps_left(const solver *o, const block *b) {
+    vd most = splat(1);
+    EACH_VECTOR (b, v) most = vmax(most, keep(is_under_way(o, v), o->left.v[v] / o->next.v[v]));
+    return largest_lane(most);
+}
+
+/* Tries the Rosenbrock pair when stability limits the explicit steps, and keeps it while its steps
+ * are long enough to pay. After a trial that did not pay, the next comes later. */
+static void choose_method(solver *o, block *b) {
+    stages *k = &o->stages;
+    o->spell++;
+    if (!k->is_stiff && o->spell % o->wait) return;
+    double needed = steps_left(o, b), cost = stiff_cost(k, b);
+    if (!k->is_stiff && needed < 2 * cost) return;
+    find_slopes(k, b);
+    row limit;
+    vd most = {0};
+    for (int v = 0; v < b->n_vectors; v++) {
+        limit.v[v] = STABLE_STEP / (fastest_rate(k, v) * o->span.v[v]);
+        most = vmax(most, keep(is_under_way(o, v), o->left.v[v] / limit.v[v]));
+    }
+    double stable_steps = largest_lane(most);
+    if (!k->is_stiff && stable_steps > 0.4 * needed) {
+        k->is_stiff = 1, o->spell = 0;
+    } else if (k->is_stiff && o->spell > FIRST_WAIT && stable_steps < 0.5 * cost * needed) {
+        o->wait = o->spell > 2 * FIRST_WAIT ? FIRST_WAIT : (int)smaller(2 * o->wait, LONGEST_WAIT);
+        k->is_stiff = o->spell = 0;
+        EACH_VECTOR (b, v) o->next.v[v] = vmin(o->next.v[v], limit.v[v]);
+    }
+    /* An implicit step would damp fast growth, and look accurate. */
+    for (int i = 0; k->is_stiff && i < k->n; i++)
+        for (int v = 0; v < b->n_vectors; v++) {
+            vd growth = k->slopes[i * k->n + i].v[v] * o->span.v[v], next = o->next.v[v];
+            vu is_fast = MASK(growth * next > 2) & MASK(k->drift[i].v[v] != 0);
+            if (any(is_fast)) o->next.v[v] = choose(is_fast, vmax(2 / growth, 1e-3 * next), next);
+        }
+}
+
+static void plan_ode_step(solver *o, block *b) {
+    choose_method(o, b);
+    agree_in_runs(o, b, &o->next, -1);
+    EACH_VECTOR (b, v) {
+        vd left = o->left.v[v], next = o->next.v[v];
+        o->share.v[v] = choose(MASK(left > 1.1 * next), next, left);
+        o->stages.h.v[v] = o->share.v[v] * o->span.v[v];
+    }
+}
+
+/* A state that grows from 0 like a power of time is no more accurate on a shorter step. So while it
+ * is small, it is held against the size that it is heading for. */
+INLINE vd size_ahead(const solver *o, int i, int v, vd size, vd largest) {
+    vd early = 0.1 / (1 - o->left.v[v] + o->share.v[v]), brief = 1e-6 / o->share.v[v];
+    return keep(MASK(o->first[i].v[v] == 0), vmin(size * early * early * early, 1e-4 * largest)) +
+           keep(MASK(o->stages.origin[i].v[v] == 0), size * brief * brief);
+}
+
+/* Errors are relative however far a state has decayed, since it may grow back or be measured by its
+ * log. But that accuracy cannot be had from a drift that is mostly rounding error, so a segment
+ * that `is_slow` is excused from it. Transit states always are: what they feed shows their error.
+ */
+static void find_ode_errors(solver *o, const block *b, int is_slow) {
+    const stages *k = &o->stages;
+    const tableau *t = tableau_of(k);
+    int all = b->program->n_states, closed = all - b->program->n_closed;
+    int transit = closed - b->program->n_transit;
+    double scale = 1 / b->events->tolerance;
+    for (int v = 0; v < b->n_vectors; v++) {
+        vd error = {0}, largest = {0}, total = {0};
+        for (int i = 0; i < all; i++) largest = vmax(largest, o->peak[i].v[v]);
+        for (int i = 0; i < k->n; i++) {
+            vd origin = k->origin[i].v[v], peak = o->peak[i].v[v];
+            vd size = vmax(vabs(b->states[i].v[v]), vabs(origin));
+            if (any(MASK(o->first[i].v[v] == 0) | MASK(origin == 0)))
+                size += size_ahead(o, i, v, size, largest);
+            size += 1e-30 * peak + 1e-280;
+            if (is_slow) size += 1e-5 * peak + 1e-14 * largest;
+            if (i >= transit && i < closed) size += 1e-3 * peak;
+            vd part = stage_error(k, t, i, v) / size;
+            error = vmax(error, part), total += part + size;
         }
         /* Across a jump the stages can agree by chance, so only the shortest of steps will do. */
-        vu has_jumped = MASK(o->has_jumped.v[v] > 0) & is_finite(error);
-        if (any(has_jumped))
-            error =
-                choose(has_jumped, o->length.v[v] / o->span.v[v] * (b->events->tolerance / 1e-12), error);
-        o->error.v[v] = keep(MASK(o->length.v[v] > 0), error * (1 / b->events->tolerance));
-        fails |= ~MASK(o->error.v[v] <= 1);
+        vd across = keep(MASK(o->share.v[v] > JUMP_STEP), splat(1e3));
+        error = choose(k->has_jumped[v], across, error * scale);
+        o->error.v[v] = keep(is_under_way(o, v), choose(is_finite(total), error, splat(1e300)));
     }
-    return !any(fails);
 }
 
-/* Reads the drift and its slopes where the step begins, and sets its length. */
-static void plan_ode_step(solver *o, block *b, int n) {
-    const int32_t *drift = run_section(b, CS_DYNAMICS), *slopes = run_section(b, CS_SLOPES);
-    int all = b->program->n_states;
-    vu is_stiff = {0};
+/* 0.9 error^(-1 / order), to a few percent. */
+INLINE vd step_factor(vd error, double order) {
+    vd exponent, mantissa = split_exponent(error + 1e-30, &exponent);
+    return 0.9 * quick_exp((exponent + mantissa - 1) * (-LOG_2 / order));
+}
+
+/* Takes the step on the lanes where it was accurate, and proposes the next. */
+static void close_ode_step(solver *o, block *b) {
+    stages *k = &o->stages;
+    const int32_t *drift = b->program->sections[drift_section(k, b)].results;
+    row agreed;
+    copy_rows(b, 1, &o->error, &agreed);
+    agree_in_runs(o, b, &agreed, 1);
     for (int v = 0; v < b->n_vectors; v++) {
-        vd left = o->left.v[v], h = o->next.v[v], fastest = {0};
-        for (int i = 0; i < n * n; i++) {
-            vd slope = b->registers[slopes[i / n * all + i % n]].v[v];
-            o->slopes[i].v[v] = keep(is_finite(slope), slope);
+        vu is_live = is_under_way(o, v), accepted = MASK(agreed.v[v] <= 1) & is_live;
+        for (int i = 0; i < k->n; i++) {
+            vd x = k->origin[i].v[v] = choose(accepted, b->states[i].v[v], k->origin[i].v[v]);
+            k->drift[i].v[v] = choose(accepted, b->registers[drift[i]].v[v], k->drift[i].v[v]);
+            o->peak[i].v[v] = vmax(o->peak[i].v[v], vabs(x));
         }
-        for (int i = 0; i < all; i++) {
-            o->drift[i].v[v] = b->registers[drift[i]].v[v];
-            o->origin[i].v[v] = b->states[i].v[v];
-            o->peak[i].v[v] = vmax(vabs(b->states[i].v[v]), o->peak[i].v[v]);
-            o->rates[i].v[v] =
-                i < n ? o->slopes[i * n + i].v[v] : b->registers[slopes[i * all + i]].v[v];
-            vd rate = o->rates[i].v[v];
-            if (i < n) fastest = vmax(fastest, -rate);
-            vd pace = o->drift[i].v[v], supply = pace - rate * b->states[i].v[v];
-            if (i >= n) o->drift[i].v[v] = keep(~MASK(vabs(supply) < 1e-15 * vabs(pace)), supply);
-            /* An implicit step would damp fast growth, and look accurate. */
-            vd growth = keep(MASK(pace != 0), rate);
-            h = choose(MASK(growth * h > 2), vmax(2 / growth, 1e-3 * h), h);
-        }
-        o->length.v[v] = choose(MASK(left < 1.1 * h), left, h);
-        is_stiff |= MASK(fastest * o->length.v[v] > STIFF_BEYOND);
-        o->clock.v[v] = b->clock->v[v];
-        o->has_jumped.v[v] = splat(0);
-        if (can_jump(b)) o->regime.v[v] = b->registers[drift[all]].v[v];
+        if (k->can_jump)
+            k->regime.v[v] = choose(accepted, b->registers[drift[k->n]].v[v], k->regime.v[v]);
+        vd share = o->share.v[v], factor = step_factor(o->error.v[v], tableau_of(k)->order);
+        vd next = share * vmin(vmax(factor, splat(0.1)), o->most_growth.v[v]);
+        o->most_growth.v[v] = choose(MASK(o->error.v[v] <= 1), splat(8), splat(1));
+        o->left.v[v] -= keep(accepted, share);
+        k->elapsed.v[v] += keep(accepted, k->h.v[v]);
+        /* A step that was cut short at the segment's end says little about a longer one. */
+        vu was_cut = ~is_under_way(o, v) & MASK(factor > 1);
+        next = choose(was_cut, vmax(next, o->next.v[v]), next);
+        o->next.v[v] = choose(is_live, next, o->next.v[v]);
+        give_up(o, v, is_under_way(o, v) & MASK(next < SHORTEST_STEP) & MASK(factor < 1));
     }
-    o->is_stiff = any(is_stiff);
 }
 
-/* Takes the step on the lanes where it was accurate. Returns whether any have further to go. */
-static int close_ode_step(solver *o, block *b, int n, int stage, int is_last) {
+/* Gives up the lanes that would not arrive in `periods` more like the last, unless it is another
+ * lane of their run that keeps the steps short. */
+static void check_progress(solver *o, const block *b, int periods) {
+    row worst;
+    copy_rows(b, 1, &o->error, &worst);
+    agree_in_runs(o, b, &worst, 1);
+    for (int v = 0; v < b->n_vectors; v++) {
+        vd left = o->left.v[v];
+        vu is_late = MASK(left > periods * 1. * (o->left_before.v[v] - left));
+        give_up(o, v, is_late & is_under_way(o, v) & MASK(o->error.v[v] >= 0.1 * worst.v[v]));
+        o->left_before.v[v] = left;
+    }
+}
+
+static int any_under_way(const solver *o, const block *b) {
     vu goes_on = {0};
-    for (int v = 0; v < b->n_vectors; v++) {
-        vd h = o->length.v[v], error = o->error.v[v];
-        vu accepted = MASK(error <= 1) & MASK(h > 0);
-        vd factor = 0.85 * vexp(vlog(error) * (-1. / (2 * stage + 1)));
-        factor = choose(MASK(error == error), vmin(vmax(factor, splat(0.1)), splat(4)), splat(0.1));
-        if (stage < ODE_STAGES - 2) factor *= 1.7;
-        vu was_cut = (accepted & MASK(h == o->left.v[v])) | MASK(h == 0);
-        o->next.v[v] = choose(was_cut, vmax(h * factor, o->next.v[v]), h * factor);
-        o->left.v[v] -= keep(accepted, h);
-        vu is_lost = MASK(o->left.v[v] > 0) & ~MASK(o->next.v[v] > 1e-15 * o->span.v[v]);
-        if (is_last) is_lost = MASK(o->left.v[v] > 0);
-        for (int i = 0; i < n; i++) {
-            vd x = o->origin[i].v[v] + keep(accepted, o->table[stage * n + i].v[v]);
-            b->states[i].v[v] = choose(is_lost, splat(NAN), x);
-        }
-        follow_closed_forms(o, b, n, v, keep(accepted, h));
-        o->left.v[v] = keep(~is_lost, o->left.v[v]);
-        b->clock->v[v] = o->clock.v[v] + keep(accepted, h);
-        goes_on |= MASK(o->left.v[v] > 0);
-    }
+    EACH_VECTOR (b, v) goes_on |= is_under_way(o, v);
     return any(goes_on);
 }
 
-INLINE int try_stages(solver *o, block *b, int n) {
-    for (int stage = 0;; stage++) {
-        if (o->is_stiff)
-            midpoint_rule(o, b, n, STIFF_PIECES[stage], 1);
-        else
-            midpoint_rule(o, b, n, MILD_PIECES[stage], 0);
-        extrapolate(o, b, n, stage);
-        if (stage < ODE_FEWEST_STAGES - 1) continue;
-        if (is_accurate(o, b, n, stage) || stage == ODE_STAGES - 1) return stage;
-    }
-}
-
 /* Moves the states by `span`, from the block's clock. A lane that cannot get there gets NaN. */
-static void solve_leg(solver *o, block *b, const row *span) {
-    int n = b->program->n_states - b->program->n_closed;
-    for (int v = 0; v < b->n_vectors; v++) {
-        o->left.v[v] = o->span.v[v] = span->v[v];
-        for (int i = 0; i < n; i++) o->left.v[v] = keep(is_finite(b->states[i].v[v]), o->left.v[v]);
-        /* A first step of no round length cannot fall in time with a periodic input. */
-        vu is_first = MASK(o->next.v[v] == INFINITY) & MASK(span->v[v] > 0);
-        o->next.v[v] = choose(is_first, 0.618 * span->v[v], o->next.v[v]);
-    }
-    for (int step = 1, goes_on = 1; goes_on; step++) {
-        plan_ode_step(o, b, n);
-        int stage = n == 1   ? try_stages(o, b, 1)
-                    : n == 2 ? try_stages(o, b, 2)
-                             : try_stages(o, b, n);
-        goes_on = close_ode_step(o, b, n, stage, step == ODE_MOST_STEPS);
+static void solve_segment(solver *o, block *b, const row *span) {
+    stages *k = &o->stages;
+    vu moves = {0};
+    EACH_VECTOR (b, v) moves |= MASK(span->v[v] > 0);
+    if (!any(moves)) return;
+    start_segment(o, b, span);
+    for (int step = 1, period = 3 * o->patience; any_under_way(o, b); step++) {
+        plan_ode_step(o, b);
+        take_stages(k, b);
+        find_ode_errors(o, b, step > o->patience);
+        close_ode_step(o, b);
+        if (step % period == 0) check_progress(o, b, MOST_PERIODS - step / period);
         if (step % 16 == 0) cs_checkpoint(b->worker);
+    }
+    copy_rows(b, k->n, k->origin, b->states);
+    EACH_VECTOR (b, v) {
+        vd next = o->next.v[v] * span->v[v];
+        o->carried.v[v] = choose(MASK(span->v[v] > 0), next, o->carried.v[v]);
     }
 }

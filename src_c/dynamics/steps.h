@@ -112,7 +112,7 @@ static int open_leg(stepper *s, int64_t j) {
         }
         s->count.v[v] = keep(MASK(w->step.v[v] > 0), is_cut ? s->count.v[v] : splat(1));
     }
-    if (!is_linear(b->program)) run_section(b, CS_LEG);
+    if (b->program->motion == CS_STEPPED) run_section(b, CS_LEG);
     s->most = (int)largest_lane(most);
     s->taken = 0, s->n_legs++;
     /* In discrete time a single leg has the row's own time, so the row leaves it as it is. */
@@ -191,7 +191,7 @@ static void take_step(stepper *s) {
     if (is_linear(b->program)) {
         FOR_NOISE(s, take_linear_step, s);
     } else if (s->solver) {
-        solve_leg(s->solver, b, &s->filter.walk.step);
+        solve_segment(s->solver, b, &s->filter.walk.step);
         copy_rows(b, s->n, b->states, s->mean);
     } else {
         const int32_t *results = run_section(b, CS_DYNAMICS);

@@ -36,7 +36,8 @@ typedef struct {
 enum {
     CS_LINEAR,  /* slope[n][n], offset[n], diffusion[m][m]; in discrete time, a step's F, c and Q */
     CS_EULER,   /* the same, but a leg is one Euler step */
-    CS_ODE,     /* drift[n], and if it can jump a number that does so with it; slopes[n][n] */
+    CS_ODE,     /* drift[n], and if it can jump a number that does so with it; and the
+                 * slopes[n][n + 1] in the states and the clock */
     CS_STEPPED, /* a step's mean[n], root[m][q], and bend[m][q (q + 1) / 2] if any; and the
                  * slopes[m][m] of mean + root * normals */
 };
@@ -61,7 +62,11 @@ enum {
     CS_PRIOR,      /* its log density, if there is one; stands alone */
     CS_LEG,        /* none: the work that a leg's steps share */
     CS_DYNAMICS,
-    CS_SLOPES,  /* follows CS_DYNAMICS */
+    CS_SLOPES,        /* follows CS_DYNAMICS */
+    CS_STEPPED_DRIFT, /* an ODE's CS_DYNAMICS, without the states that have a closed form */
+    CS_FREE,   /* [n_closed][2]: where their origins lead in a step, and the sum of the terms' sizes
+                */
+    CS_FORCED, /* the same for what the offsets add, and then those offsets; none if all are 0 */
     CS_OUTPUTS, /* the first of each output's own, which are: */
 };
 enum {
@@ -73,13 +78,14 @@ enum {
 };
 
 /* Registers hold, in order: parameters, eta, fixed covariates, varying covariates, time, the clock
- * and length of a step, the measurement, each dose line's inflow, a step's normals, states,
- * constants, and intermediate values. */
+ * and length of a step, the measurement, each dose line's inflow, a step's normals, states, the
+ * origins of those with a closed form, constants, and intermediate values. */
 typedef struct {
     int32_t n_parameters, n_effects, n_fixed, n_varying, n_states, n_noisy, n_noises, n_outputs;
     int32_t n_doses, n_constants, n_registers;
     int32_t motion;
-    int32_t n_closed;          /* an ODE's last states, which have closed forms */
+    int32_t n_closed;          /* the last states, which have a closed form */
+    int32_t n_transit;         /* an ODE's states before those, which only pass amounts on */
     int32_t steady;            /* the dynamics are the same in every interval of a subject */
     int32_t discrete;          /* a leg is one unit of time */
     int32_t has_varying_noise; /* the slopes use the normals */

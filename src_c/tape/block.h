@@ -16,9 +16,10 @@ typedef struct {
     const cs_events *events;
     cs_worker *worker;
     row *registers, *parameters, *eta, *fixed, *varying, *time, *clock, *step, *measured, *inflows,
-        *normals, *states;
+        *normals, *states, *origins;
     int n_lanes, n_vectors, n_runs;
-    int64_t n_rows; /* of the longest subject */
+    int shares_steps; /* the lanes of a run take the same steps in an ODE, to be differenced */
+    int64_t n_rows;   /* of the longest subject */
     run runs[LANES];
 } block;
 
@@ -42,7 +43,9 @@ static void open_block(block *b, const cs_problem *problem, cs_worker *worker) {
     b->normals = b->inflows + p->n_doses;
     b->states = b->normals + p->n_noises;
     memset(b->inflows, 0, sizeof(row) * (size_t)(p->n_doses + p->n_noises));
-    row *constants = b->states + p->n_states;
+    b->origins = b->states + p->n_states;
+    b->shares_steps = 0;
+    row *constants = b->origins + p->n_closed;
     for (int k = 0; k < p->n_constants; k++) fill(constants[k].lane, LANES, p->constants[k]);
     clear_block(b);
 }

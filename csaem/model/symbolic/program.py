@@ -41,6 +41,7 @@ class Program:
     n_states: int
     n_noisy: int
     n_closed: int
+    n_transit: int
     n_noises: int
     n_registers: int
     motion: Motion

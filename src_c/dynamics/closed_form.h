@@ -1,0 +1,50 @@
+/* The states that have a closed form over a segment, which model/closed_form.py puts on the tape.
+ *
+ * It is a sum of exponentials, whose terms cancel where rates are close or the time is short. So
+ * the tape also sums their sizes, and a caller takes another way where too many digits are lost.
+ */
+#pragma once
+#include "tape/block.h"
+
+#define MOST_CANCELLATION 2e4 /* leaves about 12 digits */
+
+INLINE row *closed_states(const block *b) { return b->origins - b->program->n_closed; }
+
+/* Begins a segment at the states as they are. Returns whether any lane has a constant input. */
+static int start_closed_form(block *b) {
+    const cs_section *forced = b->program->sections + CS_FORCED;
+    copy_rows(b, b->program->n_closed, closed_states(b), b->origins);
+    run_section(b, CS_LEG);
+    vu is_forced = {0};
+    for (int k = 2 * b->program->n_closed; k < forced->n_results; k++)
+        EACH_VECTOR (b, v) is_forced |= MASK(b->registers[forced->results[k]].v[v] != 0);
+    return any(is_forced);
+}
+
+/* Sets the states to where they are at `b->step` into the segment. If `inexact[vectors]` is given,
+ * it gets the lanes on which they are not to be trusted. */
+INLINE void follow_closed_form(block *b, int is_forced, vu *inexact) {
+    const int32_t *free = run_section(b, CS_FREE);
+    const int32_t *forced = is_forced ? run_section(b, CS_FORCED) : NULL;
+    int n = b->program->n_closed, n_vectors = b->n_vectors;
+    const row *registers = b->registers, *origins = b->origins, *step = b->step;
+    row *states = closed_states(b);
+    for (int v = 0; inexact && v < n_vectors; v++) inexact[v] = (vu){0};
+    for (int i = 0; i < n; i++) {
+        const row *value = registers + free[2 * i], *sizes = registers + free[2 * i + 1];
+        for (int v = 0; v < n_vectors; v++) {
+            vd x = value->v[v], size = sizes->v[v];
+            if (forced)
+                x += registers[forced[2 * i]].v[v], size += registers[forced[2 * i + 1]].v[v];
+            vu moves = MASK(step->v[v] > 0);
+            if (inexact)
+                inexact[v] |= moves & ~(is_finite(x) & MASK(size <= MOST_CANCELLATION * vabs(x)));
+            else /* Rounding must not make an amount negative, since a drift may take its root. */
+                x = keep(~MASK(vabs(x) < 1e-15 * size), x);
+            states[i].v[v] = choose(moves, x, origins[i].v[v]);
+        }
+    }
+    /* No other way would do better on a lane that is lost already. */
+    for (int i = 0; inexact && i < n; i++)
+        for (int v = 0; v < n_vectors; v++) inexact[v] &= is_finite(origins[i].v[v]);
+}
