@@ -21,7 +21,7 @@ typedef struct {
     dose *waiting;
     int count, room;
     double reach; /* the longest that any dose has had to wait */
-    row *jump;    /* [n]: the boluses on leaving a row, and then those at the end of each leg */
+    row *jump;    /* [n]: the boluses on leaving a row, and then those at the end of each segment */
 } doses;
 
 static void open_doses(doses *d, const block *b) {
@@ -118,11 +118,15 @@ INLINE void note_doses(doses *d, block *b, int64_t j) {
             d->jump[b->program->targets[k]].v[v] += b->registers[results[3 * k]].v[v];
 }
 
+INLINE void add_jumps(const doses *d, block *b, int n) {
+    for (int i = 0; i < n; i++)
+        EACH_VECTOR (b, v) b->states[i].v[v] += d->jump[i].v[v];
+}
+
 INLINE void give_doses(doses *d, block *b, int n, int64_t j) {
     if (!b->program->n_doses) return;
     note_doses(d, b, j);
-    for (int i = 0; i < n; i++)
-        for (int v = 0; v < b->n_vectors; v++) b->states[i].v[v] += d->jump[i].v[v];
+    add_jumps(d, b, n);
 }
 
 /* Makes the list anew as it was on reaching row `j`, for one subject whose effects have changed. */
@@ -155,8 +159,8 @@ INLINE vd edges_ahead(const dose *x, int v, vd offset, vd now, vd *next) {
     return keep(is_ahead, back + 1);
 }
 
-/* Cuts a vector's leg short where a dose begins or ends, and returns its end. Sets the leg's
- * inflows and `jump`, which must have been cleared. */
+/* Cuts a vector's segment short where a dose begins or ends, and returns its end. Sets the
+ * segment's inflows and `jump`, which must have been cleared. */
 static vd follow_doses(doses *d, block *b, int v, vd now, vd end) {
     vd begins, ends;
     for (int k = 0; k < b->program->n_doses; k++) b->inflows[k].v[v] = splat(0);

@@ -151,9 +151,13 @@ static void start_filter(kalman *k) {
 INLINE void filter_rows(kalman *k, int n, int m) {
     walk *w = &k->walk;
     for (int64_t j = 0; j < w->block.n_rows; j++) {
-        while (next_leg(w, n, m, j, n > 1))
-            for (int v = 0; v < w->block.n_vectors; v++)
+        while (next_segment(w, n, j)) {
+            if (m) prepare_move(w, n, m, j, NULL);
+            for (int v = 0; m && v < w->block.n_vectors; v++)
                 move_states(w, n, m, v, k->covariance + v * m * m);
+            if (!m) move_known_states(w, j);
+            if (w->doses.count) add_jumps(&w->doses, &w->block, n);
+        }
         if (k->path) copy_rows(&w->block, n, w->block.states, k->path + j * n);
         for (int output = 0; output < w->block.program->n_outputs; output++)
             measure(k, m, j, output);
@@ -168,7 +172,7 @@ static void kalman_filter(kalman *k) {
     start_filter(k);
     // clang-format off
 #define FOR_SIZE(states, noisy) if (n == states && m == noisy) filter_rows(k, states, noisy); else
-    FOR_SIZE(0, 0) FOR_SIZE(1, 0) FOR_SIZE(1, 1) FOR_SIZE(2, 0) FOR_SIZE(2, 1) FOR_SIZE(2, 2)
-    FOR_SIZE(3, 0) FOR_SIZE(3, 2) FOR_SIZE(3, 3) FOR_SIZE(4, 0) FOR_SIZE(4, 3) filter_rows(k, n, m);
+    FOR_SIZE(1, 1) FOR_SIZE(2, 1) FOR_SIZE(2, 2) FOR_SIZE(3, 2) FOR_SIZE(3, 3) FOR_SIZE(4, 3)
+    m ? filter_rows(k, n, m) : filter_rows(k, n, 0);
     // clang-format on
 }

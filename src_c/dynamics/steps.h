@@ -2,8 +2,8 @@
  *
  * A step from known states ends at mean + root * z, plus a quadratic `bend`, for q standard normals
  * z. That covers a start, an exact linear transition, a step in discrete time, a sub-step of a
- * nonlinear SDE, a row's opening and, with no z at all, an ODE's leg. A step stays pending until
- * the next begins or a row is reached, so that whoever draws z can see what comes next.
+ * nonlinear SDE, a row's opening and, with no z at all, an ODE's segment. A step stays pending
+ * until the next begins or a row is reached, so that whoever draws z can see what comes next.
  */
 #pragma once
 #include "dynamics/kalman.h"
@@ -17,11 +17,12 @@ typedef struct stepper {
     int n, m, q, n_bends;
     row *mean, *root, *bend; /* [n], [m][q], [m][q (q + 1) / 2] */
     int is_pending;          /* if not, the states are known, and those three are out of date */
-    int n_legs, taken, most; /* towards this row; steps in this leg */
-    row count;               /* of each lane's steps in this leg */
+    int n_legs, taken, most; /* towards this row; steps in this segment */
+    row count;               /* of each lane's steps in this segment */
     vu moves[VECTORS];       /* the lanes that take this step */
     int all_move;
-    int64_t ready_row; /* the registers still hold the only leg towards this row; or -1 */
+    int64_t ready_row; /* the registers still hold the only segment towards this row; or -1 */
+    int64_t target;    /* the row that the steps are going to */
     solver *solver;
     opener *opener; /* NULL if no row opens */
     const struct stepper *(*find_opening)(opener *, const walk *, int64_t row);
@@ -64,7 +65,7 @@ INLINE void stand_still(stepper *s) {
     s->is_pending = 1;
 }
 
-/* Takes the states as they are for known, before the first leg towards a row. */
+/* Takes the states as they are for known, before the first segment towards a row. */
 INLINE void rest(stepper *s) { s->is_pending = s->n_legs = s->taken = s->most = 0; }
 
 static void start_steps(stepper *s) {
@@ -91,15 +92,17 @@ static const int32_t *leave_row(stepper *s, int64_t j) {
     return kept;
 }
 
-static int open_leg(stepper *s, int64_t j) {
+static int open_segment(stepper *s, int64_t j) {
     walk *w = &s->filter.walk;
     block *b = &w->block;
+    s->target = j;
     if (s->ready_row == j && !s->n_legs) { /* another block of the same particles has come by */
         w->arrived = s->n_legs = s->most = 1, s->taken = 0;
         return 1;
     }
-    if (!(s->n == 1 && s->m == 1 ? next_leg(w, 1, 1, j, 0) : next_leg(w, s->n, s->m, j, 0)))
-        return 0;
+    if (!next_segment(w, s->n, j)) return 0;
+    if (is_linear(b->program) && s->m && !w->has_transitions)
+        s->n == 1 ? compute_transitions(w, 1, 1, NULL) : compute_transitions(w, s->n, s->m, NULL);
     int is_cut = !is_linear(b->program) && !b->program->discrete;
     if (is_cut) load_by_row(b, &s->count, b->events->substeps, 1, j, &(double){1});
     if (is_cut && !w->can_stop) load_by_row(b, &w->now, b->events->time, 1, j, NULL);
@@ -115,7 +118,7 @@ static int open_leg(stepper *s, int64_t j) {
     if (b->program->motion == CS_STEPPED) run_section(b, CS_LEG);
     s->most = (int)largest_lane(most);
     s->taken = 0, s->n_legs++;
-    /* In discrete time a single leg has the row's own time, so the row leaves it as it is. */
+    /* In discrete time a single segment has the row's own time, so the row leaves it as it is. */
     int lasts = b->program->discrete && !b->program->n_varying && !s->opener && s->n_legs == 1 &&
                 w->arrived;
     s->ready_row = lasts ? j : -1;
@@ -154,7 +157,7 @@ static void take_opening(stepper *s) {
  * 0. What is pending stays so. */
 static int next_step(stepper *s, int64_t j) {
     block *b = block_of(s);
-    if (s->taken == s->most && !open_leg(s, j)) return 0;
+    if (s->taken == s->most && !open_segment(s, j)) return 0;
     vu stays = {0};
     vd taken = splat(s->taken);
     if (s->taken)
@@ -186,13 +189,15 @@ INLINE void take_linear_step(stepper *s, int m, int q) {
 /* Makes the step from the states pending, on the lanes that move. */
 static void take_step(stepper *s) {
     block *b = block_of(s);
-    if (!s->is_pending && (!s->all_move || s->solver)) stand_still(s);
+    walk *w = &s->filter.walk;
+    int is_known = !s->m && b->program->motion != CS_STEPPED;
+    if (!s->is_pending && !s->all_move && !is_known) stand_still(s);
     s->is_pending = 1;
-    if (is_linear(b->program)) {
-        FOR_NOISE(s, take_linear_step, s);
-    } else if (s->solver) {
-        solve_segment(s->solver, b, &s->filter.walk.step);
+    if (is_known) {
+        s->solver ? solve_segment(s->solver, b, &w->step) : move_known_states(w, s->target);
         copy_rows(b, s->n, b->states, s->mean);
+    } else if (is_linear(b->program)) {
+        FOR_NOISE(s, take_linear_step, s);
     } else {
         const int32_t *results = run_section(b, CS_DYNAMICS);
         for (int i = 0, size = s->n + s->m * s->q + s->n_bends; i < size; i++) {

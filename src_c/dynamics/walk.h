@@ -1,15 +1,16 @@
 /* Takes a block of lanes through their subjects' rows, one normal transition at a time.
  *
- * The way to the next row is one leg, or several where the dynamics switch or a dose begins or ends
- * on the way. Those times may depend on effects, so each lane keeps its own clock. In discrete time
- * a leg is one step.
+ * The way to the next row is one segment, or several where the dynamics switch or a dose begins or
+ * ends on the way. Those times may depend on effects, so each lane keeps its own clock. In discrete
+ * time a segment is one step.
  *
  * Functions take the number of states n and of noisy states m as arguments, so that a caller can
  * have them compiled for constant small sizes, with the matrices in processor registers.
  */
 #pragma once
+#include "dynamics/closed_form.h"
 #include "dynamics/doses.h"
-#include "dynamics/rungs.h"
+#include "dynamics/powers.h"
 
 enum { SMALL = 4 }; /* systems up to this size work on the stack */
 
@@ -21,8 +22,9 @@ typedef struct {
     int n_switches, can_stop, has_course, arrived, has_transitions;
     vd *transitions; /* [vector][transition_size] */
     vd *scratch;
-    rungs *rungs;          /* [vector]; NULL unless the system suits them */
-    int has_rungs, climbs; /* the latter, if this leg is taken by them and has no `transitions` */
+    powers *powers; /* [vector]; NULL unless the system suits them */
+    int has_powers,
+        uses_powers; /* the latter, if this segment is taken by them and has no `transitions` */
 } walk;
 
 INLINE int is_linear(const cs_program *p) { return p->motion <= CS_EULER; }
@@ -38,14 +40,14 @@ static void open_walk(walk *w, const cs_problem *problem, cs_worker *worker) {
     w->transitions = SCRATCH(worker, vd, VECTORS * transition_size(n, m));
     w->scratch = SCRATCH(worker, vd, walk_scratch(n));
     const cs_program *p = &problem->program;
-    w->rungs = NULL;
-    if (p->motion != CS_LINEAR || p->discrete || !p->steady || n < 2 || n > MOST_RUNG_STATES)
+    w->powers = NULL;
+    if (p->motion != CS_LINEAR || p->discrete || !p->steady || n < 2 || n > MOST_POWER_STATES)
         return;
-    w->rungs = SCRATCH(worker, rungs, VECTORS);
-    vd *room = SCRATCH(worker, vd, VECTORS * rungs_size(n, m));
-    for (int v = 0, size = transition_size(n, m); v < VECTORS; v++, room += rungs_size(n, m))
-        w->rungs[v] =
-            (rungs){.system = room, .excess = room + size, .transitions = room + size + n};
+    w->powers = SCRATCH(worker, powers, VECTORS);
+    vd *room = SCRATCH(worker, vd, VECTORS * powers_size(n, m));
+    for (int v = 0, size = transition_size(n, m); v < VECTORS; v++, room += powers_size(n, m))
+        w->powers[v] =
+            (powers){.system = room, .excess = room + size, .transitions = room + size + n};
 }
 
 /* Seals the block and sets the states to their starts' means. Returns the registers of the starts'
@@ -59,17 +61,18 @@ static const int32_t *start_walk(walk *w) {
     const int32_t *start = run_section(b, CS_START);
     for (int i = 0; i < b->program->n_states; i++)
         EACH_VECTOR (b, v) b->states[i].v[v] = b->registers[start[i]].v[v];
-    w->has_course = w->arrived = w->has_transitions = w->has_rungs = w->doses.count = 0;
+    w->has_course = w->arrived = w->has_transitions = w->has_powers = w->doses.count = 0;
     return start + b->program->n_states;
 }
 
-INLINE void compute_transitions(walk *w, int n, int m) {
+INLINE void compute_transitions(walk *w, int n, int m, const vu *wanted) {
     block *b = &w->block;
     run_section(b, CS_LEG);
     const int32_t *dynamics = run_section(b, CS_DYNAMICS);
     int size = transition_size(n, m);
     vd local[SMALL_SCRATCH], *system = n <= SMALL ? local : w->scratch, *out = system + size;
     for (int v = 0; v < b->n_vectors; v++) {
+        if (wanted && !any(wanted[v])) continue;
         if (n > SMALL) cs_checkpoint(b->worker);
         for (int i = 0; i < size; i++) system[i] = b->registers[dynamics[i]].v[v];
         if (b->program->discrete)
@@ -80,27 +83,34 @@ INLINE void compute_transitions(walk *w, int n, int m) {
             transition(n, m, system, w->step.v[v], out, out + size);
         for (int i = 0; i < size; i++) w->transitions[v * size + i] = out[i];
     }
-    w->has_transitions = b->program->steady;
+    w->has_transitions = b->program->steady && !wanted;
 }
 
-/* A transition pays only if the next rows will use it again. */
-INLINE int should_climb(walk *w, int n, int m, int64_t j) {
-    block *b = &w->block;
-    if (!w->rungs || b->n_rows < 4) return 0;
+/* Whether the `count` rows after row `j` have its gap, and so could use its transition again. */
+INLINE int gap_repeats(const walk *w, int64_t j, int count) {
+    const block *b = &w->block;
+    if (!b->program->steady || w->can_stop || j + count >= b->runs->n_rows) return 0;
     const double *gap = b->events->gap + b->runs->first_row + j;
-    if (!w->can_stop && j + 2 < b->runs->n_rows && gap[0] == gap[1] && gap[0] == gap[2]) return 0;
-    if (!w->has_rungs) {
+    for (int i = 1; i <= count; i++)
+        if (gap[i] != gap[0]) return 0;
+    return 1;
+}
+
+INLINE int should_use_powers(walk *w, int n, int m, int64_t j) {
+    block *b = &w->block;
+    if (!w->powers || b->n_rows < 4 || gap_repeats(w, j, 2)) return 0;
+    if (!w->has_powers) {
         run_section(b, CS_LEG);
         const int32_t *dynamics = run_section(b, CS_DYNAMICS);
         for (int v = 0; v < b->n_vectors; v++) {
             for (int i = 0; i < transition_size(n, m); i++)
-                w->rungs[v].system[i] = b->registers[dynamics[i]].v[v];
-            start_rungs(w->rungs + v, n);
+                w->powers[v].system[i] = b->registers[dynamics[i]].v[v];
+            start_powers(w->powers + v, n);
         }
-        w->has_rungs = 1;
+        w->has_powers = 1;
     }
     for (int v = 0; v < b->n_vectors; v++)
-        if (!rungs_reach(w->rungs + v, w->step.v[v])) return 0;
+        if (!powers_reach(w->powers + v, w->step.v[v])) return 0;
     return 1;
 }
 
@@ -114,7 +124,7 @@ INLINE void set_course(walk *w, int64_t j) {
         w->now.v[v] = choose(MASK(w->opening.v[v] != CS_CONTINUE), w->until.v[v], w->now.v[v]);
 }
 
-/* Moves each clock to its next stop or to row `j`, and sets the model's time to mid-leg. */
+/* Moves each clock to its next stop or to row `j`, and sets the model's time to mid-segment. */
 static void step_to_stop(walk *w, int64_t j, row *step) {
     block *b = &w->block;
     if (!w->has_course) set_course(w, j);
@@ -153,10 +163,9 @@ INLINE void step_by_one(walk *w, int64_t j, row *step) {
     if (!w->arrived) cs_checkpoint(b->worker);
 }
 
-/* Sets `step` to the next leg towards row `j`, with its `transitions` if they are linear, and
- * returns 1; or, once there, loads the row's time and covariates and returns 0. Until then the
- * previous row's covariates hold. */
-INLINE int next_leg(walk *w, int n, int m, int64_t j, int may_climb) {
+/* Sets `step` to the next segment towards row `j` and returns 1; or, once there, loads the row's
+ * time and covariates and returns 0. Until then the previous row's covariates hold. */
+INLINE int next_segment(walk *w, int n, int64_t j) {
     block *b = &w->block;
     if (w->arrived || !n) {
         w->arrived = w->has_course = 0;
@@ -178,28 +187,58 @@ INLINE int next_leg(walk *w, int n, int m, int64_t j, int may_climb) {
         if (w->has_transitions) changed |= MASK(step.v[v] != w->step.v[v]);
         w->step.v[v] = step.v[v];
     }
-    int is_new = is_linear(b->program) && (!w->has_transitions || any(changed));
-    w->climbs = is_new && may_climb && should_climb(w, n, m, j);
-    if (w->climbs)
-        w->has_transitions = 0;
-    else if (is_new)
-        compute_transitions(w, n, m);
+    if (any(changed)) w->has_transitions = 0;
     return 1;
 }
 
-/* Takes one vector's states, and their covariance `p`, over the leg and through its doses. */
+/* Readies `move_states` for a linear segment, on the `wanted` vectors, or on all if that is NULL.
+ */
+INLINE void prepare_move(walk *w, int n, int m, int64_t j, const vu *wanted) {
+    w->uses_powers = n > 1 && !w->has_transitions && should_use_powers(w, n, m, j);
+    if (!w->uses_powers && !w->has_transitions) compute_transitions(w, n, m, wanted);
+}
+
+/* Takes one vector's states, and their covariance `p`, over the segment. */
 INLINE void move_states(walk *w, int n, int m, int v, vd *p) {
     const vd *f = w->transitions + v * transition_size(n, m);
     vd local[SMALL_SCRATCH], *x = n <= SMALL ? local : w->scratch, *moved = x + n;
     for (int i = 0; i < n; i++) x[i] = moved[i] = w->block.states[i].v[v];
-    if (n > 1 && w->climbs) {
-        climb_rungs(w->rungs + v, n, m, w->step.v[v], moved, p, moved + n);
+    if (n > 1 && w->uses_powers) {
+        apply_powers(w->powers + v, n, m, w->step.v[v], moved, p, moved + n);
     } else {
         move_mean(n, f, x, f + n * n, moved);
         move_covariance(n, m, f, p, f + n * n + n, moved + n);
     }
-    for (int i = 0; w->doses.count && i < n; i++) moved[i] += w->doses.jump[i].v[v];
     for (int i = 0; i < n; i++) w->block.states[i].v[v] = moved[i];
+}
+
+INLINE void move_without_noise(walk *w, int n, int64_t j, const vu *wanted) {
+    prepare_move(w, n, 0, j, wanted);
+    for (int v = 0; v < w->block.n_vectors; v++)
+        if (!wanted || any(wanted[v])) move_states(w, n, 0, v, NULL);
+}
+
+/* Takes linear states with no noise over the segment: by their closed form where that is accurate,
+ * unless one transition would serve many rows. */
+static void move_known_states(walk *w, int64_t j) {
+    block *b = &w->block;
+    int n = b->program->n_states;
+    vu moves = {0}, inexact[VECTORS], fails = {0}, *wanted = NULL;
+    EACH_VECTOR (b, v) moves |= MASK(w->step.v[v] > 0);
+    if (!any(moves)) return;
+    if (b->program->n_closed && !w->has_transitions && !gap_repeats(w, j, 8)) {
+        copy_rows(b, 1, &w->step, b->step);
+        follow_closed_form(b, start_closed_form(b), wanted = inexact);
+        EACH_VECTOR (b, v) fails |= inexact[v];
+        if (!any(fails)) return;
+        for (int v = 0; v < b->n_vectors; v++)
+            for (int i = 0; any(inexact[v]) && i < n; i++) b->states[i].v[v] = b->origins[i].v[v];
+    }
+    n == 1   ? move_without_noise(w, 1, j, wanted)
+    : n == 2 ? move_without_noise(w, 2, j, wanted)
+    : n == 3 ? move_without_noise(w, 3, j, wanted)
+    : n == 4 ? move_without_noise(w, 4, j, wanted)
+             : move_without_noise(w, n, j, wanted);
 }
 
 /* Copies a value to `to[row * stride]`, in a block with one lane per subject. */

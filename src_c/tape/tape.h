@@ -13,13 +13,16 @@ INLINE vd unless_undefined(vd x, vd y, vd result) {
 
 INLINE vd truth(vd x, vd y, vu holds) { return unless_undefined(x, y, keep(holds, splat(1))); }
 
-static vd vpow(vd x, vd y) {
-    vd result = vexp(y * vlog(x));
-    vu unusual = ~MASK(x > 0) | ~MASK(result == result);
-    if (any(unusual))
-        for (int i = 0; i < WIDTH; i++)
-            if (unusual[i]) result[i] = pow(x[i], y[i]);
-    return result;
+/* In two passes, since the processor overlaps short chains of operations better than long ones. */
+static void map_power(const row *a, const row *b, row *out, int n_vectors) {
+    vu unusual = {0};
+    for (int v = 0; v < n_vectors; v++) out->v[v] = b->v[v] * vlog(a->v[v]);
+    for (int v = 0; v < n_vectors; v++) {
+        unusual |= ~MASK(a->v[v] > 0) | ~MASK(out->v[v] == out->v[v]);
+        out->v[v] = vexp(out->v[v]);
+    }
+    for (int i = 0; any(unusual) && i < n_vectors * WIDTH; i++)
+        if (!(a->lane[i] > 0) || isnan(out->lane[i])) out->lane[i] = pow(a->lane[i], b->lane[i]);
 }
 
 /* Neighbouring lanes often share an argument, such as the time, and then share the call. */
@@ -68,7 +71,6 @@ INLINE void run_code(const cs_instruction *code, int n_code, row *registers, int
             VECTOR_CASE(sub_mul, z - x * y)
             VECTOR_CASE(div, x / y)
             VECTOR_CASE(neg, -x)
-            VECTOR_CASE(pow, vpow(x, y))
             VECTOR_CASE(sqrt, vsqrt(x))
             VECTOR_CASE(abs, vabs(x))
             VECTOR_CASE(min, unless_undefined(x, y, vmin(x, y)))
@@ -96,6 +98,8 @@ INLINE void run_code(const cs_instruction *code, int n_code, row *registers, int
             SCALAR_CASE(log_ndtr)
             TRIPLE_CASE(log_beta_below)
             TRIPLE_CASE(log_gamma_tail)
+            case OP_pow:
+                map_power(a, b, out, n_vectors);
         }
     }
 }

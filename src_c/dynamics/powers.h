@@ -8,29 +8,29 @@
 #pragma once
 #include "dynamics/transition.h"
 
-enum { MOST_RUNGS = 40, MOST_RUNG_STATES = 16 };
+enum { MOST_POWERS = 40, MOST_POWER_STATES = 16 };
 
 /* For one vector of lanes. */
 typedef struct {
     double shortest;
     int count;
-    vd *system, *excess, *transitions; /* [size], [n], [MOST_RUNGS][size] */
-} rungs;
+    vd *system, *excess, *transitions; /* [size], [n], [MOST_POWERS][size] */
+} powers;
 
-INLINE int rungs_size(int n, int m) { return (MOST_RUNGS + 1) * transition_size(n, m) + n; }
+INLINE int powers_size(int n, int m) { return (MOST_POWERS + 1) * transition_size(n, m) + n; }
 
 /* Once `system` is set. */
-INLINE void start_rungs(rungs *r, int n) {
+INLINE void start_powers(powers *r, int n) {
     vd norm = row_norm(n, r->system), exponent;
     split_exponent(splat(largest_lane(keep(is_finite(norm), norm)) + 0x1p-200), &exponent);
     r->shortest = ldexp(1, -3 - (int)exponent[0]), r->count = 0;
 }
 
-INLINE int rungs_reach(const rungs *r, vd h) {
-    return !any(~MASK(h < r->shortest * (double)(1ll << MOST_RUNGS)));
+INLINE int powers_reach(const powers *r, vd h) {
+    return !any(~MASK(h < r->shortest * (double)(1ll << MOST_POWERS)));
 }
 
-INLINE const vd *rung_at(rungs *r, int n, int m, int level, vd *scratch) {
+INLINE const vd *power_at(powers *r, int n, int m, int level, vd *scratch) {
     int size = transition_size(n, m);
     for (; r->count <= level; r->count++) {
         vd *next = r->transitions + r->count * size;
@@ -60,15 +60,15 @@ INLINE void follow_series(int n, int m, const vd *system, vd h, vd *x, vd *p, vd
     for (int i = 0; i < m * m; i++) p[i] += h * sum[i];
 }
 
-/* Moves the mean x[n] and the covariance p[m][m] over `h`, which the rungs must reach. */
-INLINE void climb_rungs(rungs *r, int n, int m, vd h, vd *x, vd *p, vd *scratch) {
+/* Moves the mean x[n] and the covariance p[m][m] over `h`, which the powers must reach. */
+INLINE void apply_powers(powers *r, int n, int m, vd h, vd *x, vd *p, vd *scratch) {
     double longest = largest_lane(h), length = r->shortest;
     int level = 0;
     while (2 * length <= longest) length *= 2, level++;
     for (; level >= 0; level--, length /= 2) {
         vu takes = MASK(h >= length);
         if (!any(takes)) continue;
-        const vd *f = rung_at(r, n, m, level, scratch);
+        const vd *f = power_at(r, n, m, level, scratch);
         vd *moved = scratch, *spread = moved + n;
         h -= keep(takes, splat(length));
         move_mean(n, f, x, f + n * n, moved);
