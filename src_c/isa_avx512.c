@@ -19,6 +19,7 @@
 #define VECTOR_SQRT_SINGLE(x) _mm512_sqrt_ps(x)
 #define VECTOR_MIN(x, y) _mm512_min_pd(x, y)
 #define VECTOR_MAX(x, y) _mm512_max_pd(x, y)
+#define VECTOR_SCALE(x, exponent) _mm512_scalef_pd(x, exponent)
 #define VECTOR_ANY(mask) (_mm512_movepi64_mask((__m512i)(mask)) != 0)
 #include "kernels.h"
 

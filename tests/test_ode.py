@@ -5,9 +5,11 @@ import grids
 import numpy as np
 import pytest
 import studies
-from scipy import integrate, special, stats
+from scipy import integrate, linalg, special, stats
 
 import csaem
+from csaem.data.binding.roles import Binding
+from csaem.engine.problem import Problem
 
 TIMES = [0, 0.01, 0.5, 1, 1, 3, 7.3, 24, 100]
 SYSTEMS = {
@@ -107,3 +109,65 @@ def test_elimination_at_a_constant_rate_stops_at_zero(drift):
 def test_a_state_that_waits_at_zero_for_a_threshold():
     found = solved("A(0) = 1; dA = -A*dt; dX = (A < 0.5)*dt", [0.5, 3])
     np.testing.assert_allclose(found, [0, 3 - np.log(2)], atol=1e-7)
+
+
+def at_tolerance(text, times, tolerance, eta=((),)):
+    """The output's mean, by subject and time."""
+    table = studies.design(len(eta), times)
+    problem = Problem(Binding(studies.written(text), table, purpose="design"), 1)
+    engine = problem.with_tolerance(tolerance).engine
+    means = engine.predict(problem.theta(None), np.array(eta, float))[:, 0, 0]
+    return means.reshape(len(eta), -1)
+
+
+# With a start of 1, each has the solution 2 - exp(-t), however stiff it is.
+FOLLOWERS = {
+    "mild": "dX = (exp(-t) + (2 - exp(-t))^2 - X^2)*dt",
+    "stiff in the time": "dX = (exp(-t) + 1e5*((2 - exp(-t))^2 - X^2))*dt",
+    "stiff in a closed form": "G(0) = 1; dG = -G*dt; dX = (G + 1e5*((2 - G)^2 - X^2))*dt",
+    "stiff at times": "dX = (exp(-t) + 1e6*sin(t)^20*((2 - exp(-t))^2 - X^2))*dt",
+}
+
+
+@pytest.mark.parametrize("tolerance", [1e-4, 1e-6, 1e-8, 1e-10])
+@pytest.mark.parametrize("name", FOLLOWERS)
+def test_the_error_follows_the_tolerance(name, tolerance):
+    t = np.array([0.3, 1.5, 3.1, 4, 9])
+    found = at_tolerance(f"X(0) = 1; {FOLLOWERS[name]}; observe y ~ Normal(X, 1)", t, tolerance)
+    np.testing.assert_allclose(found[0], 2 - np.exp(-t), rtol=3 * tolerance)
+
+
+@pytest.mark.parametrize("exchange", [0.5, 1e5], ids=["mild", "stiff"])
+def test_a_long_decay_keeps_its_relative_accuracy(exchange):
+    t = np.array([1, 20, 100])
+    found = at_tolerance(
+        f"A(0) = 1; dA = ({exchange}*(B - A) - A/(1 + 1e-12*A))*dt; dB = {exchange}*(A - B)*dt;"
+        "observe y ~ Normal(A, 1)",
+        t,
+        1e-5,
+    )
+    slope = np.array([[-1 - exchange, exchange], [exchange, -exchange]])
+    np.testing.assert_allclose(found[0], [linalg.expm(slope * x)[0, 0] for x in t], rtol=1e-3)
+
+
+def test_a_transit_chain_is_accurate_in_both_tails():
+    t = np.array([0.05, 1, 4, 25])
+    chain = "".join(f"dT{i + 1} = 2*(T{i} - T{i + 1})*dt;" for i in range(8))
+    text = f"T0(0) = 1; dT0 = -2*T0*dt; {chain} dX = 2*(T8 - X/(1 + 1e-12*X))*dt;"
+    found = at_tolerance(f"{text} observe y ~ Normal(X, 1)", t, 1e-5)
+    np.testing.assert_allclose(found[0], stats.poisson.pmf(9, 2 * t), rtol=1e-3)
+
+
+def test_a_drift_that_ends_as_rounding_error_is_followed():
+    found = solved("X(0) = 1; dX = (1 - exp(X))*dt", [1, 100])
+    np.testing.assert_allclose(found, [-np.log1p(np.expm1(-1) / np.e), 0], rtol=1e-7, atol=1e-12)
+
+
+@pytest.mark.usefixtures("instruction_set")
+def test_hopeless_lanes_leave_their_neighbours_alone():
+    """The second kind oscillates too fast to be followed, and the third overflows."""
+    eta = np.tile([[0], [20], [800]], (7, 1))
+    text = "k ~ LogNormal(0, 1); X(0) = 1; dX = k*Y*dt; dY = -k*X*(X^2 + Y^2)*dt;"
+    found = at_tolerance(f"{text} observe y ~ Normal(X, 1)", [1, 3], 1e-6, eta)
+    np.testing.assert_allclose(found[::3], np.tile(np.cos([1, 3]), (7, 1)), atol=1e-5)
+    assert np.isnan(found[eta[:, 0] > 0]).all()

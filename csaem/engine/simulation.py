@@ -124,7 +124,8 @@ def _hidden(
     problem: Problem, states: Floats, theta: Floats, eta: Floats
 ) -> list[tuple[str, Floats]]:
     timeline = problem.timeline
-    columns = dict(zip((s.name for s in problem.system.states), states.T))
+    found = dict(zip((s.name for s in problem.system.states), states.T))
+    columns = {s.name: found[s.name] for s in problem.model.equations.states}
     for effect in problem.system.effects:
         values = problem.by_row(effect.value, theta, eta)
         if effect.occasion:

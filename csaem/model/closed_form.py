@@ -11,9 +11,10 @@ from typing import NamedTuple
 
 from .symbolic.expressions import Expr
 
-LARGEST_BLOCK = 2
+LARGEST_BLOCK = 3
 MOST_STATES = 16  # the number of terms grows with its square
-LEAST_GAP = 1e-4  # between two eigenvalues, as a share of their size
+LEAST_GAP = 1e-3  # between two eigenvalues, as a share of their size
+LEAST_CUBIC_GAP = 0.05  # wider, since close roots of a cubic are ill-conditioned
 NEARLY_ZERO = 1e-100  # stands in for a rate of zero, so that expm1(rate t) / rate is t
 
 Matrix = Sequence[Sequence[Expr]]
@@ -107,9 +108,9 @@ def _times(matrix: Matrix, vector: list[Expr]) -> list[Expr]:
     return [vector[0].graph.total(a * x for a, x in zip(row, vector)) for row in matrix]
 
 
-def _inverse_gap(a: Expr, b: Expr) -> Expr:
+def _inverse_gap(a: Expr, b: Expr, least: float = LEAST_GAP) -> Expr:
     gap = a - b
-    return (a.then("abs") * LEAST_GAP).then("lt", gap.then("abs")).then("where", 1 / gap, math.nan)
+    return (a.then("abs") * least).then("lt", gap.then("abs")).then("where", 1 / gap, math.nan)
 
 
 def _resolvent(a: Matrix, modes: list[Mode], rate: Expr) -> Matrix:
@@ -127,23 +128,79 @@ def _shifted(a: Matrix, rate: Expr) -> Matrix:
 def _adjugate(a: Matrix) -> Matrix:
     if len(a) == 1:
         return [[a[0][0].graph.one]]
-    return [[a[1][1], -a[0][1]], [-a[1][0], a[0][0]]]
+    if len(a) == 2:
+        return [[a[1][1], -a[0][1]], [-a[1][0], a[0][0]]]
+    others = [(1, 2), (2, 0), (0, 1)]
+    return [[a[i][k] * a[j][m] - a[i][m] * a[j][k] for i, j in others] for k, m in others]
 
 
 def _modes(a: Matrix) -> list[Mode]:
-    return [Mode(a[0][0], _adjugate(a))] if len(a) == 1 else _modes_of_two(a)
+    if len(a) == 1:
+        return [Mode(a[0][0], _adjugate(a))]
+    return _modes_of_two(a) if len(a) == 2 else _modes_of_three(a)
+
+
+def _roots(mean: Expr, root: Expr, product: Expr) -> tuple[Expr, Expr]:
+    """mean +- root, the larger in size first, and without cancellation."""
+    large = mean + mean.then("lt", 0).then("where", -root, root)
+    return large, product / large
 
 
 def _modes_of_two(a: Matrix) -> list[Mode]:
     """Each small quantity comes from a product, so that it keeps its relative accuracy."""
     mean, half, coupling = (a[0][0] + a[1][1]) * 0.5, (a[0][0] - a[1][1]) * 0.5, a[0][1] * a[1][0]
     root = (half * half + coupling).then("sqrt")
+    fast, slow = _roots(mean, root, a[0][0] * a[1][1] - coupling)
     root = mean.then("lt", 0).then("where", -root, root)
-    fast = mean + root
-    slow = (a[0][0] * a[1][1] - coupling) / fast
     is_first = (root * half).then("lt", 0)
     large = is_first.then("where", root - half, root + half)
     small, scale = coupling / large, _inverse_gap(fast, slow)
     p, q = (is_first.then("where", x, y) * scale for x, y in ((small, large), (large, small)))
     up, down = a[0][1] * scale, a[1][0] * scale
     return [Mode(fast, [[p, up], [down, q]]), Mode(slow, [[q, -up], [-down, p]])]
+
+
+def _modes_of_three(a: Matrix) -> list[Mode]:
+    rates, modes = _rates_of_three(a), []
+    for k, rate in enumerate(rates):
+        p, q = (_inverse_gap(rate, rates[k - i], LEAST_CUBIC_GAP) for i in (1, 2))
+        adjugate = _of_rank_one(_adjugate(_shifted(a, rate)))
+        modes.append(Mode(rate, [[x * (p * q) for x in row] for row in adjugate]))
+    return modes
+
+
+def _rates_of_three(a: Matrix) -> list[Expr]:
+    """The roots of the characteristic cubic, by Viete's substitution. The one that lies furthest
+    from the others is found first, and leaves a quadratic."""
+    graph, minors = a[0][0].graph, _adjugate(a)
+    trace, pairs = (graph.total(x[i][i] for i in range(3)) for x in (a, minors))
+    determinant = graph.total(a[0][k] * minors[k][0] for k in range(3))
+    mean = trace * (1 / 3)
+    square = mean * mean - pairs * (1 / 3)
+    radius = square.then("sqrt")
+    cosine = (mean * mean * mean + (determinant - mean * pairs) * 0.5) / (square * radius)
+    # Newton's method on 4 c^3 - 3 c = |cosine|, from a start that is good to four digits.
+    size = cosine.then("abs")
+    size = size.then("le", 1.001).then("where", size, math.nan)
+    c = (size * -0.0298 + 0.1635) * size + 0.8662
+    for _ in range(3):
+        c = (c * c * c * 8 + size) / (c * c * 12 - 3)
+    first = mean + cosine.then("lt", 0).then("where", -c, c) * radius * 2
+    # Each way of dividing that root out is accurate only if it is the largest, or the smallest.
+    is_large = mean.then("abs").then("lt", first.then("abs"))
+    product = is_large.then("where", determinant / first, pairs - first * (trace - first))
+    half = is_large.then("where", (pairs - product) / first, trace - first) * 0.5
+    first = is_large.then("where", first, determinant / product)
+    return [first, *_roots(half, (half * half - product).then("sqrt"), product)]
+
+
+def _of_rank_one(a: Matrix) -> Matrix:
+    """The matrix rebuilt from the row and column of its largest diagonal entry. The other entries
+    may be small differences, which a state's last exponential would show."""
+    pivot, row, column = a[0][0], list(a[0]), [x[0] for x in a]
+    for k in range(1, len(a)):
+        is_larger = pivot.then("abs").then("lt", a[k][k].then("abs"))
+        pivot = is_larger.then("where", a[k][k], pivot)
+        row = [is_larger.then("where", x, y) for x, y in zip(a[k], row)]
+        column = [is_larger.then("where", x[k], y) for x, y in zip(a, column)]
+    return [[x * (1 / pivot) * y for y in row] for x in column]

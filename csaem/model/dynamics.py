@@ -29,8 +29,8 @@ def driven_by(drivers: list[State], states: list[State]) -> list[State]:
 
 
 def with_clock(states: list[State], time: Expr) -> tuple[list[State], list[Expr]]:
-    """Comparisons on t keep the segment's time, which lies between switches; any other t becomes the
-    running clock. Also returns the times at which the comparisons switch."""
+    """Comparisons on t keep the segment's time, which lies between switches; any other t becomes
+    the running clock. Also returns the times at which the comparisons switch."""
     symbols, crossings = [s.symbol for s in states], {}
     for s in states:
         for node in nodes_of([s.drift, *s.noise.values()]):
@@ -95,6 +95,11 @@ def with_closed_form(linear: list[State]) -> list[State]:
     symbols = [s.symbol for s in linear]
     slopes = [(affine(s.drift, symbols) or [])[:-1] for s in linear]
     return [linear[i] for i in solvable_states(slopes)]
+
+
+def by_coupling(states: list[State]) -> list[State]:
+    """A hub, such as the blood among organs, goes last, to keep the Jacobian's factors sparse."""
+    return sorted(states, key=lambda s: sum(s.drift.uses([x.symbol]) for x in states))
 
 
 def regime(states: list[State]) -> list[Expr]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from .doses import Intake, intake
 from .dynamics import (
+    by_coupling,
     driven_by,
     is_linear_in,
     leads_of,
@@ -227,7 +228,7 @@ def _system(
         transit = [
             s for s in upstream if s not in closed and not any(x.uses([s.symbol]) for x in measured)
         ]
-        states = [*(s for s in states if s not in transit + closed), *transit, *closed]
+        states = [*by_coupling([s for s in states if s not in transit + closed]), *transit, *closed]
         motion, dynamics = Motion.ODE, [*(s.drift for s in states), *regime(states)]
 
     dynamics = by_reciprocals(dynamics, [s.symbol for s in states])

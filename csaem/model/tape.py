@@ -6,6 +6,8 @@ its own, and runs once.
 
 from collections import Counter
 from collections.abc import Collection
+from itertools import count
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +18,15 @@ from .families.censoring import chances
 from .structure import System
 from .symbolic.expressions import Expr, affine, nodes_of
 from .symbolic.program import Motion, Program, Section
+
+_Steps = dict[Expr, tuple[str, tuple[Expr, ...]]]
+
+
+class _Listing(NamedTuple):
+    """A section whose nodes have no registers yet."""
+
+    steps: _Steps
+    results: list[Expr]
 
 
 def build_program(
@@ -64,22 +75,28 @@ def build_program(
     priors = [prior] if prior else []
     nodes = nodes_of([*population, *priors, *roots])
     constants = [node for node in nodes if node.value is not None]
-    layout = [*inputs, *constants, *(node for node in nodes if node.args)]
-    register = {node: number for number, node in enumerate(layout)}
-
     n_uses = Counter([*population, *priors, *roots, *(x for node in nodes for x in node.args)])
 
-    def section(wanted: list[Expr], done: Collection[Expr], *, is_read: bool = True) -> Section:
-        code = [
-            [native.OPCODES[op], register[node], *[register[x] for x in args * 3][:3]]
-            for node, (op, args) in _fused(nodes_of(wanted, done), n_uses).items()
-        ]
-        registers = [register[x] for x in wanted if is_read]
-        return Section(np.array(code, np.int32).reshape(-1, 5), np.array(registers, np.int32))
+    def section(wanted: list[Expr], done: Collection[Expr], *, is_read: bool = True) -> _Listing:
+        return _Listing(_fused(nodes_of(wanted, done), n_uses), wanted if is_read else [])
 
     by_subject = {node for node in nodes_of(roots) if not node.uses(changing)}
     by_segment = {node for node in nodes_of(moving) if not node.uses([clock, *normals, *states])}
     by_segment |= {node for node in nodes_of([*free, *forced]) if not node.uses([step])}
+    listings = [
+        section(list(by_subject), (), is_read=False),
+        section(population, ()),
+        *(section(results, by_subject) for results in before),
+        section(priors, ()),
+        section(list(by_segment), by_subject, is_read=False),
+        section(system.dynamics, by_segment),
+        section(system.slopes, {*by_segment, *nodes_of(system.dynamics)}),
+        section(stepped if system.motion is Motion.ODE else [], by_segment),
+        section(free, by_segment),
+        section(forced, by_segment),
+        *(section(results, by_subject) for results in after),
+    ]
+    sections, n_registers = _with_registers(listings, [*inputs, *constants])
     return Program(
         n_parameters=len(equations.parameters),
         n_effects=len(system.effects),
@@ -90,7 +107,7 @@ def build_program(
         n_closed=system.n_closed,
         n_transit=system.n_transit,
         n_noises=system.n_noises,
-        n_registers=len(layout),
+        n_registers=n_registers,
         motion=system.motion,
         steady=not any(x.uses(changing) for x in system.dynamics),
         discrete=equations.is_discrete,
@@ -103,19 +120,7 @@ def build_program(
         has_varying_noise=any(x.uses(normals) for x in system.slopes),
         is_defensive=any(m.has_long_tails for m in system.measurements),
         constants=np.array([node.value for node in constants], dtype=float),
-        sections=[
-            section(list(by_subject), (), is_read=False),
-            section(population, ()),
-            *(section(results, by_subject) for results in before),
-            section(priors, ()),
-            section(list(by_segment), by_subject, is_read=False),
-            section(system.dynamics, by_segment),
-            section(system.slopes, {*by_segment, *nodes_of(system.dynamics)}),
-            section(stepped if system.motion is Motion.ODE else [], by_segment),
-            section(free, by_segment),
-            section(forced, by_segment),
-            *(section(results, by_subject) for results in after),
-        ],
+        sections=sections,
     )
 
 
@@ -130,7 +135,7 @@ def _closed_system(system: System) -> tuple[list[list[Expr]], list[Expr]]:
     return [row[:-1] for row in rows], [row[-1] for row in rows]
 
 
-def _fused(nodes: list[Expr], n_uses: Counter[Expr]) -> dict[Expr, tuple[str, tuple[Expr, ...]]]:
+def _fused(nodes: list[Expr], n_uses: Counter[Expr]) -> _Steps:
     """Each node's instruction. A product that only one sum uses is folded into it."""
     steps = {node: (node.op, node.args) for node in nodes if node.args}
     for node in [node for node in nodes if node.op in ("add", "sub")]:
@@ -141,3 +146,29 @@ def _fused(nodes: list[Expr], n_uses: Counter[Expr]) -> dict[Expr, tuple[str, tu
                 steps[node] = op, (*steps.pop(product)[1], other)
                 break
     return steps
+
+
+def _with_registers(listings: list[_Listing], given: list[Expr]) -> tuple[list[Section], int]:
+    """The sections, and how many registers they need. A value that no other section reads gives up
+    its register after its last use, which keeps a block within the processor's first cache."""
+    lasting = list(given)
+    for steps, results in listings:
+        lasting += [*results, *(x for _, args in steps.values() for x in args if x not in steps)]
+    own = {node: number for number, node in enumerate(dict.fromkeys(lasting))}
+    sections, n_registers = [], len(own)
+    for steps, results in listings:
+        last_use = {x: node for node, (_, args) in steps.items() for x in args}
+        register, code = dict(own), []
+        fresh, released = count(len(own)), list[int]()
+        for node, (op, args) in steps.items():
+            if node not in own:
+                register[node] = released.pop() if released else next(fresh)
+            code.append([native.OPCODES[op], register[node], *[register[x] for x in args * 3][:3]])
+            # Released only now, since some operations read their arguments after they write.
+            released += [
+                register[x] for x in dict.fromkeys(args) if x not in own and last_use[x] is node
+            ]
+        n_registers = max(n_registers, next(fresh))
+        numbers = np.array([own[x] for x in results], np.int32)
+        sections.append(Section(np.array(code, np.int32).reshape(-1, 5), numbers))
+    return sections, n_registers

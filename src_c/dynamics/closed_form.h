@@ -6,7 +6,7 @@
 #pragma once
 #include "tape/block.h"
 
-#define MOST_CANCELLATION 2e4 /* leaves about 12 digits */
+#define MOST_CANCELLATION 4e3 /* leaves about 12 digits */
 
 INLINE row *closed_states(const block *b) { return b->origins - b->program->n_closed; }
 
@@ -26,13 +26,14 @@ static int start_closed_form(block *b) {
 INLINE void follow_closed_form(block *b, int is_forced, vu *inexact) {
     const int32_t *free = run_section(b, CS_FREE);
     const int32_t *forced = is_forced ? run_section(b, CS_FORCED) : NULL;
-    int n = b->program->n_closed, n_vectors = b->n_vectors;
+    int n = b->program->n_closed;
+    vector_set busy = busy_vectors(b);
     const row *registers = b->registers, *origins = b->origins, *step = b->step;
     row *states = closed_states(b);
-    for (int v = 0; inexact && v < n_vectors; v++) inexact[v] = (vu){0};
+    EACH_OF (inexact ? busy : 0, v) inexact[v] = (vu){0};
     for (int i = 0; i < n; i++) {
         const row *value = registers + free[2 * i], *sizes = registers + free[2 * i + 1];
-        for (int v = 0; v < n_vectors; v++) {
+        EACH_OF (busy, v) {
             vd x = value->v[v], size = sizes->v[v];
             if (forced)
                 x += registers[forced[2 * i]].v[v], size += registers[forced[2 * i + 1]].v[v];
@@ -46,5 +47,5 @@ INLINE void follow_closed_form(block *b, int is_forced, vu *inexact) {
     }
     /* No other way would do better on a lane that is lost already. */
     for (int i = 0; inexact && i < n; i++)
-        for (int v = 0; v < n_vectors; v++) inexact[v] &= is_finite(origins[i].v[v]);
+        EACH_OF (busy, v) inexact[v] &= is_finite(origins[i].v[v]);
 }

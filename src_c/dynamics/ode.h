@@ -12,7 +12,7 @@
 #define STABLE_STEP 3       /* the most that an explicit step times the fastest rate can be */
 #define SHORTEST_STEP 1e-15 /* as a share of the segment */
 #define JUMP_STEP 1e-12     /* the longest share that may cross a jump in the drift */
-enum { FIRST_WAIT = 3, LONGEST_WAIT = 48, MOST_PERIODS = 64 };
+enum { MOST_GROWTH = 8, FIRST_WAIT = 3, LONGEST_WAIT = 48, MOST_PERIODS = 64 };
 
 typedef struct {
     stages stages;
@@ -105,25 +105,27 @@ static void start_segment(solver *o, block *b, const row *span) {
         k->start.v[v] = b->clock->v[v], k->elapsed.v[v] = k->h.v[v] = splat(0);
         o->left_before.v[v] = o->left.v[v] = keep(moves, splat(1));
         o->next.v[v] = vmax(h / span->v[v], splat(100 * SHORTEST_STEP));
-        o->most_growth.v[v] = splat(8);
+        o->most_growth.v[v] = splat(MOST_GROWTH);
         give_up(o, v, moves & ~is_sound);
     }
+    if (k->is_stiff) run_section(b, CS_SLOPES), keep_slopes(k, b, NULL);
 }
 
 /* The cost of a Rosenbrock step over that of an explicit one, from counts of their operations. */
 static double stiff_cost(const stages *k, const block *b) {
     const cs_section *sections = b->program->sections;
     double n = k->n, shared = 6 * (sections[drift_section(k, b)].n_code + 6 * n + 10);
-    return 1.2 + (sections[CS_SLOPES].n_code + n * (n * n / 3 + 9 * n + 24)) / shared;
+    return 1.2 + (sections[CS_SLOPES].n_code + 12. * k->n_filled + 24 * n) / shared;
 }
 
 /* About the largest size of J's eigenvalues, whatever the states' units. */
-INLINE vd fastest_rate(const stages *k, int v) {
+INLINE vd fastest_rate(const stages *k, const block *b, int v) {
     vd largest = {0};
     for (int i = 0, n = k->n; i < n; i++) {
         vd square = {0};
         for (int j = 0; j < n; j++)
-            square += vabs(k->slopes[i * n + j].v[v] * k->slopes[j * n + i].v[v]);
+            if (is_filled(k, b, i, j) && is_filled(k, b, j, i))
+                square += vabs(k->slopes[i * n + j].v[v] * k->slopes[j * n + i].v[v]);
         largest = vmax(largest, square);
     }
     return vsqrt(largest);
@@ -132,7 +134,7 @@ INLINE vd fastest_rate(const stages *k, int v) {
 /* The steps that the slowest lane still needs, at its present pace. */
 static double steps_left(const solver *o, const block *b) {
     vd most = splat(1);
-    EACH_VECTOR (b, v) most = vmax(most, keep(is_under_way(o, v), o->left.v[v] / o->next.v[v]));
+    EACH_BUSY (b, v) most = vmax(most, keep(is_under_way(o, v), o->left.v[v] / o->next.v[v]));
     return largest_lane(most);
 }
 
@@ -144,11 +146,11 @@ static void choose_method(solver *o, block *b) {
     if (!k->is_stiff && o->spell % o->wait) return;
     double needed = steps_left(o, b), cost = stiff_cost(k, b);
     if (!k->is_stiff && needed < 2 * cost) return;
-    find_slopes(k, b);
+    if (!k->is_stiff) find_slopes(k, b);
     row limit;
     vd most = {0};
-    for (int v = 0; v < b->n_vectors; v++) {
-        limit.v[v] = STABLE_STEP / (fastest_rate(k, v) * o->span.v[v]);
+    EACH_BUSY (b, v) {
+        limit.v[v] = STABLE_STEP / (fastest_rate(k, b, v) * o->span.v[v]);
         most = vmax(most, keep(is_under_way(o, v), o->left.v[v] / limit.v[v]));
     }
     double stable_steps = largest_lane(most);
@@ -157,11 +159,11 @@ static void choose_method(solver *o, block *b) {
     } else if (k->is_stiff && o->spell > FIRST_WAIT && stable_steps < 0.5 * cost * needed) {
         o->wait = o->spell > 2 * FIRST_WAIT ? FIRST_WAIT : (int)smaller(2 * o->wait, LONGEST_WAIT);
         k->is_stiff = o->spell = 0;
-        EACH_VECTOR (b, v) o->next.v[v] = vmin(o->next.v[v], limit.v[v]);
+        EACH_BUSY (b, v) o->next.v[v] = vmin(o->next.v[v], limit.v[v]);
     }
     /* An implicit step would damp fast growth, and look accurate. */
     for (int i = 0; k->is_stiff && i < k->n; i++)
-        for (int v = 0; v < b->n_vectors; v++) {
+        EACH_BUSY (b, v) {
             vd growth = k->slopes[i * k->n + i].v[v] * o->span.v[v], next = o->next.v[v];
             vu is_fast = MASK(growth * next > 2) & MASK(k->drift[i].v[v] != 0);
             if (any(is_fast)) o->next.v[v] = choose(is_fast, vmax(2 / growth, 1e-3 * next), next);
@@ -171,7 +173,7 @@ static void choose_method(solver *o, block *b) {
 static void plan_ode_step(solver *o, block *b) {
     choose_method(o, b);
     agree_in_runs(o, b, &o->next, -1);
-    EACH_VECTOR (b, v) {
+    EACH_BUSY (b, v) {
         vd left = o->left.v[v], next = o->next.v[v];
         o->share.v[v] = choose(MASK(left > 1.1 * next), next, left);
         o->stages.h.v[v] = o->share.v[v] * o->span.v[v];
@@ -192,22 +194,22 @@ INLINE vd size_ahead(const solver *o, int i, int v, vd size, vd largest) {
  */
 static void find_ode_errors(solver *o, const block *b, int is_slow) {
     const stages *k = &o->stages;
-    const tableau *t = tableau_of(k);
     int all = b->program->n_states, closed = all - b->program->n_closed;
     int transit = closed - b->program->n_transit;
     double scale = 1 / b->events->tolerance;
-    for (int v = 0; v < b->n_vectors; v++) {
+    EACH_BUSY (b, v) {
         vd error = {0}, largest = {0}, total = {0};
         for (int i = 0; i < all; i++) largest = vmax(largest, o->peak[i].v[v]);
         for (int i = 0; i < k->n; i++) {
             vd origin = k->origin[i].v[v], peak = o->peak[i].v[v];
             vd size = vmax(vabs(b->states[i].v[v]), vabs(origin));
+            vd estimate = stage_error(k, b, i, v);
             if (any(MASK(o->first[i].v[v] == 0) | MASK(origin == 0)))
-                size += size_ahead(o, i, v, size, largest);
+                size += size_ahead(o, i, v, size + estimate, largest);
             size += 1e-30 * peak + 1e-280;
             if (is_slow) size += 1e-5 * peak + 1e-14 * largest;
             if (i >= transit && i < closed) size += 1e-3 * peak;
-            vd part = stage_error(k, t, i, v) / size;
+            vd part = estimate / size;
             error = vmax(error, part), total += part + size;
         }
         /* Across a jump the stages can agree by chance, so only the shortest of steps will do. */
@@ -228,10 +230,11 @@ static void close_ode_step(solver *o, block *b) {
     stages *k = &o->stages;
     const int32_t *drift = b->program->sections[drift_section(k, b)].results;
     row agreed;
+    vu taken[VECTORS];
     copy_rows(b, 1, &o->error, &agreed);
     agree_in_runs(o, b, &agreed, 1);
-    for (int v = 0; v < b->n_vectors; v++) {
-        vu is_live = is_under_way(o, v), accepted = MASK(agreed.v[v] <= 1) & is_live;
+    EACH_BUSY (b, v) {
+        vu is_live = is_under_way(o, v), accepted = taken[v] = MASK(agreed.v[v] <= 1) & is_live;
         for (int i = 0; i < k->n; i++) {
             vd x = k->origin[i].v[v] = choose(accepted, b->states[i].v[v], k->origin[i].v[v]);
             k->drift[i].v[v] = choose(accepted, b->registers[drift[i]].v[v], k->drift[i].v[v]);
@@ -241,7 +244,10 @@ static void close_ode_step(solver *o, block *b) {
             k->regime.v[v] = choose(accepted, b->registers[drift[k->n]].v[v], k->regime.v[v]);
         vd share = o->share.v[v], factor = step_factor(o->error.v[v], tableau_of(k)->order);
         vd next = share * vmin(vmax(factor, splat(0.1)), o->most_growth.v[v]);
-        o->most_growth.v[v] = choose(MASK(o->error.v[v] <= 1), splat(8), splat(1));
+        /* A second rejection shows that the error does not follow the method's order. */
+        vu fails = MASK(o->error.v[v] > 1);
+        next = choose(fails & MASK(o->most_growth.v[v] == 1), vmin(next, 0.4 * share), next);
+        o->most_growth.v[v] = choose(fails, splat(1), splat(MOST_GROWTH));
         o->left.v[v] -= keep(accepted, share);
         k->elapsed.v[v] += keep(accepted, k->h.v[v]);
         /* A step that was cut short at the segment's end says little about a longer one. */
@@ -250,6 +256,7 @@ static void close_ode_step(solver *o, block *b) {
         o->next.v[v] = choose(is_live, next, o->next.v[v]);
         give_up(o, v, is_under_way(o, v) & MASK(next < SHORTEST_STEP) & MASK(factor < 1));
     }
+    if (k->is_stiff) keep_slopes(k, b, taken);
 }
 
 /* Gives up the lanes that would not arrive in `periods` more like the last, unless it is another
@@ -258,7 +265,7 @@ static void check_progress(solver *o, const block *b, int periods) {
     row worst;
     copy_rows(b, 1, &o->error, &worst);
     agree_in_runs(o, b, &worst, 1);
-    for (int v = 0; v < b->n_vectors; v++) {
+    EACH_BUSY (b, v) {
         vd left = o->left.v[v];
         vu is_late = MASK(left > periods * 1. * (o->left_before.v[v] - left));
         give_up(o, v, is_late & is_under_way(o, v) & MASK(o->error.v[v] >= 0.1 * worst.v[v]));
@@ -266,10 +273,10 @@ static void check_progress(solver *o, const block *b, int periods) {
     }
 }
 
-static int any_under_way(const solver *o, const block *b) {
-    vu goes_on = {0};
-    EACH_VECTOR (b, v) goes_on |= is_under_way(o, v);
-    return any(goes_on);
+/* Lets the vectors that have arrived be idle, and returns whether any others are left. */
+static int retire_vectors(const solver *o, block *b) {
+    EACH_BUSY (b, v) b->idle |= (vector_set)!any(is_under_way(o, v)) << v;
+    return busy_vectors(b) != 0;
 }
 
 /* Moves the states by `span`, from the block's clock. A lane that cannot get there gets NaN. */
@@ -279,7 +286,7 @@ static void solve_segment(solver *o, block *b, const row *span) {
     EACH_VECTOR (b, v) moves |= MASK(span->v[v] > 0);
     if (!any(moves)) return;
     start_segment(o, b, span);
-    for (int step = 1, period = 3 * o->patience; any_under_way(o, b); step++) {
+    for (int step = 1, period = 3 * o->patience; retire_vectors(o, b); step++) {
         plan_ode_step(o, b);
         take_stages(k, b);
         find_ode_errors(o, b, step > o->patience);
@@ -287,6 +294,7 @@ static void solve_segment(solver *o, block *b, const row *span) {
         if (step % period == 0) check_progress(o, b, MOST_PERIODS - step / period);
         if (step % 16 == 0) cs_checkpoint(b->worker);
     }
+    b->idle = 0;
     copy_rows(b, k->n, k->origin, b->states);
     EACH_VECTOR (b, v) {
         vd next = o->next.v[v] * span->v[v];

@@ -68,13 +68,38 @@ typedef struct {
     row *increments;     /* [n][STAGES] */
     row *slopes, *trend; /* [n][n] and [n]: J and df/dt */
     row *factors;        /* [n][n] */
+    char *is_filled;     /* [states][states]: the entries of the factors that are not always 0 */
+    int n_filled;        /* among the states without a closed form */
 } stages;
+
+/* Elimination fills an entry in wherever a chain of slopes leads to it through earlier states. */
+static void find_fill(stages *k, const block *b) {
+    char *is_filled = k->is_filled;
+    const cs_program *p = b->program;
+    const int32_t *slopes = p->sections[CS_SLOPES].results;
+    int n = p->n_states, first_constant = (int)(b->origins - b->registers) + p->n_closed;
+    for (int i = 0; i < n; i++)
+        for (int j = 0; j < n; j++) {
+            int at = slopes[i * (n + 1) + j] - first_constant;
+            char *entry = is_filled + i * n + j;
+            *entry = i == j || at < 0 || at >= p->n_constants || p->constants[at] != 0;
+            for (int l = 0; l < smaller(i, j); l++)
+                *entry |= is_filled[i * n + l] & is_filled[l * n + j];
+            k->n_filled += *entry && i < n - p->n_closed && j < n - p->n_closed;
+        }
+}
+
+INLINE int is_filled(const stages *k, const block *b, int i, int j) {
+    return k->is_filled[i * b->program->n_states + j];
+}
 
 static void open_stages(stages *k, const block *b) {
     int n = b->program->n_states;
     k->origin = SCRATCH(b->worker, row, n * (3 + STAGES + 2 * n));
     k->drift = k->origin + n, k->increments = k->drift + n, k->trend = k->increments + n * STAGES;
     k->slopes = k->trend + n, k->factors = k->slopes + n * n;
+    k->is_filled = SCRATCH(b->worker, char, n *n), k->n_filled = 0;
+    find_fill(k, b);
     k->can_jump = b->program->sections[CS_DYNAMICS].n_results > n;
 }
 
@@ -88,34 +113,44 @@ INLINE int drift_section(const stages *k, const block *b) {
 /* Sets the clock, and the states that have a closed form, to a share of the way into the step. */
 static void move_clock(const stages *k, block *b, double share) {
     row *step = b->step, *clock = b->clock;
-    EACH_VECTOR (b, v) {
+    EACH_BUSY (b, v) {
         step->v[v] = k->elapsed.v[v] + share * k->h.v[v];
         clock->v[v] = k->start.v[v] + step->v[v];
     }
     if (k->n < b->program->n_states) follow_closed_form(b, k->is_forced, NULL);
 }
 
-/* Finds J and df/dt at the step's start. The closed forms are part of how f depends on the time. */
-static void find_slopes(stages *k, block *b) {
+/* Takes J and df/dt from the results of CS_SLOPES, on the given lanes[vectors] or else on all. The
+ * closed forms are part of how f depends on the time. */
+static void keep_slopes(stages *k, const block *b, const vu *lanes) {
     int n = k->n, all = b->program->n_states;
-    copy_rows(b, n, k->origin, b->states);
-    move_clock(k, b, 0);
-    const int32_t *drift = run_section(b, CS_DYNAMICS), *slopes = run_section(b, CS_SLOPES);
+    const int32_t *drift = b->program->sections[CS_DYNAMICS].results;
+    const int32_t *slopes = b->program->sections[CS_SLOPES].results;
     for (int i = 0; i < n; i++, slopes += all + 1)
-        for (int v = 0; v < b->n_vectors; v++) {
-            vd trend = b->registers[slopes[all]].v[v];
-            for (int j = n; j < all; j++)
-                trend += b->registers[slopes[j]].v[v] * b->registers[drift[j]].v[v];
-            k->trend[i].v[v] = keep(is_finite(trend), trend);
-            for (int j = 0; j < n; j++) {
-                vd slope = b->registers[slopes[j]].v[v];
-                k->slopes[i * n + j].v[v] = keep(is_finite(slope), slope);
+        for (int j = 0; j <= n; j++) {
+            if (j < n && !is_filled(k, b, i, j)) continue;
+            row *to = j < n ? k->slopes + i * n + j : k->trend + i;
+            const row *from = b->registers + slopes[j < n ? j : all];
+            EACH_BUSY (b, v) {
+                vd slope = from->v[v];
+                for (int l = n; j == n && l < all; l++)
+                    slope += b->registers[slopes[l]].v[v] * b->registers[drift[l]].v[v];
+                slope = keep(is_finite(slope), slope);
+                to->v[v] = lanes ? choose(lanes[v], slope, to->v[v]) : slope;
             }
         }
 }
 
+/* At the step's start. */
+static void find_slopes(stages *k, block *b) {
+    copy_rows(b, k->n, k->origin, b->states);
+    move_clock(k, b, 0);
+    run_section(b, CS_DYNAMICS), run_section(b, CS_SLOPES);
+    keep_slopes(k, b, NULL);
+}
+
 INLINE void subtract_product(const block *b, row *from, const row *x, const row *y) {
-    EACH_VECTOR (b, v) from->v[v] -= x->v[v] * y->v[v];
+    EACH_BUSY (b, v) from->v[v] -= x->v[v] * y->v[v];
 }
 
 /* L and U of I / gamma - h J, with U's diagonal inverted. A poor pivot only costs a rejection. */
@@ -124,74 +159,93 @@ static void factor_step(stages *k, const block *b) {
     row *lu = k->factors;
     for (int i = 0; i < n; i++)
         for (int j = 0; j < n; j++) {
+            if (!is_filled(k, b, i, j)) continue;
             row *entry = lu + i * n + j;
-            EACH_VECTOR (b, v)
+            EACH_BUSY (b, v)
                 entry->v[v] = (i == j) / RODAS_GAMMA - k->h.v[v] * k->slopes[i * n + j].v[v];
             for (int l = 0; l < smaller(i, j); l++)
-                subtract_product(b, entry, lu + i * n + l, lu + l * n + j);
-            for (int v = 0; j <= i && v < b->n_vectors; v++)
+                if (is_filled(k, b, i, l) && is_filled(k, b, l, j))
+                    subtract_product(b, entry, lu + i * n + l, lu + l * n + j);
+            EACH_OF (j <= i ? busy_vectors(b) : 0, v)
                 entry->v[v] = j < i ? entry->v[v] * lu[j * n + j].v[v] : 1 / entry->v[v];
         }
 }
 
-/* Turns h f into the Rosenbrock pair's increment for stage `s`. */
-INLINE void solve_stage(stages *k, const block *b, int s) {
+/* Overwrites x[n * STAGES], which has an entry every STAGES, with the solution for it. */
+static void solve_factored(const stages *k, const block *b, row *x) {
     int n = k->n;
     const row *lu = k->factors;
-    row *x = k->increments + s;
-    for (int i = 0; i < n; i++) {
+    for (int i = 1; i < n; i++)
+        for (int j = 0; j < i; j++)
+            if (is_filled(k, b, i, j))
+                subtract_product(b, x + i * STAGES, lu + i * n + j, x + j * STAGES);
+    for (int i = n - 1; i >= 0; i--) {
+        for (int j = i + 1; j < n; j++)
+            if (is_filled(k, b, i, j))
+                subtract_product(b, x + i * STAGES, lu + i * n + j, x + j * STAGES);
+        EACH_BUSY (b, v) x[i * STAGES].v[v] *= lu[i * n + i].v[v];
+    }
+}
+
+/* Turns h f into the Rosenbrock pair's increment for stage `s`. */
+INLINE void solve_stage(stages *k, const block *b, int s) {
+    for (int i = 0; i < k->n; i++) {
         row *u = k->increments + i * STAGES;
-        for (int v = 0, end = b->n_vectors; v < end; v++) {
-            vd sum = u[s].v[v] + RODAS_D[s] * k->h.v[v] * k->h.v[v] * k->trend[i].v[v];
+        const row *trend = k->trend + i;
+        EACH_BUSY (b, v) {
+            vd sum = u[s].v[v] + RODAS_D[s] * k->h.v[v] * k->h.v[v] * trend->v[v];
             for (int j = 0; j < s; j++) sum += RODAS_C[s][j] * u[j].v[v];
-            for (int j = 0; j < i; j++) sum -= lu[i * n + j].v[v] * x[j * STAGES].v[v];
             u[s].v[v] = sum;
         }
     }
-    for (int i = n - 1; i >= 0; i--)
-        for (int v = 0, end = b->n_vectors; v < end; v++) {
-            vd sum = x[i * STAGES].v[v];
-            for (int j = i + 1; j < n; j++) sum -= lu[i * n + j].v[v] * x[j * STAGES].v[v];
-            x[i * STAGES].v[v] = sum * lu[i * n + i].v[v];
-        }
+    solve_factored(k, b, k->increments + s);
 }
 
-/* Leaves the states, the clock and the drift's registers at the step's end. */
+/* Leaves the states, the clock, the drift and a stiff step's slopes in their registers, as they are
+ * at the step's end. */
 static void take_stages(stages *k, block *b) {
     const tableau *t = tableau_of(k);
-    int n = k->n, n_vectors = b->n_vectors, section = drift_section(k, b);
+    int n = k->n, section = drift_section(k, b);
+    vector_set busy = busy_vectors(b);
     const int32_t *drift = b->program->sections[section].results;
     if (k->is_stiff) factor_step(k, b);
-    for (int v = 0; v < n_vectors; v++) k->has_jumped[v] = (vu){0};
+    EACH_OF (busy, v) k->has_jumped[v] = (vu){0};
 #pragma GCC unroll 7
     for (int s = 0; s < STAGES; s++) {
         for (int i = 0; i < n; i++) {
             const row *f = s ? b->registers + drift[i] : k->drift + i;
             row *u = k->increments + i * STAGES + s;
-            for (int v = 0; v < n_vectors; v++) u->v[v] = k->h.v[v] * f->v[v];
+            EACH_OF (busy, v) u->v[v] = k->h.v[v] * f->v[v];
         }
         if (s == STAGES - 1) break;
         if (k->is_stiff) solve_stage(k, b, s);
         for (int i = 0; i < n; i++) {
             const row *u = k->increments + i * STAGES, *origin = k->origin + i;
             row *state = b->states + i;
-            for (int v = 0; v < n_vectors; v++) {
+            EACH_OF (busy, v) {
                 vd change = t->a[s + 1][0] * u[0].v[v];
                 for (int j = 1; j <= s; j++) change += t->a[s + 1][j] * u[j].v[v];
                 state->v[v] = origin->v[v] + change;
             }
         }
         if (t->times[s + 1] != t->times[s]) move_clock(k, b, t->times[s + 1]);
-        run_section(b, section);
-        for (int v = 0; k->can_jump && v < n_vectors; v++)
+        run_section(b, k->is_stiff && s == STAGES - 2 ? CS_DYNAMICS : section);
+        EACH_OF (k->can_jump ? busy : 0, v)
             k->has_jumped[v] |= MASK(b->registers[drift[n]].v[v] != k->regime.v[v]);
     }
+    if (k->is_stiff) run_section(b, CS_SLOPES);
 }
 
 /* The estimate of the step's error in state `i`. It is NaN if the drift is undefined at the end. */
-INLINE vd stage_error(const stages *k, const tableau *t, int i, int v) {
+INLINE vd stage_error(const stages *k, const block *b, int i, int v) {
+    const tableau *t = tableau_of(k);
     const row *u = k->increments + i * STAGES;
     vd error = t->error[0] * u[0].v[v];
     for (int s = 1; s < STAGES; s++) error += t->error[s] * u[s].v[v];
-    return vabs(error);
+    if (!k->is_stiff) return vabs(error);
+    /* The estimate is damped by the state's rate at the start, too much so if that has fallen. */
+    int own = b->program->sections[CS_SLOPES].results[i * (b->program->n_states + 2)];
+    vd before = 1 / RODAS_GAMMA + k->h.v[v] * vabs(k->slopes[i * k->n + i].v[v]);
+    vd after = 1 / RODAS_GAMMA + k->h.v[v] * vabs(b->registers[own].v[v]);
+    return vabs(error) * vmax(splat(1), before / after);
 }

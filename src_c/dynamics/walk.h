@@ -41,7 +41,8 @@ static void open_walk(walk *w, const cs_problem *problem, cs_worker *worker) {
     w->scratch = SCRATCH(worker, vd, walk_scratch(n));
     const cs_program *p = &problem->program;
     w->powers = NULL;
-    if (p->motion != CS_LINEAR || p->discrete || !p->steady || n < 2 || n > MOST_POWER_STATES)
+    if (p->motion != CS_LINEAR || p->discrete || (m && !p->steady) || n < 2 ||
+        n > MOST_POWER_STATES)
         return;
     w->powers = SCRATCH(worker, powers, VECTORS);
     vd *room = SCRATCH(worker, vd, VECTORS * powers_size(n, m));
@@ -99,13 +100,17 @@ INLINE int gap_repeats(const walk *w, int64_t j, int count) {
 INLINE int should_use_powers(walk *w, int n, int m, int64_t j) {
     block *b = &w->block;
     if (!w->powers || b->n_rows < 4 || gap_repeats(w, j, 2)) return 0;
-    if (!w->has_powers) {
+    if (!w->has_powers || !b->program->steady) {
         run_section(b, CS_LEG);
         const int32_t *dynamics = run_section(b, CS_DYNAMICS);
         for (int v = 0; v < b->n_vectors; v++) {
-            for (int i = 0; i < transition_size(n, m); i++)
-                w->powers[v].system[i] = b->registers[dynamics[i]].v[v];
-            start_powers(w->powers + v, n);
+            vd *system = w->powers[v].system;
+            vu differs = {0};
+            for (int i = 0; i < transition_size(n, m); i++) {
+                if (w->has_powers) differs |= (vu)system[i] ^ (vu)b->registers[dynamics[i]].v[v];
+                system[i] = b->registers[dynamics[i]].v[v];
+            }
+            if (!w->has_powers || any(MASK(differs != 0))) start_powers(w->powers + v, n);
         }
         w->has_powers = 1;
     }

@@ -130,7 +130,7 @@ static void load_particles(swarm *s, int64_t j, int first, const int32_t *ancest
     load_by_row(b, &w->now, b->events->time, 1, j, NULL);
     if (s->has_own_effects) {
         run_section(b, CS_SUBJECT);
-        w->has_transitions = 0, steps_of(&s->mover)->ready_row = -1;
+        w->has_transitions = w->has_powers = 0, steps_of(&s->mover)->ready_row = -1;
         if (b->program->has_delays) recall_doses(&w->doses, b, j);
     }
     load_covariates(b, j);

@@ -32,9 +32,13 @@ INLINE vd exp_and_expm1(vd x, vd *minus_one) {
     vd k = (x * (1 / LOG_2) + ROUNDER) - ROUNDER;
     vd r = (x - k * LOG_2_HEAD) - k * LOG_2_TAIL;
     vd small = r + r * r * polynomial(r, series, 12);
+#ifdef VECTOR_SCALE
+    vd whole = VECTOR_SCALE(1 + small, k);
+#else
     /* Two factors, since 2^k alone would overflow or underflow at the ends of the range. */
     vd half = k * 0.5 + ROUNDER, rest = (k - (half - ROUNDER)) + ROUNDER;
     vd whole = (1 + small) * power_of_two(half) * power_of_two(rest);
+#endif
     *minus_one = choose(MASK(k == 0), small, whole - 1);
     return whole;
 }

@@ -24,6 +24,13 @@ typedef union {
     double lane[LANES];
 } row;
 
+/* Some of a row's vectors, as one bit for each. */
+typedef uint64_t vector_set;
+#define FIRST_VECTORS(count) (((vector_set)1 << (count)) - 1)
+#define EACH_OF(set, v)                                                                  \
+    for (vector_set v##_rest = (set), v; v##_rest && (v = __builtin_ctzll(v##_rest), 1); \
+         v##_rest &= v##_rest - 1)
+
 #define MASK(comparison) ((vu)(comparison))
 #define AT(pointer) (*(vd *)(pointer)) /* which must be aligned */
 #define SIGN_BIT 0x8000000000000000u

@@ -18,6 +18,8 @@ typedef struct {
     row *registers, *parameters, *eta, *fixed, *varying, *time, *clock, *step, *measured, *inflows,
         *normals, *states, *origins;
     int n_lanes, n_vectors, n_runs;
+    vector_set
+        idle; /* those that the tape skips, as they wait for others to end an ODE's segment */
     int shares_steps; /* the lanes of a run take the same steps in an ODE, to be differenced */
     int64_t n_rows;   /* of the longest subject */
     run runs[LANES];
@@ -26,6 +28,9 @@ typedef struct {
 /* The count is read once, since a store to a row might change it for all that a compiler knows. */
 #define EACH_VECTOR(b, v) \
     _Pragma("GCC unroll 4") for (int v = 0, v##_end = (b)->n_vectors; v < v##_end; v++)
+
+INLINE vector_set busy_vectors(const block *b) { return FIRST_VECTORS(b->n_vectors) & ~b->idle; }
+#define EACH_BUSY(b, v) EACH_OF (busy_vectors(b), v)
 
 static void clear_block(block *b) { b->n_lanes = b->n_runs = 0, b->n_rows = 0; }
 
@@ -44,7 +49,7 @@ static void open_block(block *b, const cs_problem *problem, cs_worker *worker) {
     b->states = b->normals + p->n_noises;
     memset(b->inflows, 0, sizeof(row) * (size_t)(p->n_doses + p->n_noises));
     b->origins = b->states + p->n_states;
-    b->shares_steps = 0;
+    b->shares_steps = 0, b->idle = 0;
     row *constants = b->origins + p->n_closed;
     for (int k = 0; k < p->n_constants; k++) fill(constants[k].lane, LANES, p->constants[k]);
     clear_block(b);
@@ -118,7 +123,7 @@ static void seal_block(block *b) {
 /* Runs a section of the tape, and returns the numbers of its results' registers. */
 INLINE const int32_t *run_section(block *b, int index) {
     const cs_section *section = b->program->sections + index;
-    if (section->n_code) interpret(section->code, section->n_code, b->registers, b->n_vectors);
+    if (section->n_code) interpret(section->code, section->n_code, b->registers, busy_vectors(b));
     return section->results;
 }
 

@@ -14,51 +14,61 @@ INLINE vd unless_undefined(vd x, vd y, vd result) {
 INLINE vd truth(vd x, vd y, vu holds) { return unless_undefined(x, y, keep(holds, splat(1))); }
 
 /* In two passes, since the processor overlaps short chains of operations better than long ones. */
-static void map_power(const row *a, const row *b, row *out, int n_vectors) {
+static void map_power(const row *a, const row *b, row *out, vector_set vectors) {
     vu unusual = {0};
-    for (int v = 0; v < n_vectors; v++) out->v[v] = b->v[v] * vlog(a->v[v]);
-    for (int v = 0; v < n_vectors; v++) {
+    EACH_OF (vectors, v) out->v[v] = b->v[v] * vlog(a->v[v]);
+    EACH_OF (vectors, v) {
         unusual |= ~MASK(a->v[v] > 0) | ~MASK(out->v[v] == out->v[v]);
         out->v[v] = vexp(out->v[v]);
     }
-    for (int i = 0; any(unusual) && i < n_vectors * WIDTH; i++)
-        if (!(a->lane[i] > 0) || isnan(out->lane[i])) out->lane[i] = pow(a->lane[i], b->lane[i]);
+    EACH_OF (any(unusual) ? vectors : 0, v)
+        for (size_t i = v * WIDTH; i < (v + 1) * WIDTH; i++)
+            if (!(a->lane[i] > 0) || isnan(out->lane[i]))
+                out->lane[i] = pow(a->lane[i], b->lane[i]);
 }
 
 /* Neighbouring lanes often share an argument, such as the time, and then share the call. */
-static void map_scalar(double (*function)(double), const row *a, row *out, int n_vectors) {
-    vu differs = {0};
-    for (int v = 0; v < n_vectors; v++) differs |= MASK(a->v[v] != a->lane[0]);
-    fill(out->lane, n_vectors * WIDTH, function(a->lane[0]));
-    if (!any(differs)) return;
-    for (int i = 1; i < n_vectors * WIDTH; i++)
-        out->lane[i] = a->lane[i] == a->lane[i - 1] ? out->lane[i - 1] : function(a->lane[i]);
+static void map_scalar(double (*function)(double), const row *a, row *out, vector_set vectors) {
+    double x = NAN, y = NAN;
+    EACH_OF (vectors, v) {
+        out->v[v] = splat(y);
+        if (!any(MASK(a->v[v] != x))) continue;
+        for (size_t i = v * WIDTH; i < (v + 1) * WIDTH; i++)
+            out->lane[i] = a->lane[i] == x ? y : (y = function(x = a->lane[i]));
+    }
 }
 
 static void map_triples(double (*function)(double, double, double), const row *a, const row *b,
-                        const row *c, row *out, int n_vectors) {
-    for (int i = 0; i < n_vectors * WIDTH; i++)
-        out->lane[i] = function(a->lane[i], b->lane[i], c->lane[i]);
+                        const row *c, row *out, vector_set vectors) {
+    EACH_OF (vectors, v)
+        for (size_t i = v * WIDTH; i < (v + 1) * WIDTH; i++)
+            out->lane[i] = function(a->lane[i], b->lane[i], c->lane[i]);
 }
 
+/* A known count unrolls the short loops. */
+#define EACH_IN_CODE(v)                                                                  \
+    for (vector_set rest = vectors, v = is_whole ? 0 : __builtin_ctzll(rest | SIGN_BIT); \
+         is_whole ? v < VECTORS : rest != 0;                                             \
+         rest &= rest - 1, v = is_whole ? v + 1 : (vector_set)__builtin_ctzll(rest | SIGN_BIT))
 #define VECTOR_CASE(name, formula)                    \
     case OP_##name:                                   \
-        for (int v = 0; v < n_vectors; v++) {         \
+        EACH_IN_CODE (v) {                            \
             vd x = a->v[v], y = b->v[v], z = c->v[v]; \
             (void)y, (void)z;                         \
             out->v[v] = formula;                      \
         }                                             \
         break;
-#define SCALAR_CASE(name)                    \
-    case OP_##name:                          \
-        map_scalar(name, a, out, n_vectors); \
+#define SCALAR_CASE(name)                  \
+    case OP_##name:                        \
+        map_scalar(name, a, out, vectors); \
         break;
-#define TRIPLE_CASE(name)                           \
-    case OP_##name:                                 \
-        map_triples(name, a, b, c, out, n_vectors); \
+#define TRIPLE_CASE(name)                         \
+    case OP_##name:                               \
+        map_triples(name, a, b, c, out, vectors); \
         break;
 
-INLINE void run_code(const cs_instruction *code, int n_code, row *registers, int n_vectors) {
+INLINE void run_code(const cs_instruction *code, int n_code, row *registers, vector_set vectors,
+                     int is_whole) {
     for (const cs_instruction *at = code; at < code + n_code; at++) {
         const row *a = registers + at->a, *b = registers + at->b, *c = registers + at->c;
         row *out = registers + at->out;
@@ -99,16 +109,16 @@ INLINE void run_code(const cs_instruction *code, int n_code, row *registers, int
             TRIPLE_CASE(log_beta_below)
             TRIPLE_CASE(log_gamma_tail)
             case OP_pow:
-                map_power(a, b, out, n_vectors);
+                map_power(a, b, out, vectors);
         }
     }
 }
 
-static void interpret(const cs_instruction *code, int n_code, row *registers, int n_vectors) {
-    if (n_vectors == VECTORS) /* a known count unrolls the short loops */
-        run_code(code, n_code, registers, VECTORS);
+static void interpret(const cs_instruction *code, int n_code, row *registers, vector_set vectors) {
+    if (vectors == FIRST_VECTORS(VECTORS))
+        run_code(code, n_code, registers, vectors, 1);
     else
-        run_code(code, n_code, registers, n_vectors);
+        run_code(code, n_code, registers, vectors, 0);
 }
 
 /* One operation on whole arrays. */
@@ -121,7 +131,8 @@ static void apply(int32_t op, int64_t n, const double *a, const double *b, const
         memcpy(registers[0].lane, a + i, bytes);
         memcpy(registers[1].lane, b + i, bytes);
         memcpy(registers[2].lane, c + i, bytes);
-        interpret(&(cs_instruction){op, 3, 0, 1, 2}, 1, registers, (int)pieces(count, WIDTH));
+        interpret(&(cs_instruction){op, 3, 0, 1, 2}, 1, registers,
+                  FIRST_VECTORS(pieces(count, WIDTH)));
         memcpy(out + i, registers[3].lane, bytes);
     }
 }

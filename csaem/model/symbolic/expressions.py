@@ -118,8 +118,10 @@ class Graph:
                 return first
             case ("add", 0, _) | ("mul", 1, _) | ("mul", _, 0):
                 return last
-            case "sub", 0, _:
+            case ("sub", 0, _) | ("mul", -1, _):
                 return -last
+            case "mul", _, -1:
+                return -first
             case "pow", _, 0.5:
                 return first.then("sqrt")
             case "pow", _, float(power) if power.is_integer() and 1 < power <= 64:
