@@ -171,3 +171,19 @@ def test_hopeless_lanes_leave_their_neighbours_alone():
     found = at_tolerance(f"{text} observe y ~ Normal(X, 1)", [1, 3], 1e-6, eta)
     np.testing.assert_allclose(found[::3], np.tile(np.cos([1, 3]), (7, 1)), atol=1e-5)
     assert np.isnan(found[eta[:, 0] > 0]).all()
+
+
+@pytest.mark.parametrize("tolerance", [1e-4, 1e-8])
+def test_relaxation_oscillations_switch_between_the_methods(tolerance):
+    t = [500, 1200, 2000]
+    text = "X(0) = 2; dX = Y*dt; dY = (1000*(1 - X^2)*Y - X)*dt; observe y ~ Normal(X, 1)"
+    expected = integrate.solve_ivp(
+        lambda _, x: [x[1], 1000 * (1 - x[0] ** 2) * x[1] - x[0]],
+        (0, 2000),
+        [2, 0],
+        "LSODA",
+        t,
+        rtol=1e-12,
+        atol=1e-14,
+    ).y[0]
+    np.testing.assert_allclose(at_tolerance(text, t, tolerance)[0], expected, rtol=10 * tolerance)

@@ -25,6 +25,7 @@ typedef struct {
     row *peak, *first;     /* [n]: a state's largest size so far; its value as the segment began */
     int patience;          /* the steps that a decay through 30 powers of ten would take */
     int wait, spell;       /* steps between checks for stiffness; steps since the last switch */
+    int unchecked; /* steps since the last check on progress, or since a lane was given up */
 } solver;
 
 static solver *open_solver(const block *b) {
@@ -64,6 +65,7 @@ INLINE void give_up(solver *o, int v, vu lanes) {
     if (!any(lanes)) return;
     for (int i = 0; i < k->n; i++) k->origin[i].v[v] = choose(lanes, splat(NAN), k->origin[i].v[v]);
     o->left.v[v] = keep(~lanes, o->left.v[v]);
+    o->unchecked = 0; /* the rest of its run may have been held up until now */
 }
 
 /* Decides which states are stepped: all of them, if the closed form is inexact on some lane. */
@@ -263,11 +265,12 @@ static void close_ode_step(solver *o, block *b) {
  * lane of their run that keeps the steps short. */
 static void check_progress(solver *o, const block *b, int periods) {
     row worst;
+    o->unchecked = 0;
     copy_rows(b, 1, &o->error, &worst);
     agree_in_runs(o, b, &worst, 1);
     EACH_BUSY (b, v) {
         vd left = o->left.v[v];
-        vu is_late = MASK(left > periods * 1. * (o->left_before.v[v] - left));
+        vu is_late = MASK(left > (double)periods * (o->left_before.v[v] - left));
         give_up(o, v, is_late & is_under_way(o, v) & MASK(o->error.v[v] >= 0.1 * worst.v[v]));
         o->left_before.v[v] = left;
     }
@@ -286,12 +289,13 @@ static void solve_segment(solver *o, block *b, const row *span) {
     EACH_VECTOR (b, v) moves |= MASK(span->v[v] > 0);
     if (!any(moves)) return;
     start_segment(o, b, span);
+    o->unchecked = 0;
     for (int step = 1, period = 3 * o->patience; retire_vectors(o, b); step++) {
         plan_ode_step(o, b);
         take_stages(k, b);
         find_ode_errors(o, b, step > o->patience);
         close_ode_step(o, b);
-        if (step % period == 0) check_progress(o, b, MOST_PERIODS - step / period);
+        if (++o->unchecked == period) check_progress(o, b, MOST_PERIODS - step / period);
         if (step % 16 == 0) cs_checkpoint(b->worker);
     }
     b->idle = 0;

@@ -74,17 +74,17 @@ typedef struct {
 
 /* Elimination fills an entry in wherever a chain of slopes leads to it through earlier states. */
 static void find_fill(stages *k, const block *b) {
-    char *is_filled = k->is_filled;
     const cs_program *p = b->program;
     const int32_t *slopes = p->sections[CS_SLOPES].results;
     int n = p->n_states, first_constant = (int)(b->origins - b->registers) + p->n_closed;
+    char *filled = k->is_filled = SCRATCH(b->worker, char, (n * n));
+    k->n_filled = 0;
     for (int i = 0; i < n; i++)
         for (int j = 0; j < n; j++) {
             int at = slopes[i * (n + 1) + j] - first_constant;
-            char *entry = is_filled + i * n + j;
+            char *entry = filled + i * n + j;
             *entry = i == j || at < 0 || at >= p->n_constants || p->constants[at] != 0;
-            for (int l = 0; l < smaller(i, j); l++)
-                *entry |= is_filled[i * n + l] & is_filled[l * n + j];
+            for (int l = 0; l < smaller(i, j); l++) *entry |= filled[i * n + l] & filled[l * n + j];
             k->n_filled += *entry && i < n - p->n_closed && j < n - p->n_closed;
         }
 }
@@ -98,7 +98,6 @@ static void open_stages(stages *k, const block *b) {
     k->origin = SCRATCH(b->worker, row, n * (3 + STAGES + 2 * n));
     k->drift = k->origin + n, k->increments = k->drift + n, k->trend = k->increments + n * STAGES;
     k->slopes = k->trend + n, k->factors = k->slopes + n * n;
-    k->is_filled = SCRATCH(b->worker, char, n *n), k->n_filled = 0;
     find_fill(k, b);
     k->can_jump = b->program->sections[CS_DYNAMICS].n_results > n;
 }
@@ -171,7 +170,7 @@ static void factor_step(stages *k, const block *b) {
         }
 }
 
-/* Overwrites x[n * STAGES], which has an entry every STAGES, with the solution for it. */
+/* Solves in place for a right-hand side whose entries are STAGES rows apart. */
 static void solve_factored(const stages *k, const block *b, row *x) {
     int n = k->n;
     const row *lu = k->factors;

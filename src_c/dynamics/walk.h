@@ -23,8 +23,8 @@ typedef struct {
     vd *transitions; /* [vector][transition_size] */
     vd *scratch;
     powers *powers; /* [vector]; NULL unless the system suits them */
-    int has_powers,
-        uses_powers; /* the latter, if this segment is taken by them and has no `transitions` */
+    int has_powers;
+    int uses_powers; /* this segment is taken by them, and has no `transitions` */
 } walk;
 
 INLINE int is_linear(const cs_program *p) { return p->motion <= CS_EULER; }
@@ -196,8 +196,7 @@ INLINE int next_segment(walk *w, int n, int64_t j) {
     return 1;
 }
 
-/* Readies `move_states` for a linear segment, on the `wanted` vectors, or on all if that is NULL.
- */
+/* Readies `move_states` for a linear segment, on the `wanted` vectors or else on all. */
 INLINE void prepare_move(walk *w, int n, int m, int64_t j, const vu *wanted) {
     w->uses_powers = n > 1 && !w->has_transitions && should_use_powers(w, n, m, j);
     if (!w->uses_powers && !w->has_transitions) compute_transitions(w, n, m, wanted);

@@ -64,9 +64,8 @@ enum {
     CS_DYNAMICS,
     CS_SLOPES,        /* follows CS_DYNAMICS */
     CS_STEPPED_DRIFT, /* an ODE's CS_DYNAMICS, without the states that have a closed form */
-    CS_FREE,   /* [n_closed][2]: where their origins lead in a step, and the sum of the terms' sizes
-                */
-    CS_FORCED, /* the same for what the offsets add, and then those offsets; none if all are 0 */
+    CS_FREE,    /* [n_closed][2]: where their origins lead in a step, and its terms' total size */
+    CS_FORCED,  /* the same for what the offsets add, and then those offsets; none if all are 0 */
     CS_OUTPUTS, /* the first of each output's own, which are: */
 };
 enum {

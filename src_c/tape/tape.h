@@ -45,7 +45,7 @@ static void map_triples(double (*function)(double, double, double), const row *a
             out->lane[i] = function(a->lane[i], b->lane[i], c->lane[i]);
 }
 
-/* A known count unrolls the short loops. */
+/* Like EACH_OF, but over a whole block the count is known, which unrolls the short loops. */
 #define EACH_IN_CODE(v)                                                                  \
     for (vector_set rest = vectors, v = is_whole ? 0 : __builtin_ctzll(rest | SIGN_BIT); \
          is_whole ? v < VECTORS : rest != 0;                                             \
