@@ -165,6 +165,9 @@ INLINE void filter_rows(kalman *k, int n, int m) {
     }
 }
 
+/* On its own, so that its short loops keep their values in processor registers. */
+static __attribute__((noinline)) void filter_one_state(kalman *k) { filter_rows(k, 1, 1); }
+
 /* For linear dynamics with normal outputs, and no resets or openings. */
 static void kalman_filter(kalman *k) {
     block *b = &k->walk.block;
@@ -172,7 +175,8 @@ static void kalman_filter(kalman *k) {
     start_filter(k);
     // clang-format off
 #define FOR_SIZE(states, noisy) if (n == states && m == noisy) filter_rows(k, states, noisy); else
-    FOR_SIZE(1, 1) FOR_SIZE(2, 1) FOR_SIZE(2, 2) FOR_SIZE(3, 2) FOR_SIZE(3, 3) FOR_SIZE(4, 3)
+    if (n == 1 && m == 1) filter_one_state(k); else
+    FOR_SIZE(2, 1) FOR_SIZE(2, 2) FOR_SIZE(3, 2) FOR_SIZE(3, 3) FOR_SIZE(4, 3)
     m ? filter_rows(k, n, m) : filter_rows(k, n, 0);
     // clang-format on
 }
