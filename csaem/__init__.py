@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from . import ou as ou
     from . import plots as plots
     from . import samplers as samplers
+    from .api.estimators import Laplace as Laplace
     from .api.estimators import SaemDa as SaemDa
     from .api.estimators import SaemMcmc as SaemMcmc
     from .api.estimators import SaemPmcmc as SaemPmcmc
@@ -25,7 +26,6 @@ if TYPE_CHECKING:
     from .diagnostics.checking import Check as Check
     from .diagnostics.checking import check as check
     from .engine.simulation import simulate as simulate
-    from .estimation.approach import Recipe as Recipe
     from .estimation.loglik import Loglik as Loglik
     from .estimation.loglik import loglik as loglik
     from .inference.comparison import Comparison as Comparison
@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     from .samplers.filtering import ParticleFilter as ParticleFilter
     from .samplers.filtering import particle_filter as particle_filter
     from .storage.tables import write_table as write_table
+    from .thesis.recipe import Recipe as Recipe
 
 __version__ = "0.1.0"
 
@@ -52,13 +53,14 @@ _HOMES = {
     "Derived": "inference.derived",
     "Filtered": "samplers.filtering",
     "Fit": "api.fit",
+    "Laplace": "api.estimators",
     "Loglik": "estimation.loglik",
     "Model": "model.model",
     "ModelError": "runtime.errors",
     "ParticleFilter": "samplers.filtering",
     "Posterior": "bayes.posterior",
     "Profile": "inference.profiles",
-    "Recipe": "estimation.approach",
+    "Recipe": "thesis.recipe",
     "Replicates": "inference.replicates",
     "SaemDa": "api.estimators",
     "SaemMcmc": "api.estimators",

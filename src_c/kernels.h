@@ -1,11 +1,12 @@
 /* Every kernel, gathered into one table. Each isa_*.c compiles this for its own vector width. */
-#include "effects/climb.h"
+#include "effects/modes.h"
 #include "effects/complete.h"
 #include "filters/ffbs.h"
 #include "filters/filtering.h"
 #include "filters/foresee.h"
 #include "mcmc/gibbs.h"
 #include "effects/integrate.h"
+#include "effects/laplace.h"
 #include "filters/likelihood.h"
 #include "mcmc/metropolis.h"
 #include "dynamics/openings.h"
@@ -38,7 +39,8 @@ const cs_kernels TABLE = {
     .carry = carry,
     .metropolis = metropolis,
     .complete = complete,
-    .climb = climb,
+    .find_modes = find_modes,
+    .laplace = laplace,
     .integrate = integrate,
     .sample_posterior = sample_posterior,
     .sample_angles = sample_angles,

@@ -14,6 +14,7 @@ from scipy import optimize, stats
 from studies import OU_TRUTH, design, model, written
 
 import csaem
+from csaem.inference.refits import Refit
 
 PLAIN = written("m = Real(1); s = Positive(1); observe y ~ Normal(m, s)")
 MIXED = written("m = Real(1); w = Positive(1); b ~ Normal(m, w); observe y ~ Normal(b, 1)")
@@ -139,10 +140,8 @@ def test_a_study_resumes_from_its_checkpoint(tmp_path, monkeypatch):
     path, whole = tmp_path / "checkpoint", ou_study()
     ou_study(4, checkpoint=path)
     path.write_bytes(path.read_bytes()[:-10])
-    calls, fit = [], csaem.conclusions.refits.fit
-    monkeypatch.setattr(
-        csaem.conclusions.refits, "fit", lambda *a, **k: calls.append(1) or fit(*a, **k)
-    )
+    calls, refit = [], Refit.__call__
+    monkeypatch.setattr(Refit, "__call__", lambda *args: calls.append(1) or refit(*args))
     assert ou_study(checkpoint=path).estimates.equals(whole.estimates)
     assert len(calls) == 3
 

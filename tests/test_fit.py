@@ -164,7 +164,7 @@ def test_criteria_intervals_and_trace(soybean):
         intervals.loc["rate"], x["rate"] * np.exp(z * se["rate"] / x["rate"])
     )
     trace = soybean.trace
-    assert trace.phase.unique().tolist() == ["start", "saem", "finish"]
+    assert trace.phase.unique().tolist() == ["start", "laplace", "saem", "finish"]
     assert trace.iloc[0, 2:].to_dict() == pytest.approx(soybean.model.parameters)
     assert trace.iloc[-1, 2:].to_dict() == x
 

@@ -18,8 +18,8 @@ from csaem.data.binding.roles import Binding
 from csaem.engine.problem import Problem
 from csaem.engine.structs import Chains, Points, Proposal, Stint, Swarms
 from csaem.engine.substeps import with_equal_steps
-from csaem.estimation.peaks import first_peaks
-from csaem.estimation.rules import rough_ladder
+from csaem.likelihood.modes import first_modes
+from csaem.likelihood.rules import Rules
 from csaem.runtime import native
 from csaem.runtime.seeds import Seed
 
@@ -55,20 +55,20 @@ def through_the_engine(name, subjects):
     table = csaem.simulate(model, DOSED[DOSED.id <= subjects], seed=1)
     problem, seed = with_equal_steps(Problem(Binding(model, table), 1), 12), Seed(1)
     engine, theta = problem.engine, problem.theta(None)
-    peaks = first_peaks(engine, theta, seed)
+    mixtures = first_modes(engine, theta, seed)
     if problem.system.needs_particles:
         sizes, trust = np.resize([8, 8, 70], subjects), np.resize([1, 0.8, 0], subjects)
         engine = engine.using(Swarms(Proposal.GUIDED, sizes, trust, 0.8, 1))
     thetas = theta + 0.01 * np.eye(3, 2, -1)
     points, rule = (
         Points(thetas, np.arange(3, dtype=np.int32), thetas),
-        rough_ladder(2, 20, seed)[0],
+        Rules.for_particles(2, 20).at(0, seed)[0],
     )
-    reshape, eta = np.tile(np.eye(2, 3), (subjects, 1, 1)), peaks.centre.copy()
+    moment_maps, eta = np.tile(np.eye(2, 3), (subjects, 1, 1)), mixtures.centre.copy()
     chains = Chains(eta, np.tile(np.eye(2), (subjects, 1, 1, 1)), np.empty((subjects, 1)))
     engine.metropolis(theta, chains, 3, 1, 0.5, 1)
     return [
-        engine.integrate(points, peaks, reshape, rule.rules[0], np.arange(subjects))[0],
+        engine.integrate(points, mixtures, moment_maps, rule, np.arange(subjects))[0],
         engine.complete(points, eta),
         engine.draw_paths(theta, eta[:, 0].copy(), 1)[1],
         csaem.particle_filter(model, table, particles=70, path=True, substeps=12, seed=1).path,

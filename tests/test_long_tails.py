@@ -32,7 +32,7 @@ def by_quadrature(m, error, n_others):
 
 @pytest.mark.parametrize("error, n_others", [(0.1, 0), (0.8, 0), (0.3, 1), (0.3, 3)])
 def test_no_mass_is_missed(error, n_others):
-    found = csaem.loglik(summed(error, n_others), TABLE, seed=1)
+    found = csaem.loglik(summed(error, n_others), TABLE, seed=1, precision=1.5)
     assert found.se < 0.03
     assert abs(found.value - by_quadrature(-1.3, error, n_others)) < 4 * found.se
 

@@ -14,9 +14,9 @@ from scipy import special, stats
 import csaem
 from csaem.data.binding.roles import Binding
 from csaem.engine.problem import Problem
-from csaem.estimation.imputed import ImputedPath
-from csaem.estimation.sweeps import GibbsSweeps, PmmhSweeps
 from csaem.runtime.seeds import Seed
+from csaem.thesis.imputed import ImputedPath
+from csaem.thesis.sweeps import GibbsSweeps, PmmhSweeps
 
 sys.path.insert(0, str(studies.EXAMPLES / "thesis"))
 import common

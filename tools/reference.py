@@ -11,7 +11,7 @@ from csaem.circular import plots
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "api.md"
 MODULES = [csaem, csaem.plots, csaem.circular, plots, csaem.samplers, csaem.ou]
-INTERNAL = {"empty_path", "sweep", "system_for"}
+INTERNAL = {"empty_path", "sweep", "system_for", "estimate", "of"}
 HEAD = """# API reference
 
 `python tools/reference.py` writes this page from the docstrings.
@@ -61,7 +61,9 @@ def entries(module: ModuleType) -> Iterator[str]:
 
 
 # The classes that users make themselves; the others are results.
-CONSTRUCTED = "Model ParticleFilter ProjectedNormal RandomWalk Recipe SaemDa SaemMcmc SaemPmcmc"
+CONSTRUCTED = (
+    "Laplace Model ParticleFilter ProjectedNormal RandomWalk Recipe SaemDa SaemMcmc SaemPmcmc"
+)
 CONSTRUCTED = {*CONSTRUCTED.split(), "projected_normal"}
 
 

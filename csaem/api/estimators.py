@@ -1,7 +1,7 @@
 """The estimators that users ask for by name, each with a `fit` method."""
 
 from ..data.binding.roles import Binding, DataSource
-from ..estimation import saem_da, saem_mcmc, saem_pmcmc
+from ..estimation import laplace, saem_da, saem_mcmc, saem_pmcmc
 from ..estimation.estimator import Estimator
 from ..model.model import Model
 from ..model.parameters import Values
@@ -18,7 +18,7 @@ class _Fitting(Estimator):
         seed: int | None = None,
         start: Values | None = None,
         fixed: Values | None = None,
-        starts: int = 1,
+        starts: int | None = None,
         threads: int | None = None,
         progress: bool | None = None,
         checkpoint: FilePath | None = None,
@@ -41,3 +41,7 @@ class SaemPmcmc(saem_pmcmc.SaemPmcmc, _Fitting):
 
 class SaemDa(saem_da.SaemDa, _Fitting):
     __doc__ = saem_da.SaemDa.__doc__
+
+
+class Laplace(laplace.Laplace, _Fitting):
+    __doc__ = laplace.Laplace.__doc__

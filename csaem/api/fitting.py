@@ -2,7 +2,7 @@
 
 from ..data.binding.roles import Binding, DataSource
 from ..estimation.choice import estimator_for
-from ..estimation.estimator import Estimator
+from ..estimation.saem import Saem
 from ..model.model import Model
 from ..model.parameters import Values
 from ..runtime.files import FilePath
@@ -16,9 +16,9 @@ def fit(
     seed: int | None = None,
     start: Values | None = None,
     fixed: Values | None = None,
-    starts: int = 1,
-    precision: float = Estimator.precision,
-    max_iterations: int = Estimator.max_iterations,
+    starts: int | None = None,
+    precision: float = Saem.precision,
+    max_iterations: int = Saem.max_iterations,
     threads: int | None = None,
     progress: bool | None = None,
     checkpoint: FilePath | None = None,
@@ -29,11 +29,12 @@ def fit(
     seed: makes the fit repeatable. Without one, a seed is drawn and kept in `Fit.seed`.
     start: starting values, by name, to use instead of the declared ones.
     fixed: values at which to hold parameters. A variance may be held at 0.
-    starts: how many starts to search from; all but the first are scattered. The highest maximum is
-        returned, and `Fit.maxima` lists them all.
+    starts: by default, scattered starts are tried beside the given one, and another's result is
+        taken if it is higher by more than 5. With a number, the highest of so many is returned, and
+        `Fit.maxima` lists them all. With 1, others are tried only if that one strays.
     precision: divides the Monte Carlo and integration errors that are aimed at. With particles, 2
         takes about four times as long, and 0.5 a third.
-    max_iterations: limits SAEM's burn-in, and again the steps of the finish.
+    max_iterations: limits SAEM's burn-in, and again the steps on each likelihood.
     threads: by default one for each core. The result does not depend on it.
     progress: by default a bar appears after a second, in a terminal or a notebook.
     checkpoint: a file from which the same call resumes, to the same result, if this one is killed.

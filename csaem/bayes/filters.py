@@ -10,7 +10,7 @@ import numpy as np
 
 from ..engine.engine import Engine
 from ..engine.structs import Proposal, Swarms
-from ..estimation.tuning import FEWEST, LOST, Tuning, room_for
+from ..likelihood.filters import FEWEST, LOST, Filters, room_for
 from ..runtime.arrays import Floats, Indices
 from ..runtime.seeds import Seed
 
@@ -25,11 +25,13 @@ Spot = tuple[Floats, Floats]  # parameters, and deviates[subjects][effects]
 
 def filters_for(engine: Engine, here: Spot, moves: list[Spot], copies: int, seed: Seed) -> Swarms:
     """`moves` are typical of where the chain goes from `here`."""
-    tuning, n = Tuning.audited(engine, *here, seed, 64), engine.n_subjects
+    tuning, n = Filters.chosen(engine, *here, seed, 64), engine.n_subjects
     most, allowed = min(MOST_PARTICLES, room_for(engine)), SHARED_NOISE / copies
 
     def swarms(sizes: Indices, period: Indices) -> Swarms:
-        return Swarms(Proposal.GUIDED, sizes, tuning.trust, 0, seed.key(int(sizes.sum())), period)
+        return Swarms(
+            Proposal.GUIDED, sizes, tuning.tempering, 0, seed.key(int(sizes.sum())), period
+        )
 
     def noise(sizes: Indices, period: Indices) -> Floats:
         """[2][subjects]: the variances of an estimate, and of its change."""

@@ -5,12 +5,12 @@ import numpy as np
 from ..data.binding.roles import Binding
 from ..engine.engine import Engine
 from ..engine.problem import Problem
-from ..engine.structs import Peaks, Shape, Stint, Swarms, Target, Walkers
+from ..engine.structs import Mixtures, Shape, Stint, Swarms, Target, Walkers
 from ..engine.substeps import COARSE, MODERATE, has_substeps, with_enough_steps, with_steps_like
 from ..estimation.choice import estimator_for
-from ..estimation.peaks import follow, peaks_near, required_effects
-from ..estimation.steps import has_room
-from ..estimation.tuning import GUIDE_COST
+from ..likelihood.discretisation import has_room
+from ..likelihood.filters import GUIDE_COST
+from ..likelihood.modes import follow, modes_near, required_effects
 from ..model.parameters import Values
 from ..model.ranges import Ranges
 from ..model.symbolic.program import Motion
@@ -70,11 +70,11 @@ class PopulationSampler(Sampler):
         steepness, anchor = self._coordinates.steepness(v), self._theta_at(v)
         shape = normal_shape(v, first.covariance(u) * np.outer(steepness, steepness))
         eta = required_effects(self._problem, self._engine, anchor, part.seed)
-        peaks = self._settle(shape, np.concatenate([eta, first.guesses(anchor)], axis=1))
+        mixtures = self._settle(shape, np.concatenate([eta, first.guesses(anchor)], axis=1))
         members = (part.chains, self._engine.n_subjects * part.copies)
         self._walkers = Walkers(
             x=np.zeros((part.chains, len(self.names))),
-            eta=np.tile(np.repeat(peaks.centre[:, 0], part.copies, axis=0), (part.chains, 1, 1)),
+            eta=np.tile(np.repeat(mixtures.centre[:, 0], part.copies, axis=0), (part.chains, 1, 1)),
             seeds=part.seed.generator("filters").integers(0, 2**64, members, np.uint64),
             stride=np.full((part.chains, members[1] + 1), 0.7),
             accepted=np.zeros((part.chains, members[1] + 1)),
@@ -156,32 +156,32 @@ class PopulationSampler(Sampler):
             steps = np.maximum(steps, enough.engine.events.substeps)
         return steps
 
-    def _settle(self, shape: Shape, guesses: Floats) -> Peaks:
+    def _settle(self, shape: Shape, guesses: Floats) -> Mixtures:
         """Adopts a shape, and suits the sketches and the filters to it."""
         engine, anchor = self._engine, self._theta_at(shape.median)
-        peaks = peaks_near(engine, anchor, guesses)
+        mixtures = modes_near(engine, anchor, guesses)
         down, up = (self._coordinates.restrained(shape.median, shifts(shape, y)) for y in (-1, 1))
         sides = self._theta_at(shape.median + np.stack([np.diag(down), np.diag(up)], axis=1))
         direct = self._problem.direct_at(anchor)
-        sketch = sketches(engine, anchor, peaks, sides, up - down, direct[self._free])
+        sketch = sketches(engine, anchor, mixtures, sides, up - down, direct[self._free])
         is_due = not self._swarms or self._n_windows in TUNING_WINDOWS
         if self._problem.system.needs_particles and is_due:
-            self._swarms = self._filters(shape, peaks)
+            self._swarms = self._filters(shape, mixtures)
         if self._swarms:
             sketch[self._swarms.trust == 0] = 0  # where the guide is of no use, nor are its peaks
         part, ranges, self._shape = self._part, self._coordinates.ranges, shape
         scales = ranges.lower, ranges.upper, self._coordinates.power
         self._target = Target(self._free, *scales, part.copies, part.prior_power, anchor, sketch)
-        return peaks
+        return mixtures
 
-    def _filters(self, shape: Shape, peaks: Peaks) -> Swarms:
+    def _filters(self, shape: Shape, mixtures: Mixtures) -> Swarms:
         engine, anchor = self._engine, self._theta_at(shape.median)
         seed = self._part.seed.branch("filters", self._n_windows)
         steps = seed.generator().standard_normal((3, len(self.names))) @ shape.root.T
         nothing = np.zeros(len(anchor), bool), np.zeros(engine.n_subjects, bool)
 
         def spot(theta: Floats) -> Spot:
-            return theta, follow(engine, peaks, anchor, theta, *nothing).centre[:, 0].copy()
+            return theta, follow(engine, mixtures, anchor, theta, *nothing).centre[:, 0].copy()
 
         steps = self._coordinates.restrained(shape.median, 0.7 * shape.spread * steps)
         moves = [spot(theta) for theta in self._theta_at(shape.median + steps)]

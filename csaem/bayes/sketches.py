@@ -6,18 +6,18 @@ A sketch only steers proposals. A poor one slows the chains, but cannot change t
 import numpy as np
 
 from ..engine.engine import Engine
-from ..engine.structs import Peaks
+from ..engine.structs import Mixtures
 from ..runtime.arrays import Floats, Mask
 
 LARGEST_SCALING = 1.5  # of the curvature's log, for one SD of a parameter
 
 
 def sketches(
-    engine: Engine, anchor: Floats, peaks: Peaks, sides: Floats, widths: Floats, direct: Mask
+    engine: Engine, anchor: Floats, mixtures: Mixtures, sides: Floats, widths: Floats, direct: Mask
 ) -> Floats:
     """sides[free][2] are the parameters with each free one an SD down and up, which is `widths`
     apart in its coordinate. Only the `direct` ones change a likelihood."""
-    centre, root = peaks.centre[:, 0], peaks.root[:, 0]
+    centre, root = mixtures.centre[:, 0], mixtures.root[:, 0]
     n, d = centre.shape
     follows = np.zeros((n, len(sides), d + 1))
     if not d:
@@ -41,4 +41,4 @@ def sketches(
     follows[~np.isfinite(follows).all(axis=2)] = 0
     # At a peak, the likelihood's slope cancels the population's.
     sketch = np.hstack([centre, centre, curvature.reshape(n, -1), follows.reshape(n, -1)])
-    return np.where(np.isfinite(peaks.log_mass[:, :1]), sketch, 0)
+    return np.where(np.isfinite(mixtures.log_mass[:, :1]), sketch, 0)

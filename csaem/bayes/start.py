@@ -9,7 +9,7 @@ import numpy as np
 
 from ..engine.engine import Engine
 from ..estimation.estimates import Estimates
-from ..estimation.peaks import peaks_near
+from ..likelihood.modes import modes_near
 from ..model.families.priors import Prior
 from ..model.ranges import Ranges
 from ..runtime.arrays import Floats
@@ -87,6 +87,6 @@ class Start:
         prior -= float(np.log(self._ranges.steepness(x)).sum())
         if not np.isfinite(prior):
             return -np.inf
-        loglik = peaks_near(self._engine, theta, self.guesses(theta)).log_mass.sum()
+        loglik = modes_near(self._engine, theta, self.guesses(theta)).log_mass.sum()
         height = self._part.prior_power * prior + self._part.copies * float(loglik)
         return height if np.isfinite(height) else -np.inf

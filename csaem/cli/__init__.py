@@ -24,6 +24,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except MemoryError:
         print("csaem: there is not enough memory for this model and table.", file=sys.stderr)
         return BAD_INPUT
-    except KeyboardInterrupt:
-        print("csaem: interrupted.", file=sys.stderr)
+    except KeyboardInterrupt as interrupt:
+        options = [f"--start {name}={x!r}" for name, x in getattr(interrupt, "start", {}).items()]
+        place = f" The fit had got to:\n{' '.join(options)}" if options else ""
+        print(f"csaem: interrupted.{place}", file=sys.stderr)
         return INTERRUPTED

@@ -3,6 +3,8 @@
 import argparse
 import os
 import zipfile
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import csaem
@@ -52,7 +54,11 @@ def fit(arguments: argparse.Namespace) -> int:
         [arguments.model, arguments.data], arguments.out, arguments.report, arguments.checkpoint
     )
     options = {name: getattr(arguments, name) for name in ("max_iterations", "precision")}
-    fit = csaem.fit(
+    options = {name: value for name, value in options.items() if value is not None}
+    run: Callable[..., csaem.Fit] = partial(csaem.fit, **options)
+    if arguments.laplace:
+        run = csaem.Laplace(**options).fit
+    fit = run(
         model,
         data,
         seed=arguments.seed,
@@ -61,7 +67,6 @@ def fit(arguments: argparse.Namespace) -> int:
         starts=arguments.starts,
         threads=arguments.threads,
         checkpoint=arguments.checkpoint,
-        **{name: value for name, value in options.items() if value is not None},
     )
     print(fit, flush=True)
     if arguments.out:

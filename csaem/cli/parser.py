@@ -102,9 +102,11 @@ def parser() -> argparse.ArgumentParser:
     _add_inputs(fit)
     _add_settings(fit)
     fit.add_argument(
-        "--starts", type=_at_least(1), default=1, metavar="N", help="search from N starts"
+        "--starts", type=_at_least(1), metavar="N", help="take the highest of N starts"
     )
-    fit.add_argument("--precision", type=_positive, metavar="X", help="divide the errors by X")
+    kind = fit.add_mutually_exclusive_group()
+    kind.add_argument("--laplace", action="store_true", help="a quick, approximate fit")
+    kind.add_argument("--precision", type=_positive, metavar="X", help="divide the errors by X")
     fit.add_argument("--max-iterations", type=_at_least(0), metavar="N", help="limit the work")
     fit.add_argument("--out", metavar="FILE", help="save the fit")
     fit.add_argument("--report", metavar="FILE", help="write an HTML report")

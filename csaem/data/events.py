@@ -189,6 +189,6 @@ def of_subjects(events: Events, subjects: Indices) -> Events:
         "fixed": events.fixed[subjects],
     }
     by_subject["first_row"] = np.append(0, np.cumsum(np.diff(events.first_row)[subjects]))
-    by_subject["tolerance"] = events.tolerance
+    by_subject["solver"] = events.solver
     by_row = {name: x[rows] for name, x in vars(events).items() if name not in by_subject}
     return Events(**by_subject, **by_row)

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
 
 from ..runtime.arrays import Floats, Indices
 
@@ -13,6 +16,16 @@ class Opening(IntEnum):
     RESTART = 1
     STEADY = 2
     ADD_STEADY = 3
+
+
+class Solver(NamedTuple):
+    """How an ODE is solved."""
+
+    tolerance: float  # relative, in each step
+    most_steps: int = 0  # between two rows; 0 goes on while there is hope of arriving
+
+
+TIGHT = Solver(1e-8)
 
 
 @dataclass(frozen=True)
@@ -27,4 +40,11 @@ class Events:
     opening: Floats
     legs: Floats
     substeps: Floats
-    tolerance: float = 1e-8
+    solver: Solver = TIGHT
+
+    @property
+    def n_measurements(self) -> Indices:
+        """Of each subject."""
+        return np.asarray(
+            np.add.reduceat((~np.isnan(self.values)).sum(axis=1), self.first_row[:-1])
+        )

@@ -10,8 +10,8 @@ from ..data.layout import Opening
 from ..engine.problem import Problem
 from ..engine.substeps import COARSE, with_enough_steps
 from ..estimation.choice import estimator_for
-from ..estimation.peaks import required_effects
-from ..estimation.tuning import Tuning, require_room
+from ..likelihood.filters import Filters, require_room
+from ..likelihood.modes import required_effects
 from ..model.model import Model
 from ..model.structure import System
 from ..model.symbolic.program import Motion
@@ -59,7 +59,7 @@ def check(model: Model, data: DataSource) -> Check:
         engine = with_enough_steps(problem, theta, None, COARSE, seed).engine
         if system.needs_particles:
             require_room(engine)
-            engine = Tuning(engine.n_subjects, PARTICLES).applied(engine, seed.key())
+            engine = Filters.plain(engine.n_subjects, PARTICLES).applied(engine, seed.key())
         required_effects(problem, engine, theta, seed)
     return described(problem)
 

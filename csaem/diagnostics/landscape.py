@@ -5,9 +5,11 @@ import pandas as pd
 
 from ..engine.substeps import COARSE, with_enough_steps, with_halved_steps
 from ..estimation.estimates import Estimates, shifted
-from ..estimation.particle_marginal import marginal_of
-from ..estimation.space import Space
-from ..estimation.surface import Surface
+from ..likelihood.particle import exact_likelihood
+from ..likelihood.protocol import Order
+from ..likelihood.space import Space
+from ..likelihood.tolerances import TOLERANCES
+from ..runtime.arrays import Floats
 from ..runtime.errors import ModelError
 from ..runtime.options import whole_number
 from ..runtime.seeds import Seed
@@ -35,17 +37,21 @@ class _Slice:
         problem = with_enough_steps(problem, theta, None, COARSE, seed)
         problem = with_halved_steps(problem) if fit.substeps else problem
         free = np.isin(list(fit.estimates), names)
-        self._space, self._problem = Space(fit.model.equations, theta, free, ~free), problem
-        u = self._space.coordinates(theta)
-        self._surface = Surface(marginal_of(problem, seed, 1), self._space, u, seed)
-        self._top = self._surface.enter(u, np.ascontiguousarray(fit.deviates[:, None]))
+        problem = self._problem = problem.with_tolerance(TOLERANCES.ode)
+        self._space = space = Space(problem, theta, free, ~free)
+        self._likelihood = exact_likelihood(problem, space, seed)
+        self._plan = self._likelihood.first_plan(space.start, fit.deviates[:, None].copy())
+        self._top = self._value(space.start)
+
+    def _value(self, u: Floats) -> float:
+        return self._likelihood.evaluate(u, self._plan, Order.VALUE, np.zeros(2, dtype=bool)).value
 
     def at(self, values: dict[str, float]) -> float:
         try:
             u = self._space.coordinates(self._problem.theta(self._fit.estimates | values))
         except ModelError:  # correlations that contradict each other
             return -np.inf
-        return self._fit.loglik + self._surface.move(self._top, u).value - self._top.value
+        return self._fit.loglik + self._value(u) - self._top
 
     def span(self, name: str) -> tuple[float, float]:
         fit = self._fit

@@ -3,13 +3,13 @@
 import numpy as np
 
 from ..estimation.estimates import Estimates
-from ..estimation.peaks import first_peaks
-from ..estimation.space import Space
-from ..estimation.tuning import Tuning
+from ..likelihood.filters import Filters
+from ..likelihood.modes import first_modes
+from ..likelihood.space import Space
 from ..runtime.arrays import Floats, Indices
 from ..runtime.errors import ModelError, listing
 from ..runtime.seeds import Seed
-from .scene import Scene
+from .scene import Scene, problem_of
 from .weighing import weighed
 
 MOST_DRAWS, MOST_FILTERS = 20, 4  # in proportion to the draws that are wanted
@@ -40,16 +40,16 @@ def paths(
     return states.reshape(*shape, states.shape[1]), arguments.reshape(*shape, -1, 3)
 
 
-def _tuned(scene: Scene, theta: Floats, subjects: Indices, seed: Seed) -> Tuning | None:
+def _tuned(scene: Scene, theta: Floats, subjects: Indices, seed: Seed) -> Filters | None:
     if not scene.problem.system.needs_particles:
         return None
-    found = first_peaks(engine := scene.engine_of(subjects), theta, seed)
+    found = first_modes(engine := scene.engine_of(subjects), theta, seed)
     eta = np.where(np.isfinite(found.log_mass), found.centre[:, 0], 0)
-    return Tuning.audited(engine, theta, eta, seed, MOST_PARTICLES)
+    return Filters.chosen(engine, theta, eta, seed, MOST_PARTICLES)
 
 
 def _effects(
-    scene: Scene, theta: Floats, subjects: Indices, count: int, tuning: Tuning | None, seed: Seed
+    scene: Scene, theta: Floats, subjects: Indices, count: int, tuning: Filters | None, seed: Seed
 ) -> Floats:
     """[count * subjects][effects], by resampling weighted draws."""
 
@@ -75,8 +75,8 @@ def parameter_draws(fit: Estimates, count: int, seed: Seed) -> Floats:
         raise ModelError(f"uncertainty=True needs a standard error for {listing(unsure)}.")
     theta, covariance = np.array(list(fit.estimates.values())), fit.covariance.to_numpy()
     free = np.isfinite(covariance.diagonal())
-    space = Space(fit.model.equations, theta, free, ~free)
-    u = space.coordinates(theta)
+    space = Space(problem_of(fit), theta, free, ~free)
+    u = space.start
     nudges = 1e-6 * np.diag(np.where(space.is_bounded, 1, np.sqrt(covariance.diagonal()[free])))
     slopes = (space.theta(u + nudges) - space.theta(u - nudges))[:, free].T / (
         2 * nudges.diagonal()

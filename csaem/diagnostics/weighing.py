@@ -11,7 +11,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ..engine.engine import Engine
-from ..estimation import peaks
+from ..likelihood import modes
 from ..runtime.arrays import Floats, Indices
 from ..runtime.seeds import Seed
 
@@ -99,8 +99,8 @@ def _first_proposals(
     engine: Engine, theta: Floats, seed: Seed
 ) -> list[list[tuple[Floats, Floats]]]:
     d = engine.n_effects
-    found = peaks.first_peaks(engine, theta, seed)
-    centres, roots, masses, _ = peaks.scout(engine, theta, found, seed.branch("scout"))
+    found = modes.first_modes(engine, theta, seed)
+    centres, roots, masses, _ = modes.with_further_modes(engine, theta, found, seed.branch("scout"))
     is_usable = np.isfinite(masses) & (masses > masses.max(axis=1, keepdims=True) - 6) & (d > 0)
     return [
         [(np.zeros(d), np.eye(d)), *zip(centre[usable][:3], root[usable][:3])]

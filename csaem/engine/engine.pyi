@@ -1,9 +1,12 @@
 from typing import Self
 
+import numpy as np
+from numpy.typing import NDArray
+
 from ..data.layout import Events
 from ..model.symbolic.program import Program
 from ..runtime.arrays import Floats, Indices
-from .structs import Chains, Peaks, Points, Rule, Shape, Stint, Swarms, Target, Walkers
+from .structs import Chains, Mixtures, Points, Rule, Shape, Stint, Swarms, Target, Walkers
 
 class Engine:
     program: Program
@@ -32,12 +35,28 @@ class Engine:
         self, theta: Floats, chains: Chains, steps: int, n_fresh: int, adaptation: float, key: int
     ) -> None: ...
     def complete(self, points: Points, eta: Floats) -> Floats: ...
-    def climb(
-        self, theta: Floats, subjects: Indices, centre: Floats, root: Floats, tether: Floats
+    def find_modes(
+        self,
+        theta: Floats,
+        subjects: Indices,
+        centre: Floats,
+        root: Floats,
+        penalty: Floats,
+        is_rough: bool,
     ) -> tuple[Floats, Floats, Floats]: ...
+    def laplace(
+        self,
+        theta: Floats,
+        others: Floats,
+        is_direct: NDArray[np.int32],
+        eta: Floats,
+        root: Floats,
+        tolerance: float,
+        most_steps: int,
+    ) -> tuple[Floats, Floats, Floats, Floats, Floats]: ...
     def integrate(
-        self, points: Points, peaks: Peaks, reshape: Floats, rule: Rule, which: Indices
-    ) -> tuple[Floats, Floats]: ...
+        self, points: Points, mixtures: Mixtures, moment_maps: Floats, rule: Rule, which: Indices
+    ) -> tuple[Floats, Floats, Floats]: ...
     def sample_posterior(
         self, target: Target, shape: Shape, walkers: Walkers, rate: float, stint: Stint
     ) -> Floats: ...

@@ -107,7 +107,7 @@ cdef class Engine:
         e.varying = doubles(events.varying, self.n_rows, p.n_varying)
         e.values = doubles(events.values, self.n_rows, p.n_outputs)
         e.opening = doubles(events.opening, self.n_rows)
-        e.tolerance = events.tolerance
+        e.tolerance, e.most_steps = events.solver
         e.has_openings = events.opening.any()
         e.legs = doubles(events.legs, self.n_rows)
         e.substeps = doubles(events.substeps, self.n_rows)
@@ -313,8 +313,8 @@ cdef class Engine:
         check(status)
         return total
 
-    def climb(self, theta, subjects, centre, root, tether):
-        """The centres, roots and heights of the peaks reached from the given ones."""
+    def find_modes(self, theta, subjects, centre, root, penalty, bint is_rough):
+        """The centres, roots and heights of the modes reached from the given ones."""
         cdef double *at = self.parameters(theta)
         cdef int64_t *listed = indices(subjects, self.n_subjects)
         cdef int64_t n = len(subjects)
@@ -322,38 +322,62 @@ cdef class Engine:
         centre, root, height = centre.copy(), root.copy(), np.empty(n)
         cdef double *centres = doubles(centre, n, d)
         cdef double *roots = doubles(root, n, d, d)
-        cdef double *tethers = doubles(tether, n, d + 1)
+        cdef double *penalties = doubles(penalty, n, d + 1)
         cdef double *heights = doubles(height, n)
         with nogil:
-            status = self.run.climb(&self.problem, at, n, listed, tethers, centres, roots, heights)
+            status = self.run.find_modes(
+                &self.problem, at, n, listed, penalties, is_rough, centres, roots, heights
+            )
         check(status)
         return centre, root, height
 
-    def integrate(self, points, peaks, reshape, rule, which):
-        """Each listed peak's log-likelihood at each point, and its moments at the first."""
+    def laplace(self, theta, others, is_direct, eta, root, double tolerance, int most_steps):
+        """For each of theta[starts]: the subjects' values, modes and roots; and the score and the
+        lower triangle of the information, for steps to the `others`."""
+        cdef cs_laplace a
+        cdef int size = self.problem.program.n_parameters, d = self.n_effects, status
+        cdef int64_t n = self.n_subjects, starts = len(theta), p = len(is_direct)
+        # Long series fill the cache alone, and a large study must not have too many sums.
+        a.batch = max(min(16, 4000 // self.problem.events.most_rows), n // 4096, 1)
+        a.n_starts, a.n_free, a.tolerance, a.most_steps = starts, p, tolerance, most_steps
+        a.theta, a.others = doubles(theta, starts, size), doubles(others, starts, p + 1, size)
+        a.is_direct = <int32_t *>address(is_direct, np.int32, (p,))
+        eta, root, value = eta.copy(), root.copy(), np.empty((starts, n))
+        sums = np.zeros((starts, (n + a.batch - 1) // a.batch, p + 1, p))
+        a.eta, a.root = doubles(eta, starts, n, d), doubles(root, starts, n, d, d)
+        a.value, a.sums = output(value), output(sums)
+        with nogil:
+            status = self.run.laplace(&self.problem, &a)
+        check(status)
+        sums = sums.sum(axis=1)
+        return value, eta, root, sums[:, 0], sums[:, 1:]
+
+    def integrate(self, points, mixtures, moment_maps, rule, which):
+        """Each listed component's log-likelihood at each point; and at the first, its moments and
+        effective sample size. Along the first axis, the control variate's follow."""
         cdef cs_points p
-        cdef cs_peaks k
+        cdef cs_mixtures k
         cdef cs_rule r
         cdef int d = self.n_effects, status
         self.load_points(&p, points)
-        k.centre, k.count = self.draws(peaks.centre), peaks.centre.shape[1]
-        k.root = doubles(peaks.root, self.n_subjects, k.count, d, d)
-        k.log_mass = doubles(peaks.log_mass, self.n_subjects, k.count)
-        cdef double *maps = doubles(reshape, self.n_subjects, d, d + 1)
+        k.centre, k.count = self.draws(mixtures.centre), mixtures.centre.shape[1]
+        k.root = doubles(mixtures.root, self.n_subjects, k.count, d, d)
+        k.log_mass = doubles(mixtures.log_mass, self.n_subjects, k.count)
+        cdef double *maps = doubles(moment_maps, self.n_subjects, d, d + 1)
         r.count, r.key = rule.nodes.shape[1], rule.key
         if not r.count:
             raise ValueError("a rule needs a node")
-        r.nodes = doubles(rule.nodes, d, r.count)
+        r.nodes = doubles(rule.nodes, d + (rule.log_weight is None), r.count)
         r.log_weight = NULL if rule.log_weight is None else doubles(rule.log_weight, r.count)
         cdef int64_t *listed = indices(which, self.n_subjects * k.count)
         cdef int64_t n = len(which)
-        loglik, moments = np.empty((n, p.count)), np.empty((n, d + 1, d))
+        loglik, moments = np.zeros((2, n, p.count)), np.zeros((2, n, d * (d + 1) + 1))
         cdef double *out = output(loglik)
         cdef double *sums = output(moments)
         with nogil:
             status = self.run.integrate(&self.problem, &p, &k, maps, &r, n, listed, out, sums)
         check(status)
-        return loglik, moments
+        return loglik, moments[..., :-1].reshape(2, n, d + 1, d), moments[..., -1]
 
     def sample_posterior(self, target, shape, walkers, double rate, stint):
         """Advances the walkers in place, and returns the draws[chains][draws][free]."""

@@ -9,7 +9,7 @@ import numpy as np
 from ..data.binding.covariates import read_covariates
 from ..data.binding.roles import Binding
 from ..data.events import Timeline
-from ..data.layout import Opening
+from ..data.layout import Opening, Solver
 from ..data.schedule import Grid, Times, scheduled
 from ..model.equations import Output
 from ..model.parameters import Values, with_values
@@ -69,8 +69,7 @@ class Problem:
         self.engine = engine_type(
             self.program_for(system, prior=prior), events, thread_count(threads)
         )
-        measured = (~np.isnan(events.values)).sum(axis=1)
-        self.n_measurements = np.add.reduceat(measured, events.first_row[:-1])
+        self.n_measurements = events.n_measurements
 
     def program_for(
         self, system: System, *, tails: bool = False, prior: Expr | None = None
@@ -85,9 +84,9 @@ class Problem:
         """The same problem with so many steps on the way to each row."""
         return self._with_events(substeps=np.where(self.engine.events.gap > 0, substeps, 1.0))
 
-    def with_tolerance(self, tolerance: float) -> "Problem":
+    def with_tolerance(self, tolerance: float, most_steps: int = 0) -> "Problem":
         """The same problem with this relative error in each step of an ODE."""
-        return self._with_events(tolerance=tolerance)
+        return self._with_events(solver=Solver(tolerance, most_steps))
 
     def _with_events(self, **changes: Any) -> "Problem":
         twin, engine = copy.copy(self), self.engine
@@ -108,15 +107,6 @@ class Problem:
         eta = np.zeros((engine.n_subjects, engine.n_effects))
         is_flat = engine.effects(theta, eta)[0] == engine.effects(theta, eta + 1)[0]
         return self.population.direct_with(is_flat.any(axis=0))
-
-    def of_effects_wider_than(self, sd: float, theta: Floats) -> Mask:
-        """The parameters of effects with a larger SD on a log or logit scale."""
-        eta = np.zeros((self.engine.n_subjects, self.engine.n_effects))
-        means, variances = self.engine.effects(theta, eta)[1], eta.copy()
-        for deviates in np.eye(self.engine.n_effects):
-            variances += (self.engine.effects(theta, eta + deviates)[1] - means) ** 2
-        is_bounded = np.array([e.value is not e.normal for e in self.system.effects], bool)
-        return self.population.of_effects(is_bounded & (variances.mean(axis=0) > sd**2))
 
     def by_row(self, expression: Expr, theta: Floats, eta: Floats) -> Floats:
         """Of parameters, covariates and the deviates eta[subjects][effects]."""

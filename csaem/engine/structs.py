@@ -36,28 +36,32 @@ class Points(NamedTuple):
     largest_gain: float = np.inf
 
 
-class Peaks(NamedTuple):
-    """Normal approximations to the peaks of each subject's posterior, the main one first.
+class Mixtures(NamedTuple):
+    """Each subject's normal components: the main mode, any others, and any in its tails.
 
-    An outpost is a peak only for its tether: a[effects] and b, which take half the square of
-    a . (eta - centre) - b from the log posterior. That of a true peak is 0.
+    One in a tail is a mode only under its penalty: a[effects] and b, which take half the square of
+    a . (eta - centre) - b from the log posterior. That of a true mode is 0.
     """
 
     centre: Floats
     root: Floats
     log_mass: Floats
-    tether: Floats
+    penalty: Floats
 
-    def take(self, index: object) -> "Peaks":
-        return Peaks(*(np.ascontiguousarray(x[index]) for x in self))  # type: ignore[call-overload]
-
-    @property
-    def is_outpost(self) -> Mask:
-        return np.asarray(self.tether.any(axis=-1))
+    def take(self, index: object) -> "Mixtures":
+        return Mixtures(*(np.ascontiguousarray(x[index]) for x in self))  # type: ignore[call-overload]
 
     @property
-    def has_outposts(self) -> Mask:
-        return np.asarray((self.is_outpost & np.isfinite(self.log_mass)).any(axis=1))
+    def is_tail(self) -> Mask:
+        return np.asarray(self.penalty.any(axis=-1))
+
+    @property
+    def has_tails(self) -> Mask:
+        return np.asarray((self.is_tail & np.isfinite(self.log_mass)).any(axis=1))
+
+    @property
+    def log_total(self) -> Floats:
+        return np.asarray(np.logaddexp.reduce(self.log_mass, axis=1))
 
     @property
     def log_volume(self) -> Floats:

@@ -42,7 +42,7 @@ class Estimates(Verdict):
     trace: pd.DataFrame
     substeps: int | None  # in a typical interval, if the equations were taken in sub-steps
     settings: dict[str, Any] = field(default_factory=dict)  # those of the call and the estimator
-    was_restarted: bool = False  # because the given start led to a plateau
+    was_restarted: bool = False  # whether it is from another start, which led higher
     n_starts: int = 1
     others: list["Estimates"] = field(default_factory=list)  # the fits from the other starts
     threads: int | None = None  # that its diagnostics may use; this is not saved
@@ -52,6 +52,11 @@ class Estimates(Verdict):
         """Standard errors by name; NaN for a parameter that is fixed, at an edge or on a ridge."""
         variances = self.covariance.to_numpy().diagonal()
         return {name: math.sqrt(variance) for name, variance in zip(self.estimates, variances)}
+
+    @property
+    def is_approximate(self) -> bool:
+        """Whether it maximises Laplace's approximation, and not the exact likelihood."""
+        return self.estimator == "Laplace"
 
     @property
     def n_parameters(self) -> int:

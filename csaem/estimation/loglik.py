@@ -6,22 +6,23 @@ import numpy as np
 
 from ..data.binding.roles import Binding, DataSource
 from ..engine.problem import Problem
-from ..engine.substeps import COARSE, has_substeps, with_enough_steps, with_halved_steps
+from ..engine.substeps import COARSE, with_enough_steps
+from ..likelihood.filters import require_room
+from ..likelihood.modes import possible_effects
+from ..likelihood.particle import exact_likelihood
+from ..likelihood.protocol import Order
+from ..likelihood.rules import MOST_GRID_EFFECTS
+from ..likelihood.space import Space
+from ..likelihood.tolerances import TOLERANCES
 from ..model.model import Model
 from ..model.parameters import Values
 from ..runtime.arrays import Floats
 from ..runtime.options import positive_number
 from ..runtime.progress import Progress
 from ..runtime.seeds import Seed
-from . import peaks
-from .marginal import Marginal, single
-from .particle_marginal import marginal_of
-from .steps import LEFT_OVER, MOST_HALVINGS, has_room, is_slight_rise
-from .tuning import require_room
 
-MOST_SCOUTINGS, QUIET_SCOUTINGS = 20, 2
-MOST_AUDITS = 20
-SHARPNESS = 0.3  # one value can afford a smaller error than each of a fit's many
+MOST_AUDITS = 25
+GRID_AIM = 0.3  # grids converge so fast that one value can afford a smaller error than a fit's
 
 
 class Loglik(NamedTuple):
@@ -50,64 +51,31 @@ def loglik(
     problem, root = Problem(binding, threads, binding.system(params)), Seed.given(seed)
     theta, precision = problem.theta(params), positive_number(precision, "precision")
     with np.errstate(all="ignore"), Progress(progress) as bar:
-        return _with_short_steps(problem, theta, root, precision, bar)
+        return _value(problem, theta, root, precision, bar)
 
 
-def _with_short_steps(
-    problem: Problem, theta: Floats, seed: Seed, precision: float, bar: Progress
-) -> Loglik:
-    """Halves any sub-steps until that no longer matters. A third of the last change is taken to be
-    still to come, and counted as error."""
-    problem, coarser = with_enough_steps(problem, theta, None, COARSE, seed), np.inf
-    if by_particles := problem.system.needs_particles:
+def _value(problem: Problem, theta: Floats, seed: Seed, precision: float, bar: Progress) -> Loglik:
+    if problem.engine.n_effects >= MOST_GRID_EFFECTS:  # with few nodes, tight solves cost little
+        problem = problem.with_tolerance(TOLERANCES.ode)
+    problem, none = with_enough_steps(problem, theta, None, COARSE, seed), np.zeros(0, dtype=bool)
+    guesses, possible = possible_effects(problem.engine, theta, seed)
+    if problem.system.needs_particles:
         require_room(problem.engine)
-    find = _by_particles if by_particles else _exactly
-    for halving in range(MOST_HALVINGS + 1):
-        bar.show("log-likelihood", halving / MOST_HALVINGS)
-        stream = seed.branch("steps", halving)
-        value, error = find(marginal := marginal_of(problem, stream, precision), theta, stream, bar)
-        value = -np.inf if np.isnan(value) else value  # where every node is impossible
-        change = abs(value - coarser) if has_substeps(problem) and value != coarser else 0.0
-        if is_slight_rise(change, marginal) or not has_room(problem, 2):
-            break
-        problem, coarser = with_halved_steps(problem), value
-    return Loglik(value, float(np.hypot(error, LEFT_OVER * change)) if value > -np.inf else 0.0)
-
-
-def _exactly(marginal: Marginal, theta: Floats, seed: Seed, bar: Progress) -> Loglik:
-    engine = marginal.problem.engine
-    guesses, possible = peaks.possible_effects(engine, theta, seed)
-    if not possible.all():
+    elif not possible.all():
         return Loglik(-np.inf, 0.0)
-    found = peaks.peaks_near(engine, theta, guesses)
-    value, n_quiet = marginal.value(theta, found), 0
-    for attempt in range(MOST_SCOUTINGS):
-        found = peaks.scout(engine, theta, found, seed.branch("scout", attempt))
-        last, value = value, marginal.value(theta, found)
-        n_quiet = n_quiet + 1 if abs(value - last) < marginal.tolerance / 30 else 0
-        if n_quiet == QUIET_SCOUTINGS:
+    is_held = np.ones(len(theta), dtype=bool)
+    likelihood = exact_likelihood(
+        problem, Space(problem, theta, ~is_held, is_held), seed, precision
+    )
+    u, aim = likelihood.space.start, GRID_AIM if likelihood.rules.first_sampled else 1
+    found = likelihood.evaluate(u, likelihood.first_plan(u, guesses), Order.VALUE, none)
+    if found.value > -np.inf and likelihood.is_smooth:
+        found = likelihood.conclude(u, found.plan, 3 * aim)  # so that the audit sees who is awkward
+    for turn in range(MOST_AUDITS):
+        bar.show("log-likelihood", turn / (turn + 3))
+        if found.value == -np.inf or not (audited := likelihood.audit(found, none)):
             break
-    if not peaks.are_resolved(found):
-        return Loglik(value, np.inf)
-    for _ in range(MOST_AUDITS):
-        while (integral := marginal.integrate(single(theta), found)).excess > SHARPNESS:
-            bar.show("log-likelihood", SHARPNESS / integral.excess)
-            if not (better := marginal.improve(theta, found, integral, SHARPNESS)):
-                break
-            found = better
-        found, missed = marginal.audit(theta, found)
-        if not missed:
-            break
-    integral = marginal.conclude(theta, found)
-    return Loglik(float(integral.totals[0]), max(integral.error, missed))
-
-
-def _by_particles(marginal: Marginal, theta: Floats, seed: Seed, bar: Progress) -> Loglik:
-    engine = marginal.problem.engine
-    found = peaks.first_peaks(engine, theta, seed)
-    for attempt in range(QUIET_SCOUTINGS):
-        found = peaks.scout(engine, theta, found, seed.branch("scout", attempt))
-    marginal.tune(theta, found)
-    marginal.audit(theta, marginal.adopt(found))
-    integral = marginal.conclude(theta, marginal.adopt(found))
-    return Loglik(float(integral.totals[0]), integral.error)
+        found = audited
+    found = likelihood.conclude(u, found.plan, aim)
+    errors = found.error, found.plan.steps.error, found.plan.unreached
+    return Loglik(found.value, float(np.linalg.norm(errors)) if found.value > -np.inf else 0.0)

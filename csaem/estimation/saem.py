@@ -1,53 +1,162 @@
-"""The SAEM loop: draw the missing data, update the parameters, and in the end average."""
+"""What the SAEM estimators share: SAEM follows Laplace's approximation, and the exact likelihood
+decides."""
 
-from typing import NamedTuple, Protocol
+import math
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
-from ..runtime.arrays import Floats
-from ..runtime.progress import Progress
-from .history import Step
+from ..likelihood.tolerances import TOLERANCES
+from ..optimize.trust_region import Status
+from ..runtime.errors import DataError
+from ..runtime.options import positive_number, whole_number
+from ..saem.chains import EffectChains, ParticleChains
+from ..saem.loop import SaemResult, Schedule, saem
+from ..saem.update import NewtonUpdate
+from ..thesis.recipe import PUBLISHED, Recipe, as_published
+from ..thesis.statistics import Variant
+from .estimates import Estimates
+from .estimator import Estimator
+from .record import INACCURATE, Evaluation, record, step_failure, stop_reason
+from .stages import Lead, Stages
+from .starts import Candidate
+
+DRAWS_WANTED = 96  # with fewer, the effects' variances can collapse by chance
+ROWS_WANTED = 30_000  # long series hold their effects in place without more chains
+MOST_CHAINS = 16
+AVERAGING = 3
 
 
-class Simulation(Protocol):
-    def draw(self, theta: Floats, iteration: int) -> Floats:
-        """Deviates[subjects][chains][effects] from the posterior at `theta`."""
+@dataclass(frozen=True, kw_only=True)
+class Saem(Estimator):
+    """max_iterations: limits SAEM's burn-in, and again the steps on each likelihood.
+    precision: divides the Monte Carlo and integration errors that are aimed at.
+    finish: whether the exact likelihood is maximised after SAEM. Without that, a fit never claims
+        to have converged.
+    recipe: the length of a run of one of the thesis's methods.
+    """
 
+    precision: float = 1.0
+    finish: bool = True
+    recipe: Recipe = PUBLISHED
 
-class Update(Protocol):
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        positive_number(self.precision, "precision")
+        object.__setattr__(self, "recipe", Recipe(*self.recipe))
+        for name, value in self.recipe._asdict().items():
+            whole_number(value, name, least=0, most=10**9)
+
+    @abstractmethod
+    def _saem(self, stages: Stages, lead: Lead) -> SaemResult:
+        """Runs SAEM."""
+
     @property
-    def is_settled(self) -> bool:
-        """Whether the parameters have stopped drifting, so that the burn-in can end."""
+    def claims_a_maximum(self) -> bool:
+        return self.finish
 
-    def __call__(self, eta: Floats, iteration: int, gain: float) -> Floats:
-        """New parameters. `gain` is the step size: the weight of these draws against the past."""
+    def _stages(self, stages: Stages) -> Stages:
+        return replace(stages, precision=self.precision)
+
+    def _from_candidate(self, stages: Stages, candidate: Candidate | None) -> Estimates:
+        lead = self._lead(stages, candidate) if candidate else Lead(stages.space.start)
+        stages = stages.suited_to(lead.u, lead.modes.eta[0]) if lead.modes else stages
+        near = self._saem(stages, lead)
+        if lead.curvature is None:
+            stages = stages.suited_to(near.u, near.draws[:, 0])
+        outcome = stages.finish(lead, near, takes_steps=self.finish)
+        likelihood = stages.exact
+        final = likelihood.conclude(outcome.iterate.u, outcome.iterate.estimate.plan)
+        plan, failure = final.plan, stop_reason(outcome, stages)
+        by_subject = plan.integral.by_subject if final.value > -np.inf and plan.integral else None
+        if by_subject is None:
+            by_subject = np.full(stages.problem.engine.n_subjects, -np.inf)
+        error = math.hypot(final.error, plan.steps.error, plan.unreached)
+        missed = max(final.excess[0], plan.unreached / likelihood.aims(plan.levels)[0])
+        is_accurate = missed <= TOLERANCES.failing_excess and final.value > -np.inf
+        failure = failure or step_failure(plan.problem, plan.steps)
+        failure = failure or (None if is_accurate else INACCURATE)
+        found = Evaluation(plan.problem, by_subject, error, likelihood.individuals(plan))
+        return record(stages, outcome, found, failure, type(self).__name__)
+
+    def _lead(self, stages: Stages, candidate: Candidate) -> Lead:
+        """Where particles disagree with the extended Kalman filter, only its place is taken."""
+        u, eta = candidate.u, candidate.plan.eta[0]
+        if self._is_published:
+            return Lead(u)
+        if not stages.is_nearly_gaussian(u, eta):
+            return Lead(u, candidate.plan)
+        outcome = stages.suited_to(u, eta).approximate(candidate, is_final=False)
+        best = outcome.iterate
+        if not (
+            best.value > -np.inf and stages.is_nearly_gaussian(best.u, best.estimate.plan.eta[0])
+        ):
+            return Lead(u, candidate.plan)
+        curvature = best.model.information if outcome.status is Status.CONVERGED else best.curvature
+        return Lead(best.u, best.estimate.plan, outcome.findings, curvature)
+
+    def _adaptive(self, stages: Stages, lead: Lead, count: int | None) -> SaemResult:
+        """Several chains a subject, on the exact likelihood given the effects."""
+        return self._run(stages, lead, _chains(stages, lead, EffectChains, count))
+
+    def _by_particles(self, stages: Stages, lead: Lead) -> SaemResult:
+        """The same by PMMH. It follows a doubtful lead only if particles prefer it to the start."""
+        stages.problem.system.require_reach()
+        leads = (
+            [lead, Lead(stages.space.start)] if lead.modes and lead.curvature is None else [lead]
+        )
+        tried, refusals = [], []
+        for each in leads:
+            try:
+                own = stages if each is lead else stages.suited_to(each.u, None)
+                chains = _chains(
+                    own, each, partial(ParticleChains, particles=stages.particles), None
+                )
+                chains.draw(stages.space.theta(each.u), 0)
+                tried.append((chains.loglik, each, chains))
+            except DataError as error:
+                refusals.append(error)
+        if not tried:
+            raise refusals[-1]
+        return self._run(stages, *max(tried, key=lambda entry: entry[0])[1:])
+
+    def _run(self, stages: Stages, lead: Lead, chains: EffectChains) -> SaemResult:
+        """From the maximum of a close approximation, there is nothing to burn in."""
+        space, is_near = stages.space, lead.curvature is not None and self.finish
+        update = NewtonUpdate(chains, space, lead.u, lead.among, lead.metric)
+        theta = space.theta(lead.u)
+        theta = theta if lead.modes else update.widen(chains.at(theta))
+        schedule = Schedule(
+            self.max_iterations * (not is_near), min(AVERAGING, self.max_iterations)
+        )
+        return saem(theta, chains, update, schedule, partial(stages.trace.add, "saem"))
+
+    def _published(
+        self,
+        stages: Stages,
+        lead: Lead,
+        sweeps: Callable[..., EffectChains],
+        variant: Variant | None = None,
+        substeps: int | None = None,
+    ) -> SaemResult:
+        run = stages.problem, stages.space, lead.u, stages.seed, partial(stages.trace.add, "saem")
+        return as_published(*run, sweeps, self.recipe, variant, substeps)
 
 
-class Schedule(NamedTuple):
-    """Step size 1 for at most `burn_in` iterations, then 1/2, 1/3, ... for `averaging` more."""
-
-    burn_in: int
-    averaging: int
-
-
-def saem(
-    theta: Floats,
-    simulation: Simulation,
-    update: Update,
-    schedule: Schedule,
-    trace: list[Step],
-    progress: Progress,
-) -> Floats:
-    def iterate(theta: Floats, iteration: int, gain: float) -> Floats:
-        theta = update(simulation.draw(theta, iteration), iteration, gain)
-        trace.append(Step("saem", np.nan, theta))
-        progress.show("SAEM", (iteration + 1) / sum(schedule))
-        return theta
-
-    n_burnt = 0
-    while n_burnt < schedule.burn_in and not update.is_settled:
-        theta = iterate(theta, n_burnt, 1)
-        n_burnt += 1
-    for k in range(schedule.averaging):
-        theta = iterate(theta, n_burnt + k, 1 / (k + 2))
-    return theta
+def _chains(
+    stages: Stages, lead: Lead, make: Callable[..., EffectChains], count: int | None
+) -> EffectChains:
+    problem, theta = stages.problem, stages.space.theta(lead.u)
+    engine, direct = (
+        problem.engine,
+        stages.space.mask(stages.space.direct(problem.direct_at(theta))),
+    )
+    wanted = min(DRAWS_WANTED / engine.n_subjects, ROWS_WANTED / engine.n_rows, MOST_CHAINS)
+    enough = math.ceil(wanted) if engine.n_effects or make is not EffectChains else 1
+    chains = make(problem, theta, direct, count or enough, 4 + 3 * engine.n_effects, stages.seed)
+    if lead.modes and lead.curvature is not None:
+        chains.start_near(lead.modes.eta[0], lead.modes.root[0])
+    return chains

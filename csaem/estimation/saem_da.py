@@ -1,6 +1,6 @@
 """SAEM with data augmentation: the path is imputed in sub-steps between the measurements."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from ..data.binding.roles import Binding
@@ -8,16 +8,17 @@ from ..engine.substeps import MOST_SUBSTEPS
 from ..model.parameters import Values
 from ..model.structure import System
 from ..runtime.options import one_of, whole_number
-from .approach import Approach, Start, adaptive, as_published, by_particles
-from .estimator import Estimator
-from .statistics import VARIANTS, Variant
-from .sweeps import GibbsSweeps
+from ..saem.loop import SaemResult
+from ..thesis.statistics import VARIANTS, Variant
+from ..thesis.sweeps import GibbsSweeps
+from .saem import Saem
+from .stages import Lead, Stages
 
 PUBLISHED_SUBSTEPS = 3
 
 
 @dataclass(frozen=True, kw_only=True)
-class SaemDa(Estimator):
+class SaemDa(Saem):
     """The estimator for any SDE. It imputes even where the exact transition is known.
 
     substeps: in each interval. By default the fit chooses them; either way it checks them.
@@ -42,18 +43,19 @@ class SaemDa(Estimator):
         return cls(variant=variant, substeps=substeps)
 
     @property
-    def _fixed_substeps(self) -> int | None:
-        return self.substeps
+    def _is_published(self) -> bool:
+        return self.variant is not None
+
+    def _stages(self, stages: Stages) -> Stages:
+        return replace(super()._stages(stages), substeps=self.substeps)
 
     def _system(self, binding: Binding, fixed: Values | None) -> System:
         return binding.system(fixed, impute=not self.variant)
 
-    def _is_led(self, system: System) -> bool:
-        return system.needs_particles and not self.variant
-
-    def _approach(self, start: Start) -> Approach:
+    def _saem(self, stages: Stages, lead: Lead) -> SaemResult:
         if self.variant:
             substeps = self.substeps or PUBLISHED_SUBSTEPS
-            return as_published(start, GibbsSweeps, self.recipe, self.variant, substeps)
-        approach = by_particles if start.problem.system.needs_particles else adaptive
-        return approach(start, None, self.max_iterations)
+            return self._published(stages, lead, GibbsSweeps, self.variant, substeps)
+        if stages.problem.system.needs_particles:
+            return self._by_particles(stages, lead)
+        return self._adaptive(stages, lead, None)

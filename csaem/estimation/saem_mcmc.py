@@ -8,13 +8,14 @@ from ..model.parameters import Values
 from ..model.structure import System
 from ..runtime.errors import ModelError
 from ..runtime.options import one_of, whole_number
-from .approach import Approach, Start, adaptive, as_published
-from .estimator import Estimator
-from .sweeps import GibbsSweeps
+from ..saem.loop import SaemResult
+from ..thesis.sweeps import GibbsSweeps
+from .saem import Saem
+from .stages import Lead, Stages
 
 
 @dataclass(frozen=True, kw_only=True)
-class SaemMcmc(Estimator):
+class SaemMcmc(Saem):
     """The estimator for ODEs, and for equations linear in the noisy states with normal errors.
 
     sweep: "collapsed" integrates the path out. "gibbs" is the thesis's sweep over effects and path,
@@ -41,7 +42,11 @@ class SaemMcmc(Estimator):
             raise ModelError("SaemMcmc cannot fit a model that needs particles. Use csaem.fit.")
         return system
 
-    def _approach(self, start: Start) -> Approach:
-        if self.sweep == "gibbs":
-            return as_published(start, GibbsSweeps, self.recipe)
-        return adaptive(start, self.chains, self.max_iterations)
+    @property
+    def _is_published(self) -> bool:
+        return self.sweep == "gibbs"
+
+    def _saem(self, stages: Stages, lead: Lead) -> SaemResult:
+        if self._is_published:
+            return self._published(stages, lead, GibbsSweeps)
+        return self._adaptive(stages, lead, self.chains)

@@ -1,21 +1,21 @@
 """SAEM with particle marginal Metropolis-Hastings on each subject's effects."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal, Self
 
-from ..model.structure import System
 from ..runtime.options import one_of, whole_number
-from .approach import Approach, Start, as_published, by_particles
-from .estimator import Estimator
-from .sweeps import PmmhSweeps
+from ..saem.loop import SaemResult
+from ..thesis.sweeps import PmmhSweeps
+from .saem import Saem
+from .stages import Lead, Stages
 
 PUBLISHED_PARTICLES = 50
 MOST_PARTICLES = 1_000_000
 
 
 @dataclass(frozen=True, kw_only=True)
-class SaemPmcmc(Estimator):
+class SaemPmcmc(Saem):
     """The estimator for any model that a particle filter can run.
 
     particles: for each subject. By default they follow the measured variance.
@@ -38,14 +38,14 @@ class SaemPmcmc(Estimator):
         return cls(sweep="walk", particles=PUBLISHED_PARTICLES, finish=False)
 
     @property
-    def _fixed_particles(self) -> int | None:
-        return self.particles
+    def _is_published(self) -> bool:
+        return self.sweep == "walk"
 
-    def _is_led(self, system: System) -> bool:
-        return self.sweep == "guided"
+    def _stages(self, stages: Stages) -> Stages:
+        return replace(super()._stages(stages), particles=self.particles)
 
-    def _approach(self, start: Start) -> Approach:
-        if self.sweep == "walk":
+    def _saem(self, stages: Stages, lead: Lead) -> SaemResult:
+        if self._is_published:
             sweeps = partial(PmmhSweeps, particles=self.particles or PUBLISHED_PARTICLES)
-            return as_published(start, sweeps, self.recipe)
-        return by_particles(start, self.particles, self.max_iterations)
+            return self._published(stages, lead, sweeps)
+        return self._by_particles(stages, lead)

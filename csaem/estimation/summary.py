@@ -6,6 +6,11 @@ import textwrap
 from ..runtime.errors import listing
 from .estimates import Estimates
 
+APPROXIMATE = (
+    "This fit is approximate: it maximises Laplace's approximation to the likelihood. For the "
+    "exact answer, use csaem.fit."
+)
+
 
 def headline(fit: Estimates) -> str:
     subjects = f"{fit.n_subjects:,} subject{'s' * (fit.n_subjects != 1)}"
@@ -16,7 +21,8 @@ def headline(fit: Estimates) -> str:
 
 def criteria(fit: Estimates) -> str:
     error = f" ± {fit.loglik_se:.2f}" * (fit.loglik_se >= 0.005)
-    return f"log-likelihood {fit.loglik:.2f}{error}   AIC {fit.aic:.2f}   BIC {fit.bic:.2f}"
+    kind = "approximate " * fit.is_approximate
+    return f"{kind}log-likelihood {fit.loglik:.2f}{error}   AIC {fit.aic:.2f}   BIC {fit.bic:.2f}"
 
 
 def summary(fit: Estimates) -> str:
@@ -61,7 +67,7 @@ def _aligned(rows: list[list[str]]) -> str:
 
 
 def remarks_on(fit: Estimates) -> list[str]:
-    notes = []
+    notes = [APPROXIMATE] * fit.is_approximate
     for name, edge in fit.at_edge.items():
         place = {0: "zero", math.inf: "infinity"}.get(edge, f"{edge:g}")
         if math.isfinite(edge) and abs(fit.estimates[name] - edge) > 1e-3 * (
@@ -81,7 +87,7 @@ def remarks_on(fit: Estimates) -> list[str]:
             )
     if fit.was_restarted:
         notes.append(
-            "The given start led to a plateau or an edge. This is from another, which got higher."
+            "The given start led to a lower maximum or a plateau. This fit is from another start."
         )
     if fit.unused:
         notes.append(f"No measurement depends on {listing(fit.unused)}.")

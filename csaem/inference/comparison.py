@@ -50,6 +50,11 @@ def compare(fits: Iterable[Estimates] | Mapping[str, Estimates]) -> Comparison:
     of the same name, or by leaving their terms out. That is checked by computing the likelihood.
     """
     named = _named(fits)
+    if 0 < len(rough := [name for name, f in named.items() if f.is_approximate]) < len(named):
+        raise DataError(
+            f"Laplace's approximation was used for {listing(rough)} but not for the rest, so their "
+            "likelihoods do not compare. Fit all the models in the same way."
+        )
     (first, ours), *others = ((name, _measurements(fit)) for name, fit in named.items())
     for name, theirs in others:
         if ours.shape != theirs.shape or not np.allclose(ours, theirs, 1e-12, 0):
@@ -69,6 +74,7 @@ def compare(fits: Iterable[Estimates] | Mapping[str, Estimates]) -> Comparison:
         for name, f in named.items()
         if not f.converged
     ]
+    notes += ["These log-likelihoods are Laplace's approximations."] * bool(rough)
     tests, sound = [], {name: fit for name, fit in named.items() if fit.converged}
     for null, small in sound.items():
         for alternative, large in sound.items():
@@ -85,7 +91,7 @@ def compare(fits: Iterable[Estimates] | Mapping[str, Estimates]) -> Comparison:
                 notes.append(
                     f"{alternative} is at a local maximum. Start it from {null}'s estimates."
                 )
-    if len(sound) > 1 and not tests and len(notes) == len(named) - len(sound):
+    if len(sound) > 1 and not tests and len(notes) == len(named) - len(sound) + bool(rough):
         notes.append("No model was found to be a special case of another, so there is no test.")
     return Comparison(table, pd.DataFrame(tests, columns=_TEST), notes)
 
@@ -131,6 +137,8 @@ def _restriction(small: Estimates, large: Estimates) -> dict[str, float] | None:
     equations = small.model.equations
     known = {name: equations.meaning(name).value for name in equations.declared_names}
     known |= {name: small.estimates[name] for name in small.fixed}
+    own = Loglik(small.loglik, small.loglik_se)
+    own = _loglik_at(small, small, {}) if small.is_approximate else own
     for usual in 0.0, 1.0:
         held = {}
         for name in (name for name in large.estimates if name in theirs - ours):
@@ -141,7 +149,7 @@ def _restriction(small: Estimates, large: Estimates) -> dict[str, float] | None:
             )
         with suppress(ModelError, DataError):
             found = _loglik_at(small, large, held)
-            if abs(found.value - small.loglik) < 0.02 + 4 * np.hypot(found.se, small.loglik_se) < 2:
+            if abs(found.value - own.value) < 0.02 + 4 * np.hypot(found.se, own.se) < 2:
                 return held
     return None
 

@@ -27,6 +27,7 @@ class Refit:
     start: dict[str, float]
     fixed: dict[str, float]
     threads: int | None
+    starts: int | None = None
 
     @classmethod
     def like(cls, fit: Estimates, threads: int | None) -> "Refit":
@@ -39,7 +40,7 @@ class Refit:
             if name not in fit.fixed
         }
         estimator = ESTIMATORS[fit.estimator](**fit.settings["estimator"])
-        return cls(fit.model, estimator, start, fit.settings["fixed"], threads)
+        return cls(fit.model, estimator, start, fit.settings["fixed"], threads, starts=1)
 
     @property
     def identity(self) -> Tree:
@@ -51,13 +52,18 @@ class Refit:
             binding = Binding(self.model, data())
             estimator = self.estimator or estimator_for(binding.system(self.fixed))()
             made = estimator.estimate(
-                binding, seed, self.start, self.fixed, threads=self.threads, progress=False
+                binding,
+                seed,
+                self.start,
+                self.fixed,
+                starts=self.starts,
+                threads=self.threads,
+                progress=False,
             )
         except (DataError, ModelError, ArithmeticError, LinAlgError) as error:
             return {"failure": f"{type(error).__name__}: {error}"}
-        is_unfinished = self.estimator and not self.estimator.finish
         return {
-            "failure": None if is_unfinished else made.failure,
+            "failure": made.failure if estimator.claims_a_maximum else None,
             "loglik": made.loglik,
             "error": made.loglik_se,
             "table": made.table.to_numpy(),

@@ -57,6 +57,9 @@ class Population:
             [p.upper == np.inf and p.lower == 0 for p in equations.parameters], bool
         )
         self.is_scale = positive & ~self._among(locations, spreads)
+        # On a log or logit scale an SD has no units, so its usual size is known.
+        relative = [x for e in effects if e.value is not e.normal for x in e.root.values()]
+        self.is_relative_sd = self.is_scale & self._among(relative)
         # Without system noise, these leave the path as it is, and need no new run along it.
         moving = [*system.start, *system.switches, *system.dose_results, *system.dynamics]
         moving += [e.normal for e in effects]

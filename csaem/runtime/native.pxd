@@ -36,7 +36,7 @@ cdef extern from "runtime/engine.h" nogil:
         const double *legs
         const double *substeps
         double tolerance
-        int32_t has_openings
+        int32_t most_steps, has_openings
         int64_t most_rows, most_slots
 
     ctypedef struct cs_swarms:
@@ -67,7 +67,7 @@ cdef extern from "runtime/engine.h" nogil:
         const int32_t *parents
         double largest_gain
 
-    ctypedef struct cs_peaks:
+    ctypedef struct cs_mixtures:
         int32_t count
         const double *centre
         const double *root
@@ -85,6 +85,17 @@ cdef extern from "runtime/engine.h" nogil:
         double *spread
         double *loglik
         double *path
+
+    ctypedef struct cs_laplace:
+        int32_t n_starts, n_free, batch, most_steps
+        double tolerance
+        const double *theta
+        const double *others
+        const int32_t *is_direct
+        double *eta
+        double *root
+        double *value
+        double *sums
 
     ctypedef struct cs_stint:
         int64_t chains, draws, thin, first_sweep
@@ -151,9 +162,10 @@ cdef extern from "runtime/engine.h" nogil:
                           double, uint64_t) nogil
         int (*complete)(const cs_problem *, const cs_points *, int32_t, const double *,
                         double *) nogil
-        int (*climb)(const cs_problem *, const double *, int64_t, const int64_t *, const double *,
-                     double *, double *, double *) nogil
-        int (*integrate)(const cs_problem *, const cs_points *, const cs_peaks *, const double *,
+        int (*find_modes)(const cs_problem *, const double *, int64_t, const int64_t *, const double *,
+                     int, double *, double *, double *) nogil
+        int (*laplace)(const cs_problem *, const cs_laplace *) nogil
+        int (*integrate)(const cs_problem *, const cs_points *, const cs_mixtures *, const double *,
                          const cs_rule *, int64_t, const int64_t *, double *, double *) nogil
         int (*sample_posterior)(const cs_problem *, const cs_posterior *, const cs_walkers *,
                                 const cs_stint *) nogil

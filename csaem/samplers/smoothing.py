@@ -5,7 +5,6 @@ import pandas as pd
 
 from ..data.binding.roles import Binding, DataSource
 from ..engine.problem import Problem
-from ..estimation.chains import ADAPTATION, EffectChains
 from ..model.model import Model
 from ..model.parameters import Values
 from ..model.symbolic.program import Motion
@@ -13,6 +12,7 @@ from ..runtime.arrays import Floats
 from ..runtime.errors import ModelError
 from ..runtime.options import whole_number
 from ..runtime.seeds import Seed
+from ..saem.chains import ADAPTATION, EffectChains
 
 STEPS_PER_EFFECT = 100
 

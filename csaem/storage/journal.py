@@ -122,7 +122,7 @@ class _Journaled(Engine):
     journal: Journal
     swarms: Swarms | None = None
     conditional, simulate, complete = map(_kept, ["conditional", "simulate", "complete"])
-    climb, integrate = map(_kept, ["climb", "integrate"])
+    find_modes, integrate, laplace = map(_kept, ["find_modes", "integrate", "laplace"])
 
     def using(self, swarms: Swarms) -> "_Journaled":
         twin = super().using(swarms)
@@ -140,7 +140,9 @@ class _Journaled(Engine):
                 array[...] = values
 
     def recall(self, call: Tree, compute: Callable[[], Tree]) -> Tree:
-        key = fingerprint(self.events.substeps, self.events.tolerance, self.swarms, call)
+        key = fingerprint(
+            self.events.substeps, self.events.solver, self.events.first_row, self.swarms, call
+        )
         if (result := self.journal.get(key)) is not None:
             return copy.deepcopy(result)
         began, result = time.perf_counter(), compute()

@@ -14,15 +14,16 @@ typedef struct {
     /* -2 loglik is `deviance` plus the log of `product`: one logarithm for all measurements. */
     row deviance, product;
     int has_product;
-    double *moments; /* if set, gets what `predict` describes */
-    row *path;       /* if set, [rows][n] gets the states on reaching each row */
+    double *moments;  /* if set, gets what `predict` describes */
+    row *path;        /* if set, [rows][n] gets the states on reaching each row */
+    row *innovations; /* if set, [rows][outputs][2] gets each one's value and variance */
 } kalman;
 
 static void open_kalman(kalman *k, const cs_problem *problem, cs_worker *worker) {
     int m = problem->program.n_noisy;
     open_walk(&k->walk, problem, worker);
     k->covariance = SCRATCH(worker, vd, VECTORS * m * m);
-    k->moments = NULL, k->path = NULL, k->has_product = 1;
+    k->moments = NULL, k->path = k->innovations = NULL, k->has_product = 1;
 }
 
 /* Joseph's form, which keeps the covariance accurate when a measurement is far more precise than
@@ -84,6 +85,12 @@ static void record_moments(const kalman *k, int64_t j, int output, const row *me
         record(b, j, recorded[i], k->moments + 3 * output + i, 3 * b->program->n_outputs);
 }
 
+INLINE void note_innovation(kalman *k, int64_t j, int output, int v, vd residual, vd variance) {
+    if (!k->innovations) return;
+    row *to = k->innovations + 2 * (j * k->walk.block.program->n_outputs + output);
+    to[0].v[v] = residual, to[1].v[v] = variance;
+}
+
 INLINE void measure(kalman *k, int m, int64_t j, int output) {
     block *b = &k->walk.block;
     row mean, sd;
@@ -109,6 +116,7 @@ INLINE void measure(kalman *k, int m, int64_t j, int output) {
 
         vd residual = y - location->v[v];
         vu counts = add_normal(k, v, y, &residual, &variance);
+        note_innovation(k, j, output, v, residual, variance);
         vd precision = 1 / variance;
         for (int i = 0; i < m; i++) {
             gain[i] = keep(counts, cross[i] * precision);

@@ -296,6 +296,8 @@ static void solve_segment(solver *o, block *b, const row *span) {
         find_ode_errors(o, b, step > o->patience);
         close_ode_step(o, b);
         if (++o->unchecked == period) check_progress(o, b, MOST_PERIODS - step / period);
+        if (step == b->events->most_steps)
+            EACH_VECTOR (b, v) give_up(o, v, is_under_way(o, v));
         if (step % 16 == 0) cs_checkpoint(b->worker);
     }
     b->idle = 0;

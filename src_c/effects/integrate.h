@@ -1,8 +1,8 @@
 /* Integrates the effects out, at many nearby parameter vectors with one set of nodes.
  *
- * The nodes are laid around a peak of the posterior at point 0 and reweighted for the others, so
+ * The nodes are laid around a mode of the posterior at point 0 and reweighted for the others, so
  * the results are smooth in the parameters: their first differences are Fisher's score and their
- * second Louis's information. Where a point moves the peak, as its guide tells, the nodes are
+ * second Louis's information. Where a point moves the mode, as its guide tells, the nodes are
  * shifted with it, which keeps the weights even however rich the data are.
  *
  * Where there are many nodes and groups, those nodes that weigh next to nothing at point 0 are left
@@ -10,8 +10,7 @@
  * of how the two interact: a few nodes drawn by their weights are enough for that.
  */
 #pragma once
-#include "effects/nodes.h"
-#include "tape/population.h"
+#include "effects/control.h"
 
 enum { NODES_PER_PICK = 8, FURTHER_GRID_PICKS = 32, LANES_WORTH_THINNING = 3000 };
 #define SLIGHT 1e-4 /* of the mean weight */
@@ -28,11 +27,11 @@ static const int32_t *lean_parents(const integrate_job *job, int g) {
     return job->is_thinned ? parents_of(job->points, g) : NULL;
 }
 
-static void probe_peak(const integrate_job *job, queue *q, cloud *c) {
+static void probe_mode(const integrate_job *job, queue *q, node_set *c) {
     int d = c->d, size = job->problem->program.n_parameters;
-    int64_t main_peak = c->subject * job->peaks->count;
-    const double *centre = job->peaks->centre + main_peak * d;
-    const double *root = job->peaks->root + main_peak * d * d;
+    int64_t main_mode = c->subject * job->mixtures->count;
+    const double *centre = job->mixtures->centre + main_mode * d;
+    const double *root = job->mixtures->root + main_mode * d * d;
     for (int j = 0; j < 2 * d; j++)
         for (int i = 0; i < d; i++)
             c->probes[j * d + i] = centre[i] + (j % 2 ? -1 : 1) * root[i * d + j / 2];
@@ -40,29 +39,31 @@ static void probe_peak(const integrate_job *job, queue *q, cloud *c) {
         if (!lean_parents(job, g) && !is_follower(job->points, g))
             request(q, c->subject, job->points->guide + g * size, packed_effects(c->probes, d),
                     2 * d, c->probed + g * 2 * d);
-    if (!job->n_bend_probes) return;
-    lay_bend_probes(d, job->peaks->centre + c->peak * d, job->peaks->root + c->peak * d * d,
-                    c->bend_probes);
+    c->is_bent = job->n_bend_probes && has_bends(job, c);
+    if (!c->is_bent) return;
+    lay_bend_probes(d, job->mixtures->centre + c->component * d,
+                    job->mixtures->root + c->component * d * d, c->bend_probes);
     request(q, c->subject, job->points->anchor, packed_effects(c->bend_probes, d),
             job->n_bend_probes, c->bend_probed);
 }
 
-/* One Newton step, from the change in the likelihood's slope across the peak. */
-static void find_shift(const integrate_job *job, cloud *c, int g) {
+/* One Newton step, from the change in the likelihood's slope across the mode. A long one means that
+ * a probe has met a wall. */
+static void find_shift(const integrate_job *job, node_set *c, int g) {
     int d = c->d;
-    const double *root = job->peaks->root + c->subject * job->peaks->count * d * d;
+    const double *root = job->mixtures->root + c->subject * job->mixtures->count * d * d;
     int probed = is_follower(job->points, g) ? job->points->leader[g] : g;
     const double *here = c->probed + probed * 2 * d, *base = c->probed;
     double *shift = c->shift + g * d;
     fill(shift, d, 0);
     for (int j = 0; job->points->guide && !lean_parents(job, g) && j < d; j++) {
         double slope = 0.5 * ((here[2 * j] - base[2 * j]) - (here[2 * j + 1] - base[2 * j + 1]));
-        for (int i = j; isfinite(slope) && i < d; i++) shift[i] += root[i * d + j] * slope;
+        for (int i = j; fabs(slope) < 1 && i < d; i++) shift[i] += root[i * d + j] * slope;
     }
 }
 
 /* Sets each node's log weight in the posterior at point 0, and returns the largest. */
-static double weigh_nodes(const cloud *c, double *posterior) {
+static double weigh_nodes(const node_set *c, double *posterior) {
     double top = -INFINITY;
     for (int k = 0; k < c->count; k++) {
         double square = 0;
@@ -74,7 +75,7 @@ static double weigh_nodes(const cloud *c, double *posterior) {
     return top;
 }
 
-static void drop_slight_nodes(cloud *c, double *posterior) {
+static void drop_slight_nodes(node_set *c, double *posterior) {
     double top = weigh_nodes(c, posterior), total = 0, kept = 0;
     for (int k = 0; k < c->count; k++) total += posterior[k] = exp(posterior[k] - top);
     if (!(total > 0)) return;
@@ -88,9 +89,9 @@ static void drop_slight_nodes(cloud *c, double *posterior) {
 }
 
 /* Picks nodes by their weights, and asks for them in the groups that have parents. */
-static void request_picks(const integrate_job *job, queue *q, cloud *c, double *posterior) {
+static void request_picks(const integrate_job *job, queue *q, node_set *c, double *posterior) {
     int d = c->d, size = job->problem->program.n_parameters;
-    uint64_t counter = stream_counter(~job->rule->key, (uint64_t)c->peak);
+    uint64_t counter = stream_counter(~job->rule->key, (uint64_t)c->component);
     double top = weigh_nodes(c, posterior), total = 0;
     for (int k = 0; k < c->count; k++) posterior[k] = total += exp(posterior[k] - top);
     for (int i = 0, k = 0; i < job->n_draws; i++) {
@@ -114,7 +115,7 @@ static void request_picks(const integrate_job *job, queue *q, cloud *c, double *
 }
 
 /* Gives every node of such a group its parents' changes, and the picks' mean interaction. */
-static void spread_picks(const integrate_job *job, cloud *c) {
+static void spread_picks(const integrate_job *job, node_set *c) {
     for (int g = 0; g < job->points->n_groups; g++) {
         const int32_t *parents = lean_parents(job, g);
         if (!parents) continue;
@@ -131,8 +132,8 @@ static void spread_picks(const integrate_job *job, cloud *c) {
     }
 }
 
-static void sum_nodes(const cloud *c, const carriages *carried, const double *posterior, double top,
-                      vd *map, vd *loglik) {
+static void sum_nodes(const node_set *c, const carriages *carried, const double *posterior,
+                      double top, vd *map, vd *loglik) {
     int d = c->d;
     for (int v = 0; v < carried->n_vectors; v++) {
         memcpy(map, carried->maps + v * d * (d + 1), sizeof(vd) * (size_t)(d * (d + 1)));
@@ -150,13 +151,15 @@ static void sum_nodes(const cloud *c, const carriages *carried, const double *po
     }
 }
 
-/* moments[d + 1][d]: the posterior mean of z, then of z z'. */
-static void sum_moments(const cloud *c, double *posterior, double top, double *moments) {
+/* moments[d + 1][d]: the posterior mean of z, then of z z'. The effective sample size follows. */
+static void sum_moments(const node_set *c, double *posterior, double top, double *moments) {
     int d = c->d;
-    vd total = {0};
+    vd total = {0}, squares = {0};
     fill(posterior + c->count, c->stride - c->count, -INFINITY);
     for (int k = 0; k < c->stride; k += WIDTH)
         total += AT(posterior + k) = vexp(AT(posterior + k) - top);
+    for (int k = 0; k < c->stride; k += WIDTH) squares += AT(posterior + k) * AT(posterior + k);
+    moments[d * (d + 1)] = sum_lanes(total) * sum_lanes(total) / sum_lanes(squares);
     for (int i = -1; i < d; i++)
         for (int j = 0; j < d; j++) {
             vd sum = {0};
@@ -167,19 +170,19 @@ static void sum_moments(const cloud *c, double *posterior, double top, double *m
         }
 }
 
-static cloud *open_clouds(const integrate_job *job, cs_worker *worker, int64_t first, int n) {
+static node_set *open_node_sets(const integrate_job *job, cs_worker *worker, int64_t first, int n) {
     int d = job->problem->program.n_effects, groups = job->points->n_groups;
     int stride = (int)pieces(job->rule->count, WIDTH) * WIDTH;
     int64_t wide = (int64_t)stride * (2 * d + 1 + groups);
     int n_picks = job->n_draws;
     int64_t narrow = 2 * d * d + 3 * d * groups + job->n_bend_probes * (d + 1) + n_picks * d;
     pick *picks = SCRATCH(worker, pick, n * n_picks);
-    cloud *clouds = SCRATCH(worker, cloud, n);
+    node_set *node_sets = SCRATCH(worker, node_set, n);
     double *nodes = SCRATCH(worker, double, n *wide), *rest = SCRATCH(worker, double, n *narrow);
-    for (cloud *c = clouds; c < clouds + n; c++, nodes += wide, rest += narrow) {
+    for (node_set *c = node_sets; c < node_sets + n; c++, nodes += wide, rest += narrow) {
         c->d = d, c->count = job->rule->count, c->stride = stride;
-        c->peak = job->which[first++];
-        c->subject = c->peak / job->peaks->count;
+        c->component = job->which[first++];
+        c->subject = c->component / job->mixtures->count;
         c->z = nodes;
         c->eta = c->z + d * stride;
         c->log_weight = c->eta + d * stride;
@@ -190,9 +193,9 @@ static cloud *open_clouds(const integrate_job *job, cs_worker *worker, int64_t f
         c->bend_probes = c->shift + d * groups;
         c->bend_probed = c->bend_probes + job->n_bend_probes * d;
         c->picked = c->bend_probed + job->n_bend_probes;
-        c->n_picks = 0, c->picks = picks + (c - clouds) * n_picks;
+        c->n_picks = 0, c->picks = picks + (c - node_sets) * n_picks;
     }
-    return clouds;
+    return node_sets;
 }
 
 static void integrate_task(const void *shared, cs_worker *worker, int64_t index) {
@@ -203,32 +206,43 @@ static void integrate_task(const void *shared, cs_worker *worker, int64_t index)
     int n = (int)smaller(job->batch, job->n - first);
     queue *q = open_queue(job->problem, worker);
     carriages *carried = open_carriages(job->problem, points, worker);
-    cloud *clouds = open_clouds(job, worker, first, n);
-    double *scratch = SCRATCH(worker, double, 4 * clouds->stride + d * d * d);
-    vd *map = SCRATCH(worker, vd, d * (d + 1) + 2 * job->peaks->count),
+    node_set *node_sets = open_node_sets(job, worker, first, n);
+    double *scratch = SCRATCH(worker, double, 4 * node_sets->stride + (d + 1) * (d + 1) * (d + 1));
+    vd *map = SCRATCH(worker, vd, 2 * (d + 1) * (d + 1) + 2 * job->mixtures->count),
        *loglik = SCRATCH(worker, vd, carried->n_vectors);
 
-    for (cloud *c = clouds; c < clouds + n; c++) probe_peak(job, q, c);
+    for (node_set *c = node_sets; c < node_sets + n; c++) probe_mode(job, q, c);
     flush(q);
-    for (cloud *c = clouds; c < clouds + n; c++) lay_nodes(job, q, c, scratch, map);
-    for (cloud *c = clouds; job->is_thinned && c < clouds + n; c++)
+    for (int i = 0; i < n; i++) {
+        node_set *c = node_sets + i;
+        standard_nodes(job, c);
+        if (!job->rule->log_weight) {
+            fill_carriages(carried, points, c->subject);
+            find_control(job, c, carried, job->loglik + (job->n + first + i) * points->count,
+                         scratch, scratch + c->stride, map);
+            sum_moments(c, scratch, 0, job->moments + (job->n + first + i) * (d * (d + 1) + 1));
+        }
+        lay_nodes(job, q, c, scratch, map);
+    }
+    for (node_set *c = node_sets; job->is_thinned && c < node_sets + n; c++)
         request(q, c->subject, points->anchor, (effect_view){c->eta, 1, c->stride, NULL}, c->count,
                 c->loglik);
     flush(q);
-    for (cloud *c = clouds; job->is_thinned && c < clouds + n; c++) drop_slight_nodes(c, scratch);
+    for (node_set *c = node_sets; job->is_thinned && c < node_sets + n; c++)
+        drop_slight_nodes(c, scratch);
     ready_queue(q, job->problem, points, 0);
     reseed(q, job->rule->key);
-    for (cloud *c = clouds; c < clouds + n; c++) {
+    for (node_set *c = node_sets; c < node_sets + n; c++) {
         for (int g = 0; g < points->n_groups; g++) find_shift(job, c, g);
         effect_view eta = {c->eta, 1, c->stride, c->shift};
         request_groups(q, c->subject, points, job->is_thinned, eta, c->count, c->loglik, c->stride);
     }
     flush(q);
-    for (cloud *c = clouds; job->is_thinned && c < clouds + n; c++)
+    for (node_set *c = node_sets; job->is_thinned && c < node_sets + n; c++)
         request_picks(job, q, c, scratch);
     flush(q);
     for (int i = 0; i < n; i++) {
-        cloud *c = clouds + i;
+        node_set *c = node_sets + i;
         if (job->is_thinned) spread_picks(job, c);
         double top = weigh_nodes(c, scratch);
         fill_carriages(carried, points, c->subject);
@@ -236,22 +250,23 @@ static void integrate_task(const void *shared, cs_worker *worker, int64_t index)
         for (int p = 0; p < points->count; p++)
             job->loglik[(first + i) * points->count + p] =
                 loglik[p / WIDTH][p % WIDTH] + c->log_volume;
-        sum_moments(c, scratch, top, job->moments + (first + i) * d * (d + 1));
+        sum_moments(c, scratch, top, job->moments + (first + i) * (d * (d + 1) + 1));
     }
 }
 
-/* Sets loglik[n][points], and moments[n][d + 1][d] at point 0, for the peaks numbered in `which`,
- * counting along [subjects][peaks]. reshape[subjects][d][d + 1] is a lower triangular map, with its
- * offset in the last column, of the nodes of each subject's main peak. */
-static int integrate(const cs_problem *problem, const cs_points *points, const cs_peaks *peaks,
-                     const double *reshape, const cs_rule *rule, int64_t n, const int64_t *which,
-                     double *loglik, double *moments) {
+/* Sets loglik[2][n][points], and `sum_moments` at point 0 likewise, for the components numbered in
+ * `which`, counting along [subjects][components]. The second halves are for the control variate of
+ * a sampled rule. moment_maps[subjects][d][d + 1] is a lower triangular map, with its offset in the
+ * last column, of the nodes of each subject's main component. */
+static int integrate(const cs_problem *problem, const cs_points *points,
+                     const cs_mixtures *mixtures, const double *moment_maps, const cs_rule *rule,
+                     int64_t n, const int64_t *which, double *loglik, double *moments) {
     int64_t lanes = (int64_t)rule->count * points->n_groups;
     int64_t probes = n_bend_probes(problem->program.n_effects);
     integrate_job job = {.problem = problem,
                          .points = points,
-                         .peaks = peaks,
-                         .reshape = reshape,
+                         .mixtures = mixtures,
+                         .moment_maps = moment_maps,
                          .rule = rule,
                          .n = n,
                          .which = which,

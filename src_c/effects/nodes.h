@@ -1,14 +1,14 @@
-/* Lays a rule's nodes over one peak of a subject's posterior, with weights for plain volume. */
+/* Lays a rule's nodes over one mode of a subject's posterior, with weights for plain volume. */
 #pragma once
-#include "effects/bend.h"
+#include "effects/transport.h"
 #include "filters/likelihood.h"
 #include "simd/random.h"
 
 typedef struct {
     const cs_problem *problem;
     const cs_points *points;
-    const cs_peaks *peaks;
-    const double *reshape;
+    const cs_mixtures *mixtures;
+    const double *moment_maps;
     const cs_rule *rule;
     int64_t n;
     const int64_t *which;
@@ -20,46 +20,103 @@ typedef struct {
     int32_t node, times;
 } pick;
 
-/* The nodes of one peak. Their arrays are padded to `stride`, a whole number of vectors. */
+/* The nodes of one mode. Their arrays are padded to `stride`, a whole number of vectors. */
 typedef struct {
-    int d, count, stride;
-    int64_t subject, peak;
+    int d, count, stride, is_bent;
+    int64_t subject, component;
     double log_volume;
     double *z, *eta;    /* [d][stride]: standardised, and as deviates */
     double *log_weight; /* [stride] */
     double *loglik;     /* [groups][stride] */
-    double *probes;     /* [2 d][d]: one SD either side of the subject's main peak */
+    double *probes;     /* [2 d][d]: one SD either side of the subject's main mode */
     double *probed;     /* [groups][2 d] */
     double *shift;      /* [groups][d] */
     double *bend_probes, *bend_probed;
     int n_picks;
     pick *picks;
     double *picked; /* [picks][d] */
-} cloud;
+} node_set;
 
 #define THIN_AXIS 0.05 /* of the population's SD */
 #define FINE_RULE 200
 
-/* Turns points of the unit cube into independent draws with tails heavier than exponential, after
- * a random digital shift, which keeps a Sobol net a net. */
-static void scramble_nodes(cloud *c, uint64_t key, int64_t rank) {
-    uint64_t counter = stream_counter(key, (uint64_t)(c->subject << 8 | rank));
-    fill(c->log_weight, c->stride, -log(c->count));
-    for (int i = 0; i < c->d; i++) {
-        uint64_t digits = split_mix(&counter);
-        for (int k = 0; k < c->stride; k += WIDTH) {
-            vd u = unit_interval((vu)(AT(c->z + i * c->stride + k) + 1) << 12 ^ digits);
-            vd x = vlog(u / (1 - u)), square = x * x;
-            AT(c->z + i * c->stride + k) = x * (0.6 + 0.004 * square);
-            AT(c->log_weight + k) += vlog((0.6 + 0.012 * square) / (u * (1 - u)));
+/* Under sampling, a transport map pays only along a thin axis. */
+static int follows_crest(const integrate_job *job, double width) {
+    return job->rule->log_weight || width < THIN_AXIS;
+}
+
+static int has_bends(const integrate_job *job, const node_set *c) {
+    for (int j = 1, d = c->d; j < d; j++)
+        if (follows_crest(job, job->mixtures->root[(c->component * d + j) * d + j])) return 1;
+    return 0;
+}
+
+/* The proposal is a mixture of normals with these SDs, which reaches far in every direction. */
+enum { N_SCALES = 3 };
+static const double SCALES[N_SCALES] = {1, 1.45, 2.5}, SHARES[N_SCALES] = {0.625, 0.25, 0.125};
+
+/* One axis of the rule's points, after a random digital shift, which keeps them evenly spread. */
+static void shift_digits(const cs_rule *rule, int axis, uint64_t digits, double *out, int stride) {
+    AT(out + stride - WIDTH) = splat(0);
+    memcpy(out, rule->nodes + axis * rule->count, sizeof(double) * (size_t)rule->count);
+    for (int k = 0; k < stride; k += WIDTH)
+        AT(out + k) = unit_interval((vu)(AT(out + k) + 1) << 12 ^ digits);
+}
+
+/* Sets `z` and `log_weight`. The first axis of a sampled rule picks each node's scale. */
+static void standard_nodes(const integrate_job *job, node_set *c) {
+    const cs_rule *rule = job->rule;
+    int d = c->d;
+    size_t bytes = sizeof(double) * (size_t)c->count;
+    if (rule->log_weight) {
+        for (int i = 0; i < d; i++) {
+            AT(c->z + (i + 1) * c->stride - WIDTH) = splat(0);
+            memcpy(c->z + i * c->stride, rule->nodes + i * c->count, bytes);
         }
+        memcpy(c->log_weight, rule->log_weight, bytes);
+        return;
     }
+    uint64_t rank = (uint64_t)(c->component % job->mixtures->count);
+    uint64_t counter = stream_counter(rule->key, (uint64_t)c->subject << 8 | rank);
+    for (int i = 0; i <= d; i++)
+        shift_digits(rule, i, split_mix(&counter), i ? c->z + (i - 1) * c->stride : c->log_weight,
+                     c->stride);
+    double heights[N_SCALES];
+    for (int s = 0; s < N_SCALES; s++)
+        heights[s] = c->count * SHARES[s] * exp(-d * (log(SCALES[s]) + 0.5 * LOG_2PI));
+    for (int k = 0; k < c->stride; k += WIDTH) {
+        vd pick = AT(c->log_weight + k), scale = splat(SCALES[0]), square = {0}, density = {0};
+        for (int s = 1; s < N_SCALES; s++)
+            scale = choose(MASK((pick -= SHARES[s - 1]) > 0), splat(SCALES[s]), scale);
+        for (int i = 0; i < d; i++) {
+            vd z = AT(c->z + i * c->stride + k) =
+                scale * normal_quantile(AT(c->z + i * c->stride + k));
+            square += z * z;
+        }
+        for (int s = 0; s < N_SCALES; s++)
+            density += heights[s] * quick_exp(square * (-0.5 / (SCALES[s] * SCALES[s])));
+        AT(c->log_weight + k) = -vlog(density);
+    }
+}
+
+/* The affine map[d][d + 1] from standardised nodes to deviates, but for any transport. */
+static void find_placing(const integrate_job *job, const node_set *c, double *placing) {
+    int d = c->d, is_main = c->component % job->mixtures->count == 0;
+    const double *root = job->mixtures->root + c->component * d * d;
+    const double *map = job->moment_maps + c->subject * d * (d + 1);
+    for (int i = 0; i < d; i++)
+        for (int j = 0; j <= d; j++) {
+            double sum = j == d ? job->mixtures->centre[c->component * d + i] : 0;
+            for (int k = 0; k <= i; k++)
+                sum += root[i * d + k] * (is_main ? map[k * (d + 1) + j] : k == j);
+            placing[i * (d + 1) + j] = sum;
+        }
 }
 
 /* Far out, a thin crest strays from any fitted curve. So where a fine rule meets a thin last axis,
  * each node finds the crest and its width for itself, by a Newton step along that axis. `offset` is
  * the node's standardised distance from the crest, and `eta` does not yet include it. */
-static void follow_crest(const integrate_job *job, queue *q, cloud *c, double width,
+static void follow_crest(const integrate_job *job, queue *q, node_set *c, double width,
                          const double *offset, double *probed) {
     int d = c->d;
     double *last = c->eta + (d - 1) * c->stride;
@@ -80,22 +137,22 @@ static void follow_crest(const integrate_job *job, queue *q, cloud *c, double wi
     }
 }
 
-/* With several peaks, each integrates its share of the posterior: its normal approximation's part
- * in the sum of all of theirs. The main peak's has heavy tails, so that a lesser one is never left
- * with ground that its own nodes do not reach. */
-static void share_among_peaks(cloud *c, const cs_peaks *peaks, vd *z) {
+/* With several mixtures, each integrates its share of the posterior: its normal approximation's
+ * part in the sum of all of theirs. The main mode's has heavy tails, so that a lesser one is never
+ * left with ground that its own nodes do not reach. */
+static void share_among_components(node_set *c, const cs_mixtures *mixtures, vd *z) {
     int d = c->d;
-    int64_t first = c->subject * peaks->count;
-    if (peaks->count == 1 || peaks->log_mass[first + 1] == -INFINITY) return;
-    vd *height = z + d, *share = height + peaks->count;
+    int64_t first = c->subject * mixtures->count;
+    if (mixtures->count == 1 || mixtures->log_mass[first + 1] == -INFINITY) return;
+    vd *height = z + d, *share = height + mixtures->count;
     int n = 0;
-    for (; n < peaks->count && peaks->log_mass[first + n] > -INFINITY; n++)
-        height[n] = splat(peaks->log_mass[first + n] -
-                          log_determinant(d, peaks->root + (first + n) * d * d));
+    for (; n < mixtures->count && mixtures->log_mass[first + n] > -INFINITY; n++)
+        height[n] = splat(mixtures->log_mass[first + n] -
+                          log_determinant(d, mixtures->root + (first + n) * d * d));
     for (int k = 0; k < c->stride; k += WIDTH) {
         for (int p = 0; p < n; p++) {
-            const double *centre = peaks->centre + (first + p) * d,
-                         *root = peaks->root + (first + p) * d * d;
+            const double *centre = mixtures->centre + (first + p) * d,
+                         *root = mixtures->root + (first + p) * d * d;
             for (int i = 0; i < d; i++) {
                 z[i] = AT(c->eta + i * c->stride + k) - centre[i];
                 for (int j = 0; j < i; j++) z[i] -= root[i * d + j] * z[j];
@@ -106,30 +163,22 @@ static void share_among_peaks(cloud *c, const cs_peaks *peaks, vd *z) {
         }
         vd total = {0};
         for (int p = 0; p < n; p++) {
-            vd ratio = share[p] - share[c->peak - first];
+            vd ratio = share[p] - share[c->component - first];
             if (any(MASK(ratio > -40))) total += vexp(ratio);
         }
         if (n) AT(c->log_weight + k) -= vlog(total);
     }
 }
 
-/* A node is reshaped, bent, and then placed by the peak's centre and root. */
-static void lay_nodes(const integrate_job *job, queue *q, cloud *c, double *scratch, vd *shaped) {
+/* A node has its moments matched, is transported, and then placed by the mode's centre and root. */
+static void lay_nodes(const integrate_job *job, queue *q, node_set *c, double *scratch,
+                      vd *shaped) {
     int d = c->d;
-    const double *centre = job->peaks->centre + c->peak * d,
-                 *root = job->peaks->root + c->peak * d * d;
-    size_t bytes = sizeof(double) * (size_t)c->count;
-    for (int i = 0; i < d; i++) {
-        AT(c->z + (i + 1) * c->stride - WIDTH) = splat(0);
-        memcpy(c->z + i * c->stride, job->rule->nodes + i * c->count, bytes);
-    }
-    if (job->rule->log_weight)
-        memcpy(c->log_weight, job->rule->log_weight, bytes);
-    else
-        scramble_nodes(c, job->rule->key, c->peak % job->peaks->count);
-    if (job->n_bend_probes) find_bend(d, c->bend_probes, c->bend_probed, scratch);
-    const double *map = job->reshape + c->subject * d * (d + 1);
-    int is_main = c->peak % job->peaks->count == 0;
+    const double *centre = job->mixtures->centre + c->component * d,
+                 *root = job->mixtures->root + c->component * d * d;
+    if (c->is_bent) find_bend(d, c->bend_probes, c->bend_probed, scratch);
+    const double *map = job->moment_maps + c->subject * d * (d + 1);
+    int is_main = c->component % job->mixtures->count == 0;
     int is_thin = d > 1 && c->count >= FINE_RULE && root[d * d - 1] < THIN_AXIS;
     double *offset = scratch + d * d * d;
     c->log_volume = log_determinant(d, root);
@@ -145,8 +194,7 @@ static void lay_nodes(const integrate_job *job, queue *q, cloud *c, double *scra
         for (int j = 0; j < d; j++) {
             vd x = shaped[j];
             if (is_thin && j == d - 1) *(vd_unaligned *)(offset + k) = x, x = splat(0);
-            int is_bent =
-                job->n_bend_probes && (job->rule->log_weight || root[j * d + j] < THIN_AXIS);
+            int is_bent = c->is_bent && follows_crest(job, root[j * d + j]);
             for (int b = 0; is_bent && b < j; b++)
                 for (int a = 0; a <= b; a++)
                     x += scratch[(j * d + b) * d + a] * shaped[a] * shaped[b];
@@ -154,5 +202,5 @@ static void lay_nodes(const integrate_job *job, queue *q, cloud *c, double *scra
         }
     }
     if (is_thin) follow_crest(job, q, c, root[d * d - 1], offset, offset + c->stride);
-    share_among_peaks(c, job->peaks, shaped);
+    share_among_components(c, job->mixtures, shaped);
 }

@@ -24,7 +24,7 @@ static void open_gaussian(gaussian *g, const cs_problem *problem, cs_worker *wor
 
 /* Moves the states from their prediction to where the lines put them. The last time, it also
  * updates the covariance, and adds what turns the density at the states into Laplace's integral. */
-static void follow_lines(gaussian *g, int is_last) {
+static void follow_lines(gaussian *g, int64_t j, int output, int is_last) {
     stepper *s = &g->steps;
     block *b = block_of(s);
     int m = s->m;
@@ -42,10 +42,20 @@ static void follow_lines(gaussian *g, int is_last) {
             b->states[i].v[v] = g->predicted[i].v[v] + gain[i] * residual;
         }
         if (!is_last) continue;
+        note_innovation(&s->filter, j, output, v, residual, spread + error);
         shrink_covariance(m, p, a, cross, gain, error);
         residual *= precision;
         add_deviance(&s->filter, v, residual * residual * spread, 1 + spread / error);
     }
+}
+
+/* The innovation of an output that is not normal is that of its normal stand-in. */
+static void note_stand_in(kalman *k, int64_t j, int output) {
+    block *b = &k->walk.block;
+    const int32_t *results = run_output(b, output, CS_AS_NORMAL);
+    const row *mean = b->registers + results[0], *sd = b->registers + results[1];
+    EACH_VECTOR (b, v)
+        note_innovation(k, j, output, v, b->measured->v[v] - mean->v[v], sd->v[v] * sd->v[v]);
 }
 
 static void gaussian_measure(gaussian *g, int64_t j, int output) {
@@ -62,9 +72,10 @@ static void gaussian_measure(gaussian *g, int64_t j, int output) {
         for (int pass = 1; kind == CS_GENERAL && pass <= RELINEARISATIONS; pass++) {
             /* The prediction may be far off, and its SD with it. */
             find_lines(s, output, pass == 1, g->lines, line_size(s->m));
-            follow_lines(g, pass == RELINEARISATIONS);
+            follow_lines(g, j, output, pass == RELINEARISATIONS);
         }
         add_density(k, output);
+        if (kind == CS_KNOWN && k->innovations) note_stand_in(k, j, output);
     }
     if (!k->moments) return;
     const int32_t *results = run_output(b, output, CS_AS_NORMAL);

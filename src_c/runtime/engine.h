@@ -118,6 +118,7 @@ typedef struct {
     const double *legs;       /* [rows]: how many to leave room for on the way to the row */
     const double *substeps;   /* [rows], in each leg towards the row */
     double tolerance;         /* relative, of each step of an ODE */
+    int32_t most_steps;       /* of an ODE in one segment, or 0 to go on while there is hope */
     int32_t has_openings;
     int64_t most_rows;  /* of a subject */
     int64_t most_slots; /* see `lay_slots` */
@@ -151,22 +152,22 @@ typedef struct {
     const double *theta;    /* [count][n_parameters] */
     const int32_t *group;   /* [count] */
     const double *anchor;   /* [n_groups][n_parameters] */
-    const double *guide;    /* like `anchor`, with only the changes that move a peak; or NULL */
+    const double *guide;    /* like `anchor`, with only the changes that move a mode; or NULL */
     const int32_t *leader;  /* [n_groups]: a group whose states take the same path; or NULL */
     const int32_t *parents; /* [n_groups][2], whose changes add up to its own, or -1; or NULL */
     double largest_gain;    /* in a replayed path's log weight, from point 0 to any other */
 } cs_points;
 
-/* Normal approximations to the peaks of each subject's posterior, the main one first. */
+/* Normal approximations to the modes of each subject's posterior, the main one first. */
 typedef struct {
     int32_t count;
     const double *centre;   /* [subjects][count][d] */
     const double *root;     /* [subjects][count][d][d], lower Cholesky factors */
-    const double *log_mass; /* [subjects][count]; -inf where a subject has fewer peaks */
-} cs_peaks;
+    const double *log_mass; /* [subjects][count]; -inf where a subject has fewer modes */
+} cs_mixtures;
 
-/* Nodes for integrating over a standardised peak. Without weights, the nodes lie in the unit cube
- * and each subject scrambles them by `key` into heavy-tailed importance draws. */
+/* Nodes for integrating over a standardised mode. Without weights, they lie in the unit cube of d +
+ * 1 axes, and each subject scrambles them by `key` into heavy-tailed importance draws. */
 typedef struct {
     int32_t count;
     const double *nodes;      /* [d][count] */
@@ -181,6 +182,21 @@ typedef struct {
     double *loglik; /* [subjects][count], given the effects */
     double *path;   /* [rows][n], for one chain a subject under particles; or NULL */
 } cs_chains;
+
+/* Laplace's approximation at several parameter vectors, the starts. Derivatives are for one step
+ * from `theta` to each of its `others` but the first, which is where `eta` and `root` were found.
+ */
+typedef struct {
+    int32_t n_starts, n_free, batch; /* the last is the subjects in each of the `sums` */
+    int32_t most_steps;              /* towards a mode */
+    double tolerance;                /* of the Newton decrement there */
+    const double *theta;             /* [starts][n_parameters] */
+    const double *others;            /* [starts][1 + n_free][n_parameters] */
+    const int32_t *is_direct;        /* [n_free]: acts beyond the effects' distribution */
+    double *eta, *root;              /* [starts][subjects][d] and [d][d], which are renewed */
+    double *value;                   /* [starts][subjects] */
+    double *sums; /* [starts][batches][1 + n_free][n_free]: the score, and the lower information */
+} cs_laplace;
 
 /* A stretch of several Markov chains. */
 typedef struct {
@@ -257,11 +273,13 @@ typedef struct {
                       int32_t n_fresh, double adaptation, uint64_t key);
     int (*complete)(const cs_problem *, const cs_points *, int32_t count, const double *eta,
                     double *total);
-    int (*climb)(const cs_problem *, const double *theta, int64_t n, const int64_t *subjects,
-                 const double *tether, double *centre, double *root, double *height);
-    int (*integrate)(const cs_problem *, const cs_points *, const cs_peaks *, const double *reshape,
-                     const cs_rule *, int64_t n, const int64_t *which, double *loglik,
-                     double *moments);
+    int (*find_modes)(const cs_problem *, const double *theta, int64_t n, const int64_t *subjects,
+                      const double *penalty, int is_rough, double *centre, double *root,
+                      double *height);
+    int (*laplace)(const cs_problem *, const cs_laplace *);
+    int (*integrate)(const cs_problem *, const cs_points *, const cs_mixtures *,
+                     const double *moment_maps, const cs_rule *, int64_t n, const int64_t *which,
+                     double *loglik, double *moments);
     int (*sample_posterior)(const cs_problem *, const cs_posterior *, const cs_walkers *,
                             const cs_stint *);
     int (*sample_angles)(const cs_crew *, const cs_angles *, double *state, double *radii,

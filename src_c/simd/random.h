@@ -55,6 +55,18 @@ INLINE vu random_bits(vu *state) {
 /* The top 52 bits as a number strictly between 0 and 1. */
 INLINE vd unit_interval(vu bits) { return (vd)(bits >> 12 | BITS_OF_ONE) - (1 - 0x1p-53); }
 
+/* To five decimals, out to 6.2 SDs: a polynomial, fitted by least squares, in the root of
+ * -log(4 u (1 - u)). */
+INLINE vd normal_quantile(vd u) {
+    static const double series[] = {3.028080633,  3.135157525,   0.4396602005,  -0.826977696,
+                                    0.8617183259, 0.03415441386, -1.186487698,  0.6836422329,
+                                    1.038225079,  -0.9773828398, -0.5312839902, 0.6316279034,
+                                    0.120400342,  -0.1632756241};
+    vd product = vmin(vmax(4 * u * (1 - u), splat(1.2e-9)), splat(1));
+    vd root = vsqrt(vabs(log_normal_range(product, splat(0))));
+    return (2 * u - 1) * polynomial(root * (1 / 2.3) - 1, series, 14);
+}
+
 static void draw_uniform(streams *s, row *out) {
     for (int v = 0; v < s->n_vectors; v++) out->v[v] = unit_interval(random_bits(s->state[v]));
 }

@@ -24,6 +24,14 @@ static void solve_lower(int d, const double *lower, double *x) {
     }
 }
 
+/* The same with the transpose of `lower`. */
+static void solve_upper(int d, const double *lower, double *x) {
+    for (int i = d - 1; i >= 0; i--) {
+        for (int k = i + 1; k < d; k++) x[i] -= lower[k * d + i] * x[k];
+        x[i] /= lower[i * d + i];
+    }
+}
+
 static double log_determinant(int d, const double *lower) {
     double total = 0;
     for (int i = 0; i < d; i++) total += log(lower[i * d + i]);

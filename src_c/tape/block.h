@@ -20,7 +20,7 @@ typedef struct {
     int n_lanes, n_vectors, n_runs;
     vector_set
         idle; /* those that the tape skips, as they wait for others to end an ODE's segment */
-    int shares_steps; /* the lanes of a run take the same steps in an ODE, to be differenced */
+    int shares_steps; /* lanes that are added together take the same steps in an ODE */
     int64_t n_rows;   /* of the longest subject */
     run runs[LANES];
 } block;
@@ -58,7 +58,7 @@ static void open_block(block *b, const cs_problem *problem, cs_worker *worker) {
 /* Adds `count` lanes, which must fit, and returns the first. The caller sets their effects. */
 static int add_lanes(block *b, int64_t subject, const double *theta, int count) {
     int first = b->n_lanes;
-    if (!b->n_runs || b->runs[b->n_runs - 1].subject != subject) {
+    if (!b->n_runs || b->shares_steps || b->runs[b->n_runs - 1].subject != subject) {
         const int64_t *rows = b->events->first_row + subject;
         b->runs[b->n_runs++] = (run){subject, rows[0], rows[1] - rows[0], first, 0};
         if (rows[1] - rows[0] > b->n_rows) b->n_rows = rows[1] - rows[0];

@@ -1,0 +1,134 @@
+"""Records the end of a search: standard errors, individuals, and words for a failure."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ..data.binding.covariates import occasions
+from ..engine.problem import Problem
+from ..engine.substeps import has_substeps, typical_substeps
+from ..likelihood.plan import StepCheck, Steps
+from ..likelihood.space import Space
+from ..likelihood.tolerances import TOLERANCES
+from ..optimize.identifiability import groups_of
+from ..optimize.maximise import Outcome
+from ..optimize.trust_region import Status
+from ..runtime.arrays import Floats
+from .estimates import Estimates
+from .stages import Stages
+
+INACCURATE = (
+    "the effects or paths could not be integrated out accurately enough to be sure of the maximum "
+    "and its standard errors"
+)
+
+
+class Evaluation(NamedTuple):
+    """The likelihood at the estimates."""
+
+    problem: Problem
+    by_subject: Floats
+    error: float
+    deviates: Floats
+
+
+def stop_reason(outcome: Outcome[Any], stages: Stages) -> str | None:
+    gain = outcome.iterate.model.decrement
+    left = f"about {gain:.2g} of log-likelihood still to gain"
+    unconfirmed = left if gain > TOLERANCES.negligible else "the maximum not yet confirmed"
+    return {
+        Status.CONVERGED: None,
+        Status.STEP_LIMIT: f"it reached its limit of {stages.max_iterations} steps "
+        f"(max_iterations), with {unconfirmed}",
+        Status.NO_ASCENT: f"no step raises the log-likelihood, though its slope promises "
+        f"{gain:.2g} more; it may have a jump or a corner here",
+        Status.UNDEFINED: "the likelihood cannot be computed on both sides of the estimates",
+        Status.INACCURATE: INACCURATE,
+        Status.OUT_OF_WORK: f"{INACCURATE}, within its budget of work (a higher precision "
+        "allows more)",
+        Status.NOT_CONCAVE: "the likelihood is level here, but does not curve down in every "
+        "direction",
+        Status.NOT_ATTEMPTED: "these settings stop before the likelihood is maximised"
+        + f", with {left}" * outcome.is_informed,
+    }[outcome.status]
+
+
+def step_failure(problem: Problem, check: StepCheck) -> str | None:
+    if check.verdict is not Steps.TOO_LONG:
+        return None
+    change = f"changes the log-likelihood by {check.rise:.2g}"
+    if check.shift > TOLERANCES.step_shift:
+        change = f"moves the estimates by {np.sqrt(2 * check.shift):.2g} standard errors"
+    if has_substeps(problem):
+        return f"the sub-steps are too long: halving them {change}"
+    return f"the equations cannot be solved accurately: tightening the tolerance still {change}"
+
+
+def record(
+    stages: Stages, outcome: Outcome[Any], found: Evaluation, failure: str | None, estimator: str
+) -> Estimates:
+    problem, space, theta = found.problem, stages.space, stages.space.theta(outcome.iterate.u)
+    names = [p.name for p in problem.parameters]
+    ranges = {p.name: (p.lower, p.upper) for p in problem.parameters}
+    ranges |= dict(zip(space.names, zip(space.lower.tolist(), space.upper.tolist())))
+    unused = [
+        name for name, used in zip(names, problem.population.used | space.is_held) if not used
+    ]
+    groups = groups_of(outcome.findings.ridges)
+    return Estimates(
+        model=problem.model,
+        data=problem.data,
+        estimator=estimator,
+        seed=stages.seed.number,
+        n_subjects=int((problem.n_measurements > 0).sum()),
+        n_measurements=int(problem.n_measurements.sum()),
+        estimates=dict(zip(names, theta.tolist())),
+        covariance=pd.DataFrame(_covariance(space, outcome, groups), names, names),
+        ranges=ranges,
+        loglik=float(found.by_subject.sum()),
+        loglik_se=found.error,
+        failure=failure,
+        fixed=[name for name in names if name not in space.names and name not in unused],
+        unused=unused,
+        notes=problem.binding.notes,
+        at_edge={
+            space.names[k]: ranges[space.names[k]][boundary.side > 0]
+            for k, boundary in sorted(outcome.findings.boundaries.items())
+        },
+        inseparable=[[space.names[k] for k in group] for group in groups],
+        individuals=_individuals(theta, found),
+        deviates=found.deviates,
+        trace=stages.trace.table(names),
+        substeps=typical_substeps(problem),
+    )
+
+
+def _covariance(space: Space, outcome: Outcome[Any], groups: list[list[int]]) -> Floats:
+    """The inverse of the observed information, carried to the declared scales; NaN where a
+    parameter has none."""
+    u, model, size = outcome.iterate.u, outcome.iterate.model, len(space.is_held)
+    if not (outcome.is_informed and model.is_concave):
+        return np.full((size, size), np.nan)
+    values, directions = model.principal
+    nudges = 1e-5 * np.diag(model.reach)
+    slopes = (space.theta(u + nudges) - space.theta(u - nudges)).T / (2 * nudges.diagonal())
+    root = slopes @ directions / np.sqrt(values)
+    determined = model.free.copy()
+    determined[[k for group in groups for k in group]] = False
+    known = space.mask(determined)
+    return np.where(known & known[:, None], root @ root.T, np.nan)
+
+
+def _individuals(theta: Floats, found: Evaluation) -> pd.DataFrame:
+    problem = found.problem
+    values = problem.engine.effects(theta, found.deviates)[0]
+    for k, effect in enumerate(problem.system.effects):
+        if effect.occasion:
+            met = occasions(problem.binding, problem.timeline, effect.per)
+            last = np.maximum.reduceat(met, problem.timeline.first_row[:-1])
+            values[last < effect.occasion, k] = np.nan
+    table = pd.DataFrame(values, problem.data.subjects, [e.title for e in problem.system.effects])
+    for name, column in ("measurements", problem.n_measurements), ("loglik", found.by_subject):
+        table.insert(table.shape[1], name, column, allow_duplicates=True)
+    return table

@@ -1,0 +1,63 @@
+"""Draws starting points in a fit's coordinates."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..likelihood.space import Space
+from ..runtime.arrays import Floats, Mask
+
+FACTORS = (30, 10, 100)  # within which coordinates are scattered, each on its own
+NAMED_FACTORS = (20,)  # for a number of starts, each of which is to be fitted in full
+PROFILE_FACTOR = 15
+WIDE_FACTOR = 300
+UNITS = (1 / 60, 60, 1e-3, 1e3)  # by which they move together, as in a change of units
+LEAST_CHANCE = 0.2
+USUAL_SD = 0.3  # of an effect on a log or logit scale
+
+
+@dataclass(frozen=True)
+class Scatter:
+    """A scale that is too small finds its size in a step or two, so those are only lowered."""
+
+    space: Space
+    is_relative_sd: Mask
+    generator: np.random.Generator
+
+    def about(self, centre: Floats, count: int, factors: tuple[float, ...] = FACTORS) -> Floats:
+        """A Latin hypercube."""
+        space, p = self.space, len(centre)
+        strata = self.generator.permuted(np.tile(np.arange(count), (p, 1)), axis=1).T
+        offsets = 2 * (strata + self.generator.random(strata.shape)) / max(count, 1) - 1
+        logs = offsets * np.log(np.resize(factors, count))[:, None]
+        # An unbounded coordinate may be off by a factor, or else by a sum.
+        is_factor = (self.generator.random(offsets.shape) < 0.5) & (centre != 0)
+        unbounded = np.where(
+            is_factor, centre * np.exp(logs), centre + 2 * offsets * space.domain.size
+        )
+        bounded = np.where(space.domain.is_rate, centre + logs, 2 * offsets)
+        u = np.where(space.is_bounded, bounded, unbounded)
+        u = np.where(space.is_location, u, centre - np.abs(logs) * (np.arange(count) % 2)[:, None])
+        return np.where(self.is_relative_sd, np.log(USUAL_SD), u * ~space.is_correlation)
+
+    def along_profiles(self, u: Floats) -> tuple[Floats, Mask]:
+        """Each rate far up, and far down; and which that is. If it is held while the rest adapt, it
+        may come to trade places with another, as absorption and elimination can."""
+        moved = np.eye(len(u), dtype=bool)[self.space.domain.is_rate].repeat(2, axis=0)
+        return u + moved * np.resize([1, -1], len(moved))[:, None] * np.log(PROFILE_FACTOR), moved
+
+    def in_other_units(self, centre: Floats) -> Floats:
+        return self.about(centre, len(UNITS)) + np.outer(np.log(UNITS), self.space.domain.is_rate)
+
+    def redrawn(self, u: Floats, looseness: Floats, count: int) -> Floats:
+        """With a few coordinates scattered far, about `u` or the user's start, and the rest kept.
+        Each one's chance of that is its standard error in units of reach, its `looseness`."""
+        centres = [self.about(x, count // 2, (WIDE_FACTOR,)) for x in (u, self.space.start)]
+        chances = np.clip(looseness, LEAST_CHANCE * self.space.is_location, 1)
+        return np.where(self.generator.random((count, len(u))) < chances, np.vstack(centres), u)
+
+    def revived(self, u: Floats, undetermined: Mask) -> Floats:
+        """With the SDs that have sunk raised again, since near zero they hardly move."""
+        usual = np.where(self.is_relative_sd, np.log(USUAL_SD), self.space.start) - 1
+        is_scale = ~self.space.is_location & ~self.space.is_correlation
+        return np.where(undetermined & is_scale, np.maximum(u, usual), u)

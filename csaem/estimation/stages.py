@@ -1,0 +1,120 @@
+"""The three stages of a fit: Laplace's approximation, SAEM, and the exact likelihood."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from ..engine.problem import Problem
+from ..engine.substeps import COARSE, with_enough_steps, with_equal_steps
+from ..likelihood.differences import metric_like
+from ..likelihood.filters import gaussian_errors, require_room
+from ..likelihood.laplace import LaplaceLikelihood, Modes
+from ..likelihood.marginal import MarginalLikelihood
+from ..likelihood.particle import exact_likelihood
+from ..likelihood.plan import Plan
+from ..likelihood.protocol import Order
+from ..likelihood.space import Space
+from ..optimize.maximise import Findings, Outcome, maximise
+from ..optimize.trust_region import Iterate, Optimiser, Status
+from ..runtime.arrays import Floats, Mask
+from ..runtime.seeds import Seed
+from ..saem.loop import SaemResult
+from .starts import Candidate
+from .trace import Trace
+
+CLOSE = 0.5  # the root mean square of the extended Kalman filter's errors in subjects' values
+MOST_LAPLACE_STEPS = 60  # where it only leads the way
+LEADING_CAUTION = 3.0  # so that it settles the doubts that would cost the exact likelihood far more
+
+
+class Lead(NamedTuple):
+    """Where SAEM begins. Without a `curvature`, that may be far from the maximum."""
+
+    u: Floats
+    modes: Modes | None = None
+    findings: Findings = Findings()
+    curvature: Floats | None = None
+
+    @property
+    def metric(self) -> Floats | None:
+        return metric_like(self.modes.information[0]) if self.modes else None
+
+    @property
+    def among(self) -> Mask:
+        """The coordinates that are not at a boundary."""
+        return ~np.isin(np.arange(len(self.u)), list(self.findings.boundaries))
+
+
+@dataclass(frozen=True)
+class Stages:
+    """What they share. Numbers of sub-steps or particles that are given are kept to."""
+
+    problem: Problem
+    space: Space
+    seed: Seed
+    trace: Trace
+    max_iterations: int
+    precision: float = 1.0
+    substeps: int | None = None
+    particles: int | None = None
+
+    def suited_to(self, u: Floats, eta: Floats | None) -> "Stages":
+        """With sub-steps that will do there. Without eta[subjects][effects], they are drawn."""
+        if self.substeps:
+            problem = with_equal_steps(self.problem, self.substeps)
+        else:
+            eta = eta if eta is None else np.ascontiguousarray(eta)
+            problem = with_enough_steps(self.problem, self.space.theta(u), eta, COARSE, self.seed)
+        if problem.system.needs_particles:
+            require_room(problem.engine)
+        return replace(self, problem=problem)
+
+    @property
+    def exact(self) -> MarginalLikelihood:
+        settings = self.precision, bool(self.substeps), self.particles
+        return exact_likelihood(self.problem, self.space, self.seed, *settings)
+
+    def rough_value(self, u: Floats, eta: Floats) -> tuple[float, float]:
+        """The exact likelihood on its coarsest rules, with its error."""
+        likelihood = self.suited_to(u, eta).exact
+        plan = likelihood.first_plan(u, eta[:, None].copy())
+        found = likelihood.evaluate(u, plan, Order.VALUE, np.zeros(len(u), dtype=bool))
+        return found.value, found.error
+
+    def is_nearly_gaussian(self, u: Floats, eta: Floats) -> bool:
+        """Whether the Kalman filter, or the extended one, is close to the truth here."""
+        if not self.problem.system.needs_particles:
+            return True
+        engine = self.suited_to(u, eta).problem.engine
+        errors = gaussian_errors(engine, self.space.theta(u), eta, self.seed.branch("agreement"))
+        return bool(np.mean(errors**2) < CLOSE**2)
+
+    def approximate(self, candidate: Candidate, *, is_final: bool) -> Outcome[Modes]:
+        """The maximum of Laplace's approximation, with its boundaries and ridges."""
+        likelihood = replace(LaplaceLikelihood.of(self.problem, self.space), is_observed=is_final)
+        among = np.ones(len(candidate.u), dtype=bool)
+        first = likelihood.evaluate(candidate.u, candidate.plan, Order.SCORE, among)
+        start = Iterate(first, self.space.domain, among, ~among, first.plan.information[0])
+        steps = self.max_iterations if is_final else min(self.max_iterations, MOST_LAPLACE_STEPS)
+        observe = partial(self.trace.add_iterate, "laplace")
+        optimiser = Optimiser(likelihood, steps, observe, 1 if is_final else LEADING_CAUTION)
+        return maximise(optimiser, start, Findings())
+
+    def finish(self, lead: Lead, near: SaemResult, *, takes_steps: bool) -> Outcome[Plan]:
+        """The maximum of the exact likelihood; or only the information where SAEM ended."""
+        likelihood, among, curvature = self.exact, lead.among, lead.curvature
+        plan = likelihood.first_plan(near.u, near.draws, lead.metric)
+        plan = plan if curvature is None else likelihood.adapted(plan)
+        order = Order.SCORE if takes_steps and curvature is not None else Order.INFORMATION
+        first = likelihood.evaluate(near.u, plan, order, among)
+        curvature = first.plan.metric if curvature is None else curvature
+        start = Iterate(first, self.space.domain, among, ~among, curvature).having(first)
+        observe = partial(self.trace.add_iterate, "finish")
+        optimiser = Optimiser(likelihood, self.max_iterations, observe)
+        if takes_steps:
+            return maximise(optimiser, start, lead.findings)
+        if is_defined := first.value > -np.inf:
+            observe(start := optimiser.accurate(start, Order.INFORMATION, 1))
+        return Outcome(Status.NOT_ATTEMPTED, start, lead.findings, is_defined)

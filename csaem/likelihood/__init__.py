@@ -1,0 +1,1 @@
+"""The marginal log-likelihood and its derivatives, each with an estimate of its error."""

@@ -1,0 +1,264 @@
+"""The score and the information by finite differences, whatever the parameters' units.
+
+Differences are taken along axes on which a metric, the last known curvature, is round. Each is as
+long as it takes to bend the function by a set amount. So parameters of any size, and the narrow
+ridges between them, are all measured equally well.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..engine.structs import Points
+from ..runtime.arrays import Floats, Indices, Mask
+from .protocol import Order
+from .space import Space
+from .tolerances import TOLERANCES
+
+ROUNDING = 3e-14  # relative; a smaller difference is taken to be none
+MOST_ATTEMPTS = 25
+
+
+class Spacing(NamedTuple):
+    bend: float  # of the log-likelihood along an axis: its squared length in standard errors
+    longest: float  # an axis, in units of reach
+    is_central: bool = False  # even for the score alone
+
+
+SHORT = Spacing(1e-3, 0.02)
+LONG = Spacing(0.02, 0.05)  # to see past an ODE solver's error, and corners in a node's likelihood
+
+
+def replay_spacing(n_subjects: int) -> Spacing:
+    """Replayed paths have corners, which longer axes smooth over. But each subject's share of the
+    bend must stay small, or its paths' weights become uneven."""
+    return Spacing(min(0.2, 0.02 * n_subjects), 0.07, is_central=True)
+
+
+class _Pattern(NamedTuple):
+    offsets: Floats  # the centre, the axes, their opposites, the sums of two, and their opposites
+    group: Indices  # of each of those
+    members: Indices  # one of each group
+    leader: NDArray[np.int32]  # of each group, one whose path it can use: 0 for an error's axis
+    parents: NDArray[np.int32]  # of a group along two direct axes, the groups along each
+
+
+@cache
+def _pairs(n: int) -> tuple[Indices, Indices]:
+    return np.tril_indices(n, -1)
+
+
+@cache
+def _pattern(n: int, n_direct: int, n_errors: int, n_parts: int) -> _Pattern:
+    """The direct axes are the last, and those of measurement errors the first of these."""
+    axes, (first, second) = np.eye(n), _pairs(n)
+    sums = axes[first] + axes[second]
+    offsets = np.vstack([np.zeros((1, n)), axes, -axes, sums, -sums][:n_parts])
+    groups: dict[tuple[tuple[int, float], ...], int] = {}
+    moves = [
+        tuple((k, x) for k, x in enumerate(row[n - n_direct :]) if x) for row in offsets.tolist()
+    ]
+    group = np.array([groups.setdefault(move, len(groups)) for move in moves])
+    parents = [[groups[x,] for x in move] if len(move) == 2 else [-1, -1] for move in groups]
+    members = np.unique(group, return_index=True)[1]
+    is_error = [len(move) == 1 and move[0][0] < n_errors for move in groups]
+    leader = np.where(is_error, 0, np.arange(len(groups)))
+    return _Pattern(
+        offsets, group, members, np.array(leader, np.int32), np.array(parents, np.int32)
+    )
+
+
+def _differences(values: Floats, n: int) -> tuple[Floats, Floats, Floats]:
+    """From values[..., points]: the slope and the bend along each of `n` axes, and the bend that
+    each pair shares. Bends that the points do not give are left out."""
+    rises = values[..., 1:] - values[..., :1]
+    ahead, behind, sums = rises[..., :n], rises[..., n : 2 * n], rises[..., 2 * n :]
+    if not behind.shape[-1]:
+        return ahead, behind, sums
+    own, half, (first, second) = -ahead - behind, sums.shape[-1] // 2, _pairs(n)
+    if half:
+        sums = -0.5 * (sums[..., :half] + sums[..., half:] + own[..., first] + own[..., second])
+    return 0.5 * (ahead - behind), own, sums
+
+
+def anchored(theta: Floats, direct: Mask, group: Indices, members: Indices) -> Points:
+    """Points whose anchors take the direct parameters from a member, and the rest from point 0."""
+    return Points(theta, group.astype(np.int32), np.where(direct, theta[members], theta[0]))
+
+
+def first_metric(space: Space) -> Floats:
+    """With nothing to go by, axes had better be too short than too long."""
+    return np.diag((1e-3 * space.domain.size) ** -2)
+
+
+def metric_like(information: Floats) -> Floats:
+    """The same, but with no negative curvature."""
+    scale = np.sqrt(np.abs(information.diagonal()))
+    unit = np.where(scale > 0, scale, 1)
+    values, vectors = np.linalg.eigh(information / unit / unit[:, None])
+    return np.asarray((vectors * np.abs(values) @ vectors.T) * scale * scale[:, None])
+
+
+@dataclass(frozen=True)
+class Axes:
+    """They are triangular, so that only the last ones move the last coordinates."""
+
+    order: Indices  # of the coordinates
+    steps: Floats  # [axes][coordinates in that order]
+    inverse: Floats
+    bend: Floats  # that is expected along each
+    judged_bend: Floats  # and that which its errors are held against
+    reach: Floats
+
+    @classmethod
+    def at(
+        cls, space: Space, u: Floats, metric: Floats, order: Indices, spacing: Spacing
+    ) -> "Axes":
+        reach = space.domain.reach(u, metric)[order]
+        longest = spacing.longest * reach
+        block = metric[order[:, None], order] / spacing.bend
+        block.flat[:: len(order) + 1] = block.diagonal() * (1 + 1e-10) + longest**-2
+        inverse = np.asarray(np.linalg.cholesky(block), dtype=float)
+        steps = np.tril(np.linalg.inv(inverse))
+        capped = steps**2 @ longest**-2
+        bend = spacing.bend * (1 - capped)
+        least = (spacing.longest / TOLERANCES.widest_se) ** 2
+        return cls(order, steps, inverse, bend, bend + least * capped, reach)
+
+    def around(self, u: Floats, offsets: Floats) -> Floats:
+        at = np.tile(u, (len(offsets), 1))
+        at[:, self.order] += offsets @ self.steps
+        return at
+
+    def standardised(self, errors: Floats) -> tuple[Floats, Floats]:
+        """From errors[..., points]. First, in standard errors, half of the score's along each axis
+        and the whole of each estimate's. Then the relative one of each estimate's variance, of
+        which a large one counts for less."""
+        slopes, own, shared = _differences(errors, n := len(self.order))
+        weights, (first, second) = self.steps / self.judged_bend[:, None], _pairs(n)
+        variances = (weights * self.steps).sum(axis=0)
+        weights /= np.sqrt(variances)
+        score = np.concatenate(
+            [slopes / (2 * np.sqrt(self.judged_bend)), slopes @ weights], axis=-1
+        )
+        if errors.shape[-1] < 1 + n * (n + 1):
+            return score, shared
+        weakness = np.maximum(np.sqrt(variances) / (TOLERANCES.firm_se * self.reach), 1)
+        return score, (
+            own @ weights**2 + shared @ (2 * weights[first] * weights[second])
+        ) / weakness
+
+    def score_covariance(self, variances: Floats, least: float, size: int) -> Floats:
+        """From the variances of those first errors, with the `least` of a slope's along an axis."""
+        slopes = 4 * variances[: len(self.order)] * self.judged_bend + least
+        return self.in_coordinates(np.diag(slopes), size)
+
+    def in_coordinates(self, bends: Floats, size: int) -> Floats:
+        matrix = np.zeros((size, size))
+        matrix[self.order[:, None], self.order] = self.inverse @ bends @ self.inverse.T
+        return matrix
+
+
+class Derivatives(NamedTuple):
+    score: Floats
+    information: Floats | None
+    metric: Floats  # for the next ones
+    axes: Axes
+
+
+@dataclass(frozen=True)
+class Stencil:
+    """Masks are over coordinates. A direct one needs new runs of the filter, unless it is an error
+    that leaves the path as it is. Along the axis of a `non_centred` one, all the effects move with
+    their locations; along any other they stay where they are, as far as they can."""
+
+    space: Space
+    spacing: Spacing
+    direct: Mask
+    is_error: Mask
+    non_centred: Mask | None = None
+
+    def derivatives(
+        self,
+        function: Callable[[Points, Axes], Floats],
+        u: Floats,
+        among: Mask,
+        metric: Floats,
+        order: Order,
+    ) -> Derivatives | None:
+        """None if the function is undefined at `u`, or on every side of it."""
+        errors, moving = self.direct & self.is_error, self.non_centred
+        moving = np.zeros_like(among) if moving is None else moving
+        masks = ~self.direct & ~moving, errors, moving, self.direct & ~errors
+        kinds = [np.flatnonzero(among & kind) for kind in masks]
+        ranked, n = np.concatenate(kinds), int(among.sum())
+        n_parts = 5 if order is Order.INFORMATION else 2 + self.spacing.is_central
+        pattern, found = _pattern(n, n - len(kinds[0]), len(kinds[1]), n_parts), None
+        is_anchored = self.direct[ranked] | np.outer(moving[ranked], self.space.is_location[ranked])
+        for _ in range(MOST_ATTEMPTS):
+            axes = Axes.at(self.space, u, metric, ranked, self.spacing)
+            anchors = replace(axes, steps=axes.steps * is_anchored)
+            points = Points(
+                self.space.theta(axes.around(u, pattern.offsets)),
+                pattern.group.astype(np.int32),
+                self.space.theta(anchors.around(u, pattern.offsets[pattern.members])),
+            )
+            leader = pattern.leader if len(kinds[1]) else None
+            values = function(points._replace(leader=leader, parents=pattern.parents), axes)
+            if not np.isfinite(values[0]):
+                return None
+            if not np.ptp(values) < 1e100:
+                metric = self._shortened(values, axes, metric)
+                continue
+            found = self._from_values(values, axes, metric, order)
+            if found.metric is metric:
+                break
+            metric = found.metric
+            change = Axes.at(self.space, u, metric, ranked, self.spacing).inverse
+            change = ((axes.steps @ change) ** 2).sum(axis=1)
+            if not (change < 100).all():
+                found = None  # the axes were too long for it to mean anything
+            elif (change > 1e-3).all():
+                break
+        return found
+
+    def _shortened(self, values: Floats, axes: Axes, metric: Floats) -> Floats:
+        n, is_wild = len(axes.order), ~(np.abs(values - values[0]) < 1e99)
+        guilty = is_wild[1 : 2 * n + 1].reshape(-1, n).any(axis=0)
+        bends = np.where(guilty | ~guilty.any(), 900, 1) * self.spacing.bend
+        return _with_block(metric, axes, np.diag(bends))
+
+    def _from_values(self, values: Floats, axes: Axes, metric: Floats, order: Order) -> Derivatives:
+        magnitude, n, size = max(abs(values[0]), 100), len(axes.order), len(metric)
+        slopes, own, shared = (
+            x * (np.abs(x) > ROUNDING * magnitude) for x in _differences(values, n)
+        )
+        if not len(own):  # forward differences, which the expected bend corrects
+            slopes += (slopes != 0) * axes.bend / 2
+        score = np.zeros(size)
+        score[axes.order] = axes.inverse @ slopes
+        if order is not Order.INFORMATION:
+            return Derivatives(score, None, metric, axes)
+        bends, (first, second) = np.diag(own), _pairs(n)
+        bends[first, second] = bends[second, first] = shared
+        # A steep slope sets a scale where there is no curvature. The axes change by a bounded
+        # factor, since what was measured along far too long or short ones means little.
+        sizes, vectors = np.linalg.eigh(bends)
+        sizes = np.abs(sizes) + (slopes @ vectors) ** 2 / magnitude
+        sizes = np.clip(sizes, 1e-6 * self.spacing.bend, 1e6 * self.spacing.bend)
+        sizes *= self.spacing.bend / max(self.spacing.bend, 1e-10 * magnitude)
+        matters = bends.any(axis=0) | (slopes != 0)  # rounding must not tie the others to these
+        is_kept = np.outer(matters, matters) | np.eye(n, dtype=bool)
+        metric = _with_block(metric, axes, (vectors * sizes @ vectors.T) * is_kept)
+        return Derivatives(score, axes.in_coordinates(bends, size), metric, axes)
+
+
+def _with_block(metric: Floats, axes: Axes, bends: Floats) -> Floats:
+    """Cuts the block's ties with the rest, so that the whole stays definite."""
+    kept = metric.copy()
+    kept[axes.order] = kept[:, axes.order] = 0
+    return kept + axes.in_coordinates(bends, len(metric))

@@ -1,0 +1,66 @@
+"""Checks an SDE's sub-steps by halving them, and an ODE solver's tolerance by tightening it."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ..engine.problem import Problem
+from ..engine.substeps import has_substeps, with_cycles_resolved, with_halved_steps
+from ..model.symbolic.program import Motion
+from ..runtime.arrays import Floats, Mask
+from .filters import can_guide
+from .plan import Plan, StepCheck, Steps
+from .protocol import Estimate
+from .quadratic import Quadratic
+from .tolerances import TOLERANCES
+
+LEFT_OVER = 1 / 3  # of a change, at the finer steps, since the scheme is of order 2
+MOST_HALVINGS = 6
+TIGHTENING, TIGHTEST = 0.05, 1e-10
+
+
+def is_discretised(problem: Problem) -> bool:
+    return has_substeps(problem) or problem.system.motion is Motion.ODE
+
+
+def has_room(problem: Problem, growth: int = 1) -> bool:
+    """For so many times the steps. Only the particles' backward filter can outgrow the memory."""
+    return not problem.system.needs_particles or can_guide(problem.engine, growth)
+
+
+def finer(plan: Plan, theta: Floats) -> Problem:
+    problem = plan.problem
+    if not has_substeps(problem):
+        return problem.with_tolerance(TIGHTENING * problem.engine.events.solver.tolerance)
+    return with_halved_steps(with_cycles_resolved(problem, theta, plan.mixtures.centre[:, 0]))
+
+
+def shift_between(
+    coarse: Estimate[Plan], fine: Estimate[Plan], reach: Floats, among: Mask
+) -> float:
+    """The loss from the maximum's movement, beyond what Monte Carlo error alone would explain."""
+    if coarse.score_covariance is None or fine.score_covariance is None:
+        return 0.0 if fine.value > -np.inf else np.inf
+    change = Quadratic(fine.score - coarse.score, coarse.plan.metric, reach, among, floor=1.0)
+    noise = 0.5 * float((change.inverse * (coarse.score_covariance + fine.score_covariance)).sum())
+    return max(
+        change.decrement - bool(fine.plan.filters) * min(1.5 * noise, TOLERANCES.step_shift), 0
+    )
+
+
+def judged(
+    coarse: Plan, fine: Plan, change: StepCheck, most_shift: float, aim: float, is_fixed: bool
+) -> Plan:
+    """The plan to go on with. `aim` is that of the value."""
+    count, size = coarse.steps.n_refinements + 1, abs(change.rise)
+    is_slight = change.shift <= most_shift and size <= TOLERANCES.step_rise * aim
+    is_negligible = change.shift <= most_shift / 50 and size <= aim / 2 and not coarse.filters
+    verdict = Steps.SUFFICIENT if is_slight else Steps.TOO_LONG
+    if is_fixed or is_negligible:
+        check = change._replace(verdict=verdict, error=(1 + LEFT_OVER) * size)
+        return replace(coarse, steps=check._replace(n_refinements=count - 1), work=fine.work)
+    has_more = count < MOST_HALVINGS and fine.problem.engine.events.solver.tolerance > TIGHTEST
+    if not is_slight and has_more and has_room(fine.problem, 2):
+        verdict = Steps.UNCHECKED
+    check = change._replace(verdict=verdict, error=LEFT_OVER * size, n_refinements=count)
+    return replace(fine, steps=check)

@@ -1,0 +1,139 @@
+"""Applies a plan's rules to every subject, and measures the error."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ..engine.engine import Engine
+from ..engine.structs import Points, Rule
+from ..runtime.arrays import Floats, Indices, Mask
+from ..runtime.seeds import Seed
+from .differences import Axes
+from .plan import Integral, Plan
+from .rules import Rules, thinned
+from .tails import thinning_of
+
+MOST_NUMBERS_AT_ONCE = 2**21
+
+
+def single(theta: Floats) -> Points:
+    return Points(theta[None], np.zeros(1, np.int32), theta[None])
+
+
+class Gauge(NamedTuple):
+    aims: Floats
+    axes: Axes | None = None
+
+    def __call__(self, errors: Floats) -> list[Floats]:
+        """Turns errors[..., points] into each order's entries, over their tolerances."""
+        nothing = errors[..., :0]
+        derivatives = self.axes.standardised(errors) if self.axes else (nothing, nothing)
+        parts = zip([errors[..., :1], *derivatives], self.aims)
+        return [np.maximum(np.fmin(x / aim, 1e30), -1e30) for x, aim in parts]  # NaN counts as huge
+
+
+def integrate(
+    engine: Engine,
+    plan: Plan,
+    rules: Rules,
+    seed: Seed,
+    points: Points,
+    levels: Indices,
+    gauge: Gauge,
+) -> Integral:
+    # Effects can make up for a change in a location, as in CL_pop*exp(eta), but not in a scale.
+    guide = np.where(plan.problem.population.is_scale, points.anchor[0], points.anchor)
+    points = points._replace(guide=guide) if (guide != guide[0]).any() else points
+    n, _, d = plan.mixtures.centre.shape
+    by_subject, rises = plan.problem.log_jacobian.copy(), np.zeros(len(points.theta))
+    moments, efficiency = np.tile(np.eye(d + 1, d, -1), (n, 1, 1)), np.full(n, np.nan)
+    squares: list[tuple[Indices, list[Floats]]] = []
+    leans = [np.zeros(1)] * 3  # errors of grids may all go one way, so their sum counts too
+    for subjects, level in _batches(levels, len(points.theta) * rules.replicates):
+        values, sums, sizes = _apply(engine, plan, rules.at(level, seed), points, subjects)
+        if level < rules.first_sampled:
+            estimate, moments[subjects], errors = (
+                values[0],
+                sums[0, 0],
+                gauge(values[1:] - values[0]),
+            )
+            leans = [lean + x.sum(axis=(0, 1)) for lean, x in zip(leans, errors)]
+        else:
+            estimate, count = _log_mean(values), len(values)
+            errors = gauge(np.expm1(values - estimate) / np.sqrt(count * (count - 1)))
+            weights = np.exp(values[..., 0] - estimate[:, 0])
+            own = np.nansum(weights[..., None, None] * sums[:, 0], axis=0) / count
+            moments[subjects] += own - sums[:, 1].mean(axis=0)
+            efficiency[subjects] = (1 / sizes[:, 1]).sum(0) / np.nansum(weights**2 / sizes[:, 0], 0)
+        by_subject[subjects] += estimate[:, 0]
+        rises += (estimate - estimate[:, :1]).sum(axis=0)
+        squares.append((subjects, [(x * x).sum(axis=0) for x in errors]))
+    variances, parts = [], np.zeros((3, n))
+    for order, lean in enumerate(leans):
+        variances.append(np.maximum(sum(x[order].sum(axis=0) for _, x in squares), lean**2))
+        for subjects, x in squares:
+            parts[order, subjects] = x[order] @ (variances[-1] / (variances[-1].sum() or 1))
+    totals = by_subject.sum() + rises
+    return Integral(
+        totals, by_subject, moments, efficiency, variances, parts, levels, len(points.anchor)
+    )
+
+
+def matched(maps: Floats, moments: Floats, subjects: Mask) -> Floats:
+    """The moment maps, with these subjects' fitted to the moments that were measured under them."""
+    subjects = subjects & np.isfinite(moments).all(axis=(1, 2))
+    mean, second = moments[subjects, :1].transpose(0, 2, 1), moments[subjects, 1:]
+    # A coarse rule may put all its weight on one node, so its moments are not taken whole: the
+    # centre moves by one SD at most, and the spread is taken about where it ends up.
+    shift = mean / np.maximum(np.linalg.norm(mean, axis=1, keepdims=True), 1)
+    spread = second - shift @ (2 * mean - shift).transpose(0, 2, 1)
+    values, vectors = np.linalg.eigh(spread)
+    root = np.linalg.cholesky(
+        vectors * (0.75 * values.clip(0) + 0.25)[:, None] @ vectors.swapaxes(1, 2)
+    )
+    stretch, offset, maps = maps[subjects, :, :-1], maps[subjects, :, -1:], maps.copy()
+    maps[subjects] = np.concatenate([stretch @ root, offset + stretch @ shift], axis=2)
+    return maps
+
+
+def _batches(levels: Indices, numbers_each: int) -> Iterator[tuple[Indices, int]]:
+    size = max(MOST_NUMBERS_AT_ONCE // numbers_each, 1)
+    for level in np.flatnonzero(np.bincount(levels + 1)[1:]).tolist():
+        subjects = np.flatnonzero(levels == level)
+        for first in range(0, len(subjects), size):
+            yield subjects[first : first + size], level
+
+
+def _apply(
+    engine: Engine, plan: Plan, rules: list[Rule], points: Points, subjects: Indices
+) -> tuple[Floats, Floats, Floats]:
+    """loglik[rules][subjects][points], summed over components. Then the main ones' moments and
+    effective sample sizes, [rules][2][subjects], where the second is the control variate's."""
+    mixtures, maps = plan.mixtures, plan.moment_maps
+    present = np.isfinite(mixtures.log_mass[subjects])
+    present[:, 0] = True
+    row, rank = np.nonzero(present)
+    which, main = subjects[row] * present.shape[1] + rank, np.flatnonzero(rank == 0)
+    loglik = np.empty((len(rules), 2, len(which), len(points.theta)))
+    moments = np.empty((len(rules), 2, len(which), maps.shape[2], maps.shape[1]))
+    sizes = np.empty(loglik.shape[:3])
+    thinning = thinning_of(mixtures.take(subjects))[present] if len(row) > len(main) else rank + 1
+    for factor in np.flatnonzero(np.bincount(thinning)).tolist():
+        alike = thinning == factor
+        for k, rule in enumerate(rules):
+            found = engine.integrate(points, mixtures, maps, thinned(rule, factor), which[alike])
+            loglik[k][:, alike], moments[k][:, alike], sizes[k][:, alike] = found
+    own, control = loglik[:, 0], loglik[:, 1]
+    if rules[0].log_weight is None:
+        # The ratio is taken of the replicates' means, which has the least bias.
+        pooled, own = _log_mean(own) - _log_mean(control), own - control
+        own += np.nan_to_num(pooled - _log_mean(own))
+    if len(which) > len(subjects):
+        return np.logaddexp.reduceat(own, main, axis=1), moments[:, :, main], sizes[:, :, main]
+    return own, moments, sizes
+
+
+def _log_mean(values: Floats) -> Floats:
+    top = np.nan_to_num(values.max(axis=0), neginf=0)
+    return np.asarray(top + np.log(np.exp(values - top).mean(axis=0)))

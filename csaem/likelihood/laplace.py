@@ -1,0 +1,143 @@
+"""Laplace's approximation with Fisher's information (FOCE-I): cheap and smooth, but biased.
+
+src_c/effects/laplace.h has the formulas. With system noise, the likelihood given the effects is the
+Kalman filter's, or where that is not exact, the extended filter's.
+"""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from ..data.events import of_subjects
+from ..engine.engine import Engine
+from ..engine.problem import Problem
+from ..runtime.arrays import Floats, Indices, Mask
+from .differences import LONG, Axes, metric_like
+from .modes import far_modes
+from .protocol import Estimate, Order
+from .space import Space
+
+NUDGE = 1e-4  # of a coordinate's size, and at most a hundredth of one subject's standard error
+REACH, HIGHER_MODE = 2.5, 0.5  # in the population's SDs; and in a subject's value
+JITTER = 2e-4  # in a subject's value, from a mode that is not quite reached
+
+
+class Modes(NamedTuple):
+    """The plan: each subject's conditional mode. All have a leading axis of starts."""
+
+    theta: Floats
+    eta: Floats
+    root: Floats  # the Cholesky factor of the covariance about it
+    values: Floats
+    information: Floats
+
+    def take(self, starts: Indices | Mask | list[int]) -> "Modes":
+        return Modes(*(x[starts] for x in self))
+
+    def put(self, starts: Indices, other: "Modes") -> "Modes":
+        whole = Modes(*(x.copy() for x in self))
+        for old, new in zip(whole, other):
+            old[starts] = new
+        return whole
+
+
+@dataclass(frozen=True)
+class LaplaceLikelihood:
+    engine: Engine
+    space: Space
+    direct: Mask
+    log_jacobian: Floats
+    tolerance: float = 1e-4  # of the Newton decrement at a mode
+    most_steps: int = 30  # towards one
+    is_observed: bool = False  # whether the information is to be the true curvature
+
+    @classmethod
+    def of(cls, problem: Problem, space: Space) -> Self:
+        direct = space.direct(problem.population.direct_with(np.zeros(0, dtype=bool)))
+        return cls(problem.engine, space, direct, problem.log_jacobian)
+
+    def of_subjects(self, subjects: Indices) -> Self:
+        whole = self.engine
+        engine = type(whole)(whole.program, of_subjects(whole.events, subjects), whole.threads)
+        return replace(self, engine=engine, log_jacobian=self.log_jacobian[subjects])
+
+    def first_plan(self, u: Floats, eta: Floats | None = None) -> Modes:
+        """For u[starts]. The search for modes begins at eta[subjects][effects], or at 0."""
+        count, n, d = len(u), self.engine.n_subjects, self.engine.n_effects
+        return Modes(
+            self.space.theta(u),
+            np.zeros((count, n, d)) + (0 if eta is None else eta),
+            np.zeros((count, n, d, d)),
+            np.zeros((count, n)),
+            np.zeros((count, u.shape[1], u.shape[1])),
+        )
+
+    def evaluate_many(self, u: Floats, plan: Modes, among: Mask) -> tuple[Floats, Floats, Modes]:
+        """The values and scores at u[starts]. The plan has the information."""
+        domain, (count, p), index = self.space.domain, u.shape, np.flatnonzero(among)
+        curvature = plan.information.diagonal(axis1=1, axis2=2) / self.engine.n_subjects
+        sizes = np.where(domain.is_bounded, 1, np.maximum(np.abs(u), domain.size))
+        nudge = max(NUDGE, 10 * self.engine.events.solver.tolerance)  # the solver's error may jump
+        nudges = np.minimum(nudge * sizes, 0.01 / np.sqrt(curvature))
+        nudges = np.maximum(nudges, 1e-6 * NUDGE * sizes)[:, index]
+        at = np.repeat(u[:, None], len(index) + 1, axis=1)
+        at[:, np.arange(1, len(index) + 1), index] += nudges
+        others = self.space.theta(at)
+        theta, others[:, 0] = others[:, 0].copy(), plan.theta
+        direct = self.direct[index].astype(np.int32)
+        values, eta, root, slopes, lower = self.engine.laplace(
+            theta, others, direct, plan.eta, plan.root, self.tolerance, self.most_steps
+        )
+        score, information = np.zeros((count, p)), np.zeros((count, p, p))
+        score[:, index] = slopes / nudges
+        lower /= nudges[:, None] * nudges[..., None]
+        information[:, index, index[:, None]] = lower.swapaxes(1, 2)
+        information = np.where(information, information, information.swapaxes(1, 2))
+        values += self.log_jacobian
+        totals = values.sum(axis=1)
+        is_sound = np.abs(totals + score.sum(axis=1) + information.sum(axis=(1, 2))) < 1e150
+        score[~is_sound], information[~is_sound], totals[~is_sound] = 0, 0, -np.inf
+        return totals, score, Modes(theta, eta, root, values, information)
+
+    def evaluate(self, u: Floats, plan: Modes, order: Order, among: Mask) -> Estimate[Modes]:
+        values, scores, plan = self.evaluate_many(u[None], plan, among & bool(order))
+        information = plan.information[0]
+        if order is Order.INFORMATION and self.is_observed and among.any():
+            information = self._observed(u, plan, among)
+        jitter = JITTER * np.sqrt(self.engine.n_subjects) * bool(self.engine.n_effects)
+        # The score errs by about a hundredth of a standard error, for the same reason.
+        covariance = 1e-4 * plan.information[0] * bool(self.engine.n_effects)
+        return Estimate(u, plan, float(values[0]), scores[0], information, 0, jitter, covariance)
+
+    def _observed(self, u: Floats, plan: Modes, among: Mask) -> Floats:
+        """By central differences of the score."""
+        index, unit = np.flatnonzero(among), np.eye(among.sum())
+        axes = Axes.at(self.space, u, metric_like(plan.information[0]), index, LONG)
+        bends = np.empty(unit.shape)
+        for k, offset in enumerate(unit):
+            at = axes.around(u, np.array([-offset, offset]))
+            behind, ahead = self.evaluate_many(at, plan.take([0, 0]), among)[1]
+            bends[k] = axes.steps @ (behind - ahead)[index] / 2
+        return axes.in_coordinates((bends + bends.T) / 2, len(u))
+
+    def refine(self, estimate: Estimate[Modes], order: Order, aim: float) -> None:
+        """There is nothing finer."""
+
+    def audit(self, estimate: Estimate[Modes], among: Mask) -> Estimate[Modes] | None:
+        """Looks for higher modes than those that have been followed, from either end of the longest
+        axis of each posterior, from the centre of the population, and far out in each effect."""
+        plan, u = estimate.plan, estimate.u
+        if not self.engine.n_effects or estimate.value == -np.inf:
+            return None
+        axes = np.linalg.eigh(plan.root[0] @ plan.root[0].swapaxes(1, 2))[1][..., -1]
+        far = far_modes(self.engine, plan.theta[0], plan.eta[0], plan.root[0])
+        guesses = np.array([0 * axes, plan.eta[0] + REACH * axes, plan.eta[0] - REACH * axes, far])
+        at = np.tile(u, (len(guesses), 1))
+        found = self.evaluate_many(at, self.first_plan(at, guesses), among & False)[2]
+        best, subjects = found.values.argmax(axis=0), np.arange(self.engine.n_subjects)
+        if not (is_higher := found.values[best, subjects] > plan.values[0] + HIGHER_MODE).any():
+            return None
+        eta = np.where(is_higher[:, None], found.eta[best, subjects], plan.eta[0])
+        better = self.evaluate(u, self.first_plan(u[None], eta), Order.SCORE, among)
+        return better if better.value > estimate.value + HIGHER_MODE / 2 else None

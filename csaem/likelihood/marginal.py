@@ -1,0 +1,359 @@
+"""The exact marginal log-likelihood, by quadrature or importance sampling over the effects.
+
+The nodes laid at one value of the parameters are reweighted for nearby ones. So their differences
+are smooth, and amount to Fisher's identity for the score and Louis's for the information. Each
+subject has a rule of its own for each order, and only those that cause most of the error are
+refined.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from ..engine.engine import Engine
+from ..engine.problem import Problem
+from ..engine.structs import Points
+from ..model.symbolic.program import Motion
+from ..runtime.arrays import Floats, Indices, Mask
+from ..runtime.seeds import Seed
+from . import modes
+from .audit import NEARLY_NORMAL, audited, awkward, with_tails
+from .centring import non_centred
+from .differences import LONG, SHORT, Axes, Spacing, Stencil, first_metric
+from .discretisation import finer, is_discretised, judged, shift_between
+from .integration import Gauge, integrate, matched, single
+from .plan import Integral, Plan, StepCheck, Steps
+from .protocol import Estimate, Order
+from .rules import Rules
+from .space import Space
+from .tolerances import TOLERANCES
+
+# The posterior variance of a deviate, above which its effect is taken in the non-centred form. The
+# control variate lets a sampled one stay centred for longer.
+SHRUNK, SHRUNK_IF_SAMPLED = 0.8, 0.92
+LONGEST_PATH = 20_000  # numbers, for it to be kept while only the errors change
+MOST_ROUNDS = 8  # of refining the value that is reported
+MOST_GROWTH = 16  # of a subject's nodes at once, since matched moments may spare it the rest
+
+
+@dataclass(frozen=True)
+class MarginalLikelihood:
+    """`problem` has the first sub-steps; a plan has the present ones."""
+
+    problem: Problem
+    space: Space
+    seed: Seed
+    precision: float = 1.0
+    has_fixed_steps: bool = False  # finer ones are then tried, but not kept
+
+    is_smooth = True  # whether the same nodes give nearly the same error at nearby parameters
+
+    @cached_property
+    def rules(self) -> Rules:
+        return Rules.smooth(self.problem.engine.n_effects, self.problem.engine.n_subjects)
+
+    def aims(self, levels: Indices) -> Floats:
+        """For each order, with subjects at these levels."""
+        n, t = self.problem.engine.n_subjects, TOLERANCES
+        aims = [t.quadrature_value, t.score, t.variance]
+        if (levels >= self.rules.first_sampled).any():
+            aims[0] = min(max(t.subject_value * n**0.5, t.quadrature_value), t.sampled_value)
+            aims[1:] = t.sampled_score, t.sampled_variance
+        return np.array(aims) * [max(1, n / t.large_study) ** 0.5, 1, 1] / self.precision
+
+    def first_plan(self, u: Floats, guesses: Floats, metric: Floats | None = None) -> Plan:
+        """From guesses[subjects][any][effects] at the modes, such as the draws of Markov chains."""
+        engine, theta = self.problem.engine, self.space.theta(u)
+        n, count, d = guesses.shape
+        mixtures = modes.modes_near(engine, theta, guesses)
+        if count > 1 and d:
+            mixtures = modes.with_modes_from(engine, theta, mixtures, guesses, 1)
+        return Plan(
+            self.problem,
+            u,
+            mixtures,
+            moment_maps=np.tile(np.eye(d, d + 1), (n, 1, 1)),
+            levels=np.tile(np.where(self.problem.n_measurements > 0, 0, -1), (len(Order), 1)),
+            metric=first_metric(self.space) if metric is None else metric,
+            is_explored=np.zeros(n, dtype=bool),
+        )
+
+    def adapted(self, plan: Plan) -> Plan:
+        """For a plan that is near the maximum already. Values alone cost little, so they are used
+        to match moments and to audit the modes before any derivative is taken."""
+        if self.rules.first_sampled or not self.is_smooth:
+            return plan
+        for is_last in False, True:
+            found = self.evaluate(plan.u, plan, Order.VALUE, np.zeros(len(plan.u), dtype=bool))
+            if found.value == -np.inf:
+                return plan
+            everyone = np.ones(len(plan.is_explored), dtype=bool)
+            plan = replace(
+                found.plan, moment_maps=self._matched(found.plan, everyone), draw=plan.draw + 1
+            )
+            plan = self._with_audit(plan) if is_last else plan
+        return plan
+
+    def evaluate(self, u: Floats, plan: Plan, order: Order, among: Mask) -> Estimate[Plan]:
+        plan = plan if np.array_equal(u, plan.u) else self._moved(plan, u)
+        impossible = Estimate(u, plan, -np.inf, np.zeros(len(u)))
+        if not modes.are_resolved(plan.mixtures):
+            return impossible
+        integrals: list[Integral] = []
+
+        def totals(points: Points, axes: Axes | None) -> Floats:
+            gauge = Gauge(self.aims(plan.levels[order]), axes)
+            integrals[:] = [self._integrate(plan, points, plan.levels[order], gauge)]
+            return integrals[0].totals
+
+        if not (order and among.any()):
+            if not np.isfinite(totals(single(self.space.theta(u)), None)[0]):
+                return impossible
+            found = self._estimate(replace(plan, integral=integrals[0]))
+            return replace(found, information=np.zeros((len(u), len(u))) if order else None)
+        slopes = self._stencil(plan, among).derivatives(totals, u, among, plan.metric, order)
+        if slopes is None:
+            return impossible
+        found = self._estimate(replace(plan, metric=slopes.metric, integral=integrals[0]))
+        variances = integrals[0].variances[1] * self.aims(plan.levels)[1] ** 2
+        covariance = slopes.axes.score_covariance(variances, self._solver_error(plan) ** 2, len(u))
+        return replace(
+            found, score=slopes.score, information=slopes.information, score_covariance=covariance
+        )
+
+    def refine(self, estimate: Estimate[Plan], order: Order, aim: float) -> Plan | None:
+        plan = estimate.plan
+        if estimate.value == -np.inf or not plan.integral:
+            return None
+        levels = self._levels_for(plan, order, plan.integral.excess[order] / aim)
+        if not (is_raised := levels > plan.integral.levels).any():
+            return None
+        raised = plan.levels.copy()
+        raised[order] = np.maximum(raised[order], levels)
+        if order is Order.SCORE and self.is_smooth:  # the information will need nearly as much
+            raised[2] = np.maximum(raised[2], levels - (levels > self.rules.first_sampled))
+        maps = self._matched(plan, is_raised)
+        # Moments that are matched to the nodes that then use them bias the value, so those are new.
+        # A posterior that is awkward even with its moments matched has its tails followed.
+        return self._explored(
+            replace(plan, levels=raised, moment_maps=maps, draw=plan.draw + 1),
+            is_raised & plan.is_matched,
+        )
+
+    def audit(self, estimate: Estimate[Plan], among: Mask) -> Estimate[Plan] | None:
+        plan = estimate.plan
+        if self._is_far(plan, plan.audited_at) or self._has_reweighed_modes(plan, among):
+            found = self._with_audit(plan)
+            if found.has_rules_of(plan):
+                return replace(estimate, plan=found, information=None)
+            better = self.evaluate(plan.u, found, Order.SCORE, among)
+            change = abs(better.value - estimate.value) - 2 * (better.error + estimate.error)
+            if change > self.aims(plan.levels)[0]:  # what it found may lead to more
+                return replace(better, plan=replace(better.plan, audited_at=None))
+            return better
+        if is_discretised(plan.problem) and plan.steps.verdict is Steps.UNCHECKED:
+            return self._with_steps_checked(estimate, among)
+        return None
+
+    def conclude(self, u: Floats, plan: Plan, aim: float = 1) -> Estimate[Plan]:
+        """The value to report. Refining stops where errors happen to look small, so sampled
+        subjects are drawn afresh after each choice."""
+        nothing = np.zeros(len(plan.u), dtype=bool)
+        levels = self._value_levels(plan)
+        if plan.integral and self.is_smooth and not self.rules.first_sampled:
+            levels = np.maximum(
+                levels, self._levels_for(plan, Order.VALUE, plan.integral.excess[0] / aim)
+            )
+        plan = replace(plan, levels=np.vstack([levels, plan.levels[1:]]))
+        for _ in range(MOST_ROUNDS):
+            found = self.evaluate(u, replace(plan, draw=plan.draw + 1), Order.VALUE, nothing)
+            is_enough = found.excess[0] <= aim * TOLERANCES.slack**found.is_stochastic
+            if is_enough or not (better := self.refine(found, Order.VALUE, aim)):
+                break
+            plan = better
+        return found
+
+    def individuals(self, plan: Plan) -> Floats:
+        """Each subject's most probable deviates."""
+        return modes.highest_modes(plan.mixtures)
+
+    def _integrate(self, plan: Plan, points: Points, levels: Indices, gauge: Gauge) -> Integral:
+        seed = self.seed.branch("nodes", plan.draw)
+        return integrate(self._engine(plan), plan, self.rules, seed, points, levels, gauge)
+
+    def _is_far(self, plan: Plan, u: Floats | None) -> bool:
+        """Whether the posteriors may have changed shape since: the parameters have moved by about
+        two standard errors each, and by a fifth of their reach."""
+        if u is None:
+            return True
+        step = np.clip((plan.u - u) / (reach := self.space.domain.reach(u, plan.metric)), -1, 1)
+        is_long = np.abs(step).max(initial=0) > TOLERANCES.last_length
+        return bool(is_long and (step * reach) @ plan.metric @ (step * reach) > 4 * len(u))
+
+    def _has_reweighed_modes(self, plan: Plan, among: Mask) -> bool:
+        """Since the audit. A mode that was negligible may have come to matter with a scale, however
+        loosely that is determined."""
+        assert plan.audited_at is not None
+        is_scale = self.problem.population.is_scale[self.space.index] & among & self.is_smooth
+        return bool((np.abs(plan.u - plan.audited_at)[is_scale] > TOLERANCES.audited_scale).any())
+
+    def _engine(self, plan: Plan) -> Engine:
+        return plan.problem.engine
+
+    def _spacing(self) -> Spacing:
+        is_rough = self.problem.system.motion is Motion.ODE or not self.rules.first_sampled
+        return LONG if is_rough else SHORT
+
+    def _stencil(self, plan: Plan, among: Mask) -> Stencil:
+        engine, population = self.problem.engine, self.problem.population
+        is_short = np.diff(engine.events.first_row).max() * engine.program.n_states < LONGEST_PATH
+        is_error = population.is_error[self.space.index] & (is_short and self.is_smooth)
+        direct, is_sampled = self._direct(plan), not self.rules.first_sampled and self.is_smooth
+        moving = non_centred(self.space, plan, among, direct) if is_sampled else None
+        return Stencil(self.space, self._spacing(), direct, is_error, moving)
+
+    def _direct(self, plan: Plan) -> Mask:
+        """An effect with high shrinkage is taken in its non-centred form, at the price of running
+        the filter for its parameters."""
+        population = self.problem.population
+        each = self._shrinkage(plan.mixtures.root[self.problem.n_measurements > 0, 0])
+        typical = np.where(population.has_own_sd, each.max(axis=0), each.mean(axis=0))
+        return self.space.direct(population.direct_with(typical > 1))
+
+    def _shrinkage(self, root: Floats) -> Floats:
+        """For root[subjects], above 1 where it is high."""
+        limit = SHRUNK if self.rules.first_sampled else SHRUNK_IF_SAMPLED
+        return np.asarray((root**2).sum(axis=2) / limit)
+
+    def _moved(self, plan: Plan, u: Floats) -> Plan:
+        step = (u - plan.u) / self.space.domain.reach(u, plan.metric)
+        direct = self._direct(plan)
+        # The curvature at an awkward mode is erratic, and would upset the moments matched to it.
+        is_short = (np.abs(step) <= TOLERANCES.last_length).all()
+        old, new = self.space.theta(np.array([plan.u, u]))
+        mixtures = modes.follow(
+            plan.problem.engine,
+            plan.mixtures,
+            old,
+            new,
+            self.space.mask(direct),
+            plan.is_matched & is_short & self.is_smooth,
+        )
+        return replace(plan, u=u, mixtures=mixtures)
+
+    def _solver_error(self, plan: Plan) -> float:
+        """By about so much the value jumps when an ODE solver changes its steps."""
+        engine = plan.problem.engine
+        return (engine.program.motion is Motion.ODE) * 10 * engine.events.solver.tolerance
+
+    def _estimate(self, plan: Plan) -> Estimate[Plan]:
+        assert plan.integral
+        excess = plan.integral.excess
+        error = float(excess[0] * self.aims(plan.integral.levels)[0])
+        is_stochastic = bool((plan.integral.levels >= self.rules.first_sampled).any())
+        return Estimate(
+            plan.u,
+            plan,
+            float(plan.integral.totals[0]),
+            np.zeros(len(plan.u)),
+            error=error,
+            # A grid's error is overstated, and changes slowly.
+            jitter=error * (1 if is_stochastic else 0.1) + self._solver_error(plan),
+            excess=excess,
+            is_stochastic=is_stochastic,
+        )
+
+    def _levels_for(self, plan: Plan, order: Order, excess: float) -> Indices:
+        """Sampling errors fall as the root of the nodes, or a little faster, so Neyman's allocation
+        gives the numbers that meet the aim for the least work. Grids converge faster, and go up one
+        level at most."""
+        assert plan.integral
+        levels, sizes = plan.integral.levels, self.rules.sizes
+        is_open, is_grid = levels >= 0, levels < self.rules.first_sampled
+        nodes, cost, shares = sizes[levels] * is_open, self._node_cost(plan), plan.integral.shares
+        # A few replicates give only a rough idea of one subject's variance.
+        share = (shares[order] + ~is_grid * np.median(shares[order, is_open])) * is_open
+        if not share[levels < len(sizes) - 1].sum() > 0.1 * share.sum():
+            return levels
+        variance = share / share.sum() * nodes * min(excess, 1e3) ** (1.7 if self.is_smooth else 2)
+        wanted = np.sqrt(variance / cost) * np.sqrt(variance * cost).sum()
+        wanted = self._affordable(plan, np.minimum(wanted, MOST_GROWTH * nodes))
+        for rounding in 1.4, 1.0:
+            new = np.searchsorted(sizes, wanted / rounding).clip(0, len(sizes) - 1)
+            new = np.where(is_open, np.where(is_grid, np.minimum(new, levels + 1), new), -1)
+            if share[new > levels].sum() > 0.2 * share.sum():
+                return np.asarray(np.maximum(new, levels))
+        return levels
+
+    def _node_cost(self, plan: Plan) -> Floats:
+        """For each subject."""
+        rows = np.diff(plan.problem.engine.events.first_row)
+        return np.asarray(rows * np.sqrt(np.isfinite(plan.mixtures.log_mass).sum(axis=1).clip(1)))
+
+    def _affordable(self, plan: Plan, nodes: Floats) -> Floats:
+        return nodes
+
+    def _value_levels(self, plan: Plan) -> Indices:
+        """To begin with. The fewest samples would too often miss a tail, and look precise."""
+        levels = np.maximum(plan.levels[0], plan.levels[1])
+        return np.asarray(
+            levels + (levels == self.rules.first_sampled) * (self.rules.n_effects > 0)
+        )
+
+    def _matched(self, plan: Plan, subjects: Mask) -> Floats:
+        """Noisy moments would only spoil the proposal of a posterior that is nearly normal."""
+        assert plan.integral
+        is_wanted = subjects & ~(plan.integral.efficiency > NEARLY_NORMAL)
+        return matched(plan.moment_maps, plan.integral.moments, is_wanted)
+
+    def _with_audit(self, plan: Plan) -> Plan:
+        found = self._audited(plan, self.seed.branch("audit", plan.n_audits))
+        steps = plan.steps._replace(verdict=Steps.UNCHECKED)
+        return replace(found, n_audits=plan.n_audits + 1, audited_at=plan.u, steps=steps)
+
+    def _explored(self, plan: Plan, subjects: Mask) -> Plan:
+        """With components in the tails of those of these subjects that need them."""
+        if not (subjects := subjects & ~plan.is_explored & awkward(plan)).any():
+            return plan
+        return with_tails(plan, self.space.theta(plan.u), self.rules, self.seed, subjects)
+
+    def _audited(self, plan: Plan, seed: Seed) -> Plan:
+        return audited(plan, self.space.theta(plan.u), self.rules, seed, self.aims(plan.levels))
+
+    def _with_problem(self, plan: Plan, problem: Problem) -> Plan:
+        return self._moved(replace(plan, problem=problem), plan.u)
+
+    def _negligible_change(self, plan: Plan, problem: Problem, aim: float) -> StepCheck | None:
+        """Where no subject's value changes with finer steps, the scores need not be compared."""
+        least, values = plan.levels[0].clip(max=0), []
+        for each in plan, replace(plan, problem=problem):
+            point = single(self.space.theta(plan.u))
+            values.append(self._integrate(each, point, least, Gauge(self.aims(least))).by_subject)
+        if not np.abs(changes := values[1] - values[0]).sum() < aim / 2:
+            return None
+        rise = float(changes.sum())
+        return plan.steps._replace(verdict=Steps.SUFFICIENT, rise=rise, shift=0, error=abs(rise))
+
+    def _with_steps_checked(self, estimate: Estimate[Plan], among: Mask) -> Estimate[Plan]:
+        """Smooth values on the same nodes differ by the steps alone, so the fewest nodes will do.
+        Other values must be precise."""
+        u, plan, coarse = estimate.u, estimate.plan, estimate
+        problem, aim = finer(plan, self.space.theta(u)), self.aims(plan.levels)[0]
+        if self.is_smooth and (check := self._negligible_change(plan, problem, aim)):
+            return replace(estimate, plan=replace(plan, steps=check), information=None)
+        if self.is_smooth and (plan.levels[1] > 0).any():
+            coarse = self.evaluate(
+                u, replace(plan, levels=plan.levels.clip(max=0)), Order.SCORE, among
+            )
+        fine = self.evaluate(u, self._with_problem(coarse.plan, problem), Order.SCORE, among)
+        shift = shift_between(coarse, fine, self.space.domain.reach(u, plan.metric), among)
+        rise, allowed = fine.value - coarse.value, TOLERANCES.step_shift / self.precision**2
+        is_clear = shift > allowed or abs(rise) > 4 * (aim + fine.error + coarse.error)
+        if not (self.is_smooth or is_clear):
+            rise = self.conclude(u, fine.plan, 1.3).value - self.conclude(u, plan, 1.3).value
+        change, onward = StepCheck(rise=rise, shift=shift), replace(fine.plan, levels=plan.levels)
+        plan = judged(plan, onward, change, allowed, aim, self.has_fixed_steps)
+        if plan.problem is problem and coarse is not estimate:
+            return self.evaluate(u, plan, Order.SCORE, among)
+        return replace(fine if plan.problem is problem else estimate, plan=plan, information=None)

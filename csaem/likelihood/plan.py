@@ -1,0 +1,80 @@
+"""How the exact likelihood is to be computed near one value of the parameters."""
+
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import NamedTuple
+
+import numpy as np
+
+from ..engine.problem import Problem
+from ..engine.structs import Mixtures
+from ..runtime.arrays import Floats, Indices, Mask
+from .filters import Filters
+
+
+class Integral(NamedTuple):
+    """What one use of a plan measured. All but `totals` are at the first point."""
+
+    totals: Floats  # at each point
+    by_subject: Floats
+    moments: Floats  # of the main component's standardised nodes: the mean, then the second ones
+    efficiency: Floats  # each effective sample size, over that for a normal posterior
+    variances: list[Floats]  # for each order, of its entries over their tolerances
+    shares: Floats  # [orders][subjects]: each one's part in those
+    levels: Indices  # that were used
+    n_groups: int  # of the points, each of which ran the filter
+
+    @property
+    def excess(self) -> tuple[float, float, float]:
+        """Each order's worst error over its tolerance."""
+        value, score, information = (float(np.sqrt(x.max(initial=0))) for x in self.variances)
+        return value, score, information
+
+
+class Steps(Enum):
+    """What is known of the sub-steps, or of the ODE solver's tolerance."""
+
+    UNCHECKED = auto()
+    SUFFICIENT = auto()
+    TOO_LONG = auto()
+
+
+class StepCheck(NamedTuple):
+    """The change that the last finer steps made: to the maximum's height, and to its place as a
+    loss of log-likelihood."""
+
+    verdict: Steps = Steps.UNCHECKED
+    rise: float = 0.0
+    shift: float = 0.0
+    error: float = 0.0  # that is thought to be left in the value
+    n_refinements: int = 0
+
+
+@dataclass(frozen=True)
+class Plan:
+    problem: Problem  # with its sub-steps and tolerance
+    u: Floats
+    mixtures: Mixtures  # each subject's proposal
+    moment_maps: Floats  # [subjects][d][d + 1]: affine maps that match its main one's moments
+    levels: Indices  # [orders][subjects] in the sequence of rules; -1 without measurements
+    metric: Floats  # for finite differences
+    is_explored: Mask  # subjects whose tails have been followed
+    filters: Filters | None = None
+    tuned_at: Floats | None = None  # where those were chosen
+    audited_at: Floats | None = None
+    n_audits: int = 0
+    steps: StepCheck = field(default_factory=StepCheck)
+    unreached: float = 0.0  # mass that is known to lie beyond the mixtures
+    draw: int = 0  # names the random streams
+    work: float = 0.0  # of particles, so far
+    integral: Integral | None = None  # the latest
+
+    @property
+    def is_matched(self) -> Mask:
+        """The subjects whose moments have been."""
+        return np.asarray((self.moment_maps[..., -1] != 0).any(axis=1))
+
+    def has_rules_of(self, other: "Plan") -> bool:
+        """Whether it was made from the other without changing what it computes."""
+        parts = ("mixtures", "levels", "filters")
+        return all(getattr(self, part) is getattr(other, part) for part in parts)

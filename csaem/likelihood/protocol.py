@@ -1,0 +1,70 @@
+"""All that an optimiser knows of a likelihood.
+
+A likelihood has no state. What it learns, such as where each subject's effects lie and how many
+nodes they need, goes into an immutable plan, which every estimate carries on to the next.
+"""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Generic, NamedTuple, Protocol, TypeVar
+
+import numpy as np
+
+from ..runtime.arrays import Floats, Mask
+
+P = TypeVar("P")
+
+
+class Order(IntEnum):
+    """The highest derivative that is wanted."""
+
+    VALUE = 0
+    SCORE = 1
+    INFORMATION = 2
+
+
+class Domain(NamedTuple):
+    """Unconstrained coordinates. A bounded one is a log or a logit, with its ends at infinity."""
+
+    is_bounded: Mask
+    is_rate: Mask  # going far towards an end may make the equations stiff
+    size: Floats  # of an unbounded one, as it started
+    highest: Floats  # that is worth a start or a probe
+
+    def reach(self, u: Floats, information: Floats) -> Floats:
+        """How far each coordinate can sensibly move in one step. Leading axes are allowed."""
+        curvature = np.abs(information.diagonal(axis1=-2, axis2=-1))
+        width = np.where(curvature > 0, np.minimum(curvature**-0.5, 1e12 * self.size), self.size)
+        unbounded = np.maximum(np.maximum(np.abs(u), width), np.minimum(30 * width, self.size))
+        return np.where(self.is_bounded, 1.0, unbounded)
+
+
+@dataclass(frozen=True)
+class Estimate(Generic[P]):
+    """The value is -inf where the data are impossible, or the derivatives cannot be taken. Those
+    are 0 in the coordinates that were not asked for."""
+
+    u: Floats
+    plan: P  # suited to `u`
+    value: float
+    score: Floats
+    # Minus the Hessian. Below that order it is an approximation, if one comes at no cost.
+    information: Floats | None = None
+    error: float = 0.0  # of the value
+    jitter: float = 0.0  # the part of that error which may differ between nearby points
+    score_covariance: Floats | None = None  # of its error
+    excess: tuple[float, float, float] = (0.0, 0.0, 0.0)  # each order's error over its tolerance
+    is_stochastic: bool = False
+    is_exhausted: bool = False  # the likelihood has used up its budget of work
+
+
+class Likelihood(Protocol[P]):
+    def evaluate(self, u: Floats, plan: P, order: Order, among: Mask) -> Estimate[P]:
+        """With derivatives in the coordinates that are `among` those wanted."""
+
+    def refine(self, estimate: Estimate[P], order: Order, aim: float) -> P | None:
+        """A plan that should bring that order's excess down to `aim`, if there is a better one."""
+
+    def audit(self, estimate: Estimate[P], among: Mask) -> Estimate[P] | None:
+        """Looks for errors that the estimate cannot see in itself. Returns one whose plan mends or
+        records them, or None if this one has been audited near here."""

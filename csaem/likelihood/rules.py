@@ -1,0 +1,85 @@
+"""A sequence of ever finer rules for integrating over a subject's effects.
+
+With up to three effects, the low levels are adaptive Gauss-Hermite grids, and each is checked
+against the next coarser one. The others are importance sampling by randomised quasi-Monte Carlo:
+scrambled Sobol points with heavy tails, whose replicates measure the error.
+"""
+
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Self
+
+import numpy as np
+
+from ..engine.structs import Rule
+from ..runtime.arrays import Indices
+from ..runtime.seeds import Seed
+from .sobol import sobol
+
+GRID_SIDES = (3, 5, 7, 11, 17, 27, 43)
+LARGEST_GRID, MOST_GRID_EFFECTS = 800, 3
+SMALLEST_THINNED = 64
+
+
+@dataclass(frozen=True)
+class Rules:
+    n_effects: int
+    sides: tuple[int, ...]  # of the grids; the first only checks the second
+    totals: tuple[int, ...]  # of the nodes in all of a sampled level's replicates
+    replicates: int
+
+    @classmethod
+    def smooth(cls, d: int, n_subjects: int) -> Self:
+        sides = tuple(s for s in GRID_SIDES if s**d <= LARGEST_GRID and d <= MOST_GRID_EFFECTS)
+        least = max(2 * sides[-1] ** d if sides else 0, 256)
+        totals = tuple(2**k for k in range(8, 18) if 2**k >= least and d)
+        return cls(d, sides, totals, min(_replicates(n_subjects), 8))
+
+    @classmethod
+    def for_particles(cls, d: int, n_subjects: int) -> Self:
+        """A filter's estimate is random, so only sampling will do."""
+        return cls(d, (), tuple(2**k for k in range(6, 16)), _replicates(n_subjects))
+
+    @property
+    def first_sampled(self) -> int:
+        return max(len(self.sides) - 1, 0)
+
+    @cached_property
+    def sizes(self) -> Indices:
+        """The nodes at each level."""
+        return np.array([*(side**self.n_effects for side in self.sides[1:]), *self.totals])
+
+    def much_wider(self, level: int) -> int:
+        """Than a grid: one that reaches about twice as far, or along one axis the widest."""
+        last = self.first_sampled - 1
+        if level == last:
+            return min(level + 1, len(self.sizes) - 1)
+        return min(level + 2, last) if self.n_effects > 1 else last
+
+    def at(self, level: int, seed: Seed) -> list[Rule]:
+        """A grid and the next coarser one, or replicates."""
+        if level < self.first_sampled:
+            return [_gauss_hermite(self.sides[k], self.n_effects) for k in (level + 1, level)]
+        nodes = sobol(int(self.sizes[level]) // self.replicates, self.n_effects + 1)
+        return [Rule(nodes, None, seed.key(level, k)) for k in range(self.replicates)]
+
+
+def thinned(rule: Rule, factor: int) -> Rule:
+    """The first Sobol points are evenly spread too. A grid stays whole."""
+    if factor == 1 or rule.log_weight is not None:
+        return rule
+    size = max(rule.nodes.shape[1] // factor, SMALLEST_THINNED)
+    return rule._replace(nodes=np.ascontiguousarray(rule.nodes[:, :size]))
+
+
+def _replicates(n_subjects: int) -> int:
+    """Few large replicates are more precise, but it takes many in all to measure the error."""
+    return 4 if n_subjects >= 12 else 8 if n_subjects >= 3 else 16
+
+
+@cache
+def _gauss_hermite(side: int, d: int) -> Rule:
+    """Weights are for plain volume."""
+    z, weight = np.polynomial.hermite_e.hermegauss(side)
+    index = np.indices([side] * d).reshape(d, side**d)
+    return Rule(z[index], (np.log(weight) + z * z / 2)[index].sum(axis=0))

@@ -1,0 +1,50 @@
+"""The thresholds by which a fit decides, each with its reason.
+
+Differences are in log-likelihood, and distances on the log or logit scale, unless it says
+otherwise.
+"""
+
+from typing import NamedTuple
+
+
+class Tolerances(NamedTuple):
+    # The errors that are aimed at. `precision=` divides them.
+    quadrature_value: float = 0.03  # Gauss-Hermite rules overstate their error, and are cheap
+    sampled_value: float = 0.1  # a twentieth of a likelihood-ratio test's threshold, 1.92
+    subject_value: float = 0.01  # with more for each subject, the weights are too uneven to trust
+    large_study: int = 200  # subjects, past which the value's aim grows with their root
+    score: float = 0.05  # of the worst estimate, in standard errors; it costs half its square
+    sampled_score: float = 0.06  # sampling costs far more for each digit
+    variance: float = 0.05  # relative, of the worst estimate; half as much in its standard error
+    sampled_variance: float = 0.08
+    firm_se: float = 0.25  # past this, a Wald interval is rough anyway, and that aim grows in step
+    widest_se: float = 0.63  # errors in a less determined direction are judged as if it had this
+    slack: float = 1.25  # errors are themselves estimated, so one just over its aim passes
+    failing_excess: float = 3.0  # a fit that misses an aim by more has not converged
+    audited_scale: float = 0.3  # a change in an SD that can raise a lesser mode's log weight by 10
+
+    # What finer sub-steps or a tighter solver may change.
+    ode: float = 1e-5  # relative, in each step; the check tightens it where that matters
+    screening_ode: float = 3e-4  # enough to rank starts
+    step_shift: float = 0.1  # the loss from the maximum's movement
+    step_rise: float = 4.0  # its height, in aims; a third of that is left at the finer steps
+
+    # The optimiser.
+    settled: float = 1e-6  # a Newton decrement that leaves nothing to gain
+    near: float = 3e-4  # one from which a step needs no check to get there
+    last_gain: float = 0.1  # under noise, a step that gains less is safer than any check of it
+    last_length: float = 0.2  # so short a step keeps to the quadratic model
+    negligible: float = 0.02  # a decrement that will do if the steps no longer deliver
+    resolution: float = 0.002  # a difference so small that the data do not mind it
+    sampled_resolution: float = 0.02  # or that sampling cannot show it
+    inflation: float = 300.0  # of a variance by the other parameters, before a ridge is suspected
+
+    # Scattered starts.
+    screened: float = 0.01  # the decrement at which starts can be ranked
+    higher: float = 0.04  # beats a result with an undetermined parameter, which may be a plateau
+    progress: float = 3.5  # earns another round; a rough approximation varies by less
+    much_higher: float = 5.0  # beats any result; swapped rates seldom differ by so much
+    undetermined_se: float = 2.0  # a rate or volume with a larger one is undetermined
+
+
+TOLERANCES = Tolerances()

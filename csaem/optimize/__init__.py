@@ -1,0 +1,1 @@
+"""Maximises any `Likelihood`, and gathers the evidence that the result is a maximum."""

@@ -1,0 +1,99 @@
+"""Maxima on the boundary of a parameter's range, such as a variance of zero.
+
+On the log scale a boundary is infinitely far away: Newton's method crawls towards it, and anywhere
+near it looks like a maximum. So this is an active-set method. A coordinate is pinned at its
+boundary when that is no worse, and stays there if the profile likelihood falls on the way back in.
+
+Near a boundary the value differs from its limit by a power of the distance. The slope on the log
+scale is then that difference times the power, and is measured with far less noise.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ..likelihood.protocol import Order, P
+from ..runtime.arrays import Floats
+from .profile import profile
+from .trust_region import Iterate, Optimiser
+
+FAR = 20.0  # on the log or logit scale
+HEADING, GENTLE = 0.3, 0.3  # a step and a slope that suggest a boundary
+STRIDE, LONGEST_STRIDE, MOST_PROBES = 0.7, 4.0, 14
+
+
+class Boundary(NamedTuple):
+    side: int  # -1 or 1
+    probe: float  # a value of the coordinate near which the likelihood begins to change
+
+
+def _with(u: Floats, k: int, value: float) -> Floats:
+    return np.where(np.arange(len(u)) == k, value, u)
+
+
+def headed_for(before: Iterate[P], here: Iterate[P]) -> list[tuple[int, int]]:
+    """The coordinates, and sides, to which a step went far for a slope that is gentle."""
+    step, slope = here.u - before.u, here.estimate.score
+    is_heading = (np.abs(step) > HEADING) & (step * slope >= 0) & (np.abs(slope) < GENTLE)
+    is_heading &= here.domain.is_bounded & (here.model.decrement < 1)
+    return [(k, int(np.sign(step[k]))) for k in np.flatnonzero(is_heading).tolist()]
+
+
+def pinned(optimiser: Optimiser[P], here: Iterate[P], k: int, side: int) -> Iterate[P] | None:
+    """At the boundary, unless that is lower. A rate goes only as far as matters."""
+    if side > 0 and here.domain.highest[k] < np.inf:
+        return None
+    distance, slope = FAR, abs(here.estimate.score[k])
+    if here.domain.is_rate[k]:
+        distance = min(max(np.log(100 * slope / here.resolution + 1e-300), 5), FAR)
+    target = side * min(side * here.u[k] + distance, max(side * here.u[k], 0) + distance)
+    among = here.among & (np.arange(len(here.u)) != k)
+    origin, u = replace(here, among=among, secants=()), _with(here.u, k, target)
+    lowest = here.value - here.resolution / 2 - 2 * here.estimate.jitter
+    if here.estimate.is_stochastic and optimiser.at(origin, u, Order.VALUE).value < lowest - 5:
+        return None  # without the cost of a score
+    there = optimiser.at(origin, u)
+    return there if there.value > lowest else None
+
+
+def way_in(
+    optimiser: Optimiser[P], edge: Iterate[P], k: int, boundary: Boundary
+) -> Iterate[P] | Boundary:
+    """An iterate at which the profile rises away from the boundary, or that never matters. If there
+    is none, the boundary with the probe that showed it."""
+    unit = -boundary.side * (np.arange(len(edge.u)) == k)
+    opened = replace(edge, among=edge.among | (unit != 0), secants=())
+    # Under noise, what the others would gain by adapting cannot be seen, so it is not asked for.
+    alone = replace(opened, among=unit != 0) if edge.estimate.is_stochastic else opened
+
+    def probe(x: float) -> tuple[Iterate[P], float, float]:
+        """The profile's slope inwards, and the least that can be told from none."""
+        there = optimiser.at(alone, _with(edge.u, k, x))
+        least = 2 * (edge.resolution + there.error_along(unit))
+        if there.value == -np.inf:
+            return there, -np.inf, least
+        others = replace(there, held=there.held | (unit != 0))
+        # That gain grows at most with the fourth power of the distance.
+        adapted = 4 * (others.model.decrement - edge.model.decrement - 2 * others.noise)
+        if (slope := there.estimate.score @ unit) < least < slope + adapted + 2 * least:
+            there = profile(optimiser, there, k, there.value)
+        return there, float(there.estimate.score @ unit), least
+
+    x, falls_at, was_level = boundary.probe, None, False
+    for _ in range(MOST_PROBES):
+        there, slope, least = probe(x)
+        if slope > least or there.value - edge.value > edge.resolution + 3 * there.estimate.jitter:
+            return there if alone is opened else optimiser.at(opened, there.u)
+        falls_at = x if slope < -least else falls_at
+        was_level |= slope >= -least
+        if was_level and falls_at is not None:
+            return Boundary(boundary.side, falls_at)
+        # Inwards to where the slope should be clear, or outwards to where it should vanish.
+        change = np.log(abs(slope) / least / (3 if was_level else 0.5) + 1e-300) / 2
+        x += boundary.side * np.sign(change) * np.clip(abs(change), STRIDE, LONGEST_STRIDE)
+        if boundary.side * (x - edge.u[k]) >= 0:  # it is still steep out here
+            return optimiser.at(opened, edge.u)
+        if x > max(edge.domain.highest[k], boundary.probe):
+            break
+    return optimiser.at(opened, _with(edge.u, k, boundary.probe))

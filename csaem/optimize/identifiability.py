@@ -1,0 +1,88 @@
+"""Parameters that the data cannot separate, found by profile likelihood (Raue et al. 2009).
+
+A ridge looks like a peak if its curvature is measured with the slightest error, and a narrow peak
+looks like a ridge. So wherever the curvature is doubtful, the profile is followed.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ..likelihood.protocol import P
+from ..runtime.arrays import Floats
+from .profile import profile
+from .trust_region import Iterate, Optimiser, rise_between
+
+# Distances along a profile, in units of a coordinate's reach.
+BOUNDED_WAYPOINTS = (0.5, 1.2)
+UNBOUNDED_WAYPOINTS = (0.3, 0.7, 1.3, 2.2, 4, 8, 20)
+FAR_ENOUGH = 2
+
+
+class Ridge(NamedTuple):
+    held: int  # the coordinate that is held, so that the rest have a maximum
+    members: frozenset[int]  # those that move with it at no cost, and itself
+    step: Floats  # to a point on it nearby
+
+
+def along_profile(optimiser: Optimiser[P], here: Iterate[P], k: int) -> Iterate[P] | Ridge | None:
+    """A higher iterate, or a ridge, or None if the profile falls on both sides."""
+    here = profile(optimiser, here, k, here.value)
+    model, own = here.model, np.arange(len(here.u)) == k
+    tangent = own - replace(model, free=model.free & ~own).inverse @ model.information[k]
+    is_bounded, level = here.domain.is_bounded[k], list[Iterate[P]]()
+    waypoints = BOUNDED_WAYPOINTS if is_bounded else UNBOUNDED_WAYPOINTS
+    step = tangent
+    for side in 1, -1:
+        last, heading, rise, error = here, tangent, 0.0, 0.0
+        for waypoint in waypoints:
+            distance = here.u[k] + side * waypoint * model.reach[k] - last.u[k]
+            there = optimiser.at(last, last.u + distance * heading)
+            if not there.value > last.value - 1 - 2 * last.estimate.jitter:
+                alone = optimiser.at(last, last.u + distance * own)
+                there = max(there, alone, key=lambda iterate: iterate.value)
+            there = profile(optimiser, there, k, here.value)
+            change, noise = rise_between(last, there)
+            rise, error = rise + change, error + noise
+            expected = 0.5 * (there.u[k] - here.u[k]) ** 2 / model.variances()[k]
+            if abs(rise) > (tolerance := here.resolution + 2 * error):
+                # A fall that the curvature did not foresee, far out, is only a ridge that was lost.
+                if waypoint > FAR_ENOUGH and -rise > 10 * expected:
+                    level.append(last)
+                break
+            step = there.u - here.u if last is here and not level else step
+            last, heading = there, (there.u - last.u) / distance
+            # It must stay level to the end, or where the curvature said that it would fall.
+            is_shown = expected > 5 * tolerance or (
+                waypoint > FAR_ENOUGH and expected < tolerance / 100
+            )
+            if waypoint == waypoints[-1] or (is_shown and not is_bounded):
+                level.append(there)
+                break
+        if rise > tolerance:
+            return there
+    if not level:
+        return None
+    # The ridge may bend away before a member has moved far, so its tangent counts too.
+    steps = np.array([2 * model.reach[k] * tangent, *(there.u - here.u for there in level)])
+    has_moved = np.abs(steps) > np.abs(model.information.diagonal()) ** -0.5
+    members = frozenset([k, *np.flatnonzero(has_moved.any(axis=0) & here.among).tolist()])
+    return Ridge(k, members, step)
+
+
+def is_level(optimiser: Optimiser[P], here: Iterate[P], ridge: Ridge) -> bool:
+    """Whether a ridge that was found elsewhere, or on another likelihood, is one here."""
+    here = profile(optimiser, here, ridge.held, here.value)
+    there = profile(optimiser, optimiser.at(here, here.u + ridge.step), ridge.held, here.value)
+    rise, error = rise_between(here, there)
+    return abs(rise) <= 2 * (here.resolution + error)
+
+
+def groups_of(ridges: tuple[Ridge, ...]) -> list[list[int]]:
+    """Ridges that share a member are joined."""
+    groups: list[frozenset[int]] = []
+    for ridge in ridges:
+        joined = ridge.members.union(*(group for group in groups if group & ridge.members))
+        groups = [*(group for group in groups if not group & ridge.members), joined]
+    return [sorted(group) for group in groups]

@@ -1,0 +1,260 @@
+"""Goes from near a maximum to the maximum, and gathers the evidence that it is one.
+
+A vanishing score is not enough. The likelihood may have errors that it has not seen, and boundaries
+and ridges both pass for maxima. Each is tested, and the ascent goes on from whatever turns up.
+"""
+
+import itertools
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Generic
+
+import numpy as np
+
+from ..likelihood.protocol import Order, P
+from ..likelihood.tolerances import TOLERANCES
+from .boundary import Boundary, headed_for, pinned, way_in
+from .identifiability import Ridge, along_profile, is_level
+from .trust_region import Iterate, Optimiser, Status
+
+MOST_RELEASES = 2  # of one coordinate from a boundary, after which it stays free
+MOST_MISSES = 2  # by unchecked steps, after which all are checked
+MOST_AUDITS = 25
+STEPS_PER_INFORMATION = 10
+ROUGH_INFORMATION = 5.0  # an excess that will do for choosing steps
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What is known of a maximum's shape. Those of an approximation spare the exact likelihood most
+    of the search, but it confirms each boundary and ridge for itself."""
+
+    boundaries: Mapping[int, Boundary] = field(default_factory=dict)
+    ridges: tuple[Ridge, ...] = ()
+    determined: frozenset[int] = frozenset()  # doubtful coordinates whose profiles fall
+
+
+@dataclass(frozen=True)
+class Outcome(Generic[P]):
+    status: Status
+    iterate: Iterate[P]
+    findings: Findings
+    is_informed: bool  # whether the iterate's curvature is the information there
+
+
+class _Stop(Exception):
+    pass
+
+
+def maximise(optimiser: Optimiser[P], start: Iterate[P], hints: Findings) -> Outcome[P]:
+    """The coordinates at the hints' boundaries must not be `among` the start's."""
+    search = _Search(optimiser, start, hints)
+    try:
+        status = search.run()
+    except _Stop as stop:
+        status = stop.args[0]
+    findings = Findings(search.boundaries, tuple(search.ridges), frozenset(search.determined))
+    return Outcome(status, search.here, findings, search.is_informed())
+
+
+class _Search(Generic[P]):
+    def __init__(self, optimiser: Optimiser[P], start: Iterate[P], hints: Findings) -> None:
+        self.optimiser, self.here = optimiser, start
+        self.boundaries, self.ridges = dict(hints.boundaries), list(hints.ridges)
+        self.determined = set(hints.determined)
+        self.confirmed: set[int] = set()  # of the boundaries and ridges, near the present value
+        self.confirmed_at, self.releases = -np.inf, Counter[int]()
+        self.informed_at: Iterate[P] | None = None
+        self.n_misses = 0
+        self._hold_ridges()
+
+    def run(self) -> Status:
+        if self.here.value == -np.inf:
+            return Status.UNDEFINED
+        n_audits = 0
+        while True:
+            self._ascend()
+            if self.here.value > self.confirmed_at + 1 + 3 * self.here.estimate.jitter:
+                self.confirmed, self.confirmed_at = set(), self.here.value
+            if audited := self.optimiser.likelihood.audit(self.here.estimate, self.here.among):
+                if (n_audits := n_audits + 1) > MOST_AUDITS:
+                    return Status.INACCURATE
+                self._go_to(self.here.having(audited))
+            elif not self._review_boundaries():
+                has_more = self._last_step()
+                if not (self._review_doubts() or has_more):
+                    break
+        self._polish()
+        if max(self.here.estimate.excess[1:]) > TOLERANCES.failing_excess:
+            return Status.INACCURATE
+        return Status.CONVERGED if self.here.model.is_concave else Status.NOT_CONCAVE
+
+    def is_informed(self) -> bool:
+        """Whether the information was measured near enough to here."""
+        here, there = self.here, self.informed_at
+        if there is None or (here.among & ~there.among).any():
+            return False
+        step = (here.u - there.u) * here.model.free
+        loss = 0.5 * abs(step @ there.curvature @ step)
+        return bool(loss <= 10 * self._settled() and here.model.length(step) < 0.1)
+
+    def _settled(self) -> float:
+        """The decrement below which no checked step can be told from standing still."""
+        return max(TOLERANCES.settled, 1e-10 * abs(self.here.value), min(self.here.noise, 1))
+
+    def _is_near(self) -> bool:
+        """Whether one unchecked step will reach the maximum."""
+        model = self.here.model
+        if model.decrement < self._settled():
+            return True
+        if self.n_misses >= MOST_MISSES:
+            return False
+        is_small = model.decrement < np.clip(
+            10 * self.here.noise, TOLERANCES.near, TOLERANCES.last_gain
+        )
+        return is_small and model.length(model.step(np.inf)) < TOLERANCES.last_length
+
+    def _ascend(self) -> None:
+        optimiser, radius, n_stalls = self.optimiser, 1.0, 0
+        for count in itertools.count(1):
+            if count % STEPS_PER_INFORMATION == 0:  # stale curvature slows steps and biases scores
+                self._inform(ROUGH_INFORMATION)
+            self.here = before = optimiser.accurate(self.here, Order.SCORE)
+            optimiser.observe(before)
+            if self._is_near():
+                return
+            self._spend()
+            if taken := optimiser.step(before, radius):
+                self.here, radius = taken
+                for k, side in headed_for(before, self.here):
+                    self._pin(k, side)
+            elif before.model.decrement < TOLERANCES.negligible + 3 * before.noise:
+                return
+            else:
+                self._mend_stall(n_stalls := n_stalls + 1)
+                radius = 1.0
+
+    def _mend_stall(self, count: int) -> None:
+        """Either the curvature or the score is wrong, or else the function is not smooth."""
+        optimiser, here = self.optimiser, self.here
+        if count == 1:
+            self._inform(ROUGH_INFORMATION)
+        elif audited := optimiser.likelihood.audit(here.estimate, here.among):
+            self._go_to(here.having(audited))
+        elif count < 5 and (excess := here.estimate.excess[1]) > 0.01:
+            self.here = optimiser.accurate(here, Order.SCORE, excess / 3)
+        else:
+            raise _Stop(Status.NO_ASCENT)
+
+    def _spend(self) -> None:
+        if self.here.estimate.is_exhausted:
+            raise _Stop(Status.OUT_OF_WORK)
+        if self.optimiser.steps_left <= 0:
+            raise _Stop(Status.STEP_LIMIT)
+        self.optimiser.steps_left -= 1
+
+    def _go_to(self, there: Iterate[P]) -> None:
+        if there.value == -np.inf:
+            raise _Stop(Status.UNDEFINED)
+        self.here = there
+
+    def _inform(self, aim: float) -> None:
+        self._go_to(self.optimiser.informed(self.here, aim))
+        self.informed_at = self.here if aim <= 1 else None
+
+    def _last_step(self) -> bool:
+        """Takes it on the model's word, and measures the information there. Returns whether that
+        shows more to gain."""
+        if self.informed_at and self.is_informed():
+            self.here = replace(self.here, curvature=self.informed_at.curvature, secants=())
+            if self.here.model.decrement < 3 * self._settled() or not self._is_near():
+                return False
+        before = self.here
+        step = before.model.step(TOLERANCES.last_length) * self._is_near()
+        self.here = predicted = before.predicted(step)
+        if not self.is_informed():
+            self._inform(1)
+        if self.here.estimate.score is predicted.estimate.score:  # on better curvature, now
+            score = (before.estimate.score - self.here.curvature @ step) * before.among
+            self.here = replace(self.here, estimate=replace(self.here.estimate, score=score))
+        self.optimiser.observe(self.here)
+        if self.here.model.decrement < 3 * self._settled():
+            return False
+        self.n_misses += 1
+        self._spend()
+        return True
+
+    def _polish(self) -> None:
+        """What is left costs nothing to gain, now that the curvature is known."""
+        model = self.here.model
+        if model.decrement < 3 * self._settled():
+            self.here = self.here.predicted(model.step(TOLERANCES.last_length / 2))
+            self.informed_at = self.informed_at and self.here
+            self.optimiser.observe(self.here)
+
+    def _pin(self, k: int, side: int) -> bool:
+        if self.releases[k] >= MOST_RELEASES:
+            return False
+        if there := pinned(self.optimiser, self.here, k, side):
+            self.boundaries[k] = Boundary(side, float(self.here.u[k]))
+            self.here = there
+            self.confirmed.discard(k)
+        return bool(there)
+
+    def _review_boundaries(self) -> bool:
+        """Returns whether a coordinate was released."""
+        for k in self.boundaries.keys() - self.confirmed:
+            found = way_in(self.optimiser, self.here, k, self.boundaries[k])
+            if isinstance(found, Boundary):
+                self.boundaries[k] = found
+                self.confirmed.add(k)
+                continue
+            del self.boundaries[k]
+            self.releases[k] += 1
+            self._spend()
+            self._go_to(found)
+            self._inform(ROUGH_INFORMATION)
+            return True
+        return False
+
+    def _review_doubts(self) -> bool:
+        """Returns whether the ascent must go on."""
+        for ridge in [ridge for ridge in self.ridges if ridge.held not in self.confirmed]:
+            self.confirmed.add(ridge.held)
+            if not (self.here.among[ridge.held] and is_level(self.optimiser, self.here, ridge)):
+                self.ridges = [other for other in self.ridges if other is not ridge]
+                self.determined.clear()
+                self._hold_ridges()
+                return True
+        cleared = self.determined if self.here.model.is_concave else self.confirmed
+        for k in [k for k in self.here.model.doubtful(self.optimiser.caution) if k not in cleared]:
+            if self._try_boundaries(k):
+                return True
+            found = along_profile(self.optimiser, self.here, k)
+            if isinstance(found, Iterate):
+                self._spend()
+                self.here = found
+                return True
+            self.confirmed.add(k)
+            if found:
+                self.ridges.append(found)
+                self._hold_ridges()
+                return True
+            self.determined.add(k)
+        return False
+
+    def _try_boundaries(self, k: int) -> bool:
+        """For a coordinate that is at one in all but name. If it could be at either, it is simply
+        not determined."""
+        if not self.here.domain.is_bounded[k] or self.releases[k]:
+            return False
+        sides = [side for side in (-1, 1) if pinned(self.optimiser, self.here, k, side)]
+        if len(sides) != 1:
+            return False
+        self._spend()
+        return self._pin(k, sides[0])
+
+    def _hold_ridges(self) -> None:
+        held = np.isin(np.arange(len(self.here.u)), [ridge.held for ridge in self.ridges])
+        self.here = replace(self.here, held=held)

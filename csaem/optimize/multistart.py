@@ -1,0 +1,135 @@
+"""Ascends from many starts side by side, by damped Fisher scoring, until they can be ranked.
+
+Locations and scales step apart, as their expected information is nearly block diagonal. A start is
+dropped as soon as it has no hope, or has come into the basin of a higher one.
+"""
+
+from collections.abc import Callable
+from typing import Generic, NamedTuple, Protocol, Self, TypeVar
+
+import numpy as np
+
+from ..likelihood.protocol import Domain
+from ..likelihood.quadratic import damped_step, variance_step
+from ..likelihood.tolerances import TOLERANCES
+from ..runtime.arrays import Floats, Indices, Mask
+
+LARGEST_RADIUS, SMALLEST_RADIUS = 2.0, 0.004
+FLOOR = 0.02  # of the curvature, so that nothing wanders where the data say nothing
+LARGEST_FALL = (
+    0.7  # of a scale in one step, so that a poor start is explored before it is tied down
+)
+HOPE = 12.0  # how many times its present pace a start may yet gain
+HELD_STEPS = 4
+SAME_BASIN = 1.0  # the loss that the higher one's quadratic model may give the other
+
+
+class Batch(Protocol):
+    """A plan for several starts, whose arrays run over them."""
+
+    @property
+    def information(self) -> Floats: ...
+
+    def take(self, starts: Indices) -> Self: ...
+
+    def put(self, starts: Indices, other: Self) -> Self: ...
+
+
+B = TypeVar("B", bound=Batch)
+
+
+class Runs(NamedTuple, Generic[B]):
+    u: Floats
+    values: Floats
+    plan: B
+    leader: Indices  # the run whose basin each has come into, or itself
+    is_settled: Mask
+
+
+def ascend_all(
+    evaluate: Callable[[Floats, B], tuple[Floats, Floats, B]],
+    u: Floats,
+    plan: B,
+    domain: Domain,
+    is_scale: Mask,
+    held: Mask,
+    is_kept: Mask,
+    steps_allowed: range,
+    observe: Callable[[Floats, Floats], None] = lambda u, values: None,
+) -> Runs[B]:
+    """`evaluate` gives values and scores. Runs that are to be kept go on even without hope.
+    The coordinates in held[runs] stay put for the first few steps, while the others adapt.
+    No run is given up for lack of hope before the first of `steps_allowed`."""
+    values, scores, plan = evaluate(u, plan)
+    u, count = u.copy(), len(u)
+    radius, leader, pace = np.ones(count), np.arange(count), np.zeros(count)
+    is_open, is_settled = values > -np.inf, np.zeros(count, dtype=bool)
+    apart = is_scale == is_scale[:, None]
+    patience = steps_allowed.start
+    for iteration in range(steps_allowed.stop):
+        observe(u, values)
+        live = np.flatnonzero(is_open)
+        if iteration == HELD_STEPS:
+            radius[held.any(axis=1)] = 1
+        information = plan.information[live]
+        reach = domain.reach(u[live], information)
+        moves = ~held[live] | (iteration >= HELD_STEPS)
+        information = information * (apart & moves[:, None] & moves[..., None])
+        steps, gain = _steps(scores[live] * moves, information, reach, is_scale, radius[live])
+        gain = np.where(moves.all(axis=1), gain, np.inf)
+        has_ended = (gain < TOLERANCES.screened) | (radius[live] < SMALLEST_RADIUS) & (
+            gain < np.inf
+        )
+        is_settled[live] = has_ended
+        hope = TOLERANCES.much_higher + HOPE * (pace[live] + gain / 3)
+        has_ended |= (values[live] + hope < values.max()) & ~is_kept[live] & (iteration >= patience)
+        # Each run's loss under each other's model; a higher one that gives little takes it over.
+        away = u[live, None] - u
+        loss = 0.5 * np.einsum("lsi,sij,lsj->ls", away, plan.information, away)
+        is_inside = (loss < SAME_BASIN) & (np.abs(away) < reach[:, None]).all(axis=2)
+        is_inside &= (values > values[live, None]) & (leader == np.arange(count))
+        leader[live] = np.where(is_inside.any(axis=1), is_inside.argmax(axis=1), live)
+        has_ended |= leader[live] != live
+        is_kept = is_kept | np.isin(np.arange(count), leader[is_kept])
+        is_open[live[has_ended]] = False
+        if has_ended.all():
+            break
+        live, steps, reach = live[~has_ended], steps[~has_ended], reach[~has_ended]
+        steps = np.minimum(steps, np.maximum(domain.highest - u[live], 0))
+        found, slopes, moved = evaluate(u[live] + steps, plan.take(live))
+        rise, length = found - values[live], np.abs(steps / reach).max(axis=1)
+        is_better, promised = rise > 0, 0.5 * (scores[live] * steps).sum(axis=1)
+        wider = np.where(rise > np.minimum(promised / 3, 20), 2 * radius[live], length / 1.5)
+        radius[live] = np.where(is_better, wider, length / 3).clip(1e-9, LARGEST_RADIUS)
+        pace[live] = (pace[live] + np.maximum(rise, 0)) / 2
+        taken = live[is_better]
+        u[taken], values[taken] = u[taken] + steps[is_better], found[is_better]
+        scores[taken] = slopes[is_better]
+        plan = plan.put(taken, moved.take(np.flatnonzero(is_better)))
+    for _ in range(count.bit_length()):
+        leader = leader[leader]
+    return Runs(u, values, plan, leader, is_settled)
+
+
+def _steps(
+    scores: Floats, information: Floats, reach: Floats, is_scale: Mask, radius: Floats
+) -> tuple[Floats, Floats]:
+    """And the Newton decrements."""
+    curvatures, axes = np.linalg.eigh(information * reach[:, None] * reach[..., None])
+    curvatures, scaled = np.abs(curvatures) + FLOOR, (scores * reach)[:, None]
+    slopes = ((scaled * ~is_scale) @ axes)[:, 0]
+    steps = reach * damped_step(slopes, curvatures, axes, radius) * ~is_scale
+    newton = ((scaled @ axes / curvatures[:, None]) @ axes.swapaxes(1, 2))[:, 0]
+
+    def scale_step(newton: Floats) -> Floats:
+        step = variance_step(newton, np.exp(LARGEST_RADIUS)).clip(-LARGEST_FALL) * is_scale
+        return (
+            step * np.minimum(radius / (np.abs(step).max(axis=1, initial=0) + 1e-300), 1)[:, None]
+        )
+
+    # Once it is clipped, a joint step may not ascend. Separate steps always do.
+    joint = scale_step(newton)
+    apart = scale_step(scores / (information.diagonal(axis1=1, axis2=2) + FLOOR))
+    is_poor = ((2 * joint - apart) * scores).sum(axis=1, keepdims=True) < 0
+    scale = np.where(is_poor, apart, joint)
+    return steps + scale, 0.5 * (newton * scaled[:, 0]).sum(axis=1)

@@ -1,0 +1,172 @@
+"""Quasi-Newton ascent in a trust region, with scores that may be noisy.
+
+Steps cost a score each. The curvature is the last information that the likelihood gave, corrected
+by BFGS updates from the steps since (Nocedal and Wright 2006, chapters 4 and 6).
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+from functools import cached_property
+from typing import Generic
+
+import numpy as np
+
+from ..likelihood.protocol import Domain, Estimate, Likelihood, Order, P
+from ..likelihood.quadratic import Quadratic
+from ..likelihood.tolerances import TOLERANCES
+from ..runtime.arrays import Floats, Mask
+
+LARGEST_RADIUS = 2.0
+MOST_SECANTS = 8
+MOST_REFINEMENTS = 12  # of the rules, at one point
+
+
+class Status(Enum):
+    CONVERGED = auto()
+    STEP_LIMIT = auto()
+    NO_ASCENT = auto()  # no step raises the value, though the score promises that one will
+    UNDEFINED = auto()  # the likelihood cannot be differenced
+    INACCURATE = auto()  # its errors cannot be brought near their tolerances
+    OUT_OF_WORK = auto()
+    NOT_CONCAVE = auto()
+    NOT_ATTEMPTED = auto()
+
+
+@dataclass(frozen=True)
+class Iterate(Generic[P]):
+    """Scores are taken `among` some coordinates, and steps in those of them that are not `held`."""
+
+    estimate: Estimate[P]
+    domain: Domain
+    among: Mask
+    held: Mask
+    curvature: Floats  # the last information that was given
+    secants: tuple[tuple[Floats, Floats], ...] = ()  # steps since, and the score's fall over each
+
+    @property
+    def u(self) -> Floats:
+        return self.estimate.u
+
+    @property
+    def value(self) -> float:
+        return self.estimate.value
+
+    @property
+    def resolution(self) -> float:
+        is_stochastic = self.estimate.is_stochastic
+        return TOLERANCES.sampled_resolution if is_stochastic else TOLERANCES.resolution
+
+    @cached_property
+    def model(self) -> Quadratic:
+        """A direction in which a step of its whole reach would not be seen counts as that
+        curved."""
+        information = self.curvature
+        for step, fall in self.secants:
+            expected = information @ step
+            if (bend := float(step @ expected)) > 0:
+                # Powell's damping, which keeps the update definite.
+                share = min(0.8 * bend / max(bend - float(step @ fall), 1e-300), 1)
+                fall = share * fall + (1 - share) * expected
+                information = information - np.outer(expected, expected / bend)
+                information += np.outer(fall, fall / (step @ fall))
+        reach = self.domain.reach(self.u, information)
+        free = self.among & ~self.held
+        return Quadratic(self.estimate.score, information, reach, free, self.resolution)
+
+    @property
+    def noise(self) -> float:
+        """The Newton decrement that the score's error alone would give."""
+        covariance = self.estimate.score_covariance
+        return 0.0 if covariance is None else 0.5 * float((self.model.inverse * covariance).sum())
+
+    def error_along(self, step: Floats) -> float:
+        """Of the rise that the score promises."""
+        covariance = self.estimate.score_covariance
+        return (
+            0.0 if covariance is None else float(np.sqrt(max(float(step @ covariance @ step), 0)))
+        )
+
+    def having(self, estimate: Estimate[P]) -> "Iterate[P]":
+        curvature = self.curvature if estimate.information is None else estimate.information
+        return replace(self, estimate=estimate, curvature=curvature)
+
+    def predicted(self, step: Floats) -> "Iterate[P]":
+        """After a short step, on the quadratic model's word."""
+        old, fall = self.estimate, self.model.information @ step
+        value = old.value + float((old.score - fall / 2) @ step)
+        new = replace(old, u=old.u + step, value=value, score=(old.score - fall) * self.among)
+        return replace(self, estimate=new)
+
+
+def rise_between(here: Iterate[P], there: Iterate[P]) -> tuple[float, float]:
+    """With its error. Over a short step the trapezoid rule on the scores tells it far better than
+    two noisy values do, so that is taken as far as the values allow."""
+    if there.value == -np.inf:
+        return -np.inf, 0.0
+    step, rise = there.u - here.u, there.value - here.value
+    jitter = float(np.hypot(here.estimate.jitter, there.estimate.jitter)) + 1e-13 * abs(here.value)
+    trapezoid = 0.5 * float((here.estimate.score + there.estimate.score) @ step)
+    error = min(jitter, max(here.error_along(step), there.error_along(step)))
+    return min(max(trapezoid, rise - 2 * jitter), rise + 2 * jitter), error
+
+
+@dataclass
+class Optimiser(Generic[P]):
+    """A likelihood, and the count of steps that may still be taken on it."""
+
+    likelihood: Likelihood[P]
+    steps_left: int
+    observe: Callable[[Iterate[P]], None] = field(default=lambda iterate: None)
+    caution: float = 1.0  # above 1, curvatures that are nearly doubtful are looked into as well
+
+    def at(self, origin: Iterate[P], u: Floats, order: Order = Order.SCORE) -> Iterate[P]:
+        return origin.having(self.likelihood.evaluate(u, origin.estimate.plan, order, origin.among))
+
+    def replanned(self, here: Iterate[P], plan: P, order: Order = Order.SCORE) -> Iterate[P]:
+        return here.having(self.likelihood.evaluate(here.u, plan, order, here.among))
+
+    def accurate(self, here: Iterate[P], order: Order, aim: float | None = None) -> Iterate[P]:
+        """Refines the plan. Without an aim, the score's error may be in step with what is left to
+        gain."""
+        for _ in range(MOST_REFINEMENTS):
+            allowed = aim or max(1, 5 * max(here.model.decrement - here.noise, 0) ** 0.5)
+            if here.estimate.excess[order] <= TOLERANCES.slack * allowed:
+                break
+            plan = self.likelihood.refine(here.estimate, order, allowed)
+            if plan is None or here.estimate.is_exhausted:
+                break
+            if (better := self.replanned(here, plan, order)).value == -np.inf:
+                break
+            here = better
+        return here
+
+    def informed(self, here: Iterate[P], aim: float) -> Iterate[P]:
+        """With the information itself. The score stays, unless one as good comes with it."""
+        found = replace(self.at(here, here.u, Order.INFORMATION), secants=())
+        found = self.accurate(found, Order.INFORMATION, aim)
+        own, new = here.estimate, found.estimate
+        if new.value == -np.inf or new.excess[1] <= max(own.excess[1], 1):
+            return found
+        excess = (*own.excess[:2], new.excess[2])
+        return found.having(replace(own, plan=new.plan, information=None, excess=excess))
+
+    def step(self, here: Iterate[P], radius: float) -> tuple[Iterate[P], float] | None:
+        """The next iterate and radius; None if no step that is worth taking goes uphill."""
+        model = here.model
+        while True:
+            step = model.step(radius)
+            promised, length = 0.5 * float(model.score @ step), model.length(step)
+            if not promised > min(1e-3 * model.decrement, here.resolution / 10) or length < 1e-9:
+                return None
+            there = self.at(here, here.u + step)
+            rise, error = rise_between(here, there)
+            if rise > 0.1 * promised - error:
+                break
+            radius = length / 4
+        fall = here.estimate.score - there.estimate.score
+        # A secant says little if it is long, or if its change in the score is mostly noise.
+        is_telling = length < 1 and abs(step @ fall) > 3 * there.error_along(step)
+        secants = (*here.secants[1 - MOST_SECANTS :], (step, fall)) if is_telling else here.secants
+        radius = max(radius, 2 * length) if rise > promised / 2 else min(radius, 2 * length)
+        return replace(there, secants=secants * (length < 1)), min(radius, LARGEST_RADIUS)

@@ -1,0 +1,1 @@
+"""Stochastic approximation EM: the loop, its simulation steps and its update."""

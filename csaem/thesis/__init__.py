@@ -1,0 +1,1 @@
+"""What only the published recipes of the thesis need."""
