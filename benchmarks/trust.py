@@ -4,7 +4,7 @@ Usage: python benchmarks/trust.py [NUMBER ...]; by default problems 0 to 199, on
 
 A problem is a ready-made model with values near its declared ones, on a random design. The growth
 and diffusion models have system noise, as do half of the drug models, whose error is then additive.
-Its ratio to the measurement noise lies between 0.1 and 10. Each start is up to 10 times off.
+Its ratio to the measurement noise lies between 0.1 and 10. Each start is up to 100 times off.
 """
 
 import sys
@@ -70,7 +70,7 @@ def drawn(number: int) -> Problem:
             size / np.hypot(1, ratio),
             volume * size / np.hypot(1, 1 / ratio),
         )
-    start = {key: x * between(random, 0.1, 10) for key, x in truth.items()}
+    start = {key: x * between(random, 0.01, 100) for key, x in truth.items()}
     title = f"{name}, {subjects} subjects" + f", ratio {ratio:.2g}" * ("gamma" in truth)
     return Problem(title, model, csaem.simulate(model, design, truth, seed=number), truth, start)
 
