@@ -183,7 +183,7 @@ def test_a_compartment_that_merges_with_another_is_found_again():
     model = csaem.Model.builtin("two_compartment_bolus")
     design = studies.design(15, np.append(0, np.geomspace(0.25, 72, 10)))
     table = csaem.simulate(model, design.eval("amt = 100*(time == 0)"), seed=1)
-    assert_gets_as_high_as_from_the_truth(model, table, {"Q2": 200, "V2": 2})
+    assert_gets_as_high_as_from_the_truth(model, table, {"Q2": 1e4, "V2": 2})
 
 
 def test_a_wide_effect_does_not_make_up_for_a_start_that_is_far_off():
@@ -197,7 +197,7 @@ def test_a_wide_effect_does_not_make_up_for_a_start_that_is_far_off():
 def test_particles_leave_a_plateau_where_the_process_is_white_noise():
     model = csaem.Model.builtin("cir")
     table = csaem.simulate(model, studies.design(12, np.arange(1, 11)), seed=1)
-    fit = assert_gets_as_high_as_from_the_truth(model, table, {"rate": 5, "X0": 10, "gamma": 0.1})
+    fit = assert_gets_as_high_as_from_the_truth(model, table, {"rate": 30, "X0": 10, "gamma": 0.1})
     assert fit.estimator == "SaemDa"
 
 

@@ -18,7 +18,7 @@ from csaem.data.binding.roles import Binding
 from csaem.engine.problem import Problem
 from csaem.engine.structs import Chains, Points, Proposal, Stint, Swarms
 from csaem.engine.substeps import with_equal_steps
-from csaem.likelihood.modes import first_modes
+from csaem.likelihood.modes import far_modes, first_modes
 from csaem.likelihood.rules import Rules
 from csaem.runtime import native
 from csaem.runtime.seeds import Seed
@@ -56,6 +56,7 @@ def through_the_engine(name, subjects):
     problem, seed = with_equal_steps(Problem(Binding(model, table), 1), 12), Seed(1)
     engine, theta = problem.engine, problem.theta(None)
     mixtures = first_modes(engine, theta, seed)
+    far = far_modes(engine, theta, mixtures.centre[:, 0], mixtures.root[:, 0])
     if problem.system.needs_particles:
         sizes, trust = np.resize([8, 8, 70], subjects), np.resize([1, 0.8, 0], subjects)
         engine = engine.using(Swarms(Proposal.GUIDED, sizes, trust, 0.8, 1))
@@ -68,6 +69,7 @@ def through_the_engine(name, subjects):
     chains = Chains(eta, np.tile(np.eye(2), (subjects, 1, 1, 1)), np.empty((subjects, 1)))
     engine.metropolis(theta, chains, 3, 1, 0.5, 1)
     return [
+        far,
         engine.integrate(points, mixtures, moment_maps, rule, np.arange(subjects))[0],
         engine.complete(points, eta),
         engine.draw_paths(theta, eta[:, 0].copy(), 1)[1],

@@ -8,6 +8,7 @@ import studies
 from scipy import special, stats
 
 import csaem
+from csaem.likelihood.sobol import sobol
 
 
 def assert_agrees(found, expected):
@@ -84,8 +85,8 @@ def test_an_effects_mean_follows_a_covariate_that_changes():
     assert_agrees(csaem.loglik(model, table, seed=1), expected)
 
 
-def test_the_monte_carlo_error_is_honest_with_many_effects():
-    """Seven correlated effects are beyond a grid. They act linearly, so the answer is known."""
+def test_many_effects_that_act_linearly_have_no_monte_carlo_error():
+    """Seven correlated ones are beyond a grid, but the control variate is then exact."""
     d, times = 7, np.linspace(0, 3, 9)
     text = "".join(f"b{k} ~ Normal(0, 0.5)\n" for k in range(d)) + "corr(b0, b3) = 0.6\n"
     text += f"observe y ~ Normal({' + '.join(f'b{k}*cos({k}*t)' for k in range(d))}, 0.3)"
@@ -95,6 +96,18 @@ def test_the_monte_carlo_error_is_honest_with_many_effects():
     omega[0, 3] = omega[3, 0] = 0.15
     covariance = x @ omega @ x.T + 0.09 * np.eye(9)
     expected = exact.normal_logpdf(table.y.to_numpy().reshape(8, 9), covariance).sum()
+    assert csaem.loglik(model, table, seed=1).value == pytest.approx(expected, abs=1e-6)
+
+
+def test_the_monte_carlo_error_is_honest_with_many_effects():
+    """Each of six effects is measured by itself, so the answer is a product of single integrals."""
+    d, grid = 6, np.linspace(-8, 8, 4001)
+    text = "".join(f"b{k} ~ Normal(0, 0.5)\n" for k in range(d))
+    text += f"observe y ~ Normal({' + '.join(f'exp(b{k})*(t == {k})' for k in range(d))}, 0.4)"
+    model = csaem.Model(text)
+    table = csaem.simulate(model, studies.design(12, np.arange(d)), seed=1)
+    densities = stats.norm.pdf(table.y.to_numpy()[:, None], np.exp(0.5 * grid), 0.4)
+    expected = np.log(densities @ stats.norm.pdf(grid) * (grid[1] - grid[0])).sum()
     found = np.array([csaem.loglik(model, table, seed=seed) for seed in range(40)])
     z = (found[:, 0] - expected) / found[:, 1]
     assert abs(z.mean()) < 4 / np.sqrt(40)
@@ -132,3 +145,11 @@ def test_correlations_do_not_depend_on_the_order_in_which_means_resolve():
     )
     found = csaem.loglik(model, studies.design(1, [0]).assign(y=2))
     assert_agrees(found, stats.norm.logpdf(2, 0, np.sqrt(3)))
+
+
+@pytest.mark.parametrize("d", [2, 11, 40])
+def test_sobol_points_are_as_evenly_spread_as_scipys(d):
+    points = sobol(1024, d)
+    assert (np.sort(points) == np.arange(1024) / 1024).all()
+    theirs = stats.qmc.Sobol(d, scramble=False).random(1024)
+    assert stats.qmc.discrepancy(points.T) < 2 * stats.qmc.discrepancy(theirs)

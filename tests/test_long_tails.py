@@ -79,3 +79,24 @@ def test_a_very_thin_crest_is_covered_or_else_the_error_says_so(error, is_within
     found = csaem.loglik(model, studies.design(1, [0]).assign(y=12), seed=1)
     assert (found.se < 0.01) == is_within_reach
     assert abs(found.value - expected) < 4 * found.se
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_mode_that_lies_far_out_in_one_effect_is_found(seed):
+    """The first subject fits only if its lag passes a sample. Three more effects are measured
+    precisely and apart, so random starts are of no use, and the integrals factor."""
+    curve = "(t > lag)*(t < 10)*10*(1 - exp(lag - t))"
+    model = studies.written(
+        "lag ~ LogNormal(0, 0.3); a ~ Normal(0, 9); b ~ Normal(0, 9); c ~ Normal(0, 9);"
+        f"observe y ~ Normal({curve} + a*(t == 11) + b*(t == 12) + c*(t == 13), 0.1)"
+    )
+    times, grid = np.array([1.5, 3]), np.linspace(-6, 6, 24001)
+    table = csaem.simulate(model, studies.design(20, [*times, 11, 12, 13]), seed=1)
+    table.loc[:1, "y"] = [0, 2.0]
+    y, lags = table.y.to_numpy().reshape(20, 5), np.exp(0.3 * grid)[:, None]
+    means = 10 * (1 - np.exp(lags - times)).clip(0)
+    densities = stats.norm.pdf(y[:, None, :2], means, 0.1).prod(axis=2)
+    expected = np.log(densities @ stats.norm.pdf(grid) * (grid[1] - grid[0])).sum()
+    expected += stats.norm.logpdf(y[:, 2:], 0, np.hypot(9, 0.1)).sum()
+    found = csaem.loglik(model, table, seed=seed)
+    assert abs(found.value - expected) < 0.01 + 4 * found.se

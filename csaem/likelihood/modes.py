@@ -78,6 +78,8 @@ def with_further_modes(engine: Engine, theta: Floats, mixtures: Mixtures, seed: 
     """Adds those that scattered starts lead to. A lesser mode of one subject, as with swapped
     rates, then shows where to look for those of the rest."""
     n, _, d = mixtures.centre.shape
+    if not d:
+        return mixtures
     count, generator = min(max(3 * d - 8, FEWEST_STARTS), MOST_STARTS), seed.generator()
     draws = 1.5 * generator.standard_normal((count * DRAWS_PER_START, d))
     mixtures = with_modes_from(engine, theta, mixtures, np.tile(draws, (n, 1, 1)), count)

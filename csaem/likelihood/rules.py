@@ -33,7 +33,8 @@ class Rules:
         sides = tuple(s for s in GRID_SIDES if s**d <= LARGEST_GRID and d <= MOST_GRID_EFFECTS)
         least = max(2 * sides[-1] ** d if sides else 0, 256)
         totals = tuple(2**k for k in range(8, 18) if 2**k >= least and d)
-        return cls(d, sides, totals, min(_replicates(n_subjects), 8))
+        # Beside grids, only a few subjects may be sampled.
+        return cls(d, sides, totals, 8 if sides else min(_replicates(n_subjects), 8))
 
     @classmethod
     def for_particles(cls, d: int, n_subjects: int) -> Self:

@@ -65,7 +65,9 @@ def _with_components(
     for _ in range(2 * MOST_COMPONENTS):
         is_needed = _is_needed(mixtures, owners, pool)
         is_full = (np.isfinite(mixtures.log_mass).sum(axis=1) >= MOST_COMPONENTS)[owners]
-        unreached += np.exp(pool.log_mass - mixtures.log_total[owners])[is_needed & is_full].sum()
+        # A ridge that is cut short may go on as far again.
+        shares = np.exp(pool.log_mass - mixtures.log_total[owners])[is_needed & is_full]
+        unreached += shares.sum() + MOST_COMPONENTS * shares.max(initial=0)
         needed = np.flatnonzero(is_needed & ~is_full)
         needed = needed[np.argsort(-pool.log_mass[needed], kind="stable")]
         if not len(needed):

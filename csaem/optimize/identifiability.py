@@ -29,7 +29,8 @@ class Ridge(NamedTuple):
 def along_profile(optimiser: Optimiser[P], here: Iterate[P], k: int) -> Iterate[P] | Ridge | None:
     """A higher iterate, or a ridge, or None if the profile falls on both sides."""
     here = profile(optimiser, here, k, here.value)
-    model, own = here.model, np.arange(len(here.u)) == k
+    # Noise in the secants would tilt the tangent into coordinates that play no part.
+    model, own = replace(here, secants=()).model, np.arange(len(here.u)) == k
     tangent = own - replace(model, free=model.free & ~own).inverse @ model.information[k]
     is_bounded, level = here.domain.is_bounded[k], list[Iterate[P]]()
     waypoints = BOUNDED_WAYPOINTS if is_bounded else UNBOUNDED_WAYPOINTS
@@ -66,7 +67,9 @@ def along_profile(optimiser: Optimiser[P], here: Iterate[P], k: int) -> Iterate[
         return None
     # The ridge may bend away before a member has moved far, so its tangent counts too.
     steps = np.array([2 * model.reach[k] * tangent, *(there.u - here.u for there in level)])
-    has_moved = np.abs(steps) > np.abs(model.information.diagonal()) ** -0.5
+    # A move counts if, made alone, it would have cost far more than was lost.
+    losses = np.array([0, *(max(here.value - there.value, 0) for there in level)])
+    has_moved = steps**2 * np.abs(model.information.diagonal()) > 1 + 4 * losses[:, None]
     members = frozenset([k, *np.flatnonzero(has_moved.any(axis=0) & here.among).tolist()])
     return Ridge(k, members, step)
 

@@ -245,15 +245,21 @@ class _Search(Generic[P]):
         return False
 
     def _try_boundaries(self, k: int) -> bool:
-        """For a coordinate that is at one in all but name. If it could be at either, it is simply
-        not determined."""
+        """For a coordinate that is at one in all but name. If both are level with it, it is
+        simply not determined."""
         if not self.here.domain.is_bounded[k] or self.releases[k]:
             return False
-        sides = [side for side in (-1, 1) if pinned(self.optimiser, self.here, k, side)]
-        if len(sides) != 1:
-            return False
-        self._spend()
-        return self._pin(k, sides[0])
+        here = self.here
+        ends = {side: end for side in (-1, 1) if (end := pinned(self.optimiser, here, k, side))}
+        if len(ends) == 1:
+            self._spend()
+            return self._pin(k, *ends)
+        best = max(ends.values(), key=lambda end: end.value, default=here)
+        if is_higher := best.value > here.value + here.resolution + 3 * here.estimate.jitter:
+            self._spend()
+            self._go_to(self.optimiser.at(here, best.u))
+            self._inform(ROUGH_INFORMATION)
+        return is_higher
 
     def _hold_ridges(self) -> None:
         held = np.isin(np.arange(len(self.here.u)), [ridge.held for ridge in self.ridges])

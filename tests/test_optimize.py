@@ -1,0 +1,174 @@
+"""The optimiser, boundaries, identifiability and multistart, on analytic functions."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+from analytic import NOISE_AIM, Formula, domain, maximum
+
+from csaem.optimize.boundary import Boundary
+from csaem.optimize.identifiability import Ridge, groups_of
+from csaem.optimize.maximise import Findings
+from csaem.optimize.multistart import ascend_all
+from csaem.optimize.trust_region import Status
+
+INFORMATION = np.array([[400.0, 90, 0], [90, 100, -30], [0, -30, 50]])
+TOP = np.array([1, -2, 0.5])
+
+
+def quadratic(u):
+    return -0.5 * (u - TOP) @ INFORMATION @ (u - TOP)
+
+
+def rosenbrock(u):
+    return -20 * (100 * (u[1] - u[0] ** 2) ** 2 + (1 - u[0]) ** 2)
+
+
+def one_way(between):
+    """The log-likelihood of 40 groups of 4 in the logs of two SDs, with mean squares of `between`
+    for the groups and 1 within them. The groups' variance is best at (between - 1) / 4."""
+
+    def loglik(u):
+        within = np.exp(2 * u[1])
+        total = within + 4 * np.exp(2 * u[0])
+        return -20 * (np.log(total) + between / total) - 60 * (np.log(within) + 1 / within)
+
+    return loglik
+
+
+def test_a_quadratic_gives_its_top_and_its_information():
+    outcome = maximum(Formula(quadratic), [30, 10, -8])
+    assert (outcome.status, outcome.findings) == (Status.CONVERGED, Findings())
+    assert outcome.is_informed
+    np.testing.assert_allclose(outcome.iterate.u, TOP, atol=1e-6)
+    np.testing.assert_allclose(outcome.iterate.model.information, INFORMATION, atol=1e-4)
+
+
+@pytest.mark.parametrize("start", [(-1.2, 1), (3, -4), (0, 0)])
+def test_a_curved_valley_is_followed_and_is_no_ridge(start):
+    outcome = maximum(Formula(rosenbrock), start)
+    assert (outcome.status, outcome.findings.ridges) == (Status.CONVERGED, ())
+    np.testing.assert_allclose(outcome.iterate.u, 1, atol=1e-3)
+
+
+def test_noisy_scores_are_refined_until_the_error_meets_its_aim():
+    """With three scores in error by the aim, the loss is its square times about half a
+    chi-square."""
+    losses = []
+    for seed in range(40):
+        outcome = maximum(Formula(quadratic, 2, np.random.default_rng(seed)), [3, 1, -2])
+        assert outcome.status is Status.CONVERGED
+        losses.append(-quadratic(outcome.iterate.u))
+    inflation = np.linalg.inv(INFORMATION).diagonal() @ INFORMATION.diagonal()
+    assert np.mean(losses) < 0.5 * inflation * NOISE_AIM**2 * (1 + 4 * np.sqrt(2 / 3 / 40))
+
+
+def test_a_step_into_impossible_values_is_shortened():
+    def loglik(u):
+        return 10 * np.log(u[0]) - 50 * u[0] if u[0].real > 0 else np.complex128(-np.inf)
+
+    outcome = maximum(Formula(loglik), [3])
+    assert outcome.status is Status.CONVERGED
+    assert outcome.iterate.u[0] == pytest.approx(0.2, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    "function, start, status",
+    [
+        (rosenbrock, [-1.2, 1], Status.STEP_LIMIT),
+        (lambda u: u[0] - u[1] ** 2, [0, 1], Status.STEP_LIMIT),
+        (lambda u: u[0] * np.nan, [0], Status.UNDEFINED),
+    ],
+)
+def test_failures_are_told_apart(function, start, status):
+    assert maximum(Formula(function), start, steps=5).status is status
+
+
+def test_a_saddle_is_left():
+    outcome = maximum(Formula(lambda u: -9 * (u[0] ** 2 - 1) ** 2 - 9 * u[1] ** 2), [0, 1])
+    assert outcome.status is Status.CONVERGED
+    np.testing.assert_allclose(abs(outcome.iterate.u), [1, 0], atol=1e-3)
+
+
+@pytest.mark.parametrize("noise", [0, 0.3])
+def test_a_variance_whose_best_value_is_negative_is_put_at_zero(noise):
+    outcome = maximum(Formula(one_way(0.6), noise), [0, 1], [1, 1])
+    assert outcome.status is Status.CONVERGED
+    assert {k: b.side for k, b in outcome.findings.boundaries.items()} == {0: -1}
+    error = 4 * NOISE_AIM / np.sqrt(320) if noise else 1e-4
+    assert outcome.iterate.u[1] == pytest.approx(np.log(0.9) / 2, abs=error)
+
+
+@pytest.mark.parametrize("between", [1.1, 3])
+@pytest.mark.parametrize("start", [2, -20])
+def test_a_small_variance_is_not_taken_for_zero_even_from_there(between, start):
+    outcome = maximum(Formula(one_way(between)), [start, 0], [1, 1])
+    assert (outcome.status, outcome.findings.boundaries) == (Status.CONVERGED, {})
+    assert np.exp(2 * outcome.iterate.u[0]) == pytest.approx((between - 1) / 4, rel=0.02)
+
+
+def test_a_boundary_that_an_approximation_suggests_is_not_taken_on_trust():
+    hints = Findings({0: Boundary(-1, -3)})
+    outcome = maximum(Formula(one_way(2)), [-20, 0], [1, 1], hints=hints)
+    assert (outcome.status, outcome.findings.boundaries) == (Status.CONVERGED, {})
+    assert np.exp(2 * outcome.iterate.u[0]) == pytest.approx(0.25, rel=0.01)
+
+
+@pytest.mark.parametrize("noise", [0, 0.3])
+@pytest.mark.parametrize("combine", [np.add, np.multiply])
+def test_parameters_that_act_only_together_are_named(combine, noise):
+    def loglik(u):
+        return -50 * (combine(u[0], u[2]) - 2) ** 2 - 30 * (u[1] - 1) ** 2
+
+    outcome = maximum(Formula(loglik, noise), [0.5, 0, 1])
+    assert outcome.status is Status.CONVERGED
+    assert groups_of(outcome.findings.ridges) == [[0, 2]]
+    assert loglik(outcome.iterate.u) > (-10 * NOISE_AIM**2 if noise else -1e-5)
+
+
+def test_a_narrow_peak_is_no_ridge_even_if_an_approximation_says_so():
+    def loglik(u):
+        return -1e6 * (u[0] + u[1]) ** 2 - (u[0] - 1) ** 2
+
+    for hints in Findings(), Findings(ridges=(Ridge(0, frozenset([0, 1]), np.array([1, -1])),)):
+        outcome = maximum(Formula(loglik), [3, 0], hints=hints)
+        assert (outcome.status, outcome.findings.ridges) == (Status.CONVERGED, ())
+        np.testing.assert_allclose(outcome.iterate.u, [1, -1], atol=2e-3)
+
+
+class Curvatures(NamedTuple):
+    information: np.ndarray
+
+    def take(self, starts):
+        return Curvatures(self.information[starts])
+
+    def put(self, starts, other):
+        information = self.information.copy()
+        information[starts] = other.information
+        return Curvatures(information)
+
+
+def ascend(formula, u, is_scale):
+    def evaluate(u, plan):
+        parts = formula.function, formula.score, formula.information
+        values, scores, information = (np.array([part(x) for x in u]) for part in parts)
+        return values, scores, Curvatures(information)
+
+    is_scale, kept = np.array(is_scale, dtype=bool), np.ones(len(u), dtype=bool)
+    held = np.zeros(u.shape, dtype=bool)
+    return ascend_all(evaluate, u, None, domain(is_scale), is_scale, held, kept, range(6, 50))
+
+
+def test_starts_are_grouped_by_the_maximum_that_they_reach():
+    formula = Formula(lambda u: -10 * (u[0] ** 2 - 1) ** 2 + u[0] - 20 * u[1] ** 2)
+    runs = ascend(formula, np.array([[-2, 1], [-0.7, -1], [0.8, 2], [3, 0], [1.5, -3.0]]), [0, 0])
+    lower, _, higher = np.sort(np.roots([-40, 0, 40, 1]))
+    assert len(set(runs.leader)) == 2
+    np.testing.assert_allclose(runs.u[runs.leader, 0], [lower] * 2 + [higher] * 3, atol=0.02)
+
+
+def test_scales_that_stand_in_for_each_other_are_not_stalled_by_clipped_steps():
+    starts = np.array([[a, b] for a in (-1.0, 1, 3) for b in (-2.0, 1, 3)])
+    loglik = one_way(5)
+    runs = ascend(Formula(loglik), starts, [1, 1])
+    assert runs.values[runs.leader].min() > loglik(np.zeros(2)) - 0.05
