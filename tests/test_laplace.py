@@ -133,3 +133,10 @@ def test_an_interrupted_fit_shows_a_start_to_go_on_from(monkeypatch, capsys):
     assert options[:2] == ["--start", f"log_tau={start['log_tau']}"]
     assert main([*command, *options, "--laplace"]) == 0
     assert "approximate log-likelihood 355.9" in capsys.readouterr().out
+
+
+def test_no_start_is_scattered_if_it_could_not_be_followed():
+    model = studies.written(ORAL)
+    for seed in range(4):
+        fit = csaem.fit(model, oral_study(), seed=seed, start={"V": 100}, max_iterations=0)
+        assert fit.estimates == pytest.approx(model.parameters | {"V": 100})

@@ -172,3 +172,13 @@ def test_scales_that_stand_in_for_each_other_are_not_stalled_by_clipped_steps():
     loglik = one_way(5)
     runs = ascend(Formula(loglik), starts, [1, 1])
     assert runs.values[runs.leader].min() > loglik(np.zeros(2)) - 0.05
+
+
+def test_noise_that_a_narrow_valley_magnifies_is_not_taken_for_convergence():
+    """The score's error may cost 0.04, and the ascent stops within three times that."""
+    outcomes = [
+        maximum(Formula(rosenbrock, 2, np.random.default_rng(k)), [-1, 1]) for k in range(40)
+    ]
+    losses = [-rosenbrock(x.iterate.u) for x in outcomes if x.status is Status.CONVERGED]
+    assert len(losses) > 30
+    assert np.mean(losses) < 4 * 0.04 * (1 + 4 * np.sqrt(2 / len(losses)))

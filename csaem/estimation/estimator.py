@@ -1,8 +1,8 @@
 """What every estimator shares: the arguments of `fit`, and the way from a start to a result."""
 
 from abc import ABC, abstractmethod
-from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -21,12 +21,10 @@ from ..runtime.options import whole_number
 from ..runtime.progress import Progress
 from ..storage.journal import Journal
 from .estimates import Estimates, best_of
-from .stages import Stages
-from .starts import Candidate, Multistart
-from .trace import Trace, as_start
-
-MOST_RIVALS = 4
-BEYOND_DOUBT = 30.0  # a lead in Laplace's approximation that its bias does not explain
+from .rivals import chosen_from, notes_on
+from .stages import Candidate, Stages
+from .starts import Multistart
+from .trace import Trace
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,53 +105,22 @@ class Estimator(ABC):
             return self._from_candidate(stages, None)
         theta = space.theta(space.start)
         eta, possible = possible_effects(problem.engine, theta, stages.seed)
-        multistart = Multistart(
-            problem,
-            lambda u: stages.suited_to(u, None).problem,
-            space,
-            stages.seed,
-            stages.trace,
-            self.max_iterations,
-        )
-        found = multistart.search(eta[:, 0], starts)
+        multistart = Multistart(stages, eta[:, 0])
+        found = multistart.counted(starts) if starts else multistart.as_needed()
+        if is_many:  # so that asking for starts never finds less than not asking
+            best = multistart.as_needed()[0]
+            is_higher = best.value > found[0].value + TOLERANCES.much_higher
+            found = [replace(best, count=1), *found] if is_higher else found
         if found[0].value == -np.inf:
             if not (possible.all() or problem.system.needs_particles):
                 raise impossibility(problem, theta, int(possible.argmin()))
             return self._from_candidate(stages, None)
-        if starts and is_many:
-            return best_of(self._from_each(stages, found), starts)
-        chosen = self._chosen(stages, multistart, found)
+        if is_many:
+            return best_of(self._from_each(stages, found), sum(x.count for x in found))
+        chosen = chosen_from(found, stages, partial(self._value_of, stages))
         fit = self._from_candidate(stages, chosen if chosen.value > -np.inf else None)
-        notes = [
-            f"Another start led to a maximum that seems {x.value - chosen.value:.1f} higher, which "
-            f"is too little to prefer it. To see it, give "
-            f"start={as_start(space, space.theta(x.u), 3)}."
-            for x in found[:1]
-            if chosen.value + TOLERANCES.higher < x.value < chosen.value + TOLERANCES.much_higher
-            and x.is_settled
-        ]
-        return replace(fit, was_restarted=not chosen.is_own, notes=[*notes, *fit.notes])
-
-    def _chosen(self, stages: Stages, multistart: Multistart, found: list[Candidate]) -> Candidate:
-        """The approximation proposes rivals to the user's start, but it does not decide."""
-        own = next(x for x in found if x.is_own)
-        rivals = [x for x in found[:MOST_RIVALS] if x.value > own.value + multistart.margin(own, x)]
-        rivals = [x for x in rivals if x.value > found[0].value - BEYOND_DOUBT]
-        if not rivals:
-            return own
-        is_beaten = own.value < rivals[0].value - BEYOND_DOUBT
-        if is_beaten and stages.is_nearly_gaussian(rivals[0].u, rivals[0].plan.eta[0]):
-            own, *rivals = rivals
-            if not rivals:
-                return own
-        chosen, (best, error) = own, self._value_of(stages, own)
-        for rival in rivals:
-            value, noise = self._value_of(stages, rival)
-            # Within the noise, the approximation's order stands.
-            doubt = 2 * float(np.hypot(noise, error))
-            if value > best + (multistart.margin(own, rival) - doubt if chosen.is_own else doubt):
-                chosen, best, error = rival, value, noise
-        return chosen
+        notes = [*notes_on(found[0], chosen, space), *fit.notes]
+        return replace(fit, was_restarted=not chosen.is_own, notes=notes)
 
     def _from_each(self, stages: Stages, found: list[Candidate]) -> list[Estimates]:
         """A fit for each start. Those that came to one maximum share it."""
@@ -161,8 +128,11 @@ class Estimator(ABC):
         for number, candidate in enumerate(x for x in found if x.value > -np.inf):
             bar.prefix = f"maximum {number + 1}: "
             own = replace(stages, trace=stages.trace.restarted(), seed=stages.seed.branch(number))
-            with suppress(*[DataError] * bool(fits)):  # the highest is not let fail in silence
+            try:
                 fits += [self._from_candidate(own, candidate)] * candidate.count
+            except DataError:
+                if not fits:  # the highest must not fail in silence
+                    raise
         return fits
 
 

@@ -8,8 +8,7 @@ from ..runtime.errors import DataError
 from .estimates import Estimates
 from .estimator import Estimator
 from .record import Evaluation, record, stop_reason
-from .stages import Stages
-from .starts import Candidate
+from .stages import Candidate, Stages
 
 
 @dataclass(frozen=True, kw_only=True)

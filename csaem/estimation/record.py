@@ -49,8 +49,8 @@ def stop_reason(outcome: Outcome[Any], stages: Stages) -> str | None:
         "allows more)",
         Status.NOT_CONCAVE: "the likelihood is level here, but does not curve down in every "
         "direction",
-        Status.NOT_ATTEMPTED: "these settings stop before the likelihood is maximised"
-        + f", with {left}" * outcome.is_informed,
+        Status.NOT_ATTEMPTED: "these settings stop without the finish, which maximises the "
+        "likelihood" + f", with {left}" * outcome.is_informed,
     }[outcome.status]
 
 

@@ -21,8 +21,7 @@ from ..thesis.statistics import Variant
 from .estimates import Estimates
 from .estimator import Estimator
 from .record import INACCURATE, Evaluation, record, step_failure, stop_reason
-from .stages import Lead, Stages
-from .starts import Candidate
+from .stages import Candidate, Lead, Stages
 
 DRAWS_WANTED = 96  # with fewer, the effects' variances can collapse by chance
 ROWS_WANTED = 30_000  # long series hold their effects in place without more chains
@@ -67,9 +66,8 @@ class Saem(Estimator):
         near = self._saem(stages, lead)
         if lead.curvature is None:
             stages = stages.suited_to(near.u, near.draws[:, 0])
-        outcome = stages.finish(lead, near, takes_steps=self.finish)
+        outcome, final = stages.finish(lead, near, takes_steps=self.finish)
         likelihood = stages.exact
-        final = likelihood.conclude(outcome.iterate.u, outcome.iterate.estimate.plan)
         plan, failure = final.plan, stop_reason(outcome, stages)
         by_subject = plan.integral.by_subject if final.value > -np.inf and plan.integral else None
         if by_subject is None:

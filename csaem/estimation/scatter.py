@@ -49,15 +49,15 @@ class Scatter:
     def in_other_units(self, centre: Floats) -> Floats:
         return self.about(centre, len(UNITS)) + np.outer(np.log(UNITS), self.space.domain.is_rate)
 
-    def redrawn(self, u: Floats, looseness: Floats, count: int) -> Floats:
+    def redrawn(self, u: Floats, errors: Floats, count: int) -> Floats:
         """With a few coordinates scattered far, about `u` or the user's start, and the rest kept.
-        Each one's chance of that is its standard error in units of reach, its `looseness`."""
+        Each one's chance of that is its standard error in units of reach, from `errors`."""
         centres = [self.about(x, count // 2, (WIDE_FACTOR,)) for x in (u, self.space.start)]
-        chances = np.clip(looseness, LEAST_CHANCE * self.space.is_location, 1)
+        chances = np.clip(errors, LEAST_CHANCE * self.space.is_location, 1)
         return np.where(self.generator.random((count, len(u))) < chances, np.vstack(centres), u)
 
     def revived(self, u: Floats, undetermined: Mask) -> Floats:
-        """With the SDs that have sunk raised again, since near zero they hardly move."""
+        """With the SDs that have collapsed raised again, since near zero they hardly move."""
         usual = np.where(self.is_relative_sd, np.log(USUAL_SD), self.space.start) - 1
         is_scale = ~self.space.is_location & ~self.space.is_correlation
         return np.where(undetermined & is_scale, np.maximum(u, usual), u)

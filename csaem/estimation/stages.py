@@ -14,19 +14,36 @@ from ..likelihood.laplace import LaplaceLikelihood, Modes
 from ..likelihood.marginal import MarginalLikelihood
 from ..likelihood.particle import exact_likelihood
 from ..likelihood.plan import Plan
-from ..likelihood.protocol import Order
+from ..likelihood.protocol import Estimate, Order
 from ..likelihood.space import Space
+from ..likelihood.tolerances import TOLERANCES
 from ..optimize.maximise import Findings, Outcome, maximise
 from ..optimize.trust_region import Iterate, Optimiser, Status
 from ..runtime.arrays import Floats, Mask
 from ..runtime.seeds import Seed
 from ..saem.loop import SaemResult
-from .starts import Candidate
 from .trace import Trace
 
-CLOSE = 0.5  # the root mean square of the extended Kalman filter's errors in subjects' values
 MOST_LAPLACE_STEPS = 60  # where it only leads the way
 LEADING_CAUTION = 3.0  # so that it settles the doubts that would cost the exact likelihood far more
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A maximum of the approximation, or the place at which a start was given up."""
+
+    u: Floats
+    value: float
+    plan: Modes
+    errors: Floats  # standard errors, in units of reach
+    is_own: bool  # whether the user's start came to it
+    is_settled: bool = False
+    is_regular: bool = False  # it is settled, and has no undetermined rate, volume or coefficient
+    count: int = 1  # of the starts that came to it
+
+    @property
+    def undetermined(self) -> Mask:
+        return self.errors > TOLERANCES.undetermined_se
 
 
 class Lead(NamedTuple):
@@ -89,7 +106,7 @@ class Stages:
             return True
         engine = self.suited_to(u, eta).problem.engine
         errors = gaussian_errors(engine, self.space.theta(u), eta, self.seed.branch("agreement"))
-        return bool(np.mean(errors**2) < CLOSE**2)
+        return bool(np.mean(errors**2) < TOLERANCES.gaussian_error**2)
 
     def approximate(self, candidate: Candidate, *, is_final: bool) -> Outcome[Modes]:
         """The maximum of Laplace's approximation, with its boundaries and ridges."""
@@ -102,8 +119,11 @@ class Stages:
         optimiser = Optimiser(likelihood, steps, observe, 1 if is_final else LEADING_CAUTION)
         return maximise(optimiser, start, Findings())
 
-    def finish(self, lead: Lead, near: SaemResult, *, takes_steps: bool) -> Outcome[Plan]:
-        """The maximum of the exact likelihood; or only the information where SAEM ended."""
+    def finish(
+        self, lead: Lead, near: SaemResult, *, takes_steps: bool
+    ) -> tuple[Outcome[Plan], Estimate[Plan]]:
+        """The maximum of the exact likelihood; or only the information where SAEM ended. With it
+        comes the value to report."""
         likelihood, among, curvature = self.exact, lead.among, lead.curvature
         plan = likelihood.first_plan(near.u, near.draws, lead.metric)
         plan = plan if curvature is None else likelihood.adapted(plan)
@@ -113,8 +133,18 @@ class Stages:
         start = Iterate(first, self.space.domain, among, ~among, curvature).having(first)
         observe = partial(self.trace.add_iterate, "finish")
         optimiser = Optimiser(likelihood, self.max_iterations, observe)
-        if takes_steps:
-            return maximise(optimiser, start, lead.findings)
-        if is_defined := first.value > -np.inf:
-            observe(start := optimiser.accurate(start, Order.INFORMATION, 1))
-        return Outcome(Status.NOT_ATTEMPTED, start, lead.findings, is_defined)
+        if not takes_steps:
+            if is_defined := first.value > -np.inf:
+                observe(start := optimiser.accurate(start, Order.INFORMATION, 1))
+            outcome = Outcome(Status.NOT_ATTEMPTED, start, lead.findings, is_defined)
+            return outcome, likelihood.conclude(start.u, start.estimate.plan)
+        findings = lead.findings
+        for _ in range(2):  # refining the value may find mass that moves the maximum
+            outcome = maximise(optimiser, start, findings)
+            end, findings = outcome.iterate, outcome.findings
+            final = likelihood.conclude(end.u, end.estimate.plan)
+            allowed = TOLERANCES.surprise + 4 * np.hypot(final.error, end.estimate.error)
+            if outcome.status is not Status.CONVERGED or abs(final.value - end.value) < allowed:
+                return outcome, final
+            start = optimiser.replanned(end, final.plan)
+        return replace(outcome, status=Status.INACCURATE), final

@@ -62,6 +62,6 @@ def as_start(space: Space, theta: Floats, digits: int = 6) -> dict[str, float]:
     for name, x, lower, upper in zip(space.names, theta[space.index], space.lower, space.upper):
         inside = np.clip(x, np.nextafter(lower, np.inf), np.nextafter(upper, -np.inf))
         rounded = float(f"{x:.{digits}g}")
-        is_safe = abs(rounded - x) < 0.01 * min(x - lower, upper - x)
+        is_safe = abs(rounded - x) < 0.1 * min(x - lower, upper - x)
         start[name] = rounded if is_safe else float(inside)
     return start

@@ -261,6 +261,7 @@ class MarginalLikelihood:
             # A grid's error is overstated, and changes slowly.
             jitter=error * (1 if is_stochastic else 0.1) + self._solver_error(plan),
             excess=excess,
+            precision=self.precision,
             is_stochastic=is_stochastic,
         )
 

@@ -48,9 +48,7 @@ class ParticleLikelihood(MarginalLikelihood):
     def aims(self, levels: Indices) -> Floats:
         t = TOLERANCES
         size = max(1, self.problem.engine.n_subjects / t.large_study) ** 0.5
-        return (
-            np.array([t.sampled_value * size, t.sampled_score, t.sampled_variance]) / self.precision
-        )
+        return np.array([t.sampled_value * size, t.sampled_score, t.variance]) / self.precision
 
     def first_plan(self, u: Floats, guesses: Floats, metric: Floats | None = None) -> Plan:
         plan = super().first_plan(u, guesses, metric)

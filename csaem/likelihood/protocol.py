@@ -54,6 +54,7 @@ class Estimate(Generic[P]):
     jitter: float = 0.0  # the part of that error which may differ between nearby points
     score_covariance: Floats | None = None  # of its error
     excess: tuple[float, float, float] = (0.0, 0.0, 0.0)  # each order's error over its tolerance
+    precision: float = 1.0  # by which those tolerances were divided
     is_stochastic: bool = False
     is_exhausted: bool = False  # the likelihood has used up its budget of work
 

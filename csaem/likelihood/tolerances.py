@@ -16,7 +16,7 @@ class Tolerances(NamedTuple):
     score: float = 0.05  # of the worst estimate, in standard errors; it costs half its square
     sampled_score: float = 0.06  # sampling costs far more for each digit
     variance: float = 0.05  # relative, of the worst estimate; half as much in its standard error
-    sampled_variance: float = 0.08
+    sampled_variance: float = 0.08  # not for particles, whose errors are skewed
     firm_se: float = 0.25  # past this, a Wald interval is rough anyway, and that aim grows in step
     widest_se: float = 0.63  # errors in a less determined direction are judged as if it had this
     slack: float = 1.25  # errors are themselves estimated, so one just over its aim passes
@@ -38,8 +38,16 @@ class Tolerances(NamedTuple):
     resolution: float = 0.002  # a difference so small that the data do not mind it
     sampled_resolution: float = 0.02  # or that sampling cannot show it
     inflation: float = 300.0  # of a variance by the other parameters, before a ridge is suspected
+    score_loss: float = (
+        0.02  # what its error may cost for each parameter; twice what the aims allow
+    )
+    surprise: float = 0.5  # a change in the value, beyond its errors, that reopens the search
 
     # Scattered starts.
+    screening_mode: float = 0.02  # the decrement at which a subject's mode will do
+    laplace_bias: float = 30.0  # a lead that the approximation's bias does not explain
+    subject_bias: float = 0.3  # and what each subject adds to that
+    gaussian_error: float = 0.5  # of the extended Kalman filter in a subject's value, to follow it
     screened: float = 0.01  # the decrement at which starts can be ranked
     higher: float = 0.04  # beats a result with an undetermined parameter, which may be a plateau
     progress: float = 3.5  # earns another round; a rough approximation varies by less

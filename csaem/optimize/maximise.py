@@ -76,6 +76,8 @@ class _Search(Generic[P]):
         while True:
             self._ascend()
             if self.here.value > self.confirmed_at + 1 + 3 * self.here.estimate.jitter:
+                if self.confirmed_at > -np.inf:
+                    self.determined.clear()
                 self.confirmed, self.confirmed_at = set(), self.here.value
             if audited := self.optimiser.likelihood.audit(self.here.estimate, self.here.among):
                 if (n_audits := n_audits + 1) > MOST_AUDITS:
@@ -86,8 +88,10 @@ class _Search(Generic[P]):
                 if not (self._review_doubts() or has_more):
                     break
         self._polish()
-        if max(self.here.estimate.excess[1:]) > TOLERANCES.failing_excess:
+        if max(map(self.here.excess, (Order.SCORE, Order.INFORMATION))) > TOLERANCES.failing_excess:
             return Status.INACCURATE
+        if self._has_much_left():
+            return Status.NO_ASCENT
         return Status.CONVERGED if self.here.model.is_concave else Status.NOT_CONCAVE
 
     def is_informed(self) -> bool:
@@ -102,6 +106,11 @@ class _Search(Generic[P]):
     def _settled(self) -> float:
         """The decrement below which no checked step can be told from standing still."""
         return max(TOLERANCES.settled, 1e-10 * abs(self.here.value), min(self.here.noise, 1))
+
+    def _has_much_left(self) -> bool:
+        """To gain, beyond what the score's error explains."""
+        decrement, noise = self.here.at_stake
+        return decrement > TOLERANCES.last_gain + 3 * noise
 
     def _is_near(self) -> bool:
         """Whether one unchecked step will reach the maximum."""
@@ -168,6 +177,9 @@ class _Search(Generic[P]):
         shows more to gain."""
         if self.informed_at and self.is_informed():
             self.here = replace(self.here, curvature=self.informed_at.curvature, secants=())
+            if self._has_much_left():
+                self._spend()
+                return True
             if self.here.model.decrement < 3 * self._settled() or not self._is_near():
                 return False
         before = self.here

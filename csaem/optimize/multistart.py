@@ -114,7 +114,7 @@ def ascend_all(
 def _steps(
     scores: Floats, information: Floats, reach: Floats, is_scale: Mask, radius: Floats
 ) -> tuple[Floats, Floats]:
-    """And the Newton decrements."""
+    """Returns the steps, and the Newton decrements."""
     curvatures, axes = np.linalg.eigh(information * reach[:, None] * reach[..., None])
     curvatures, scaled = np.abs(curvatures) + FLOOR, (scores * reach)[:, None]
     slopes = ((scaled * ~is_scale) @ axes)[:, 0]

@@ -80,6 +80,19 @@ class Iterate(Generic[P]):
         covariance = self.estimate.score_covariance
         return 0.0 if covariance is None else 0.5 * float((self.model.inverse * covariance).sum())
 
+    @cached_property
+    def at_stake(self) -> tuple[float, float]:
+        """The decrement and the noise, counting only what lies within a step's reach."""
+        model, covariance = replace(self.model, floor=1.0), self.estimate.score_covariance
+        noise = 0.0 if covariance is None else 0.5 * float((model.inverse * covariance).sum())
+        return model.decrement, noise
+
+    def excess(self, order: Order) -> float:
+        """The error over its tolerance. A score's is also held against what it would cost."""
+        allowed = TOLERANCES.score_loss * max(self.among.sum(), 1) / self.estimate.precision**2
+        cost = self.at_stake[1] / allowed if order is Order.SCORE else 0
+        return max(self.estimate.excess[order], float(np.sqrt(max(cost, 0))))
+
     def error_along(self, step: Floats) -> float:
         """Of the rise that the score promises."""
         covariance = self.estimate.score_covariance
@@ -100,8 +113,9 @@ class Iterate(Generic[P]):
 
 
 def rise_between(here: Iterate[P], there: Iterate[P]) -> tuple[float, float]:
-    """With its error. Over a short step the trapezoid rule on the scores tells it far better than
-    two noisy values do, so that is taken as far as the values allow."""
+    """Returns the rise in the value, and its error. Over a short step the trapezoid rule on the
+    scores tells it far better than two noisy values do, so that is taken as far as the values
+    allow."""
     if there.value == -np.inf:
         return -np.inf, 0.0
     step, rise = there.u - here.u, there.value - here.value
@@ -131,9 +145,11 @@ class Optimiser(Generic[P]):
         gain."""
         for _ in range(MOST_REFINEMENTS):
             allowed = aim or max(1, 5 * max(here.model.decrement - here.noise, 0) ** 0.5)
-            if here.estimate.excess[order] <= TOLERANCES.slack * allowed:
+            if (excess := here.excess(order)) <= TOLERANCES.slack * allowed:
                 break
-            plan = self.likelihood.refine(here.estimate, order, allowed)
+            plan = self.likelihood.refine(
+                here.estimate, order, allowed * max(here.estimate.excess[order], 1e-9) / excess
+            )
             if plan is None or here.estimate.is_exhausted:
                 break
             if (better := self.replanned(here, plan, order)).value == -np.inf:
@@ -142,7 +158,8 @@ class Optimiser(Generic[P]):
         return here
 
     def informed(self, here: Iterate[P], aim: float) -> Iterate[P]:
-        """With the information itself. The score stays, unless one as good comes with it."""
+        """Returns the iterate with the information itself. The score stays, unless one as good
+        comes with it."""
         found = replace(self.at(here, here.u, Order.INFORMATION), secants=())
         found = self.accurate(found, Order.INFORMATION, aim)
         own, new = here.estimate, found.estimate
