@@ -3,13 +3,13 @@
 #include "effects/complete.h"
 #include "filters/ffbs.h"
 #include "filters/filtering.h"
-#include "filters/foresee.h"
+#include "filters/predictive.h"
 #include "mcmc/gibbs.h"
 #include "effects/integrate.h"
 #include "effects/laplace.h"
 #include "filters/likelihood.h"
 #include "mcmc/metropolis.h"
-#include "dynamics/openings.h"
+#include "dynamics/reinit.h"
 #include "filters/paths.h"
 #include "tape/population.h"
 #include "mcmc/posterior.h"
@@ -33,10 +33,10 @@ const cs_kernels TABLE = {
     .simulate = simulate,
     .particle_filter = particle_filter,
     .draw_paths = draw_paths,
-    .foresee = foresee,
+    .predictive = predictive,
     .gibbs = gibbs,
     .effects = effects,
-    .carry = carry,
+    .reexpress = reexpress,
     .metropolis = metropolis,
     .complete = complete,
     .find_modes = find_modes,

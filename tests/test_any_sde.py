@@ -1,4 +1,4 @@
-"""Guided particles, against closed forms, grids and linear models in disguise."""
+"""Twisted particle filters, against closed forms, grids and linear models in disguise."""
 
 from dataclasses import replace
 
@@ -14,7 +14,7 @@ import csaem
 from csaem.data.binding.roles import Binding
 from csaem.engine.engine import Engine
 from csaem.engine.problem import Problem
-from csaem.engine.structs import Points, Proposal, Swarms
+from csaem.engine.structs import Particles, Points, Proposal
 
 # X = sinh(L) for an Ornstein-Uhlenbeck L, by Itô's formula.
 DISGUISED = """
@@ -188,7 +188,7 @@ def test_a_path_that_blows_up_costs_only_its_own_weight():
 
 
 def test_a_measurement_that_cannot_tell_the_sign():
-    """The guide can follow only one sign, which would halve the likelihood."""
+    """The twisted proposal can follow only one sign, which would halve the likelihood."""
     model = studies.written("dX = -X*dt + dW; observe y ~ Normal(X^2, 0.4)")
     table, x = (
         csaem.simulate(model, studies.design(6, np.arange(1, 9)), seed=1),
@@ -276,11 +276,11 @@ def test_replayed_scores_do_not_depend_on_the_neighbours_steps():
             values=np.where(is_odd[:, None], np.nan, problem.engine.events.values),
         )
         engine = Engine(problem.engine.program, events, 2)
-        swarms = [
-            Swarms(Proposal.GUIDED, np.full(4000, 64), np.ones(4000), 0.8, k) for k in range(6)
+        particles = [
+            Particles(Proposal.TWISTED, np.full(4000, 64), np.ones(4000), 0.8, k) for k in range(6)
         ]
         scores.append(
-            [np.diff(engine.using(s).complete(points, np.zeros((4000, 1, 1)))) for s in swarms]
+            [np.diff(engine.using(s).complete(points, np.zeros((4000, 1, 1)))) for s in particles]
         )
     assert stats.ttest_ind(*scores).pvalue > 1e-3
 

@@ -42,8 +42,8 @@ def test_a_step_has_weak_order_two(power, is_explicit):
     errors = []
     for h in 0.02, 0.01:
         values = {equations.states[0].symbol: 1.0, equations.graph.input("step"): h}
-        mean, root, bend = (evaluate(x, values) for x in step)
-        moment = weight @ (mean + root * z + bend * (z * z - 1)) ** power / weight.sum()
+        mean, root, quadratic = (evaluate(x, values) for x in step)
+        moment = weight @ (mean + root * z + quadratic * (z * z - 1)) ** power / weight.sum()
         errors.append(moment - grids.cir_law(1, 0.8, 2, 0.6, h).moment(power))
     if power == 1 and not is_explicit:
         assert errors == pytest.approx([0, 0], abs=1e-14)

@@ -16,7 +16,7 @@ from csaem.bayes.shards import Part
 from csaem.circular import ProjectedNormal
 from csaem.data.binding.roles import Binding
 from csaem.engine.problem import Problem
-from csaem.engine.structs import Chains, Points, Proposal, Stint, Swarms
+from csaem.engine.structs import Chains, Particles, Points, Proposal, SweepBatch
 from csaem.engine.substeps import with_equal_steps
 from csaem.likelihood.modes import far_modes, first_modes
 from csaem.likelihood.rules import Rules
@@ -58,8 +58,8 @@ def through_the_engine(name, subjects):
     mixtures = first_modes(engine, theta, seed)
     far = far_modes(engine, theta, mixtures.centre[:, 0], mixtures.root[:, 0])
     if problem.system.needs_particles:
-        sizes, trust = np.resize([8, 8, 70], subjects), np.resize([1, 0.8, 0], subjects)
-        engine = engine.using(Swarms(Proposal.GUIDED, sizes, trust, 0.8, 1))
+        sizes, tempering = np.resize([8, 8, 70], subjects), np.resize([1, 0.8, 0], subjects)
+        engine = engine.using(Particles(Proposal.TWISTED, sizes, tempering, 0.8, 1))
     thetas = theta + 0.01 * np.eye(3, 2, -1)
     points, rule = (
         Points(thetas, np.arange(3, dtype=np.int32), thetas),
@@ -86,7 +86,7 @@ def through_a_fit(observed):
     fit = csaem.fit(model, table, seed=1, precision=0.2, threads=1)
     part = Part(5, 2, Seed(1), 1, False, copies=2)
     sampler = PopulationSampler(Binding(model, table), {"m": (-np.inf, np.inf)}, {}, {}, part)
-    return [fit.residuals().residual, sampler.advance(Stint(10, 2, 0, 1), is_warming=True)]
+    return [fit.residuals().residual, sampler.advance(SweepBatch(10, 2, 0, 1), is_warming=True)]
 
 
 def through_the_thesis():

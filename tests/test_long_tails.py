@@ -1,4 +1,4 @@
-"""Posteriors that bend round a corner, since the data fix only a sum of effects."""
+"""Posteriors that curve round a corner, since the data fix only a sum of effects."""
 
 from functools import reduce
 
@@ -67,7 +67,7 @@ def test_a_sum_of_three_effects_lies_on_a_curved_sheet():
 
 
 @pytest.mark.parametrize("error, is_within_reach", [(0.02, True), (2e-4, False)])
-def test_a_very_thin_crest_is_covered_or_else_the_error_says_so(error, is_within_reach):
+def test_a_very_thin_ridge_is_covered_or_else_the_error_says_so(error, is_within_reach):
     model = csaem.Model(
         f"a ~ LogNormal(0.7, 1)\nb ~ LogNormal(0, 1)\nobserve y ~ Normal(a + b, {error})"
     )

@@ -65,7 +65,7 @@ def test_the_likelihood_over_a_hidden_state(form):
     grids.assert_loglik(csaem.loglik(model, table, seed=1), on_the_grid(LAWS[form], table))
 
 
-def test_outliers_do_not_mislead_the_guide():
+def test_outliers_do_not_mislead_the_twisted_proposal():
     model, table = hidden_state("StudentT(3, X, 0.2)", 20)
     table.loc[::17, "y"] += np.resize([3, -8, 50, 1.5], len(table.y[::17]))
     fit = csaem.fit(model, table, seed=1, start={"k": 2, "g": 2})

@@ -35,7 +35,7 @@ def test_chains_adapt_to_a_narrow_correlated_posterior():
     assert stats.kstest(z.ravel(), "norm").pvalue > 1e-3
 
 
-def test_chains_weigh_two_peaks_rightly_and_avoid_the_impossible():
+def test_chains_weigh_two_modes_rightly_and_avoid_the_impossible():
     text = "a ~ Normal(0, 1)\nobserve y ~ Normal(log(a + 1.5)^2, 0.2)"
     draws = run(text, [0.6], 4000, [(4, 0)] * 100)[:, 0]
     grid = np.linspace(-1.5, 6, 20001)[1:]

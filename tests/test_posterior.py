@@ -15,7 +15,7 @@ from csaem.bayes.mixing import Mixing
 from csaem.cli import main
 from csaem.data.binding.roles import Binding
 from csaem.engine.problem import Problem
-from csaem.engine.structs import Proposal, Swarms
+from csaem.engine.structs import Particles, Proposal
 
 DATA = table("ou")
 
@@ -185,8 +185,8 @@ def test_a_filter_that_is_to_be_smooth_ignores_its_neighbours():
         "observe y ~ StudentT(4, A, 0.3)"
     )
     data = design(2, [0, 1, 2, 3]).assign(amt=[1, 0, 0, 0] * 2, y=[None, 0.3, 0.5, 0.2] * 2)
-    swarms = Swarms(Proposal.GUIDED, np.full(2, 8), np.full(2, 0.8), 0, 1, np.full(2, 2))
-    engine = Problem(Binding(lagged, data), 1).engine.using(swarms)
+    particles = Particles(Proposal.TWISTED, np.full(2, 8), np.full(2, 0.8), 0, 1, np.full(2, 2))
+    engine = Problem(Binding(lagged, data), 1).engine.using(particles)
     found = [engine.conditional(np.ones(1), np.array([[[z]], [[0.3]]]))[1] for z in (-1, 0.5, 2)]
     assert np.ptp(found) < 1e-9
 

@@ -144,7 +144,7 @@ def _product_mean(u: Floats, power: int) -> Floats:
 
 def _oddness(centred: Floats) -> Floats:
     """Of each parameter, in units of what is tolerable: a long tail, a spread of the others that
-    grows with it, or two peaks."""
+    grows with it, or two modes."""
     z = centred / centred.std(axis=0)
     values, vectors = np.linalg.eigh(z.T @ z / len(z))
     white = z @ (vectors / np.sqrt(values.clip(1e-12))) @ vectors.T

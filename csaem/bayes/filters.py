@@ -9,7 +9,7 @@ period between resamplings that it does best with.
 import numpy as np
 
 from ..engine.engine import Engine
-from ..engine.structs import Proposal, Swarms
+from ..engine.structs import Particles, Proposal
 from ..likelihood.filters import FEWEST, LOST, Filters, room_for
 from ..runtime.arrays import Floats, Indices
 from ..runtime.seeds import Seed
@@ -23,19 +23,21 @@ MOST_PARTICLES = 2048
 Spot = tuple[Floats, Floats]  # parameters, and deviates[subjects][effects]
 
 
-def filters_for(engine: Engine, here: Spot, moves: list[Spot], copies: int, seed: Seed) -> Swarms:
+def filters_for(
+    engine: Engine, here: Spot, moves: list[Spot], copies: int, seed: Seed
+) -> Particles:
     """`moves` are typical of where the chain goes from `here`."""
     tuning, n = Filters.chosen(engine, *here, seed, 64), engine.n_subjects
     most, allowed = min(MOST_PARTICLES, room_for(engine)), SHARED_NOISE / copies
 
-    def swarms(sizes: Indices, period: Indices) -> Swarms:
-        return Swarms(
-            Proposal.GUIDED, sizes, tuning.tempering, 0, seed.key(int(sizes.sum())), period
+    def particles(sizes: Indices, period: Indices) -> Particles:
+        return Particles(
+            Proposal.TWISTED, sizes, tuning.tempering, 0, seed.key(int(sizes.sum())), period
         )
 
     def noise(sizes: Indices, period: Indices) -> Floats:
         """[2][subjects]: the variances of an estimate, and of its change."""
-        filtered = engine.using(swarms(sizes, period))
+        filtered = engine.using(particles(sizes, period))
         base, *moved = (
             filtered.conditional(theta, np.repeat(eta[:, None], TRIALS, axis=1)).clip(LOST)
             for theta, eta in [here, *moves]
@@ -60,6 +62,6 @@ def filters_for(engine: Engine, here: Spot, moves: list[Spot], copies: int, seed
         is_short = (variances[1].sum() > allowed) & (worth >= worth.mean())
         is_short = (is_short | (variances[0] > OWN_NOISE)) & (2 * sizes <= most)
         if not is_short.any():
-            return swarms(sizes, period)
+            return particles(sizes, period)
         sizes = sizes * (1 + is_short)
         variances[:, is_short] = noise(sizes * is_short, period)[:, is_short]

@@ -5,11 +5,11 @@ import numpy as np
 from ..data.binding.roles import Binding
 from ..engine.engine import Engine
 from ..engine.problem import Problem
-from ..engine.structs import Mixtures, Shape, Stint, Swarms, Target, Walkers
+from ..engine.structs import Mixtures, Particles, Shape, SweepBatch, Target, Walkers
 from ..engine.substeps import COARSE, MODERATE, has_substeps, with_enough_steps, with_steps_like
 from ..estimation.choice import estimator_for
 from ..likelihood.discretisation import has_room
-from ..likelihood.filters import GUIDE_COST
+from ..likelihood.filters import TWIST_COST
 from ..likelihood.modes import follow, modes_near, required_effects
 from ..model.parameters import Values
 from ..model.ranges import Ranges
@@ -59,7 +59,7 @@ class PopulationSampler(Sampler):
         prior = equations.graph.total(p.expression(equations.meaning(n)) for n, p in priors.items())
         problem = Problem(binding, part.threads, system, prior=prior)
         self._problem = with_steps_like(problem, self._theta, fit.deviates, fit.substeps, part.seed)
-        self._swarms: Swarms | None = None
+        self._particles: Particles | None = None
 
         ranges = Ranges.of(bounds)
         orders = np.array([priors[name].order_at(ends[0]) for name, ends in bounds.items()], float)
@@ -90,18 +90,18 @@ class PopulationSampler(Sampler):
         """Two likelihoods a sweep, at nanoseconds a step that were measured on the examples."""
         program, events = self._engine.program, self._engine.events
         steps = np.add.reduceat(events.substeps, events.first_row[:-1])
-        lanes = self._swarms.sizes + GUIDE_COST if self._swarms else np.ones(len(steps))
+        lanes = self._particles.sizes + TWIST_COST if self._particles else np.ones(len(steps))
         each = 5 + program.n_states**2 + program.n_registers / 20
         each += 40 * bool(self._problem.binding.features.censored)
         each *= 15 if program.motion is Motion.ODE else 1
         return 2e-9 * self.n_chains * self._part.copies * (each * float(steps @ lanes) + 1000)
 
-    def advance(self, stint: Stint, *, is_warming: bool) -> Floats:
-        engine = self._engine.using(self._swarms) if self._swarms else self._engine
+    def advance(self, batch: SweepBatch, *, is_warming: bool) -> Floats:
+        engine = self._engine.using(self._particles) if self._particles else self._engine
         rate = STRIDE_RATE * is_warming
-        draws = engine.sample_posterior(self._target, self._shape, self._walkers, rate, stint)
+        draws = engine.sample_posterior(self._target, self._shape, self._walkers, rate, batch)
         self._latest = draws[:, -1]
-        self._n_sweeps += stint.draws * stint.thin
+        self._n_sweeps += batch.draws * batch.thin
         return draws
 
     def declared(self, draws: Floats) -> Floats:
@@ -111,12 +111,12 @@ class PopulationSampler(Sampler):
         walkers, self._n_windows = self._walkers, self._n_windows + 1
         finer = self._problem.with_substeps(self._steps_for(draws))
         if finer.engine.most_slots > self._engine.most_slots and has_room(finer):
-            self._problem, self._swarms = finer, None
+            self._problem, self._particles = finer, None
         stride = float(np.median(walkers.stride[:, 0]))
         shape = learnt_shape(draws, effective, self._shape, stride)
         anchor, own = self._theta_at(shape.median), walkers.eta[:, :: self._part.copies, None]
         guesses = [
-            self._engine.carry(self._theta_at(u), anchor, eta.copy())
+            self._engine.reexpress(self._theta_at(u), anchor, eta.copy())
             for u, eta in zip(self._latest, own)
         ]
         self._settle(shape, np.concatenate(guesses, axis=1))
@@ -127,8 +127,8 @@ class PopulationSampler(Sampler):
         if (self._steps_for(draws) > self._engine.events.substeps).any():
             return "the posterior reaches values at which the sub-steps are too long"
         moves, strides = self._walkers.accepted[:, 1:] / self._n_sweeps, self._walkers.stride[:, 1:]
-        is_stuck = (moves < FEWEST_MOVES) | ((strides < SHORTEST_STRIDE) & (not self._swarms))
-        if (self._engine.n_effects or self._swarms) and is_stuck.any():
+        is_stuck = (moves < FEWEST_MOVES) | ((strides < SHORTEST_STRIDE) & (not self._particles))
+        if (self._engine.n_effects or self._particles) and is_stuck.any():
             name = self._problem.data.subjects[
                 int(is_stuck.any(axis=0).argmax()) // self._part.copies
             ]
@@ -164,17 +164,18 @@ class PopulationSampler(Sampler):
         sides = self._theta_at(shape.median + np.stack([np.diag(down), np.diag(up)], axis=1))
         direct = self._problem.direct_at(anchor)
         sketch = sketches(engine, anchor, mixtures, sides, up - down, direct[self._free])
-        is_due = not self._swarms or self._n_windows in TUNING_WINDOWS
+        is_due = not self._particles or self._n_windows in TUNING_WINDOWS
         if self._problem.system.needs_particles and is_due:
-            self._swarms = self._filters(shape, mixtures)
-        if self._swarms:
-            sketch[self._swarms.trust == 0] = 0  # where the guide is of no use, nor are its peaks
+            self._particles = self._filters(shape, mixtures)
+        if self._particles:
+            # Where the linearisation is of no use for twisting, its modes are of no use either.
+            sketch[self._particles.tempering == 0] = 0
         part, ranges, self._shape = self._part, self._coordinates.ranges, shape
         scales = ranges.lower, ranges.upper, self._coordinates.power
         self._target = Target(self._free, *scales, part.copies, part.prior_power, anchor, sketch)
         return mixtures
 
-    def _filters(self, shape: Shape, mixtures: Mixtures) -> Swarms:
+    def _filters(self, shape: Shape, mixtures: Mixtures) -> Particles:
         engine, anchor = self._engine, self._theta_at(shape.median)
         seed = self._part.seed.branch("filters", self._n_windows)
         steps = seed.generator().standard_normal((3, len(self.names))) @ shape.root.T

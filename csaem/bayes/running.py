@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..engine.structs import Stint
+from ..engine.structs import SweepBatch
 from ..runtime.arrays import Floats
 from ..runtime.progress import Progress
 from ..runtime.seeds import Seed
@@ -20,7 +20,7 @@ from .mixing import FEWEST_EFFECTIVE, Mixing, effective_draws
 FIRST_WINDOW, FEWEST_WINDOWS, MOST_WINDOWS = 40, 3, 10
 MOST_THINNING, RETRIES = 200, 2
 # Work, in rough seconds of one core: what is spent without need, at most, and between reports.
-SPARE_WORK, MOST_WORK, WORK_FOR_A_STINT = 2.0, 400.0, 0.5
+SPARE_WORK, MOST_WORK, WORK_FOR_A_BATCH = 2.0, 400.0, 0.5
 
 
 class Sampler(ABC):
@@ -35,7 +35,7 @@ class Sampler(ABC):
         """For one sweep of all the chains."""
 
     @abstractmethod
-    def advance(self, stint: Stint, *, is_warming: bool) -> Floats:
+    def advance(self, batch: SweepBatch, *, is_warming: bool) -> Floats:
         """Draws[chains][draws][parameters]."""
 
     @abstractmethod
@@ -64,12 +64,14 @@ class _Runner:
 
     def advance(self, draws: int, thin: int, *, is_warming: bool) -> Floats:
         work, parts = self.sampler.work, []
-        size = max(int(WORK_FOR_A_STINT / (work * thin)), math.ceil(50 / thin))
+        size = max(int(WORK_FOR_A_BATCH / (work * thin)), math.ceil(50 / thin))
         for first in range(0, draws, size):
             self._progress.show("warm-up" if is_warming else "sampling", first / draws)
-            stint = Stint(min(size, draws - first), thin, self.sweeps, self._seed.key(self.sweeps))
-            parts.append(self.sampler.advance(stint, is_warming=is_warming))
-            self.sweeps += stint.draws * thin
+            batch = SweepBatch(
+                min(size, draws - first), thin, self.sweeps, self._seed.key(self.sweeps)
+            )
+            parts.append(self.sampler.advance(batch, is_warming=is_warming))
+            self.sweeps += batch.draws * thin
         self.work += work * draws * thin
         return np.concatenate(parts, axis=1)
 

@@ -1,6 +1,6 @@
-"""A guess at the posterior's shape: correlated normals, each bent by a hyperbola.
+"""A guess at the posterior's shape: correlated normals, each transformed by a hyperbola.
 
-Bending gives a parameter a longer tail on one side, as the log of a small SD has, and it
+The map gives a parameter a longer tail on one side, as the log of a small SD has, and it
 straightens the curved ridge between two of those. See `cs_posterior` in src_c/runtime/engine.h.
 """
 

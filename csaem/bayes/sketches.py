@@ -28,7 +28,7 @@ def sketches(
     probes = centre[:, None] + np.concatenate([np.zeros((n, 1, d)), axes, -axes], axis=1)
 
     def differences(theta: Floats) -> tuple[Floats, Floats]:
-        loglik = engine.conditional(theta, engine.carry(anchor, theta, probes))
+        loglik = engine.conditional(theta, engine.reexpress(anchor, theta, probes))
         ahead, behind = loglik[:, 1 : d + 1], loglik[:, d + 1 :]
         slope = np.einsum("sji,sj->si", whiten, (ahead - behind) / 2)
         return slope, (2 * loglik[:, :1] - ahead - behind).sum(axis=1).clip(0.02)
@@ -39,6 +39,6 @@ def sketches(
         change = high_slope * np.exp(-scaling) - low_slope * np.exp(scaling)
         follows[:, k] = np.concatenate([change / widths[k], scaling], axis=1)
     follows[~np.isfinite(follows).all(axis=2)] = 0
-    # At a peak, the likelihood's slope cancels the population's.
+    # At a mode, the likelihood's slope cancels the population's.
     sketch = np.hstack([centre, centre, curvature.reshape(n, -1), follows.reshape(n, -1)])
     return np.where(np.isfinite(mixtures.log_mass[:, :1]), sketch, 0)

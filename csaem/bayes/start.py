@@ -36,7 +36,9 @@ class Start:
     def guesses(self, theta: Floats) -> Floats:
         """At each subject's deviates: with the fit's effects, with its deviates, and at 0."""
         own = self._fit.deviates[:, None].copy()
-        return np.concatenate([self._engine.carry(self._estimates, theta, own), own, 0 * own], 1)
+        return np.concatenate(
+            [self._engine.reexpress(self._estimates, theta, own), own, 0 * own], 1
+        )
 
     def best(self) -> Floats:
         fit, priors = self._fit, self._priors

@@ -9,7 +9,7 @@ import pandas as pd
 from ..bayes.running import Sampler
 from ..bayes.shards import Evidence, Part
 from ..engine import radii
-from ..engine.structs import Angles, Stint
+from ..engine.structs import Angles, SweepBatch
 from ..runtime.arrays import Floats, Indices
 from ..runtime.errors import DataError
 from ..runtime.options import thread_count
@@ -117,8 +117,8 @@ class Gibbs(Sampler):
     def work(self) -> float:
         return 1e-9 * self.n_chains * ((self._angles.columns.size + 500) + len(self.names) ** 3)
 
-    def advance(self, stint: Stint, *, is_warming: bool) -> Floats:
-        states = radii.sample_angles(self._angles, self._state, self._radii, stint, self._threads)
+    def advance(self, batch: SweepBatch, *, is_warming: bool) -> Floats:
+        states = radii.sample_angles(self._angles, self._state, self._radii, batch, self._threads)
         slope, rest = states[..., -2].copy(), states[..., -1].copy()
         states[..., -2], states[..., -1] = np.log(np.hypot(slope, rest)), np.arcsinh(slope / rest)
         return states[..., : len(self.names)]

@@ -8,7 +8,7 @@ import pandas as pd
 
 from ..runtime.arrays import Floats, Indices, Mask, runs
 from ..runtime.errors import DataError
-from .layout import Events, Opening
+from .layout import Events, Reinit
 from .records import Records
 from .schedule import Schedule
 
@@ -42,8 +42,8 @@ class Timeline:
         if start_time is not None:
             self.start_time[:] = start_time
         is_fresh = self.is_first & (self.time == self.start_time[self.subject])
-        is_idle = is_fresh & (schedule.opening == Opening.RESTART)
-        self.opening = np.where(is_idle, float(Opening.CONTINUE), schedule.opening)
+        is_idle = is_fresh & (schedule.reinit == Reinit.RESTART)
+        self.reinit = np.where(is_idle, float(Reinit.CONTINUE), schedule.reinit)
         self.gap = self._gaps()
         self.refuse(
             self.gap < 0,
@@ -82,11 +82,11 @@ class Timeline:
 
     def since_dose(self, values: Floats) -> Floats:
         """The value on the row of the last dose, or else of the start or the last reset."""
-        is_new = self.gives_dose | self.is_first | (self.opening != Opening.CONTINUE)
+        is_new = self.gives_dose | self.is_first | (self.reinit != Reinit.CONTINUE)
         return values[_latest(is_new | (self.is_own & self._records.ends_infusion[self.order]))]
 
     def dose_times(self) -> Floats:
-        is_early = self.is_first & ~self.gives_dose & (self.opening == Opening.CONTINUE)
+        is_early = self.is_first & ~self.gives_dose & (self.reinit == Reinit.CONTINUE)
         return self.since_dose(np.where(is_early, self.start_time[self.subject], self.time))
 
     def covariate(self, values: Floats, column: str) -> Floats:
@@ -115,11 +115,11 @@ class Timeline:
         """So far, for the row's subject."""
         source = self.order
         is_new = self._records.is_reset[source] & (np.diff(source, prepend=-1) != 0)
-        is_new &= np.isin(self.opening, (Opening.RESTART, Opening.STEADY))
+        is_new &= np.isin(self.reinit, (Reinit.RESTART, Reinit.STEADY))
         return self._total_by_subject(is_new & ~self.is_first)
 
     def first_at_its_time(self) -> Indices:
-        return _latest(self.is_first | (self.gap > 0) | (self.opening != Opening.CONTINUE))
+        return _latest(self.is_first | (self.gap > 0) | (self.reinit != Reinit.CONTINUE))
 
     def doses_before(self) -> Floats:
         return self._total_by_subject(self.gives_dose) - self.gives_dose
@@ -134,14 +134,14 @@ class Timeline:
     def doses_under_way(self) -> Floats:
         """A generous guess at how many doses may begin or end on the way to each row."""
         given = self.doses_before()
-        given[self._total_by_subject(self.opening >= Opening.STEADY) > 0] += 1
+        given[self._total_by_subject(self.reinit >= Reinit.STEADY) > 0] += 1
         spacings = np.diff(self.time[self.gives_dose])
         spacings = spacings[(spacings > 0) & (np.diff(self.subject[self.gives_dose]) == 0)]
         spacing = np.median(spacings) if len(spacings) else np.inf
         return np.minimum(given, np.maximum(np.ceil(self.gap / spacing), 1) + 1) * (self.gap > 0)
 
     def pack(
-        self, fixed: list[Floats], varying: list[Floats], values: list[Floats], legs: Floats
+        self, fixed: list[Floats], varying: list[Floats], values: list[Floats], segments: Floats
     ) -> Events:
         def stacked(columns: list[Floats], rows: Indices | slice = slice(None)) -> Floats:
             empty = np.empty((len(self.time[rows]), 0))
@@ -155,8 +155,8 @@ class Timeline:
             gap=self.gap,
             varying=stacked(varying),
             values=stacked(values),
-            opening=self.opening,
-            legs=legs,
+            reinit=self.reinit,
+            segments=segments,
             substeps=np.ones(len(self.time)),
         )
 
@@ -171,9 +171,9 @@ class Timeline:
         gap[self.is_first] = self.time[self.is_first] - self.start_time
         rounding = np.minimum(4 * np.spacing(np.abs(self.time)), 1e-10 * gap)
         gap = gap[_latest(self.is_first | ~(np.abs(np.diff(gap, prepend=np.nan)) <= rounding))]
-        opens = np.flatnonzero(self.opening != Opening.CONTINUE)
-        periods = self._records.interval[self.order[opens]]
-        gap[opens] = np.where(self.opening[opens] == Opening.RESTART, 0, periods)
+        restarts = np.flatnonzero(self.reinit != Reinit.CONTINUE)
+        periods = self._records.interval[self.order[restarts]]
+        gap[restarts] = np.where(self.reinit[restarts] == Reinit.RESTART, 0, periods)
         return gap
 
 

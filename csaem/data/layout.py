@@ -9,8 +9,8 @@ import numpy as np
 from ..runtime.arrays import Floats, Indices
 
 
-class Opening(IntEnum):
-    """Of a row."""
+class Reinit(IntEnum):
+    """Whether a row reinitialises the states, by a reset or at a steady state."""
 
     CONTINUE = 0
     RESTART = 1
@@ -37,8 +37,8 @@ class Events:
     gap: Floats
     varying: Floats
     values: Floats
-    opening: Floats
-    legs: Floats
+    reinit: Floats
+    segments: Floats
     substeps: Floats
     solver: Solver = TIGHT
 

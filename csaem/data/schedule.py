@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from ..runtime.arrays import Floats, Indices, Mask
 from ..runtime.errors import DataError
-from .layout import Opening
+from .layout import Reinit
 from .records import Records
 
 MOST_ADDED_DOSES = MOST_ASKED = 5_000_000
@@ -37,7 +37,7 @@ class Schedule(NamedTuple):
     source: Indices  # the row that implies it
     donor: Indices  # whose covariates it has
     time: Floats
-    opening: Floats
+    reinit: Floats
     is_own: Mask  # whether it is the table's
     gives_dose: Mask  # that of its source
     is_asked: Mask | None = None  # whether it is at one of the times asked for
@@ -48,7 +48,7 @@ class _Rows(NamedTuple):
     time: Floats
     rank: Floats  # among rows at one time
     gives_dose: Mask
-    opening: Floats
+    reinit: Floats
 
 
 def scheduled(
@@ -70,9 +70,9 @@ def scheduled(
     epoch = np.cumsum(is_first | restarts | (steady == 1))  # nothing carries over between these
     moves = is_dose & (is_measured[order] | (steady == 2))
 
-    def rows(source: Indices, steps: Indices | int, rank: Floats | float, opening: Floats) -> _Rows:
+    def rows(source: Indices, steps: Indices | int, rank: Floats | float, reinit: Floats) -> _Rows:
         at, rank = time[source] + steps * interval[source], np.broadcast_to(rank, source.shape)
-        return _Rows(source, at, rank, np.ones(len(source), dtype=bool), opening)
+        return _Rows(source, at, rank, np.ones(len(source), dtype=bool), reinit)
 
     firsts, ends = (
         np.flatnonzero(np.diff(epoch, prepend=0)),
@@ -90,23 +90,23 @@ def scheduled(
     holds_back = (np.diff(epoch) == 0) & (np.diff(time) > 0) & (data.covariates == "next")
     hands = np.flatnonzero(np.append(holds_back, False) | (steady == 2))
     parts = [
-        _Rows(place, time, turns, is_dose & ~moves, restarts * float(Opening.RESTART)),
-        rows(moved, 0, turns[moved] + 0.25, (steady[moved] == 2) * float(Opening.ADD_STEADY)),
+        _Rows(place, time, turns, is_dose & ~moves, restarts * float(Reinit.RESTART)),
+        rows(moved, 0, turns[moved] + 0.25, (steady[moved] == 2) * float(Reinit.ADD_STEADY)),
         _Rows(hands, time[hands], turns[hands] + 0.5, hands < 0, np.zeros(len(hands))),
-        rows(earlier, -back, -1.0, (back == run_in) * float(Opening.STEADY)),
+        rows(earlier, -back, -1.0, (back == run_in) * float(Reinit.STEADY)),
         _Rows(firsts[owner], asked, np.full(len(asked), np.inf), owner < 0, np.zeros(len(asked))),
         rows(later, count, -1.0, np.zeros(len(later))),
     ]
     every = _Rows(*map(np.concatenate, zip(*parts)))
     if len(every.source) == len(place) and times is None:
-        return Schedule(place, place, time, every.opening, place >= 0, every.gives_dose)
+        return Schedule(place, place, time, every.reinit, place >= 0, every.gives_dose)
     is_repeat = np.arange(len(every.source)) >= len(every.source) - len(later)
     if len(later):
         every.time[is_repeat] = _snapped(
             every.time[is_repeat], interval[later], np.append(time, asked)
         )
     turn = np.lexsort((every.rank, every.time, epoch[every.source]))
-    source, at, rank, gives_dose, opening = _Rows._make(x[turn] for x in every)
+    source, at, rank, gives_dose, reinit = _Rows._make(x[turn] for x in every)
     is_own, is_asked = turn < len(place), rank == np.inf
     n_passed = np.cumsum(is_own)
     before, after = np.maximum(n_passed - 1, source), np.minimum(n_passed, ends[epoch[source] - 1])
@@ -114,7 +114,7 @@ def scheduled(
     donor = np.where(is_repeat[turn] | is_asked, np.where(looks_ahead, after, before), source)
     donor += ~is_own & ~gives_dose & ~is_asked & np.append(holds_back, False)[source]
     return Schedule(
-        source, donor, at, opening, is_own, gives_dose, None if times is None else is_asked
+        source, donor, at, reinit, is_own, gives_dose, None if times is None else is_asked
     )
 
 

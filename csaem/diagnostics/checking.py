@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..data.binding.roles import Binding, DataSource
-from ..data.layout import Opening
+from ..data.layout import Reinit
 from ..engine.problem import Problem
 from ..engine.substeps import COARSE, with_enough_steps
 from ..estimation.choice import estimator_for
@@ -119,7 +119,7 @@ def _counts(problem: Problem) -> dict[str, int]:
     optional |= {
         "dose rows": records.is_dose.sum(),
         "  infusions": is_infusion.sum(),
-        "  at steady state": (timeline.opening >= Opening.STEADY).sum(),
+        "  at steady state": (timeline.reinit >= Reinit.STEADY).sum(),
         "additional doses": records.repeats.sum(),
         "resets": records.is_reset.sum(),
         "rows skipped, but for covariates": (~is_used).sum(),

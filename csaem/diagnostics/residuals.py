@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from ..engine.structs import Proposal, Swarms
+from ..engine.structs import Particles, Proposal
 from ..runtime.arrays import Floats, Indices
 from ..runtime.seeds import Seed
 from .scene import Scene
@@ -45,8 +45,8 @@ def _tails(scene: Scene, subjects: Indices) -> Floats:
         engine = scene.engine_of(subjects[which], program)
         if by_particles:
             sizes = np.full(len(which), PARTICLES)
-            engine = engine.using(Swarms(Proposal.OPTIMAL, sizes, 0.0 * sizes, 0.5, seed.key()))
-        chances = engine.foresee(theta, eta)[1][:, ~np.isnan(engine.events.values)]
+            engine = engine.using(Particles(Proposal.OPTIMAL, sizes, 0.0 * sizes, 0.5, seed.key()))
+        chances = engine.predictive(theta, eta)[1][:, ~np.isnan(engine.events.values)]
         return np.split(chances, np.cumsum(problem.n_measurements[subjects[which]])[:-1], axis=1)
 
     sizes = (WANTED, MOST) if program.n_effects else (1, 1)

@@ -1,7 +1,7 @@
 """Weighted draws of a subject's effects, good for several posteriors at once.
 
 Each round draws from one more proposal, and every draw is weighed against the mixture of all. The
-first proposals are the population and the peaks of the full posterior. Each later one is fitted to
+first proposals are the population and the modes of the full posterior. Each later one is fitted to
 whichever posterior is served worst.
 """
 

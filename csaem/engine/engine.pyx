@@ -42,25 +42,25 @@ cdef class Engine:
         self.program, self.events, self.threads = program, events, threads
         self.n_subjects, self.n_rows = len(events.start_time), len(events.time)
         self.n_effects = program.n_effects
-        self.problem.crew = crew_of(threads)
+        self.problem.pool = thread_pool_of(threads)
         self.load_program(&self.problem.program, program)
         self.load_events(&self.problem.events, events)
         self.count_slots(&self.problem.events)
 
-    def using(self, swarms):
+    def using(self, particles):
         """The same engine, with likelihoods given the effects estimated by particle filters."""
         cdef Engine twin = Engine.__new__(type(self))
-        twin.run, twin.problem, twin.owners = self.run, self.problem, (self, swarms)
+        twin.run, twin.problem, twin.owners = self.run, self.problem, (self, particles)
         twin.program, twin.events, twin.threads = self.program, self.events, self.threads
         twin.n_subjects, twin.n_rows, twin.n_effects = self.n_subjects, self.n_rows, self.n_effects
         twin.most_slots = self.most_slots
-        cdef cs_swarms *s = &twin.problem.swarms
-        s.proposal, s.threshold, s.key = swarms.proposal, swarms.threshold, swarms.key
-        s.count = <int64_t *>address(swarms.sizes, np.int64, (self.n_subjects,))
-        s.trust = doubles(swarms.trust, self.n_subjects)
+        cdef cs_particles *s = &twin.problem.particles
+        s.proposal, s.threshold, s.key = particles.proposal, particles.threshold, particles.key
+        s.count = <int64_t *>address(particles.sizes, np.int64, (self.n_subjects,))
+        s.tempering = doubles(particles.tempering, self.n_subjects)
         s.period = NULL
-        if swarms.period is not None:
-            s.period = <int64_t *>address(swarms.period, np.int64, (self.n_subjects,))
+        if particles.period is not None:
+            s.period = <int64_t *>address(particles.period, np.int64, (self.n_subjects,))
         for subject in range(self.n_subjects):
             if not 0 <= s.count[subject] < 2**30:
                 raise ValueError("a filter's size is out of range")
@@ -106,10 +106,10 @@ cdef class Engine:
         e.gap = doubles(events.gap, self.n_rows)
         e.varying = doubles(events.varying, self.n_rows, p.n_varying)
         e.values = doubles(events.values, self.n_rows, p.n_outputs)
-        e.opening = doubles(events.opening, self.n_rows)
+        e.reinit = doubles(events.reinit, self.n_rows)
         e.tolerance, e.most_steps = events.solver
-        e.has_openings = events.opening.any()
-        e.legs = doubles(events.legs, self.n_rows)
+        e.has_reinits = events.reinit.any()
+        e.segments = doubles(events.segments, self.n_rows)
         e.substeps = doubles(events.substeps, self.n_rows)
 
     cdef count_slots(self, cs_events *e):
@@ -117,20 +117,20 @@ cdef class Engine:
         cdef int64_t subject, i, j
         e.most_rows = np.diff(self.events.first_row).max()
         cdef double[::1] steps = np.ones(e.most_rows)
-        cdef double[::1] legs = np.ones(e.most_rows)
+        cdef double[::1] segments = np.ones(e.most_rows)
         for subject in range(e.n_subjects):
             for i in range(e.first_row[subject], e.first_row[subject + 1]):
                 j = i - e.first_row[subject]
                 steps[j] = max(steps[j], e.substeps[i])
-                legs[j] = max(legs[j], e.legs[i])
-        self.most_slots = e.most_slots = int(np.dot(steps, legs)) + 2 * e.most_rows
+                segments[j] = max(segments[j], e.segments[i])
+        self.most_slots = e.most_slots = int(np.dot(steps, segments)) + 2 * e.most_rows
 
     cdef require_plain_filters(self):
-        cdef cs_swarms *s = &self.problem.swarms
+        cdef cs_particles *s = &self.problem.particles
         cdef int64_t subject
         for subject in range(self.n_subjects):
-            if not s.most or s.proposal == CS_GUIDED or not s.count[subject]:
-                raise ValueError("every subject needs particles, which cannot be guided")
+            if not s.most or s.proposal == CS_TWISTED or not s.count[subject]:
+                raise ValueError("every subject needs particles, with an untwisted proposal")
 
     cdef double *parameters(self, theta) except NULL:
         return doubles(theta, self.problem.program.n_parameters)
@@ -148,7 +148,9 @@ cdef class Engine:
         p.count, p.n_groups = len(points.theta), len(points.anchor)
         p.theta = doubles(points.theta, p.count, size)
         p.anchor = doubles(points.anchor, p.n_groups, size)
-        p.guide = NULL if points.guide is None else doubles(points.guide, p.n_groups, size)
+        p.mode_anchor = NULL
+        if points.mode_anchor is not None:
+            p.mode_anchor = doubles(points.mode_anchor, p.n_groups, size)
         p.leader = p.parents = NULL
         if points.leader is not None:
             p.leader = groups(points.leader, (p.n_groups,), 0)
@@ -227,7 +229,7 @@ cdef class Engine:
         check(status)
         return loglik, states, arguments
 
-    def foresee(self, theta, eta):
+    def predictive(self, theta, eta):
         """Given eta[subjects][draws][effects]: the log-likelihood, and what each measurement's
         predecessors say of it, in chances[draws][rows][outputs][3]."""
         cdef double *at = self.parameters(theta)
@@ -235,14 +237,14 @@ cdef class Engine:
         cdef int count = eta.shape[1], status
         if not self.program.has_tails:
             raise ValueError("the program lacks the measurements' tails")
-        if self.problem.swarms.most:
+        if self.problem.particles.most:
             self.require_plain_filters()
         loglik = np.empty((self.n_subjects, count))
         chances = np.full((count, self.n_rows, len(self.program.kinds), 3), np.nan)
         cdef double *totals = output(loglik)
         cdef double *out = output(chances)
         with nogil:
-            status = self.run.foresee(&self.problem, at, count, effects, totals, out)
+            status = self.run.predictive(&self.problem, at, count, effects, totals, out)
         check(status)
         return loglik, chances
 
@@ -271,17 +273,17 @@ cdef class Engine:
         check(status)
         return values[:, 0], values[:, 1]
 
-    def carry(self, old, new, eta):
+    def reexpress(self, old, new, eta):
         """The deviates that give, under `new`, the effects that `eta` gave under `old`."""
         cdef double *source = self.parameters(old)
         cdef double *target = self.parameters(new)
-        carried = eta.copy()
-        cdef double *out = self.draws(carried)
+        mapped = eta.copy()
+        cdef double *out = self.draws(mapped)
         cdef int count = eta.shape[1], status
         with nogil:
-            status = self.run.carry(&self.problem, source, target, count, out)
+            status = self.run.reexpress(&self.problem, source, target, count, out)
         check(status)
-        return carried
+        return mapped
 
     def metropolis(self, theta, chains, int steps, int n_fresh, double adaptation, uint64_t key):
         """Advances the chains in place."""
@@ -293,7 +295,7 @@ cdef class Engine:
         c.loglik = doubles(chains.loglik, self.n_subjects, c.count)
         c.path = NULL
         if chains.path is not None:
-            if c.count != 1 or not self.problem.swarms.most:
+            if c.count != 1 or not self.problem.particles.most:
                 raise ValueError("paths need particles, and one chain a subject")
             c.path = doubles(chains.path, self.n_rows, self.program.n_states)
         with nogil:
@@ -379,11 +381,11 @@ cdef class Engine:
         check(status)
         return loglik, moments[..., :-1].reshape(2, n, d + 1, d), moments[..., -1]
 
-    def sample_posterior(self, target, shape, walkers, double rate, stint):
+    def sample_posterior(self, target, shape, walkers, double rate, batch):
         """Advances the walkers in place, and returns the draws[chains][draws][free]."""
         cdef cs_posterior p
         cdef cs_walkers w
-        cdef cs_stint s
+        cdef cs_sweep_batch s
         cdef int n = len(target.free), d = self.n_effects, status
         cdef int64_t chains = len(walkers.x), members = self.n_subjects * target.copies
         if not (self.program.has_prior and n and members > 0):
@@ -400,7 +402,7 @@ cdef class Engine:
         w.seeds = <uint64_t *>address(walkers.seeds, np.uint64, (chains, members))
         w.stride = doubles(walkers.stride, chains, members + 1)
         w.accepted, w.rate = doubles(walkers.accepted, chains, members + 1), rate
-        draws = load_stint(&s, stint, chains, n)
+        draws = load_sweep_batch(&s, batch, chains, n)
         with nogil:
             status = self.run.sample_posterior(&self.problem, &p, &w, &s)
         check(status)

@@ -9,7 +9,7 @@ import numpy as np
 from ..data.binding.covariates import read_covariates
 from ..data.binding.roles import Binding
 from ..data.events import Timeline
-from ..data.layout import Opening, Solver
+from ..data.layout import Reinit, Solver
 from ..data.schedule import Grid, Times, scheduled
 from ..model.equations import Output
 from ..model.parameters import Values, with_values
@@ -60,11 +60,11 @@ class Problem:
         self._covariates, self._varying = (fixed, varying), {x: covariates[x] for x in varying}
         self.population = Population(equations, system, varying)
 
-        # What carries each subject's log-likelihood from the normal scale to the data's own.
+        # What converts each subject's log-likelihood from the normal scale to the data's own.
         self.log_jacobian = np.zeros(len(self.data.subjects))
         values = [self._measurements(output) for output in system.outputs]
         events = timeline.pack(
-            [covariates[x] for x in fixed], list(self._varying.values()), values, self._legs()
+            [covariates[x] for x in fixed], list(self._varying.values()), values, self._segments()
         )
         self.engine = engine_type(
             self.program_for(system, prior=prior), events, thread_count(threads)
@@ -117,15 +117,15 @@ class Problem:
         values[self.model.equations.time] = self.timeline.time
         return np.broadcast_to(np.asarray(evaluate(expression, values), np.float64), subject.shape)
 
-    def _legs(self) -> Floats:
+    def _segments(self) -> Floats:
         """How many there may be on the way to each row."""
         system, timeline = self.system, self.timeline
         if self.model.equations.is_discrete:
             return np.maximum(np.round(timeline.gap), 1)
-        legs = np.full(len(timeline.gap), 1.0 + len(system.switches))
+        segments = np.full(len(timeline.gap), 1.0 + len(system.switches))
         if edges := system.n_dose_edges:
-            legs += edges * timeline.doses_under_way()
-        return legs
+            segments += edges * timeline.doses_under_way()
+        return segments
 
     def _measurements(self, output: Output) -> Floats:
         """On the engine's rows, and transformed as the output's distribution takes them."""
@@ -146,7 +146,7 @@ class Problem:
         if found.column in starts:
             cause = f"the start is taken from column '{found.column}', which is missing here."
             is_missing = np.isnan(self.data.numbers(found.column))[timeline.order]
-            is_start = timeline.is_first | (timeline.opening == Opening.RESTART)
+            is_start = timeline.is_first | (timeline.reinit == Reinit.RESTART)
             timeline.refuse(is_start & is_missing, cause)
         measured = ~np.isnan(values)
         timeline.refuse(

@@ -1,8 +1,8 @@
 from ..runtime.arrays import Floats
-from .structs import Angles, Stint
+from .structs import Angles, SweepBatch
 
 PADDING: int
 
 def sample_angles(
-    angles: Angles, state: Floats, radii: Floats, stint: Stint, threads: int
+    angles: Angles, state: Floats, radii: Floats, batch: SweepBatch, threads: int
 ) -> Floats: ...

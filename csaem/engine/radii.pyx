@@ -7,11 +7,11 @@ from ..runtime.native cimport *
 PADDING = 64  # the length of a column is a multiple of this
 
 
-def sample_angles(angles, state, radii, stint, int threads):
+def sample_angles(angles, state, radii, batch, int threads):
     """Advances `state` and `radii` in place, and returns the states[chains][draws][2 k + 2]."""
     cdef cs_angles a
-    cdef cs_stint s
-    cdef cs_crew crew = crew_of(threads)
+    cdef cs_sweep_batch s
+    cdef cs_thread_pool pool = thread_pool_of(threads)
     cdef int k = len(angles.gram), status
     cdef int64_t chains = len(state)
     a.count, a.padded, a.n_columns = angles.size, angles.columns.shape[1], k
@@ -21,8 +21,8 @@ def sample_angles(angles, state, radii, stint, int threads):
     a.columns, a.gram = doubles(angles.columns, 2 + k, a.padded), doubles(angles.gram, k, k)
     cdef double *states = doubles(state, chains, 2 * k + 2)
     cdef double *lengths = doubles(radii, chains, a.padded)
-    draws = load_stint(&s, stint, chains, 2 * k + 2)
+    draws = load_sweep_batch(&s, batch, chains, 2 * k + 2)
     with nogil:
-        status = kernels().sample_angles(&crew, &a, states, lengths, &s)
+        status = kernels().sample_angles(&pool, &a, states, lengths, &s)
     check(status)
     return draws

@@ -12,13 +12,15 @@ from ..runtime.arrays import Floats, Indices, Mask
 class Proposal(IntEnum):
     BOOTSTRAP = 0
     OPTIMAL = 1
-    GUIDED = 2
+    TWISTED = 2
 
 
-class Swarms(NamedTuple):
+class Particles(NamedTuple):
+    """The settings of each subject's particle filter; see `cs_particles` in engine.h."""
+
     proposal: Proposal
     sizes: Indices
-    trust: Floats
+    tempering: Floats
     threshold: float
     key: int
     period: Indices | None = None
@@ -30,7 +32,7 @@ class Points(NamedTuple):
     theta: Floats
     group: NDArray[np.int32]
     anchor: Floats
-    guide: Floats | None = None
+    mode_anchor: Floats | None = None
     leader: NDArray[np.int32] | None = None
     parents: NDArray[np.int32] | None = None
     largest_gain: float = np.inf
@@ -83,8 +85,8 @@ class Chains(NamedTuple):
     path: Floats | None = None
 
 
-class Stint(NamedTuple):
-    """A stretch of Markov chains, which keep one sweep in `thin`."""
+class SweepBatch(NamedTuple):
+    """A batch of sweeps of Markov chains, which keep one sweep in `thin`."""
 
     draws: int
     thin: int

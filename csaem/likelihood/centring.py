@@ -29,7 +29,7 @@ def non_centred(space: Space, plan: Plan, among: Mask, direct: Mask) -> Mask:
         ratios = np.zeros(len(among))
         for k in np.flatnonzero(free & space.is_location):
             step = STEP * covariance[k] * space.is_location / np.sqrt(covariance[k, k])
-            moved = engine.carry(space.theta(plan.u + step), theta, origin)
+            moved = engine.reexpress(space.theta(plan.u + step), theta, origin)
             ratios[k] = (moved**2).sum() / STEP**2
         if not ratios.max() > LARGEST_RATIO:
             break

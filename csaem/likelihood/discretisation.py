@@ -8,7 +8,7 @@ from ..engine.problem import Problem
 from ..engine.substeps import has_substeps, with_cycles_resolved, with_halved_steps
 from ..model.symbolic.program import Motion
 from ..runtime.arrays import Floats, Mask
-from .filters import can_guide
+from .filters import can_twist
 from .plan import Plan, StepCheck, Steps
 from .protocol import Estimate
 from .quadratic import Quadratic
@@ -25,7 +25,7 @@ def is_discretised(problem: Problem) -> bool:
 
 def has_room(problem: Problem, growth: int = 1) -> bool:
     """For so many times the steps. Only the particles' backward filter can outgrow the memory."""
-    return not problem.system.needs_particles or can_guide(problem.engine, growth)
+    return not problem.system.needs_particles or can_twist(problem.engine, growth)
 
 
 def finer(plan: Plan, theta: Floats) -> Problem:

@@ -10,21 +10,21 @@ from typing import Self
 import numpy as np
 
 from ..engine.engine import Engine
-from ..engine.structs import Proposal, Swarms
+from ..engine.structs import Particles, Proposal
 from ..runtime.arrays import Floats, Indices, Mask
 from ..runtime.errors import DataError
 from ..runtime.seeds import Seed
 
 FEWEST = 8  # particles
-GUIDE_COST = 10  # in particles
+TWIST_COST = 10  # in particles
 TRIALS = 16
-DOUBTS = (0.5, 0.15, 0.0)  # powers to try when the guide does poorly
-ROUGH, WARY = 0.15, 0.8  # one particle's variance for each row; the tempering beyond that
+LOWER_POWERS = (0.5, 0.15, 0.0)  # powers to try when the twisted proposal does poorly
+ROUGH, MILD_POWER = 0.15, 0.8  # one particle's variance for each row; the tempering beyond that
 POOR = 1.0  # variance with the fewest particles
 SECOND_OPINION = 128  # particles
 RESAMPLE_BELOW = 0.8
 LOST = -1e9  # stands for the log of an estimate of 0
-MOST_BYTES = 2**30  # for one thread's guide, and again for its particles
+MOST_BYTES = 2**30  # for one thread's backward filter, and again for its particles
 
 
 @dataclass(frozen=True)
@@ -46,9 +46,9 @@ class Filters:
     def chosen(cls, engine: Engine, theta: Floats, eta: Floats, seed: Seed, most: int) -> Self:
         """Tuned for single estimates, and again if the twisted proposal turns out to mislead."""
         at = engine, theta, eta
-        found = cls.plain(engine.n_subjects).tuned(*at, seed.branch("tuning"), GUIDE_COST, most)
+        found = cls.plain(engine.n_subjects).tuned(*at, seed.branch("tuning"), TWIST_COST, most)
         warned = found.audited(*at, seed.branch("audit"))
-        return warned.tuned(*at, seed.branch("again"), GUIDE_COST, most) if warned else found
+        return warned.tuned(*at, seed.branch("again"), TWIST_COST, most) if warned else found
 
     def applied(self, engine: Engine, key: int) -> Engine:
         return _filters(engine, np.minimum(self.sizes, room_for(engine)), self.tempering, key)
@@ -69,19 +69,19 @@ class Filters:
         trials = _Trials(engine, theta, eta, seed)
         sizes, tempering = np.full(len(eta), FEWEST), np.where(self.is_misled, 0.0, 1.0)
         logs = trials.run(sizes, tempering)
-        # A guide that is plainly imperfect does better when it leaves a little more room.
+        # A twisted proposal that is plainly imperfect does better when it is tempered a little.
         is_rough = FEWEST * _spread(logs) > ROUGH * np.diff(engine.events.first_row)
         if (is_rough := is_rough | (_spread(logs) > POOR)).any():
-            tempering[is_rough] *= WARY
+            tempering[is_rough] *= MILD_POWER
             logs[is_rough] = trials.run(sizes * is_rough, tempering)[is_rough]
         if (is_poor := (_spread(logs) > POOR) & ~self.is_misled).any():
             sizes[is_poor] *= 4
             logs[is_poor] = trials.run(sizes * is_poor, tempering)[is_poor]
-            for doubt in DOUBTS:
-                rival = trials.run(sizes * is_poor, np.full(len(eta), doubt))
+            for power in LOWER_POWERS:
+                rival = trials.run(sizes * is_poor, np.full(len(eta), power))
                 noise = np.sqrt(rival.var(axis=1) / TRIALS)
                 is_better = is_poor & (rival.mean(axis=1) - noise > logs.mean(axis=1))
-                logs[is_better], tempering[is_better] = rival[is_better], doubt
+                logs[is_better], tempering[is_better] = rival[is_better], power
         most = min(most, room_for(engine))
         while not self.has_fixed_sizes:
             # Precision for the work, 1 / ((N + overhead) exp(v / N)), peaks at this N.
@@ -98,15 +98,16 @@ class Filters:
         )
 
     def audited(self, engine: Engine, theta: Floats, eta: Floats, seed: Seed) -> Self | None:
-        """A guide that follows one of several possible paths looks precise, but is too low. If
-        bootstrap filters clearly find more for any subjects, the result marks them as misled."""
-        trials, is_guided = _Trials(engine, theta, eta, seed), self.tempering > 0
-        own = trials.run(self.sizes * is_guided, self.tempering)
+        """A twisted proposal that follows one of several possible paths gives an estimate that
+        looks precise, but is too low. If bootstrap filters clearly find more for any subjects, the
+        result marks them as misled."""
+        trials, is_twisted = _Trials(engine, theta, eta, seed), self.tempering > 0
+        own = trials.run(self.sizes * is_twisted, self.tempering)
         sizes = np.maximum(self.sizes, SECOND_OPINION)
-        rival = trials.run(sizes * is_guided, np.zeros(len(eta)))
+        rival = trials.run(sizes * is_twisted, np.zeros(len(eta)))
         noise = np.sqrt((own.var(axis=1) + rival.var(axis=1)) / TRIALS)
         lead = rival.mean(axis=1) - own.mean(axis=1) - own.var(axis=1) / 2
-        is_misled = is_guided & (lead > 0.02 + 4.5 * noise)
+        is_misled = is_twisted & (lead > 0.02 + 4.5 * noise)
         return replace(self, is_misled=self.is_misled | is_misled) if is_misled.any() else None
 
 
@@ -136,21 +137,21 @@ def _spread(logs: Floats) -> Floats:
 
 
 def _filters(engine: Engine, sizes: Indices, tempering: Floats, key: int) -> Engine:
-    return engine.using(Swarms(Proposal.GUIDED, sizes, tempering, RESAMPLE_BELOW, key))
+    return engine.using(Particles(Proposal.TWISTED, sizes, tempering, RESAMPLE_BELOW, key))
 
 
-def can_guide(engine: Engine, growth: int = 1) -> bool:
-    """Whether the advice for a subject fits in memory, with so many times the steps."""
+def can_twist(engine: Engine, growth: int = 1) -> bool:
+    """Whether a subject's backward filter fits in memory, with so many times the steps."""
     m, q = engine.program.n_noisy, engine.program.n_noises
     return 64 * growth * engine.most_slots * (5 * m * (m + 2) + (m + 40) * q) <= MOST_BYTES
 
 
 def require_room(engine: Engine) -> None:
     """A fit must be able to halve its steps once, to check them."""
-    if not can_guide(engine, 2):
+    if not can_twist(engine, 2):
         raise DataError(
-            f"A subject would take {engine.most_slots:,} steps, which is more than particles can "
-            "be guided through. Split long series into several subjects."
+            f"A subject would take {engine.most_slots:,} steps, which is more than the particle "
+            "filter has memory for. Split long series into several subjects."
         )
 
 

@@ -43,8 +43,9 @@ def integrate(
     gauge: Gauge,
 ) -> Integral:
     # Effects can make up for a change in a location, as in CL_pop*exp(eta), but not in a scale.
-    guide = np.where(plan.problem.population.is_scale, points.anchor[0], points.anchor)
-    points = points._replace(guide=guide) if (guide != guide[0]).any() else points
+    mode_anchor = np.where(plan.problem.population.is_scale, points.anchor[0], points.anchor)
+    if (mode_anchor != mode_anchor[0]).any():
+        points = points._replace(mode_anchor=mode_anchor)
     n, _, d = plan.mixtures.centre.shape
     by_subject, rises = plan.problem.log_jacobian.copy(), np.zeros(len(points.theta))
     moments, efficiency = np.tile(np.eye(d + 1, d, -1), (n, 1, 1)), np.full(n, np.nan)

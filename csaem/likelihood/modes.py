@@ -61,7 +61,7 @@ def follow(
     Rich data hold a subject's effects in place, and poor data its deviates: both are tried. The
     subjects in `keep_shape` keep their roots.
     """
-    carried = engine.carry(np.where(direct, new, old), new, mixtures.centre)
+    carried = engine.reexpress(np.where(direct, new, old), new, mixtures.centre)
     n, count, d = carried.shape
     guesses = np.stack([carried, mixtures.centre], axis=2).reshape(n, 2 * count, d)
     wanted = np.isfinite(mixtures.log_mass) | (np.arange(count) == 0)

@@ -17,7 +17,7 @@ from ..runtime.arrays import Floats, Indices, Mask
 from ..runtime.seeds import Seed
 from . import modes
 from .differences import Spacing, replay_spacing
-from .filters import GUIDE_COST, Filters
+from .filters import TWIST_COST, Filters
 from .integration import Gauge
 from .marginal import MarginalLikelihood
 from .plan import Integral, Plan
@@ -108,7 +108,7 @@ class ParticleLikelihood(MarginalLikelihood):
             self.space.theta(plan.u),
             _placed(_adopted(plan), 0 * plan.mixtures.centre[:, 0]),
             self.seed.branch("tuning", plan.draw),
-            GUIDE_COST + REPLAY_COST * TYPICAL_GROUPS,
+            TWIST_COST + REPLAY_COST * TYPICAL_GROUPS,
             MOST_PARTICLES,
         )
         is_changed = (filters.tempering > 0) != (plan.filters.tempering > 0)
@@ -127,7 +127,7 @@ class ParticleLikelihood(MarginalLikelihood):
         step_cost = len(nodes_of(system.dynamics)) / 2 + OVERHEAD * system.n_noisy
         groups = plan.integral.n_groups
         replays = (REPLAY_COST + np.clip(sizes / 8, 2, 32) - 2) * groups * (groups > 1)
-        return np.asarray(steps * (sizes + GUIDE_COST + replays) * step_cost, float)
+        return np.asarray(steps * (sizes + TWIST_COST + replays) * step_cost, float)
 
     def _affordable(self, plan: Plan, nodes: Floats) -> Floats:
         return nodes * min(

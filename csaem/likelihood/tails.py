@@ -18,17 +18,17 @@ from ..runtime.arrays import Floats, Indices, Mask
 from ..runtime.seeds import Seed
 from .modes import COVERED, MOST_COMPONENTS, distinct, joined, optimise
 
-# How far probes go, in SDs of the axis that they go along; and at most, in the population's.
+# How far probes go, in SDs of the axis that they follow, and the limit in the population's SDs.
 DISTANCES, FURTHEST = np.array([-5.5, -3.3, -2, -1, 1, 2, 3.3, 5.5]), 3.5
-LEEWAY = 0.35  # the SD of their penalties, in those of the axis
-WIDE = 0.25  # an axis, beside the widest
-LONGEST, LENGTH = 0.4, 0.6  # a component's SD along the crest, over its distance from its parent
+LEEWAY = 0.35  # the SD of a probe's penalty, as a share of the axis's SD
+WIDE = 0.25  # an axis is probed if its SD is at least this share of the widest
+LONGEST, LENGTH = 0.4, 0.6  # a component's SD along the ridge, over its distance from its parent
 # A component is wanted where nodes would have such a weight, and add so much to its variance.
 HEAVY, COSTLY, LEAST_SHARE = 12.0, 0.3, 3e-4
 SLIGHT, SMALL = 0.004, 0.03  # shares for which a sixteenth and a quarter of the nodes will do
 DEGREES, WIDEST = 10, 2.5
 SUBJECTS_AT_ONCE = 1000
-ADDED = 3e-5  # a smaller gain in share is taken for none
+ADDED = 3e-5  # a smaller gain in share counts as none
 
 
 class Exploration(NamedTuple):
@@ -58,7 +58,7 @@ def _with_components(
     subjects: Indices,
     generator: np.random.Generator,
 ) -> tuple[Mixtures, float]:
-    """Each turn adds the heaviest that a subject needs."""
+    """Each round adds the heaviest component that each subject still needs."""
     probes, unreached = partial(_probes, engine, theta, generator=generator), 0.0
     row, rank = np.nonzero(np.isfinite(mixtures.log_mass[subjects]))
     owners, pool, lengths = probes(subjects[row], mixtures.take((subjects[row], rank)))
@@ -88,7 +88,7 @@ def _with_components(
 
 
 def thinning_of(mixtures: Mixtures) -> Indices:
-    """By how much each one's nodes can be cut, since a slight component's errors hardly matter."""
+    """By what factor to cut each component's nodes, since a slight one's errors hardly matter."""
     share = np.exp(mixtures.log_mass - mixtures.log_total[:, None])
     return np.where(mixtures.is_tail, np.select([share < SLIGHT, share < SMALL], [16, 4], 1), 1)
 
@@ -100,7 +100,7 @@ def _probes(
     parents: Mixtures,
     generator: np.random.Generator,
 ) -> tuple[Indices, Mixtures, Floats]:
-    """Each one's subject, where it got to, and how long a component there could be."""
+    """Each probe's subject, the mode that it found, and how long a component there could be."""
     axes, sds = _ways(parents, generator)
     distances = np.abs(sds[..., None] * DISTANCES)
     parent, k, step = np.nonzero((distances > 0) & (distances < FURTHEST))
@@ -111,7 +111,7 @@ def _probes(
         centre=origins.centre + DISTANCES[step, None] * sd * way, penalty=penalty
     )
     found = optimise(engine, theta, owners, starts, is_rough=True)
-    # A crest strays from a straight line by the square of the distance along it.
+    # A ridge departs from a straight line by the square of the distance along it.
     offset = found.centre - origins.centre
     across = offset - way * (offset * way).sum(axis=1, keepdims=True)
     sag = np.linalg.norm(np.linalg.solve(origins.root, across[..., None]), axis=(1, 2))
@@ -121,8 +121,8 @@ def _probes(
 
 def _ways(parents: Mixtures, generator: np.random.Generator) -> tuple[Floats, Floats]:
     """Unit vectors[parents][effects][ways], and the SD along each, or 0 if it is not to be taken.
-    They are the wide axes, and for one in a tail also mixtures of them: on a curved sheet, probes
-    along the axes alone all slide onto the same few lines."""
+    They are the wide axes, and for a parent in a tail also random combinations of them: on a curved
+    sheet, probes along the axes alone all slide onto the same few lines."""
     axes, sds, _ = np.linalg.svd(parents.root)
     sds = sds * (sds >= WIDE * sds[:, :1])
     mixed = axes * sds[:, None] @ np.linalg.qr(generator.standard_normal(axes.shape))[0]
@@ -133,7 +133,7 @@ def _ways(parents: Mixtures, generator: np.random.Generator) -> tuple[Floats, Fl
 
 
 def _weakened(probes: Mixtures, lengths: Floats) -> Mixtures:
-    """With penalties for these lengths, whose force is the same, so that they stay in place."""
+    """The probes with penalties for these lengths. The gradient is kept, so the modes stay put."""
     factor = 1 / (np.linalg.norm(probes.penalty[:, :-1], axis=1) * lengths)[:, None]
     pull, strain = probes.penalty[:, :-1] * factor, probes.penalty[:, -1:] / factor
     return probes._replace(penalty=np.hstack([pull, strain]))

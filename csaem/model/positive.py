@@ -1,6 +1,6 @@
 """Keeps states on the side of zero where the model is defined.
 
-A state that is a factor of its own drift and noise never changes sign. It is carried by its log,
+A state that is a factor of its own drift and noise never changes sign. It is stored as its log,
 which is exact, and often makes the equation linear. Any other state that the equations need to be
 positive is read as zero whenever a step overshoots: "full truncation".
 """

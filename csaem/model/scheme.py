@@ -3,9 +3,10 @@
 As in Platen's scheme, drift and noise are read again at the end of an Euler step, and one noise's
 length to either side of it. The terms are gathered by their degree in the step's normals z:
 
-    X' = mean + root . z + sum over j <= k of bend[j, k] (z[j] z[k] - [j = k]).
+    X' = mean + root . z + sum over j <= k of quadratic[j, k] (z[j] z[k] - [j = k]).
 
-So a step is normal but for `bend`, which vanishes under additive noise, and a guide can shift it.
+So a step is normal but for `quadratic`, which vanishes under additive noise, and the twisted
+proposal can shift it.
 
 A state may decay far faster than the rest, as a dose in the gut does. Explicit steps would then
 make it decay slowly or even grow, which a fit could take for a feature of the model. So if its
@@ -25,7 +26,7 @@ from .symbolic.expressions import Expr, affine, nodes_of, require_few_nodes, sub
 def weak_step(
     states: list[State], n_noisy: int, motions: list[str], *, is_explicit: bool
 ) -> list[Expr]:
-    """mean[states], root[noisy][motions] and, unless it is all zero, bend[noisy][pairs]. If
+    """mean[states], root[noisy][motions] and, unless it is all zero, quadratic[noisy][pairs]. If
     `is_explicit`, no state with noise has its decay integrated exactly: a linear one would be left
     with nothing to impute."""
     graph = states[0].symbol.graph
@@ -104,12 +105,12 @@ def weak_step(
         for i in noisy
         for k in each
     ]
-    bend = [
+    quadratic = [
         (across(k + 1, i, j) + (across(j + 1, i, k) if j < k else 0)) * (lengths[i] / 4)
         for i in noisy
         for j, k in combinations_with_replacement(each, 2)
     ]
-    return mean + root + (bend if any(x is not zero for x in bend) else [])
+    return mean + root + (quadratic if any(x is not zero for x in quadratic) else [])
 
 
 def _is_entangled(state: State, states: list[State]) -> bool:

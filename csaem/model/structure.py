@@ -22,8 +22,8 @@ from .features import Features
 from .language.tokens import fault
 from .occasions import on_occasions
 from .positive import on_log_scales, truncated
+from .pseudo_observations import Measurement, measurement_of
 from .scheme import weak_step
-from .stand_ins import Measurement, measurement_of
 from .symbolic.calculus import by_reciprocals, quotient
 from .symbolic.expressions import Expr, affine, rewrite, substitute
 from .symbolic.program import Kind, Motion

@@ -3,7 +3,7 @@ from libc.stdint cimport int32_t, int64_t, uint64_t
 
 cdef extern from "runtime/engine.h" nogil:
     enum:
-        CS_DONE, CS_INTERRUPTED, CS_NO_MEMORY, CS_GUIDED
+        CS_DONE, CS_INTERRUPTED, CS_NO_MEMORY, CS_TWISTED
 
     ctypedef struct cs_instruction:
         pass
@@ -32,37 +32,37 @@ cdef extern from "runtime/engine.h" nogil:
         const double *gap
         const double *varying
         const double *values
-        const double *opening
-        const double *legs
+        const double *reinit
+        const double *segments
         const double *substeps
         double tolerance
-        int32_t most_steps, has_openings
+        int32_t most_steps, has_reinits
         int64_t most_rows, most_slots
 
-    ctypedef struct cs_swarms:
+    ctypedef struct cs_particles:
         int32_t proposal, most
         const int64_t *count
-        const double *trust
+        const double *tempering
         double threshold
         const int64_t *period
         uint64_t key
 
-    ctypedef struct cs_crew:
+    ctypedef struct cs_thread_pool:
         int32_t threads
         int (*interrupted)() except -1
 
     ctypedef struct cs_problem:
         cs_program program
         cs_events events
-        cs_swarms swarms
-        cs_crew crew
+        cs_particles particles
+        cs_thread_pool pool
 
     ctypedef struct cs_points:
         int32_t count, n_groups
         const double *theta
         const int32_t *group
         const double *anchor
-        const double *guide
+        const double *mode_anchor
         const int32_t *leader
         const int32_t *parents
         double largest_gain
@@ -97,7 +97,7 @@ cdef extern from "runtime/engine.h" nogil:
         double *value
         double *sums
 
-    ctypedef struct cs_stint:
+    ctypedef struct cs_sweep_batch:
         int64_t chains, draws, thin, first_sweep
         uint64_t key
         double *u
@@ -151,13 +151,14 @@ cdef extern from "runtime/engine.h" nogil:
                                double *) nogil
         int (*draw_paths)(const cs_problem *, const double *, const double *, uint64_t,
                           double *, double *, double *) nogil
-        int (*foresee)(const cs_problem *, const double *, int32_t, const double *, double *,
+        int (*predictive)(const cs_problem *, const double *, int32_t, const double *, double *,
                        double *) nogil
         int (*gibbs)(const cs_problem *, const double *, double *, const double *, int32_t,
                      uint64_t,
                      double *) nogil
         int (*effects)(const cs_problem *, const double *, const double *, double *) nogil
-        int (*carry)(const cs_problem *, const double *, const double *, int32_t, double *) nogil
+        int (*reexpress)(const cs_problem *, const double *, const double *, int32_t,
+                         double *) nogil
         int (*metropolis)(const cs_problem *, const double *, const cs_chains *, int32_t, int32_t,
                           double, uint64_t) nogil
         int (*complete)(const cs_problem *, const cs_points *, int32_t, const double *,
@@ -168,9 +169,9 @@ cdef extern from "runtime/engine.h" nogil:
         int (*integrate)(const cs_problem *, const cs_points *, const cs_mixtures *, const double *,
                          const cs_rule *, int64_t, const int64_t *, double *, double *) nogil
         int (*sample_posterior)(const cs_problem *, const cs_posterior *, const cs_walkers *,
-                                const cs_stint *) nogil
-        int (*sample_angles)(const cs_crew *, const cs_angles *, double *, double *,
-                             const cs_stint *) nogil
+                                const cs_sweep_batch *) nogil
+        int (*sample_angles)(const cs_thread_pool *, const cs_angles *, double *, double *,
+                             const cs_sweep_batch *) nogil
 
     const cs_kernels *cs_supported_kernels(int index)
     const char *cs_operation_name(int op)
@@ -180,6 +181,6 @@ cdef const cs_kernels *kernels() noexcept nogil
 cdef void *address(array, dtype, tuple shape) except NULL
 cdef double *doubles(array, int64_t a, int64_t b=*, int64_t c=*, int64_t d=*) except NULL
 cdef double *output(array) except NULL
-cdef cs_crew crew_of(int threads) noexcept
+cdef cs_thread_pool thread_pool_of(int threads) noexcept
 cdef int check(int status) except -1
-cdef load_stint(cs_stint *s, stint, int64_t chains, int64_t coordinates)
+cdef load_sweep_batch(cs_sweep_batch *s, batch, int64_t chains, int64_t coordinates)

@@ -44,10 +44,10 @@ cdef int interrupted() except -1 with gil:
     return PyErr_CheckSignals()
 
 
-cdef cs_crew crew_of(int threads) noexcept:
-    cdef cs_crew crew
-    crew.threads, crew.interrupted = threads, interrupted
-    return crew
+cdef cs_thread_pool thread_pool_of(int threads) noexcept:
+    cdef cs_thread_pool pool
+    pool.threads, pool.interrupted = threads, interrupted
+    return pool
 
 
 cdef int check(int status) except -1:
@@ -56,10 +56,10 @@ cdef int check(int status) except -1:
     return -1 if status == CS_INTERRUPTED else interrupted()  # its exception is pending
 
 
-cdef load_stint(cs_stint *s, stint, int64_t chains, int64_t coordinates):
+cdef load_sweep_batch(cs_sweep_batch *s, batch, int64_t chains, int64_t coordinates):
     """Returns the array that is to get the draws."""
-    s.chains, s.draws, s.thin = chains, stint.draws, max(stint.thin, 1)
-    s.first_sweep, s.key = max(stint.first_sweep, 0), stint.key
+    s.chains, s.draws, s.thin = chains, batch.draws, max(batch.thin, 1)
+    s.first_sweep, s.key = max(batch.first_sweep, 0), batch.key
     draws = np.empty((chains, s.draws, coordinates))
     s.u = output(draws)
     return draws

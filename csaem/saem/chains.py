@@ -5,7 +5,7 @@ import numpy as np
 from ..engine.engine import Engine
 from ..engine.problem import Problem
 from ..engine.structs import Chains
-from ..likelihood.filters import GUIDE_COST, Filters
+from ..likelihood.filters import TWIST_COST, Filters
 from ..likelihood.modes import required_effects
 from ..runtime.arrays import Floats, Mask
 from ..runtime.seeds import Seed
@@ -48,7 +48,7 @@ class EffectChains:
     def at(self, theta: Floats) -> Floats:
         """The chains' present effects, as deviates under `theta`."""
         old = np.where(self.direct, theta, self._theta)
-        return self.engine.carry(old, theta, self._chains.eta)
+        return self.engine.reexpress(old, theta, self._chains.eta)
 
     def draw(self, theta: Floats, iteration: int) -> Floats:
         self._chains, self._theta = self._chains._replace(eta=self.at(theta)), theta
@@ -84,6 +84,6 @@ class ParticleChains(EffectChains):
         engine, seed = self.problem.engine, self._seed.branch("particles", iteration)
         if iteration % TUNE_EVERY == 0:
             self._filters = self._filters.tuned(
-                engine, theta, eta, seed, GUIDE_COST, MOST_PMMH_PARTICLES
+                engine, theta, eta, seed, TWIST_COST, MOST_PMMH_PARTICLES
             )
         return self._filters.applied(engine, seed.key())

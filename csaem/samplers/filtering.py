@@ -9,7 +9,7 @@ import pandas as pd
 from ..data.binding.roles import Binding, DataSource
 from ..engine.engine import Engine
 from ..engine.problem import Problem
-from ..engine.structs import Proposal, Swarms
+from ..engine.structs import Particles, Proposal
 from ..engine.substeps import (
     MODERATE,
     MOST_SUBSTEPS,
@@ -85,7 +85,7 @@ class ParticleFilter:
         self._check_memory(2)
         each = np.ones(problem.engine.n_subjects, np.int64)
         kind = Proposal.OPTIMAL if is_optimal else Proposal.BOOTSTRAP
-        self._swarms = Swarms(kind, self._count * each, np.zeros(len(each)), threshold, 0)
+        self._particles = Particles(kind, self._count * each, np.zeros(len(each)), threshold, 0)
 
     @property
     def substeps(self) -> int | None:
@@ -128,7 +128,7 @@ class ParticleFilter:
                 if self._substeps is None
                 else with_equal_steps(self.problem, self._substeps)
             )
-            self._engine = self._stepped.engine.using(self._swarms)
+            self._engine = self._stepped.engine.using(self._particles)
         return self._engine.particle_filter(theta, key, summaries, path) + self.problem.log_jacobian
 
     def _check_memory(self, generations: int) -> None:

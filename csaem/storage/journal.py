@@ -19,7 +19,7 @@ import pandas as pd
 
 from .. import __version__
 from ..engine.engine import Engine
-from ..engine.structs import Chains, Swarms
+from ..engine.structs import Chains, Particles
 from ..runtime import native
 from ..runtime.arrays import Floats
 from ..runtime.errors import DataError
@@ -120,13 +120,13 @@ def _kept(name: str) -> Callable[..., Any]:
 
 class _Journaled(Engine):
     journal: Journal
-    swarms: Swarms | None = None
+    particles: Particles | None = None
     conditional, simulate, complete = map(_kept, ["conditional", "simulate", "complete"])
     find_modes, integrate, laplace = map(_kept, ["find_modes", "integrate", "laplace"])
 
-    def using(self, swarms: Swarms) -> "_Journaled":
-        twin = super().using(swarms)
-        twin.swarms = swarms
+    def using(self, particles: Particles) -> "_Journaled":
+        twin = super().using(particles)
+        twin.particles = particles
         return twin
 
     def metropolis(self, theta: Floats, chains: Chains, *args: Any, **named: Any) -> None:
@@ -141,7 +141,7 @@ class _Journaled(Engine):
 
     def recall(self, call: Tree, compute: Callable[[], Tree]) -> Tree:
         key = fingerprint(
-            self.events.substeps, self.events.solver, self.events.first_row, self.swarms, call
+            self.events.substeps, self.events.solver, self.events.first_row, self.particles, call
         )
         if (result := self.journal.get(key)) is not None:
             return copy.deepcopy(result)

@@ -29,7 +29,7 @@ class ImputedPath:
         system, equations = problem.system, problem.model.equations
         is_plain = system.motion is Motion.LINEAR and not (system.needs_particles or system.resets)
         is_plain &= not (system.doses or problem.binding.features.censored)
-        is_plain &= not problem.engine.events.opening.any()
+        is_plain &= not problem.engine.events.reinit.any()
         if not (is_plain and len(system.states) == 1 and system.states[0].noise):
             raise ModelError(
                 "The thesis's methods are for one state with system noise, a linear equation and "
@@ -82,7 +82,7 @@ def _subdivided(events: Events, substeps: int) -> tuple[Events, Mask]:
         gap=gap,
         varying=events.varying[held],
         values=values,
-        opening=events.opening[source],
-        legs=events.legs[source],
+        reinit=events.reinit[source],
+        segments=events.segments[source],
         substeps=np.ones(len(source)),
     ), is_row

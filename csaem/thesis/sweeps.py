@@ -4,7 +4,7 @@ import numpy as np
 
 from ..engine.engine import Engine
 from ..engine.problem import Problem
-from ..engine.structs import Proposal, Swarms
+from ..engine.structs import Particles, Proposal
 from ..runtime.arrays import Floats, Mask
 from ..runtime.seeds import Seed
 from ..saem.chains import ADAPTATION, EffectChains
@@ -69,8 +69,8 @@ class PmmhSweeps(_PathChains):
         super().__init__(problem, path, theta, direct, steps, seed)
 
     def _engine_for(self, theta: Floats, eta: Floats, iteration: int) -> Engine:
-        swarms = Swarms(Proposal.OPTIMAL, self._sizes, 0.0 * self._sizes, 0.5, 0)
-        return self.problem.engine.using(swarms)
+        particles = Particles(Proposal.OPTIMAL, self._sizes, 0.0 * self._sizes, 0.5, 0)
+        return self.problem.engine.using(particles)
 
     def _advance(self, theta: Floats, iteration: int, key: int) -> None:
         path = np.empty((self.engine.n_rows, 1))

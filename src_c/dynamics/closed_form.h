@@ -14,7 +14,7 @@ INLINE row *closed_states(const block *b) { return b->origins - b->program->n_cl
 static int start_closed_form(block *b) {
     const cs_section *forced = b->program->sections + CS_FORCED;
     copy_rows(b, b->program->n_closed, closed_states(b), b->origins);
-    run_section(b, CS_LEG);
+    run_section(b, CS_SEGMENT);
     vu is_forced = {0};
     for (int k = 2 * b->program->n_closed; k < forced->n_results; k++)
         EACH_VECTOR (b, v) is_forced |= MASK(b->registers[forced->results[k]].v[v] != 0);

@@ -36,8 +36,8 @@ static void open_doses(doses *d, const block *b) {
 /* An edge at this time or before has been reached, though rounding may put it a hair later. */
 INLINE vd hair_after(vd time) { return time + 0x1p-49 * vabs(time); }
 
-INLINE void load_openings(const block *b, int64_t j, row *opening) {
-    load_by_row(b, opening, b->events->opening, 1, j, &(double){CS_CONTINUE});
+INLINE void load_reinits(const block *b, int64_t j, row *reinit) {
+    load_by_row(b, reinit, b->events->reinit, 1, j, &(double){CS_CONTINUE});
 }
 
 INLINE void clear_jumps(doses *d, const block *b) {
@@ -71,12 +71,12 @@ static void drop_oldest(doses *d, const block *b) {
 }
 
 static void queue_doses(doses *d, block *b, int64_t j, const int32_t *results) {
-    row time, since, opening, gap;
+    row time, since, reinit, gap;
     load_by_row(b, &time, b->events->time, 1, j, &(double){NAN});
     load_by_row(b, &gap, b->events->gap, 1, j, NULL);
-    load_openings(b, j, &opening);
+    load_reinits(b, j, &reinit);
     for (int v = 0; v < b->n_vectors; v++) {
-        vu cancels = MASK(opening.v[v] == CS_RESTART) | MASK(opening.v[v] == CS_STEADY);
+        vu cancels = MASK(reinit.v[v] == CS_RESTART) | MASK(reinit.v[v] == CS_STEADY);
         since.v[v] = choose(cancels, splat(NAN), time.v[v]);
     }
     drop_finished(d, b, j, &since);
@@ -96,7 +96,7 @@ static void queue_doses(doses *d, block *b, int64_t j, const int32_t *results) {
             d->jump[b->program->targets[k]].v[v] += keep(~is_later, amount);
             x->time.v[v] = now, x->amount.v[v] = keep(is_later, amount);
             x->lag.v[v] = keep(is_later, lag), x->span.v[v] = keep(is_later, span);
-            x->period.v[v] = keep(MASK(opening.v[v] >= CS_STEADY), gap.v[v]);
+            x->period.v[v] = keep(MASK(reinit.v[v] >= CS_STEADY), gap.v[v]);
             if (any(is_later)) d->reach = fmax(d->reach, largest_lane(x->lag.v[v] + x->span.v[v]));
             waits |= is_later;
         }

@@ -176,7 +176,7 @@ INLINE void filter_rows(kalman *k, int n, int m) {
 /* On its own, so that its short loops keep their values in processor registers. */
 static __attribute__((noinline)) void filter_one_state(kalman *k) { filter_rows(k, 1, 1); }
 
-/* For linear dynamics with normal outputs, and no resets or openings. */
+/* For linear dynamics with normal outputs, and no resets or steady states. */
 static void kalman_filter(kalman *k) {
     block *b = &k->walk.block;
     int n = b->program->n_states, m = b->program->n_noisy;

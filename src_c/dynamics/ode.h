@@ -18,7 +18,7 @@ typedef struct {
     stages stages;
     row span;
     row share, next, left; /* of the span: this step, the next to try, and the rest */
-    row carried;           /* the length of step that the last segment would have tried next */
+    row next_length;       /* the length of step that the last segment would have tried next */
     row left_before;       /* at the last check on progress */
     row error;             /* over the tolerance */
     row most_growth;       /* of the next step */
@@ -38,7 +38,7 @@ static solver *open_solver(const block *b) {
 }
 
 static void start_solver(solver *o, const block *b) {
-    fill(o->carried.lane, LANES, INFINITY);
+    fill(o->next_length.lane, LANES, INFINITY);
     memset(o->peak, 0, sizeof(row) * (size_t)b->program->n_states);
     o->stages.is_stiff = o->spell = 0, o->wait = FIRST_WAIT;
 }
@@ -93,7 +93,8 @@ static void start_segment(solver *o, block *b, const row *span) {
     for (int v = 0; v < b->n_vectors; v++) {
         vu is_sound = ~(vu){0}, moves = MASK(span->v[v] > 0);
         /* A first step of no round length cannot fall in time with a periodic input. */
-        vd h = choose(MASK(o->carried.v[v] == INFINITY), 0.618 * span->v[v], o->carried.v[v]);
+        vd h =
+            choose(MASK(o->next_length.v[v] == INFINITY), 0.618 * span->v[v], o->next_length.v[v]);
         for (int i = 0; i < all; i++) {
             vd x = b->states[i].v[v], f = b->registers[drift[i]].v[v];
             o->first[i].v[v] = k->origin[i].v[v] = x, k->drift[i].v[v] = f;
@@ -304,6 +305,6 @@ static void solve_segment(solver *o, block *b, const row *span) {
     copy_rows(b, k->n, k->origin, b->states);
     EACH_VECTOR (b, v) {
         vd next = o->next.v[v] * span->v[v];
-        o->carried.v[v] = choose(MASK(span->v[v] > 0), next, o->carried.v[v]);
+        o->next_length.v[v] = choose(MASK(span->v[v] > 0), next, o->next_length.v[v]);
     }
 }

@@ -1,7 +1,7 @@
 /* Draws one path per subject. */
 #pragma once
 #include "simd/random.h"
-#include "dynamics/openings.h"
+#include "dynamics/reinit.h"
 
 typedef struct {
     const cs_problem *problem;
@@ -78,6 +78,6 @@ static int simulate(const cs_problem *problem, const double *theta, const double
                     int32_t merged, double *states, double *arguments) {
     int64_t n = problem->events.n_subjects;
     simulate_job job = {problem, theta, eta, key, merged, states, arguments};
-    return cs_run(&problem->crew, simulate_task, &job, pieces(n, LANES),
+    return cs_run(&problem->pool, simulate_task, &job, pieces(n, LANES),
                   walk_nanoseconds(problem, (double)n));
 }

@@ -1,32 +1,34 @@
 /* Takes any model from row to row in steps that are normal, or nearly so.
  *
- * A step from known states ends at mean + root * z, plus a quadratic `bend`, for q standard normals
+ * A step from known states ends at mean + root * z, plus a `quadratic` term, for q standard normals
  * z. That covers a start, an exact linear transition, a step in discrete time, a sub-step of a
- * nonlinear SDE, a row's opening and, with no z at all, an ODE's segment. A step stays pending
- * until the next begins or a row is reached, so that whoever draws z can see what comes next.
+ * nonlinear SDE, a reset, a steady state and, with no z at all, an ODE's segment. A step stays
+ * pending until the next begins or a row is reached, so that whoever draws z can see what comes
+ * next.
  */
 #pragma once
 #include "dynamics/kalman.h"
 #include "simd/noise.h"
 #include "dynamics/ode.h"
 
-typedef struct opener opener;
+typedef struct reinit_solver reinit_solver;
 
 typedef struct stepper {
     kalman filter;
-    int n, m, q, n_bends;
-    row *mean, *root, *bend; /* [n], [m][q], [m][q (q + 1) / 2] */
-    int is_pending;          /* if not, the states are known, and those three are out of date */
-    int n_legs, taken, most; /* towards this row; steps in this segment */
-    row count;               /* of each lane's steps in this segment */
-    vu moves[VECTORS];       /* the lanes that take this step */
+    int n, m, q, n_quadratic;
+    row *mean, *root, *quadratic; /* [n], [m][q], [m][q (q + 1) / 2] */
+    int is_pending;              /* if not, the states are known, and those three are out of date */
+    int n_segments, taken, most; /* towards this row; steps in this segment */
+    row count;                   /* of each lane's steps in this segment */
+    vu moves[VECTORS];           /* the lanes that take this step */
     int all_move;
     int64_t ready_row; /* the registers still hold the only segment towards this row; or -1 */
     int64_t target;    /* the row that the steps are going to */
     solver *solver;
-    opener *opener; /* NULL if no row opens */
-    const struct stepper *(*find_opening)(opener *, const walk *, int64_t row);
-    const struct stepper *opened; /* if some lanes open on this step, it has their mean and root */
+    reinit_solver *reinit_solver; /* NULL if no row has a reset or steady state */
+    const struct stepper *(*find_reinit)(reinit_solver *, const walk *, int64_t row);
+    const struct stepper
+        *reinit_step; /* the mean and root of any lanes reinitialised on this step */
     vd *scratch;
 } stepper;
 
@@ -48,25 +50,25 @@ static void open_plain_stepper(stepper *s, const cs_problem *problem, cs_worker 
     const cs_program *p = &problem->program;
     int n = s->n = p->n_states, m = s->m = p->n_noisy, q = s->q = p->n_noises;
     open_kalman(&s->filter, problem, worker);
-    s->n_bends = p->motion == CS_STEPPED ? p->sections[CS_DYNAMICS].n_results - n - m * q : 0;
-    s->mean = SCRATCH(worker, row, n + m * q + s->n_bends);
-    s->root = s->mean + n, s->bend = s->root + m * q;
+    s->n_quadratic = p->motion == CS_STEPPED ? p->sections[CS_DYNAMICS].n_results - n - m * q : 0;
+    s->mean = SCRATCH(worker, row, n + m * q + s->n_quadratic);
+    s->root = s->mean + n, s->quadratic = s->root + m * q;
     s->solver = p->motion == CS_ODE ? open_solver(block_of(s)) : NULL;
     s->scratch = SCRATCH(worker, vd, 5 * (n + q + 2) * (n + q + 2));
-    s->opener = NULL, s->opened = NULL;
+    s->reinit_solver = NULL, s->reinit_step = NULL;
 }
 
 /* Makes a step pending that goes nowhere. */
 INLINE void stand_still(stepper *s) {
     block *b = block_of(s);
     copy_rows(b, s->n, b->states, s->mean);
-    for (int i = 0; i < s->m * s->q + s->n_bends; i++)
+    for (int i = 0; i < s->m * s->q + s->n_quadratic; i++)
         EACH_VECTOR (b, v) s->root[i].v[v] = splat(0);
     s->is_pending = 1;
 }
 
 /* Takes the states as they are for known, before the first segment towards a row. */
-INLINE void rest(stepper *s) { s->is_pending = s->n_legs = s->taken = s->most = 0; }
+INLINE void rest(stepper *s) { s->is_pending = s->n_segments = s->taken = s->most = 0; }
 
 static void start_steps(stepper *s) {
     block *b = block_of(s);
@@ -96,8 +98,8 @@ static int open_segment(stepper *s, int64_t j) {
     walk *w = &s->filter.walk;
     block *b = &w->block;
     s->target = j;
-    if (s->ready_row == j && !s->n_legs) { /* another block of the same particles has come by */
-        w->arrived = s->n_legs = s->most = 1, s->taken = 0;
+    if (s->ready_row == j && !s->n_segments) { /* another block of the same particles has come by */
+        w->arrived = s->n_segments = s->most = 1, s->taken = 0;
         return 1;
     }
     if (!next_segment(w, s->n, j)) return 0;
@@ -115,41 +117,41 @@ static int open_segment(stepper *s, int64_t j) {
         }
         s->count.v[v] = keep(MASK(w->step.v[v] > 0), is_cut ? s->count.v[v] : splat(1));
     }
-    if (b->program->motion == CS_STEPPED) run_section(b, CS_LEG);
+    if (b->program->motion == CS_STEPPED) run_section(b, CS_SEGMENT);
     s->most = (int)largest_lane(most);
-    s->taken = 0, s->n_legs++;
+    s->taken = 0, s->n_segments++;
     /* In discrete time a single segment has the row's own time, so the row leaves it as it is. */
-    int lasts = b->program->discrete && !b->program->n_varying && !s->opener && s->n_legs == 1 &&
-                w->arrived;
+    int lasts = b->program->discrete && !b->program->n_varying && !s->reinit_solver &&
+                s->n_segments == 1 && w->arrived;
     s->ready_row = lasts ? j : -1;
     return 1;
 }
 
-INLINE vu opens(const stepper *s, int v) {
-    return s->opened ? MASK(s->filter.walk.opening.v[v] != CS_CONTINUE) : (vu){0};
+INLINE vu is_reinitialised(const stepper *s, int v) {
+    return s->reinit_step ? MASK(s->filter.walk.reinit.v[v] != CS_CONTINUE) : (vu){0};
 }
 
 INLINE vu adds(const stepper *s, int v) {
-    return opens(s, v) & MASK(s->filter.walk.opening.v[v] == CS_ADD_STEADY);
+    return is_reinitialised(s, v) & MASK(s->filter.walk.reinit.v[v] == CS_ADD_STEADY);
 }
 
-/* A lane that opens row `j` has no way to go, so the opening is its first and only step. */
-static void prepare_opening(stepper *s, int64_t j) {
+/* A lane that is reinitialised at row `j` has no time to cover, so that is its only step. */
+static void prepare_reinit(stepper *s, int64_t j) {
     const walk *w = &s->filter.walk;
     vu is_due = {0};
-    for (int v = 0; s->n_legs == 1 && s->taken == 1 && v < w->block.n_vectors; v++)
-        is_due |= MASK(w->opening.v[v] != CS_CONTINUE);
-    s->opened = any(is_due) ? s->find_opening(s->opener, w, j) : NULL;
-    for (int v = 0; v < w->block.n_vectors; v++) s->moves[v] |= opens(s, v);
+    for (int v = 0; s->n_segments == 1 && s->taken == 1 && v < w->block.n_vectors; v++)
+        is_due |= MASK(w->reinit.v[v] != CS_CONTINUE);
+    s->reinit_step = any(is_due) ? s->find_reinit(s->reinit_solver, w, j) : NULL;
+    for (int v = 0; v < w->block.n_vectors; v++) s->moves[v] |= is_reinitialised(s, v);
 }
 
-static void take_opening(stepper *s) {
+static void take_reinit(stepper *s) {
     block *b = block_of(s);
     for (int v = 0; v < b->n_vectors; v++)
-        for (int i = 0; i < s->n + s->m * s->q + s->n_bends; i++) {
-            vd fresh = s->opened->mean[i].v[v];
+        for (int i = 0; i < s->n + s->m * s->q + s->n_quadratic; i++) {
+            vd fresh = s->reinit_step->mean[i].v[v];
             if (i < s->n) fresh += keep(adds(s, v), b->states[i].v[v]);
-            s->mean[i].v[v] = choose(opens(s, v), fresh, s->mean[i].v[v]);
+            s->mean[i].v[v] = choose(is_reinitialised(s, v), fresh, s->mean[i].v[v]);
         }
 }
 
@@ -165,7 +167,7 @@ static int next_step(stepper *s, int64_t j) {
     EACH_VECTOR (b, v) stays |= ~(s->moves[v] = MASK(s->count.v[v] > taken));
     s->all_move = !any(stays);
     if (++s->taken % 256 == 0) cs_checkpoint(b->worker);
-    if (s->opener) prepare_opening(s, j);
+    if (s->reinit_solver) prepare_reinit(s, j);
     return 1;
 }
 
@@ -200,7 +202,7 @@ static void take_step(stepper *s) {
         FOR_NOISE(s, take_linear_step, s);
     } else {
         const int32_t *results = run_section(b, CS_DYNAMICS);
-        for (int i = 0, size = s->n + s->m * s->q + s->n_bends; i < size; i++) {
+        for (int i = 0, size = s->n + s->m * s->q + s->n_quadratic; i < size; i++) {
             const vd *restrict result = b->registers[results[i]].v;
             vd *restrict to = s->mean[i].v;
             if (s->all_move)
@@ -213,19 +215,20 @@ static void take_step(stepper *s) {
     for (int i = 0; d->count && i < s->n; i++)
         EACH_VECTOR (b, v)
             s->mean[i].v[v] += keep(MASK(s->count.v[v] == (double)s->taken), d->jump[i].v[v]);
-    if (s->opened) take_opening(s);
+    if (s->reinit_step) take_reinit(s);
 }
 
-/* Ends one vector's pending step, on the given normals. The last step before a row is not bent, so
- * that it can be conditioned on the measurements; one such step keeps the scheme's order. */
-INLINE void end_step(stepper *s, int m, int q, int v, const vd *z, int is_bent) {
+/* Ends one vector's pending step, on the given normals. The last step before a row has no quadratic
+ * term, so that it can be conditioned on the measurements; one such step keeps the scheme's
+ * order. */
+INLINE void end_step(stepper *s, int m, int q, int v, const vd *z, int has_quadratic) {
     row *states = block_of(s)->states;
-    const row *bend = s->bend;
+    const row *quadratic = s->quadratic;
     for (int i = 0; i < m; i++) {
         vd x = s->mean[i].v[v];
         for (int k = 0; k < q; k++) x += s->root[i * q + k].v[v] * z[k];
-        for (int a = 0; is_bent && s->n_bends && a < q; a++)
-            for (int k = a; k < q; k++) x += bend++->v[v] * (z[a] * z[k] - (double)(a == k));
+        for (int a = 0; has_quadratic && s->n_quadratic && a < q; a++)
+            for (int k = a; k < q; k++) x += quadratic++->v[v] * (z[a] * z[k] - (double)(a == k));
         states[i].v[v] = x;
     }
     for (int i = m; i < s->n; i++) states[i].v[v] = s->mean[i].v[v];
@@ -245,7 +248,8 @@ INLINE void find_tangents(stepper *s, vd *out, int m, int q) {
             vd offset = s->mean[i].v[v];
             for (int k = 0; k < m; k++) {
                 vd slope = is_exact ? exact[i * n + k] : b->registers[slopes[i * m + k]].v[v];
-                if (s->opened) slope = choose(opens(s, v), keep(adds(s, v), splat(i == k)), slope);
+                if (s->reinit_step)
+                    slope = choose(is_reinitialised(s, v), keep(adds(s, v), splat(i == k)), slope);
                 out[i * m + k] = choose(s->moves[v] & is_finite(slope), slope, splat(i == k));
                 offset -= out[i * m + k] * b->states[k].v[v];
             }
@@ -276,12 +280,12 @@ INLINE int line_size(int m) { return m + 2; }
 
 /* The loaded measurement's line, tangent at the states, to out[vectors * stride]. Where it is
  * missing or undefined, the line says nothing. A `wary` one has the wider SD, if there is one. */
-static void find_lines(stepper *s, int output, int is_wary, vd *out, int stride) {
+static void find_lines(stepper *s, int output, int is_tempered, vd *out, int stride) {
     block *b = block_of(s);
     int m = s->m;
     const int32_t *results = run_output(b, output, CS_AS_NORMAL);
     int n_results = b->program->sections[output_section(output, CS_AS_NORMAL)].n_results;
-    const row *sd = b->registers + results[is_wary && n_results > 2 + m ? 2 + m : 1];
+    const row *sd = b->registers + results[is_tempered && n_results > 2 + m ? 2 + m : 1];
     for (int v = 0; v < b->n_vectors; v++, out += stride) {
         vd y = b->measured->v[v] - b->registers[results[0]].v[v];
         vd variance = sd->v[v] * sd->v[v];

@@ -18,7 +18,7 @@ typedef struct {
     block block;
     doses doses;
     row now, until, step; /* `step` is what `transitions` were computed for */
-    row opening;          /* of the row ahead */
+    row reinit;           /* of the row ahead */
     int n_switches, can_stop, has_course, arrived, has_transitions;
     vd *transitions; /* [vector][transition_size] */
     vd *scratch;
@@ -35,7 +35,7 @@ static void open_walk(walk *w, const cs_problem *problem, cs_worker *worker) {
     int n = problem->program.n_states, m = problem->program.n_noisy;
     open_block(&w->block, problem, worker);
     w->n_switches = problem->program.sections[CS_SWITCHES].n_results;
-    w->can_stop = w->n_switches || problem->program.has_delays || problem->events.has_openings;
+    w->can_stop = w->n_switches || problem->program.has_delays || problem->events.has_reinits;
     open_doses(&w->doses, &w->block);
     w->transitions = SCRATCH(worker, vd, VECTORS * transition_size(n, m));
     w->scratch = SCRATCH(worker, vd, walk_scratch(n));
@@ -68,7 +68,7 @@ static const int32_t *start_walk(walk *w) {
 
 INLINE void compute_transitions(walk *w, int n, int m, const vu *wanted) {
     block *b = &w->block;
-    run_section(b, CS_LEG);
+    run_section(b, CS_SEGMENT);
     const int32_t *dynamics = run_section(b, CS_DYNAMICS);
     int size = transition_size(n, m);
     vd local[SMALL_SCRATCH], *system = n <= SMALL ? local : w->scratch, *out = system + size;
@@ -101,7 +101,7 @@ INLINE int should_use_powers(walk *w, int n, int m, int64_t j) {
     block *b = &w->block;
     if (!w->powers || b->n_rows < 4 || gap_repeats(w, j, 2)) return 0;
     if (!w->has_powers || !b->program->steady) {
-        run_section(b, CS_LEG);
+        run_section(b, CS_SEGMENT);
         const int32_t *dynamics = run_section(b, CS_DYNAMICS);
         for (int v = 0; v < b->n_vectors; v++) {
             vd *system = w->powers[v].system;
@@ -123,10 +123,10 @@ INLINE void set_course(walk *w, int64_t j) {
     block *b = &w->block;
     w->has_course = 1;
     load_by_row(b, &w->until, b->events->time, 1, j, NULL);
-    if (!b->events->has_openings) return;
-    load_openings(b, j, &w->opening);
+    if (!b->events->has_reinits) return;
+    load_reinits(b, j, &w->reinit);
     EACH_VECTOR (b, v)
-        w->now.v[v] = choose(MASK(w->opening.v[v] != CS_CONTINUE), w->until.v[v], w->now.v[v]);
+        w->now.v[v] = choose(MASK(w->reinit.v[v] != CS_CONTINUE), w->until.v[v], w->now.v[v]);
 }
 
 /* Moves each clock to its next stop or to row `j`, and sets the model's time to mid-segment. */
@@ -258,5 +258,5 @@ static double walk_nanoseconds(const cs_problem *problem, double lanes) {
     double steps = (double)e->first_row[e->n_subjects] / (double)e->n_subjects;
     if (problem->program.motion == CS_STEPPED) steps = (double)e->most_slots;
     if (problem->program.motion == CS_ODE) steps *= 20;
-    return lanes * (2 + n * n * n) * steps * (1 + 2. * problem->swarms.most);
+    return lanes * (2 + n * n * n) * steps * (1 + 2. * problem->particles.most);
 }

@@ -1,4 +1,5 @@
-/* The complete-data log-likelihood that SAEM's update climbs, at many parameter vectors at once. */
+/* The complete-data log-likelihood that SAEM's update maximises, at many parameter vectors at
+ * once. */
 #pragma once
 #include <stdlib.h>
 
@@ -25,7 +26,7 @@ static void complete_task(const void *shared, cs_worker *worker, int64_t index) 
     int64_t end = smaller(job->problem->events.n_subjects, begin + job->subjects_per_task);
     queue *q = open_queue(job->problem, worker);
     ready_queue(q, job->problem, points, 0);
-    carriages *c = open_carriages(job->problem, points, worker);
+    eta_maps *c = open_eta_maps(job->problem, points, worker);
     double *logliks = SCRATCH(worker, double, job->batch *lanes);
     vd *total = SCRATCH(worker, vd, c->n_vectors);
     for (int v = 0; v < c->n_vectors; v++) total[v] = splat(0);
@@ -38,11 +39,11 @@ static void complete_task(const void *shared, cs_worker *worker, int64_t index) 
         flush(q);
         for (int64_t s = first; s < stop; s++) {
             const double *loglik = logliks + (s - first) * lanes, *eta = job->eta + s * count * d;
-            fill_carriages(c, points, s);
+            fill_eta_maps(c, points, s);
             for (int k = 0; k < count; k++)
                 for (int v = 0; loglik[k] > -INFINITY && v < c->n_vectors; v++)
                     total[v] += by_group(c, v, loglik + k, count) + c->log_constant[v] -
-                                0.5 * carried_square(d, c->maps + v * d * (d + 1), eta + k * d, 1);
+                                0.5 * mapped_square(d, c->maps + v * d * (d + 1), eta + k * d, 1);
         }
     }
     memcpy(job->partial + index * points->count, total, sizeof(double) * (size_t)points->count);
@@ -58,7 +59,7 @@ static int complete(const cs_problem *problem, const cs_points *points, int32_t 
     double *partial = malloc(sizeof(double) * (size_t)(n_tasks * points->count));
     if (!partial) return CS_NO_MEMORY;
     complete_job job = {problem, points, count, batch, each, eta, partial};
-    int status = cs_run(&problem->crew, complete_task, &job, n_tasks,
+    int status = cs_run(&problem->pool, complete_task, &job, n_tasks,
                         walk_nanoseconds(problem, (double)n * count * points->n_groups));
     for (int i = 0; status == CS_DONE && i < points->count; i++) {
         total[i] = 0;

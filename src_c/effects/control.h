@@ -1,20 +1,20 @@
 /* A control variate for sampled nodes: the same sums, for a posterior that is exactly normal.
  *
  * Those have a closed form at every point, so their error is known, and most of the true sums'
- * error is the same. An effect that the data barely hold then needs no solves for its parameters'
- * scores.
+ * error is the same. An effect that the data barely determine then needs no solves for its
+ * parameters' scores.
  */
 #pragma once
 #include "effects/nodes.h"
 #include "tape/population.h"
 
-/* out = carriage after `placing`; all are affine maps [d][d + 1], lower triangular. */
-static void compose(int d, const vd *carriage, const double *placing, vd *out) {
+/* Sets `out` to `map` applied after `placing`. All are lower triangular affine maps [d][d + 1]. */
+static void compose(int d, const vd *map, const double *placing, vd *out) {
     for (int i = 0; i < d; i++)
         for (int j = 0; j <= d; j++) {
-            vd sum = j == d ? carriage[i * (d + 1) + d] : splat(0);
+            vd sum = j == d ? map[i * (d + 1) + d] : splat(0);
             for (int k = j == d ? 0 : j; k <= i; k++)
-                sum += carriage[i * (d + 1) + k] * placing[k * (d + 1) + j];
+                sum += map[i * (d + 1) + k] * placing[k * (d + 1) + j];
             out[i * (d + 1) + j] = sum;
         }
 }
@@ -43,7 +43,7 @@ static vd normal_mean(int d, const vd *map, const double *placing, vd *form) {
 
 /* Sets errors[points], the log of each normal sum over its true value, and log_weight[stride], the
  * nodes' weights under the normal. `room` holds 2 (d + 1)^2 vectors. */
-static void find_control(const integrate_job *job, const node_set *c, const carriages *carried,
+static void find_control(const integrate_job *job, const node_set *c, const eta_maps *to_points,
                          double *errors, double *log_weight, double *scratch, vd *room) {
     int d = c->d;
     double *height = scratch, *placing = scratch + c->stride;
@@ -59,12 +59,12 @@ static void find_control(const integrate_job *job, const node_set *c, const carr
         AT(log_weight + k) = AT(c->log_weight + k) - 0.5 * (own + d * LOG_2PI);
         AT(height + k) = AT(log_weight + k) + 0.5 * placed;
     }
-    for (int v = 0; v < carried->n_vectors; v++) {
+    for (int v = 0; v < to_points->n_vectors; v++) {
         vd total = {0};
-        compose(d, carried->maps + v * d * (d + 1), placing, room);
+        compose(d, to_points->maps + v * d * (d + 1), placing, room);
         for (int k = 0; k < c->count; k++)
             if (log_weight[k] > -25)
-                total += vexp(height[k] - 0.5 * carried_square(d, room, c->z + k, c->stride));
+                total += vexp(height[k] - 0.5 * mapped_square(d, room, c->z + k, c->stride));
         vd error = vlog(total) - normal_mean(d, room, placing, room + (d + 1) * (d + 1));
         error = keep(is_finite(error), error);
         for (int i = 0; i < WIDTH && v * WIDTH + i < job->points->count; i++)

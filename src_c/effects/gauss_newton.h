@@ -15,7 +15,7 @@ typedef struct {
     site best, trial;
     double *step; /* [d] */
     double length, decrement;
-    int n_failures, is_done, is_carried; /* the last, if its guess is an earlier mode */
+    int n_failures, is_done, is_warm_start; /* the last is set if the guess is an earlier mode */
 } mode_search;
 
 static double *lay_site(site *s, int d, int64_t subject, const double *theta, double *room) {
@@ -45,7 +45,8 @@ static void plan_mode_step(mode_search *m, int d, double tolerance) {
     m->is_done = !(m->decrement > tolerance && m->best.loglik > -INFINITY);
 }
 
-/* F may be far from the true curvature, so the next step's length follows that along the last. */
+/* F may be far from the true curvature, so the next step's length follows the curvature found along
+ * the last step. */
 static void judge_mode_step(mode_search *m, int d, double tolerance) {
     if (!(log_posterior(d, &m->trial) > log_posterior(d, &m->best))) {
         m->length *= 0.3;

@@ -2,12 +2,12 @@
  *
  * The nodes are laid around a mode of the posterior at point 0 and reweighted for the others, so
  * the results are smooth in the parameters: their first differences are Fisher's score and their
- * second Louis's information. Where a point moves the mode, as its guide tells, the nodes are
- * shifted with it, which keeps the weights even however rich the data are.
+ * second Louis's information. Where a point moves the mode, as its `mode_anchor` shows, the nodes
+ * are shifted with it, which keeps the weights even however rich the data are.
  *
  * Where there are many nodes and groups, those nodes that weigh next to nothing at point 0 are left
- * out at the others. And most groups move along two axes at once, and are wanted only for the mean
- * of how the two interact: a few nodes drawn by their weights are enough for that.
+ * out at the others. And most groups move along two axes at once, and are wanted only for their
+ * mean interaction: a few nodes drawn by their weights are enough for that.
  */
 #pragma once
 #include "effects/control.h"
@@ -19,10 +19,10 @@ static int is_thinned(const integrate_job *job) {
     int n_groups = job->points->n_groups, n_runs = 0;
     for (int g = 0; g < n_groups; g++) n_runs += !is_follower(job->points, g);
     int is_large = !job->rule->log_weight || job->rule->count * n_runs > LANES_WORTH_THINNING;
-    return n_runs > 3 && is_large && !job->problem->swarms.most;
+    return n_runs > 3 && is_large && !job->problem->particles.most;
 }
 
-/* NULL unless the group makes do with picked nodes. */
+/* NULL unless the group is evaluated only at picked nodes. */
 static const int32_t *lean_parents(const integrate_job *job, int g) {
     return job->is_thinned ? parents_of(job->points, g) : NULL;
 }
@@ -35,20 +35,20 @@ static void probe_mode(const integrate_job *job, queue *q, node_set *c) {
     for (int j = 0; j < 2 * d; j++)
         for (int i = 0; i < d; i++)
             c->probes[j * d + i] = centre[i] + (j % 2 ? -1 : 1) * root[i * d + j / 2];
-    for (int g = 0; job->points->guide && g < job->points->n_groups; g++)
+    for (int g = 0; job->points->mode_anchor && g < job->points->n_groups; g++)
         if (!lean_parents(job, g) && !is_follower(job->points, g))
-            request(q, c->subject, job->points->guide + g * size, packed_effects(c->probes, d),
-                    2 * d, c->probed + g * 2 * d);
-    c->is_bent = job->n_bend_probes && has_bends(job, c);
-    if (!c->is_bent) return;
-    lay_bend_probes(d, job->mixtures->centre + c->component * d,
-                    job->mixtures->root + c->component * d * d, c->bend_probes);
-    request(q, c->subject, job->points->anchor, packed_effects(c->bend_probes, d),
-            job->n_bend_probes, c->bend_probed);
+            request(q, c->subject, job->points->mode_anchor + g * size,
+                    packed_effects(c->probes, d), 2 * d, c->probed + g * 2 * d);
+    c->is_transported = job->n_transport_probes && needs_transport(job, c);
+    if (!c->is_transported) return;
+    lay_transport_probes(d, job->mixtures->centre + c->component * d,
+                         job->mixtures->root + c->component * d * d, c->transport_probes);
+    request(q, c->subject, job->points->anchor, packed_effects(c->transport_probes, d),
+            job->n_transport_probes, c->transport_probed);
 }
 
 /* One Newton step, from the change in the likelihood's slope across the mode. A long one means that
- * a probe has met a wall. */
+ * a probe has reached impossible values. */
 static void find_shift(const integrate_job *job, node_set *c, int g) {
     int d = c->d;
     const double *root = job->mixtures->root + c->subject * job->mixtures->count * d * d;
@@ -56,7 +56,7 @@ static void find_shift(const integrate_job *job, node_set *c, int g) {
     const double *here = c->probed + probed * 2 * d, *base = c->probed;
     double *shift = c->shift + g * d;
     fill(shift, d, 0);
-    for (int j = 0; job->points->guide && !lean_parents(job, g) && j < d; j++) {
+    for (int j = 0; job->points->mode_anchor && !lean_parents(job, g) && j < d; j++) {
         double slope = 0.5 * ((here[2 * j] - base[2 * j]) - (here[2 * j + 1] - base[2 * j + 1]));
         for (int i = j; fabs(slope) < 1 && i < d; i++) shift[i] += root[i * d + j] * slope;
     }
@@ -132,22 +132,22 @@ static void spread_picks(const integrate_job *job, node_set *c) {
     }
 }
 
-static void sum_nodes(const node_set *c, const carriages *carried, const double *posterior,
+static void sum_nodes(const node_set *c, const eta_maps *to_points, const double *posterior,
                       double top, vd *map, vd *loglik) {
     int d = c->d;
-    for (int v = 0; v < carried->n_vectors; v++) {
-        memcpy(map, carried->maps + v * d * (d + 1), sizeof(vd) * (size_t)(d * (d + 1)));
+    for (int v = 0; v < to_points->n_vectors; v++) {
+        memcpy(map, to_points->maps + v * d * (d + 1), sizeof(vd) * (size_t)(d * (d + 1)));
         for (int j = 0; j < d; j++) {
-            vd shift = by_group(carried, v, c->shift + j, d);
+            vd shift = by_group(to_points, v, c->shift + j, d);
             for (int i = j; i < d; i++) map[i * (d + 1) + d] += map[i * (d + 1) + j] * shift;
         }
         vd total = {0};
         for (int k = 0; k < c->count; k++)
             if (posterior[k] >= top - 30 && top > -INFINITY)
                 total +=
-                    vexp((by_group(carried, v, c->loglik + k, c->stride) - top) + c->log_weight[k] -
-                         0.5 * carried_square(d, map, c->eta + k, c->stride));
-        loglik[v] = top + (vlog(total) + carried->log_constant[v]);
+                    vexp((by_group(to_points, v, c->loglik + k, c->stride) - top) +
+                         c->log_weight[k] - 0.5 * mapped_square(d, map, c->eta + k, c->stride));
+        loglik[v] = top + (vlog(total) + to_points->log_constant[v]);
     }
 }
 
@@ -175,7 +175,7 @@ static node_set *open_node_sets(const integrate_job *job, cs_worker *worker, int
     int stride = (int)pieces(job->rule->count, WIDTH) * WIDTH;
     int64_t wide = (int64_t)stride * (2 * d + 1 + groups);
     int n_picks = job->n_draws;
-    int64_t narrow = 2 * d * d + 3 * d * groups + job->n_bend_probes * (d + 1) + n_picks * d;
+    int64_t narrow = 2 * d * d + 3 * d * groups + job->n_transport_probes * (d + 1) + n_picks * d;
     pick *picks = SCRATCH(worker, pick, n * n_picks);
     node_set *node_sets = SCRATCH(worker, node_set, n);
     double *nodes = SCRATCH(worker, double, n *wide), *rest = SCRATCH(worker, double, n *narrow);
@@ -190,9 +190,9 @@ static node_set *open_node_sets(const integrate_job *job, cs_worker *worker, int
         c->probes = rest;
         c->probed = c->probes + 2 * d * d;
         c->shift = c->probed + 2 * d * groups;
-        c->bend_probes = c->shift + d * groups;
-        c->bend_probed = c->bend_probes + job->n_bend_probes * d;
-        c->picked = c->bend_probed + job->n_bend_probes;
+        c->transport_probes = c->shift + d * groups;
+        c->transport_probed = c->transport_probes + job->n_transport_probes * d;
+        c->picked = c->transport_probed + job->n_transport_probes;
         c->n_picks = 0, c->picks = picks + (c - node_sets) * n_picks;
     }
     return node_sets;
@@ -205,11 +205,11 @@ static void integrate_task(const void *shared, cs_worker *worker, int64_t index)
     int64_t first = index * job->batch;
     int n = (int)smaller(job->batch, job->n - first);
     queue *q = open_queue(job->problem, worker);
-    carriages *carried = open_carriages(job->problem, points, worker);
+    eta_maps *to_points = open_eta_maps(job->problem, points, worker);
     node_set *node_sets = open_node_sets(job, worker, first, n);
     double *scratch = SCRATCH(worker, double, 4 * node_sets->stride + (d + 1) * (d + 1) * (d + 1));
     vd *map = SCRATCH(worker, vd, 2 * (d + 1) * (d + 1) + 2 * job->mixtures->count),
-       *loglik = SCRATCH(worker, vd, carried->n_vectors);
+       *loglik = SCRATCH(worker, vd, to_points->n_vectors);
 
     for (node_set *c = node_sets; c < node_sets + n; c++) probe_mode(job, q, c);
     flush(q);
@@ -217,8 +217,8 @@ static void integrate_task(const void *shared, cs_worker *worker, int64_t index)
         node_set *c = node_sets + i;
         standard_nodes(job, c);
         if (!job->rule->log_weight) {
-            fill_carriages(carried, points, c->subject);
-            find_control(job, c, carried, job->loglik + (job->n + first + i) * points->count,
+            fill_eta_maps(to_points, points, c->subject);
+            find_control(job, c, to_points, job->loglik + (job->n + first + i) * points->count,
                          scratch, scratch + c->stride, map);
             sum_moments(c, scratch, 0, job->moments + (job->n + first + i) * (d * (d + 1) + 1));
         }
@@ -245,8 +245,8 @@ static void integrate_task(const void *shared, cs_worker *worker, int64_t index)
         node_set *c = node_sets + i;
         if (job->is_thinned) spread_picks(job, c);
         double top = weigh_nodes(c, scratch);
-        fill_carriages(carried, points, c->subject);
-        sum_nodes(c, carried, scratch, top, map, loglik);
+        fill_eta_maps(to_points, points, c->subject);
+        sum_nodes(c, to_points, scratch, top, map, loglik);
         for (int p = 0; p < points->count; p++)
             job->loglik[(first + i) * points->count + p] =
                 loglik[p / WIDTH][p % WIDTH] + c->log_volume;
@@ -256,13 +256,13 @@ static void integrate_task(const void *shared, cs_worker *worker, int64_t index)
 
 /* Sets loglik[2][n][points], and `sum_moments` at point 0 likewise, for the components numbered in
  * `which`, counting along [subjects][components]. The second halves are for the control variate of
- * a sampled rule. moment_maps[subjects][d][d + 1] is a lower triangular map, with its offset in the
- * last column, of the nodes of each subject's main component. */
+ * a sampled rule. moment_maps[subjects][d][d + 1] matches the moments of the nodes of each
+ * subject's main component. It is lower triangular, with its offset in the last column. */
 static int integrate(const cs_problem *problem, const cs_points *points,
                      const cs_mixtures *mixtures, const double *moment_maps, const cs_rule *rule,
                      int64_t n, const int64_t *which, double *loglik, double *moments) {
     int64_t lanes = (int64_t)rule->count * points->n_groups;
-    int64_t probes = n_bend_probes(problem->program.n_effects);
+    int64_t probes = n_transport_probes(problem->program.n_effects);
     integrate_job job = {.problem = problem,
                          .points = points,
                          .mixtures = mixtures,
@@ -273,11 +273,11 @@ static int integrate(const cs_problem *problem, const cs_points *points,
                          .loglik = loglik,
                          .moments = moments};
     job.batch = items_per_task(problem, rule->count, points->n_groups);
-    job.n_bend_probes = probes <= 2 * rule->count ? (int)probes : 0;
+    job.n_transport_probes = probes <= 2 * rule->count ? (int)probes : 0;
     job.is_thinned = is_thinned(&job);
     job.n_draws =
         (int)pieces(rule->count, NODES_PER_PICK) + FURTHER_GRID_PICKS * !!rule->log_weight;
     double sums = 2. * (double)n * rule->count * points->count;
-    return cs_run(&problem->crew, integrate_task, &job, pieces(n, job.batch),
+    return cs_run(&problem->pool, integrate_task, &job, pieces(n, job.batch),
                   walk_nanoseconds(problem, (double)(n * lanes)) + sums);
 }

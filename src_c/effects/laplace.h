@@ -21,21 +21,20 @@ typedef struct {
     const cs_laplace *in;
 } laplace_job;
 
-/* Entry (i, j) of the carriage from point `k`, whose offset is column d. */
-INLINE double carriage_entry(const carriages *c, int d, int k, int i, int j) {
+/* Entry (i, j) of the map of the deviates from point `k`, whose offset is column d. */
+INLINE double map_entry(const eta_maps *c, int d, int k, int i, int j) {
     return c->maps[(k / WIDTH * d + i) * (d + 1) + j][k % WIDTH];
 }
 
-/* Rich data hold a subject's effects in place, and poor data its deviates. Each deviate's guess
- * lies between the two, by its last posterior variance. */
-static void guess_mode(const carriages *c, int d, const double *last, const double *root,
+/* Rich data hold a subject's effects in place, and poor data hold its deviates. Each deviate's
+ * guess lies between the two, by its last posterior variance. */
+static void guess_mode(const eta_maps *c, int d, const double *last, const double *root,
                        double *guess) {
     for (int i = 0; i < d; i++) {
-        double carried = carriage_entry(c, d, 0, i, d),
-               variance = dot(d, root + i * d, root + i * d);
-        for (int j = 0; j <= i; j++) carried += carriage_entry(c, d, 0, i, j) * last[j];
-        double kept = carriage_entry(c, d, 0, i, i), held = fmax(1 - variance, 0) / (kept * kept);
-        guess[i] = carried * held / (held + variance);
+        double mapped = map_entry(c, d, 0, i, d), variance = dot(d, root + i * d, root + i * d);
+        for (int j = 0; j <= i; j++) mapped += map_entry(c, d, 0, i, j) * last[j];
+        double kept = map_entry(c, d, 0, i, i), held = fmax(1 - variance, 0) / (kept * kept);
+        guess[i] = mapped * held / (held + variance);
         if (!isfinite(guess[i])) guess[i] = 0;
     }
 }
@@ -45,12 +44,12 @@ static void follow_modes(linearisation *l, const cs_laplace *in, mode_search *se
     mode_search *end = searches + n;
     for (mode_search *m = searches; m < end; m++) request_site(l, &m->best);
     flush_sites(l);
-    /* A carried guess that is far out, or impossible, has the population's centre as a rival. */
+    /* If an earlier mode is far out or impossible, the population's centre is tried too. */
     for (mode_search *m = searches; m < end; m++) {
         plan_mode_step(m, d, in->tolerance);
         fill(m->trial.eta, d, 0);
         int is_poor = m->decrement > 10 || m->best.loglik == -INFINITY;
-        if (is_poor && m->is_carried && dot(d, m->best.eta, m->best.eta) > 0)
+        if (is_poor && m->is_warm_start && dot(d, m->best.eta, m->best.eta) > 0)
             request_site(l, &m->trial);
     }
     flush_sites(l);
@@ -68,7 +67,7 @@ typedef struct {
 } neighbours;
 
 static void request_neighbours(linearisation *l, const cs_laplace *in, const cs_points *points,
-                               const carriages *c, const site *mode, neighbours *near) {
+                               const eta_maps *c, const site *mode, neighbours *near) {
     int d = l->d, size = c->block.program->n_parameters;
     for (int j = 0; j < d; j++) {
         double *eta = near->along[j].eta;
@@ -82,7 +81,7 @@ static void request_neighbours(linearisation *l, const cs_laplace *in, const cs_
         int is_direct = in->is_direct[k];
         for (int i = 0; i < d; i++) {
             for (int j = 0; j <= d; j++) {
-                change[i * (d + 1) + j] = carriage_entry(c, d, k + 1, i, j) - (i == j);
+                change[i * (d + 1) + j] = map_entry(c, d, k + 1, i, j) - (i == j);
                 is_direct |= !isfinite(change[i * (d + 1) + j]);
             }
             double information = dot(d, mode->factor + i * d, mode->factor + i * d) - 1;
@@ -98,23 +97,23 @@ static void request_neighbours(linearisation *l, const cs_laplace *in, const cs_
  * the log determinant for a unit change in the slope. Returns what the shift adds to the value. */
 static double correct_mode(int d, const site *mode, const neighbours *near, double *shift,
                            double *pull, double *scratch) {
-    double *slope = scratch, *bend = slope + d, *rise = bend + d * d;
+    double *slope = scratch, *hessian = slope + d, *rise = hessian + d * d;
     whitened_slope(d, mode, mode->factor, slope);
     int is_smooth = dot(d, slope, slope) < 1;
     for (int j = 0; j < d; j++) {
-        whitened_slope(d, near->along + j, mode->factor, bend + j * d);
+        whitened_slope(d, near->along + j, mode->factor, hessian + j * d);
         for (int k = 0; k < d; k++)
-            bend[j * d + k] = (slope[k] - bend[j * d + k]) / MODE_DIFFERENCE;
+            hessian[j * d + k] = (slope[k] - hessian[j * d + k]) / MODE_DIFFERENCE;
         rise[j] = (near->along[j].log_determinant - mode->log_determinant) / MODE_DIFFERENCE;
         is_smooth &= fabs(rise[j]) < STEEPEST_DETERMINANT && near->along[j].loglik > -INFINITY;
     }
-    is_smooth = is_smooth && cholesky(d, bend);
-    for (int j = 0; j < d; j++) is_smooth &= bend[j * d + j] > 0.3;
+    is_smooth = is_smooth && cholesky(d, hessian);
+    for (int j = 0; j < d; j++) is_smooth &= hessian[j * d + j] > 0.3;
     for (int j = 0; j < d; j++)
         shift[j] = is_smooth ? slope[j] : 0, pull[j] = is_smooth ? rise[j] : 0;
     if (!is_smooth) return 0;
-    solve_lower(d, bend, shift), solve_upper(d, bend, shift);
-    solve_lower(d, bend, pull), solve_upper(d, bend, pull);
+    solve_lower(d, hessian, shift), solve_upper(d, hessian, shift);
+    solve_lower(d, hessian, pull), solve_upper(d, hessian, pull);
     double gain = (dot(d, slope, shift) - dot(d, rise, shift)) / 2;
     solve_upper(d, mode->factor, shift), solve_upper(d, mode->factor, pull);
     return gain;
@@ -239,7 +238,7 @@ static void laplace_task(const void *shared, cs_worker *worker, int64_t index) {
 
     linearisation *l = open_linearisation(problem, worker);
     cs_points points = laplace_points(in, problem->program.n_parameters, start, worker);
-    carriages *c = open_carriages(problem, &points, worker);
+    eta_maps *c = open_eta_maps(problem, &points, worker);
     int64_t length = 2 * (int64_t)l->most_stride;
     workspace w = open_workspace(worker, d, p, l->most_stride, in->sums + index * p * (p + 1));
     mode_search *searches = SCRATCH(worker, mode_search, n);
@@ -261,14 +260,14 @@ static void laplace_task(const void *shared, cs_worker *worker, int64_t index) {
         room += p * d * (d + 1);
         for (int k = 0; k < d + p; k++) room = lay_site(sites++, d, first + i, points.theta, room);
         for (int k = 0; k < p; k++, wide += length) near[i].nudged[k].innovations = wide;
-        m->is_carried = d && in->root[(item + i) * d * d] > 0;
-        fill_carriages(c, &points, first + i);
+        m->is_warm_start = d && in->root[(item + i) * d * d] > 0;
+        fill_eta_maps(c, &points, first + i);
         guess_mode(c, d, in->eta + (item + i) * d, in->root + (item + i) * d * d, m->best.eta);
     }
     follow_modes(l, in, searches, n);
     for (int i = 0; i < n; i++) {
         if (searches[i].best.loglik == -INFINITY) continue;
-        fill_carriages(c, &points, first + i);
+        fill_eta_maps(c, &points, first + i);
         request_neighbours(l, in, &points, c, &searches[i].best, near + i);
     }
     flush_sites(l);
@@ -286,6 +285,6 @@ static int laplace(const cs_problem *problem, const cs_laplace *in) {
     int d = problem->program.n_effects;
     laplace_job job = {problem, in};
     double lanes = (double)(in->n_starts * n) * (d + 1) * (d + 6);
-    return cs_run(&problem->crew, laplace_task, &job, in->n_starts * pieces(n, in->batch),
+    return cs_run(&problem->pool, laplace_task, &job, in->n_starts * pieces(n, in->batch),
                   walk_nanoseconds(problem, lanes) + 2000. * (double)(in->n_starts * n));
 }

@@ -5,7 +5,7 @@
  * lanes.
  *
  * A search may be penalised for leaving a plane, which makes a mode where the plane meets a ridge.
- * A penalty is a[d] and b, and takes half of (a . eta - b)^2 from the log posterior.
+ * A penalty is a[d] and b, and subtracts (a . eta - b)^2 / 2 from the log posterior.
  */
 #pragma once
 #include "effects/gauss_newton.h"
@@ -70,9 +70,9 @@ static double take_differences(const newton_search *c, double *slope, double *cu
     double largest = 0;
     for (int i = 0; i < d; i++) {
         for (int j = 0; j <= i; j++, pair += 2) {
-            double bend = (2 * c->heights[0] - pair[0] - pair[1]) / (DIFFERENCE * DIFFERENCE);
-            largest = isfinite(bend) ? fmax(largest, fabs(bend)) : INFINITY;
-            curvature[i * d + j] = bend;
+            double entry = (2 * c->heights[0] - pair[0] - pair[1]) / (DIFFERENCE * DIFFERENCE);
+            largest = isfinite(entry) ? fmax(largest, fabs(entry)) : INFINITY;
+            curvature[i * d + j] = entry;
         }
         slope[i] = (pair[-2] - pair[-1]) / (2 * DIFFERENCE);
         for (int j = 0; j < i; j++)
@@ -159,8 +159,8 @@ static void lay_flanks(newton_search *c) {
 }
 
 /* A mode on a corner, as where a lag meets a sampling time, curves far more at its tip than on its
- * flanks. So an axis is lengthened if, two SDs out, the posterior has not fallen half as it should.
- */
+ * flanks. So an axis is lengthened if, two SDs out, the posterior has fallen by less than half of
+ * what it should. */
 static void widen_to_flanks(newton_search *c) {
     int d = c->d;
     c->is_done = 1;
@@ -227,9 +227,9 @@ static int find_modes(const cs_problem *problem, const double *theta, int64_t n,
                       double *root, double *height) {
     mode_job job = {problem, theta, n, subjects, penalty, centre, root, height};
     if (is_rough)
-        return cs_run(&problem->crew, rough_mode_task, &job, pieces(n, ROUGH_SEARCHES_PER_TASK),
+        return cs_run(&problem->pool, rough_mode_task, &job, pieces(n, ROUGH_SEARCHES_PER_TASK),
                       walk_nanoseconds(problem, 5. * (double)n * (problem->program.n_effects + 1)));
     double lanes = 3. * (double)n * (n_differences(problem->program.n_effects) + N_LENGTHS);
-    return cs_run(&problem->crew, mode_task, &job, pieces(n, SEARCHES_PER_TASK),
+    return cs_run(&problem->pool, mode_task, &job, pieces(n, SEARCHES_PER_TASK),
                   walk_nanoseconds(problem, lanes));
 }

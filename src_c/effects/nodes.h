@@ -13,7 +13,7 @@ typedef struct {
     int64_t n;
     const int64_t *which;
     double *loglik, *moments;
-    int batch, n_bend_probes, is_thinned, n_draws;
+    int batch, n_transport_probes, is_thinned, n_draws;
 } integrate_job;
 
 typedef struct {
@@ -22,7 +22,7 @@ typedef struct {
 
 /* The nodes of one mode. Their arrays are padded to `stride`, a whole number of vectors. */
 typedef struct {
-    int d, count, stride, is_bent;
+    int d, count, stride, is_transported;
     int64_t subject, component;
     double log_volume;
     double *z, *eta;    /* [d][stride]: standardised, and as deviates */
@@ -31,7 +31,7 @@ typedef struct {
     double *probes;     /* [2 d][d]: one SD either side of the subject's main mode */
     double *probed;     /* [groups][2 d] */
     double *shift;      /* [groups][d] */
-    double *bend_probes, *bend_probed;
+    double *transport_probes, *transport_probed;
     int n_picks;
     pick *picks;
     double *picked; /* [picks][d] */
@@ -41,13 +41,13 @@ typedef struct {
 #define FINE_RULE 200
 
 /* Under sampling, a transport map pays only along a thin axis. */
-static int follows_crest(const integrate_job *job, double width) {
+static int follows_ridge(const integrate_job *job, double width) {
     return job->rule->log_weight || width < THIN_AXIS;
 }
 
-static int has_bends(const integrate_job *job, const node_set *c) {
+static int needs_transport(const integrate_job *job, const node_set *c) {
     for (int j = 1, d = c->d; j < d; j++)
-        if (follows_crest(job, job->mixtures->root[(c->component * d + j) * d + j])) return 1;
+        if (follows_ridge(job, job->mixtures->root[(c->component * d + j) * d + j])) return 1;
     return 0;
 }
 
@@ -99,7 +99,7 @@ static void standard_nodes(const integrate_job *job, node_set *c) {
     }
 }
 
-/* The affine map[d][d + 1] from standardised nodes to deviates, but for any transport. */
+/* The affine map[d][d + 1] from standardised nodes to deviates, without any transport map. */
 static void find_placing(const integrate_job *job, const node_set *c, double *placing) {
     int d = c->d, is_main = c->component % job->mixtures->count == 0;
     const double *root = job->mixtures->root + c->component * d * d;
@@ -113,10 +113,10 @@ static void find_placing(const integrate_job *job, const node_set *c, double *pl
         }
 }
 
-/* Far out, a thin crest strays from any fitted curve. So where a fine rule meets a thin last axis,
- * each node finds the crest and its width for itself, by a Newton step along that axis. `offset` is
- * the node's standardised distance from the crest, and `eta` does not yet include it. */
-static void follow_crest(const integrate_job *job, queue *q, node_set *c, double width,
+/* Far out, a thin ridge departs from any fitted curve. So where a fine rule meets a thin last axis,
+ * each node finds the ridge and its width for itself, by a Newton step along that axis. `offset` is
+ * the node's standardised distance from the ridge, and `eta` does not yet include it. */
+static void follow_ridge(const integrate_job *job, queue *q, node_set *c, double width,
                          const double *offset, double *probed) {
     int d = c->d;
     double *last = c->eta + (d - 1) * c->stride;
@@ -137,9 +137,9 @@ static void follow_crest(const integrate_job *job, queue *q, node_set *c, double
     }
 }
 
-/* With several mixtures, each integrates its share of the posterior: its normal approximation's
- * part in the sum of all of theirs. The main mode's has heavy tails, so that a lesser one is never
- * left with ground that its own nodes do not reach. */
+/* With several components, each integrates its share of the posterior, which is its normal
+ * approximation over the sum of them all. The main mode's approximation has heavy tails, so that a
+ * lesser component is never left with a region that its own nodes do not reach. */
 static void share_among_components(node_set *c, const cs_mixtures *mixtures, vd *z) {
     int d = c->d;
     int64_t first = c->subject * mixtures->count;
@@ -170,13 +170,14 @@ static void share_among_components(node_set *c, const cs_mixtures *mixtures, vd 
     }
 }
 
-/* A node has its moments matched, is transported, and then placed by the mode's centre and root. */
+/* A node has its moments matched, is transported, and is then placed by the mode's centre and
+ * root. */
 static void lay_nodes(const integrate_job *job, queue *q, node_set *c, double *scratch,
                       vd *shaped) {
     int d = c->d;
     const double *centre = job->mixtures->centre + c->component * d,
                  *root = job->mixtures->root + c->component * d * d;
-    if (c->is_bent) find_bend(d, c->bend_probes, c->bend_probed, scratch);
+    if (c->is_transported) fit_transport(d, c->transport_probes, c->transport_probed, scratch);
     const double *map = job->moment_maps + c->subject * d * (d + 1);
     int is_main = c->component % job->mixtures->count == 0;
     int is_thin = d > 1 && c->count >= FINE_RULE && root[d * d - 1] < THIN_AXIS;
@@ -194,13 +195,13 @@ static void lay_nodes(const integrate_job *job, queue *q, node_set *c, double *s
         for (int j = 0; j < d; j++) {
             vd x = shaped[j];
             if (is_thin && j == d - 1) *(vd_unaligned *)(offset + k) = x, x = splat(0);
-            int is_bent = c->is_bent && follows_crest(job, root[j * d + j]);
-            for (int b = 0; is_bent && b < j; b++)
+            int is_transported = c->is_transported && follows_ridge(job, root[j * d + j]);
+            for (int b = 0; is_transported && b < j; b++)
                 for (int a = 0; a <= b; a++)
                     x += scratch[(j * d + b) * d + a] * shaped[a] * shaped[b];
             for (int i = j; i < d; i++) AT(c->eta + i * c->stride + k) += root[i * d + j] * x;
         }
     }
-    if (is_thin) follow_crest(job, q, c, root[d * d - 1], offset, offset + c->stride);
+    if (is_thin) follow_ridge(job, q, c, root[d * d - 1], offset, offset + c->stride);
     share_among_components(c, job->mixtures, shaped);
 }

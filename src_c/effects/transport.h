@@ -1,12 +1,12 @@
-/* Bends a mode's axes to follow a curved crest.
+/* A triangular transport map, which makes a mode's nodes follow a curved ridge.
  *
  * Data that fix a product of effects, or that are fewer than the effects, make a posterior thin and
  * curved, and straight grids resolve that slowly. So each standardised coordinate x[j] is shifted
  * by a quadratic in the ones before it, which changes no volume:
  *
- *     x[j] = z[j] + sum over a <= b < j of bend[j][b][a] z[a] z[b].
+ *     x[j] = z[j] + sum over a <= b < j of map[j][b][a] z[a] z[b].
  *
- * The coefficients come from where the crest lies, along axis j, at stations out along the others.
+ * The coefficients come from where the ridge lies, along axis j, at stations out along the others.
  */
 #pragma once
 #include "simd/triangular.h"
@@ -15,7 +15,7 @@
 
 /* Stations are the centre, then a pair of opposite ones for each a <= b < d - 1. Each has a probe
  * of its own, and a pair along every later axis. */
-static int64_t n_bend_probes(int d) {
+static int64_t n_transport_probes(int d) {
     int64_t count = 2 * d - 1;
     for (int b = 0; b < d - 1; b++) count += 2 * (b + 1) * (2 * (d - b) - 1);
     return d > 1 ? count : 0;
@@ -32,7 +32,7 @@ static double *lay_station(int d, const double *centre, const double *root, int 
     return probe;
 }
 
-static void lay_bend_probes(int d, const double *centre, const double *root, double *probe) {
+static void lay_transport_probes(int d, const double *centre, const double *root, double *probe) {
     probe = lay_station(d, centre, root, 0, 0, 0, probe);
     for (int b = 0; b < d - 1; b++)
         for (int a = 0; a <= b; a++)
@@ -40,15 +40,15 @@ static void lay_bend_probes(int d, const double *centre, const double *root, dou
                 probe = lay_station(d, centre, root, a, b, side * STATION, probe);
 }
 
-/* Newton's step from a station to the crest, along the axis of its `pair`-th pair of probes. */
-static double to_crest(const double *station, int pair) {
+/* Newton's step from a station to the ridge, along the axis of its `pair`-th pair of probes. */
+static double to_ridge(const double *station, int pair) {
     double ahead = station[1 + 2 * pair], behind = station[2 + 2 * pair];
     return 0.5 * (ahead - behind) / fmax(2 * station[0] - ahead - behind, 0.5);
 }
 
-/* Sets bend[d][d][d] from the log-likelihood at the probes, which it overwrites. */
-static void find_bend(int d, const double *probes, double *height, double *bend) {
-    for (int64_t i = 0, n = n_bend_probes(d); i < n; i++)
+/* Sets map[d][d][d] from the log-likelihood at the probes, which it overwrites. */
+static void fit_transport(int d, const double *probes, double *height, double *map) {
+    for (int64_t i = 0, n = n_transport_probes(d); i < n; i++)
         height[i] -= 0.5 * dot(d, probes + i * d, probes + i * d);
     const double *ahead = height + 2 * d - 1;
     for (int b = 0; b < d - 1; b++) {
@@ -56,12 +56,12 @@ static void find_bend(int d, const double *probes, double *height, double *bend)
         for (int a = 0; a <= b; a++, ahead += 2 * each)
             for (int j = b + 1; j < d; j++) {
                 double sag =
-                    0.5 * (to_crest(ahead, j - b - 1) + to_crest(ahead + each, j - b - 1)) -
-                    to_crest(height, j - 1);
-                bend[(j * d + b) * d + a] = isfinite(sag) ? sag / (STATION * STATION) : 0;
+                    0.5 * (to_ridge(ahead, j - b - 1) + to_ridge(ahead + each, j - b - 1)) -
+                    to_ridge(height, j - 1);
+                map[(j * d + b) * d + a] = isfinite(sag) ? sag / (STATION * STATION) : 0;
             }
         for (int j = b + 1; j < d; j++)
             for (int a = 0; a < b; a++)
-                bend[(j * d + b) * d + a] -= bend[(j * d + a) * d + a] + bend[(j * d + b) * d + b];
+                map[(j * d + b) * d + a] -= map[(j * d + a) * d + a] + map[(j * d + b) * d + b];
     }
 }

@@ -1,6 +1,6 @@
 /* One particle filter for each subject, in which every particle draws its own effects. */
 #pragma once
-#include "filters/swarm.h"
+#include "filters/batch.h"
 
 typedef struct {
     const cs_problem *problem;
@@ -9,8 +9,8 @@ typedef struct {
     double *loglik, *summaries, *path;
 } filtering_job;
 
-static void summarise(swarm *s, int64_t j, double *summary) {
-    block *b = swarm_block(s);
+static void summarise(filter_batch *s, int64_t j, double *summary) {
+    block *b = batch_block(s);
     int n = b->program->n_states;
     fill(summary, n, 0);
     for (int first = 0; first < s->stride; first += s->size) {
@@ -22,15 +22,15 @@ static void summarise(swarm *s, int64_t j, double *summary) {
                 vd weight = AT(s->weight + first + v * WIDTH);
                 total += keep(MASK(weight > 0), weight * b->registers[values[i]].v[v]);
             }
-            summary[i] += sum_lanes(total) / s->flocks->sum;
+            summary[i] += sum_lanes(total) / s->filters->sum;
         }
     }
-    summary[n] = s->flocks->effective;
+    summary[n] = s->filters->effective;
 }
 
-/* Carries a path's states to their declared scales. */
-static void declare_path(swarm *s, double *path) {
-    block *b = swarm_block(s);
+/* Transforms a path's states to their declared scales. */
+static void declare_path(filter_batch *s, double *path) {
+    block *b = batch_block(s);
     int width = s->n_values - 1;
     b->n_vectors = 1;
     for (int64_t j = 0; j < b->n_rows; j++, path += width) {
@@ -43,15 +43,15 @@ static void declare_path(swarm *s, double *path) {
 
 static void filtering_task(const void *shared, cs_worker *worker, int64_t subject) {
     const filtering_job *job = shared;
-    const cs_swarms *settings = &job->problem->swarms;
-    swarm *s = open_swarm(job->problem, OWN_EFFECTS | (job->path ? KEEP_PATHS : 0), worker);
-    clear_swarm(s, (int)settings->count[subject]);
-    add_flock(s, subject, job->theta, stream_counter(job->key, (uint64_t)subject), 0);
-    flock *f = s->flocks;
+    const cs_particles *settings = &job->problem->particles;
+    filter_batch *s = open_batch(job->problem, OWN_EFFECTS | (job->path ? KEEP_PATHS : 0), worker);
+    clear_batch(s, (int)settings->count[subject]);
+    add_filter(s, subject, job->theta, stream_counter(job->key, (uint64_t)subject), 0);
+    filter *f = s->filters;
     int64_t first_row = job->problem->events.first_row[subject];
     int n = job->problem->program.n_states;
     for (int64_t j = 0; j < f->n_rows && f->loglik > -INFINITY; j++) {
-        advance_swarm(s, j);
+        advance_batch(s, j);
         if (job->summaries && f->loglik > -INFINITY)
             summarise(s, j, job->summaries + (first_row + j) * (n + 1));
     }
@@ -68,5 +68,5 @@ static int particle_filter(const cs_problem *problem, const double *theta, uint6
                            double *loglik, double *summaries, double *path) {
     int64_t n = problem->events.n_subjects;
     filtering_job job = {problem, theta, key, loglik, summaries, path};
-    return cs_run(&problem->crew, filtering_task, &job, n, walk_nanoseconds(problem, (double)n));
+    return cs_run(&problem->pool, filtering_task, &job, n, walk_nanoseconds(problem, (double)n));
 }

@@ -4,7 +4,7 @@
  * free of the noisy states. Otherwise it only shows where to put nodes and particles.
  */
 #pragma once
-#include "dynamics/openings.h"
+#include "dynamics/reinit.h"
 
 enum { RELINEARISATIONS = 4 };
 
@@ -49,8 +49,8 @@ static void follow_lines(gaussian *g, int64_t j, int output, int is_last) {
     }
 }
 
-/* The innovation of an output that is not normal is that of its normal stand-in. */
-static void note_stand_in(kalman *k, int64_t j, int output) {
+/* The innovation of an output that is not normal is that of its Gaussian pseudo-observation. */
+static void note_pseudo_observation(kalman *k, int64_t j, int output) {
     block *b = &k->walk.block;
     const int32_t *results = run_output(b, output, CS_AS_NORMAL);
     const row *mean = b->registers + results[0], *sd = b->registers + results[1];
@@ -75,7 +75,7 @@ static void gaussian_measure(gaussian *g, int64_t j, int output) {
             follow_lines(g, j, output, pass == RELINEARISATIONS);
         }
         add_density(k, output);
-        if (kind == CS_KNOWN && k->innovations) note_stand_in(k, j, output);
+        if (kind == CS_KNOWN && k->innovations) note_pseudo_observation(k, j, output);
     }
     if (!k->moments) return;
     const int32_t *results = run_output(b, output, CS_AS_NORMAL);
@@ -96,7 +96,7 @@ static int is_plain_kalman(const block *b) {
     const cs_program *p = b->program;
     for (int output = 0; output < p->n_outputs; output++)
         if (p->kinds[output] != CS_NORMAL) return 0;
-    return is_linear(p) && !p->sections[CS_RESETS].n_results && !b->events->has_openings;
+    return is_linear(p) && !p->sections[CS_RESETS].n_results && !b->events->has_reinits;
 }
 
 static void gaussian_filter(gaussian *g) {

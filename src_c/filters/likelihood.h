@@ -21,7 +21,7 @@ typedef struct {
 } order;
 
 typedef struct {
-    guide guide;
+    twist twist;
     block *block;
     int n_orders, capacity;
     order orders[LANES];
@@ -37,24 +37,24 @@ typedef struct {
 /* The queue answers with the Gaussian filter, until it is readied. */
 static queue *open_queue(const cs_problem *problem, cs_worker *worker) {
     queue *q = SCRATCH(worker, queue, 1);
-    open_mover(&q->guide.mover, problem, worker);
-    q->block = block_of(steps_of(&q->guide.mover));
+    open_mover(&q->twist.mover, problem, worker);
+    q->block = block_of(steps_of(&q->twist.mover));
     q->n_orders = 0, q->capacity = LANES, q->points = NULL, q->filters = NULL, q->path = NULL;
     return q;
 }
 
-/* Readies the queue for the true likelihood, by particles if the problem has swarms. `points` are
- * those of all later requests, if they come in groups; `flags` are a swarm's. */
+/* Readies the queue for the true likelihood, by particles if the problem has any. `points` are
+ * those of all later requests, if they come in groups; `flags` are those of `open_batch`. */
 static void ready_queue(queue *q, const cs_problem *problem, const cs_points *points, int flags) {
     q->points = points && points->n_groups > 1 ? points : NULL;
     if (q->points && points->leader)
-        steps_of(&q->guide.mover)->filter.path =
+        steps_of(&q->twist.mover)->filter.path =
             SCRATCH(q->block->worker, row, problem->events.most_rows * problem->program.n_states);
-    if (!problem->swarms.most) return;
+    if (!problem->particles.most) return;
     q->filters =
-        open_filters(&q->guide, problem, q->points ? points->n_groups : 1, flags, q->block->worker);
+        open_filters(&q->twist, problem, q->points ? points->n_groups : 1, flags, q->block->worker);
     q->capacity = q->filters->capacity;
-    q->key = problem->swarms.key, q->subject = -1;
+    q->key = problem->particles.key, q->subject = -1;
 }
 
 /* Gives later filters other streams. */
@@ -119,7 +119,7 @@ static int turn_to_follower(queue *q, const order *o, int first, int *group) {
 }
 
 static void answer_by_filter(queue *q) {
-    gaussian *g = &q->guide.mover.gaussian;
+    gaussian *g = &q->twist.mover.gaussian;
     int groups[LANES];
     row loglik;
     gaussian_filter(g);
@@ -212,7 +212,8 @@ INLINE effect_view packed_effects(const double *eta, int d) {
 
 /* How many items, of so many lanes in each of so many groups, make a task that fills its blocks. */
 static int items_per_task(const cs_problem *problem, int64_t lanes, int n_groups) {
-    return (int)(problem->swarms.most ? pieces(LANES, lanes) : pieces(4 * LANES, lanes * n_groups));
+    return (int)(problem->particles.most ? pieces(LANES, lanes)
+                                         : pieces(4 * LANES, lanes * n_groups));
 }
 
 typedef struct {
@@ -239,7 +240,7 @@ static int conditional(const cs_problem *problem, const double *theta, int32_t c
                        const double *eta, double *loglik) {
     int64_t n = problem->events.n_subjects;
     likelihood_job job = {problem, theta, eta, count, loglik};
-    return cs_run(&problem->crew, conditional_task, &job,
+    return cs_run(&problem->pool, conditional_task, &job,
                   pieces(n, items_per_task(problem, count, 1)),
                   walk_nanoseconds(problem, (double)n * count));
 }
@@ -259,6 +260,6 @@ static int predict(const cs_problem *problem, const double *theta, const double 
                    double *moments) {
     int64_t n = problem->events.n_subjects;
     likelihood_job job = {problem, theta, eta, 1, moments};
-    return cs_run(&problem->crew, predict_task, &job, pieces(n, LANES),
+    return cs_run(&problem->pool, predict_task, &job, pieces(n, LANES),
                   walk_nanoseconds(problem, (double)n));
 }

@@ -1,4 +1,4 @@
-/* One path for each subject given its data and effects: by particles if the problem has swarms, and
+/* One path for each subject given its data and effects: by particles if the problem has any, and
  * otherwise by backward sampling. */
 #pragma once
 #include "filters/ffbs.h"
@@ -38,8 +38,8 @@ static void paths_task(const void *shared, cs_worker *worker, int64_t index) {
     const paths_job *job = shared;
     int n = job->problem->program.n_states;
     int count = (int)smaller(LANES, job->problem->events.n_subjects - index * LANES);
-    (job->problem->swarms.most ? paths_by_particles : paths_backwards)(job, worker, index * LANES,
-                                                                       count);
+    (job->problem->particles.most ? paths_by_particles : paths_backwards)(job, worker,
+                                                                          index * LANES, count);
     block *b = SCRATCH(worker, block, 1);
     open_block(b, job->problem, worker);
     add_subjects(b, index, job->theta, job->eta);
@@ -59,6 +59,6 @@ static int draw_paths(const cs_problem *problem, const double *theta, const doub
                       uint64_t key, double *loglik, double *states, double *arguments) {
     int64_t n = problem->events.n_subjects;
     paths_job job = {problem, theta, eta, key, loglik, states, arguments};
-    return cs_run(&problem->crew, paths_task, &job, pieces(n, LANES),
+    return cs_run(&problem->pool, paths_task, &job, pieces(n, LANES),
                   walk_nanoseconds(problem, 3. * (double)n));
 }

@@ -1,45 +1,48 @@
 /* Moves a block of particles from one row to the next, and weighs them.
  *
- * Every step is driven by standard normals z. Unguided, they are the step's own noise. Under advice
- * the noise is centre + root * z instead, which is its distribution given the later data if the
- * advice is right, and the weight makes up the difference. The same code draws z for a filter,
- * replays a stored z at other parameters, and follows z = 0 to find a path to linearise about.
+ * Every step is driven by standard normals z. Without twisting, they are the step's own noise.
+ * Under the twisted proposal the noise is centre + root * z instead, which is its distribution
+ * given the later data if the backward filter is exact, and the importance weight makes up the
+ * difference. The same code draws z for a filter, replays a stored z at other parameters, and
+ * follows z = 0 to find a path to linearise about.
  *
- * A measurement's likelihood may have a long or flat tail that no normal line covers. If the
- * program is defensive, a few particles therefore ignore the advice on the way to each row, and all
- * are weighed against the mixture.
+ * A measurement's likelihood may have a long or flat tail that no normal line covers. The proposal
+ * is then a defensive mixture: on the way to each row a few particles are not twisted, and all are
+ * weighted by the mixture's density.
  *
- * Without advice to hold it, a replayed path can run away from the original. So where the guide has
- * no trust, the path itself is held instead: z is swapped for where it took each leading state.
+ * Without twisting, a replayed path can run away from the original. So where the tempering is 0,
+ * the path itself is held fixed instead: z is replaced by the value to which it took each leading
+ * state.
  */
 #pragma once
-#include "filters/advice.h"
+#include "filters/backward.h"
 #include "filters/gaussian.h"
 #include "simd/random.h"
 
 #define PERSISTENCE 1.5        /* later steps count for more where the drift contracts */
 #define LARGEST_CORRECTION 2.0 /* in a line's SDs */
-#define LONGEST_STRIDE 1.5     /* from one path to the next, in SDs of a leg's noise */
-#define FREE_SHARE 0.08
-#define FREE_BELOW -1.4050715603096329 /* its normal quantile */
+#define LONGEST_STRIDE 1.5     /* from one path to the next, in SDs of a segment's noise */
+#define DEFENSIVE_SHARE 0.08
+#define DEFENSIVE_BELOW -1.4050715603096329 /* its normal quantile */
 
 enum { NO_REPLAY, FIRST_REPLAY, LATER_REPLAY, PEEKING };
 
 typedef struct mover {
     gaussian gaussian;
     int proposal, task;
-    const slots *layout;  /* NULL if nothing is read or stored by slot */
-    const advice *advice; /* NULL if unguided */
-    const int *owner;     /* [vectors]: each one's lane in the advice; NULL if the lanes match */
-    streams *random;      /* draws z, if set */
-    double *z;            /* normal k of a slot begins at slot * slot_stride + k * noise_stride */
+    const slots *layout;             /* NULL if nothing is read or stored by slot */
+    const backward_filter *backward; /* NULL if the proposal is not twisted */
+    const int *owner; /* [vectors]: each one's lane in `backward`; NULL if the lanes match */
+    streams *random;  /* draws z, if set */
+    double *z;        /* normal k of a slot begins at slot * slot_stride + k * noise_stride */
     int64_t slot_stride, noise_stride;
-    vd *followed;        /* [slots][vectors][q]: the noise on the path that `advice` is about */
-    double eagerness;    /* if not 0, the share of its advised change that this noise makes */
-    row change;          /* the sum of that change's squares */
-    vu is_free[VECTORS]; /* on the way to this row, if defensive */
-    row steered;         /* and there, twice the log of the guided density over the model's */
-    row trust, promise;  /* the log of the advice's likelihood, at the row just reached */
+    vd *followed;             /* [slots][vectors][q]: the noise on the path of the linearisation */
+    double eagerness;         /* if not 0, the share of its proposed change that this noise makes */
+    row change;               /* the sum of that change's squares */
+    vu is_untwisted[VECTORS]; /* on the way to this row, if defensive */
+    row steered;              /* and there, twice the log of the twisted density over the model's */
+    row tempering;            /* the power on the later data's likelihood */
+    row look_ahead;           /* the log of the look-ahead weight, at the row just reached */
     void (*witness)(struct mover *, int output); /* if set, sees each measurement coming */
     void *testimony;
 } mover;
@@ -48,13 +51,13 @@ static stepper *steps_of(mover *p) { return &p->gaussian.steps; }
 
 static void open_mover(mover *p, const cs_problem *problem, cs_worker *worker) {
     open_gaussian(&p->gaussian, problem, worker);
-    p->proposal = problem->swarms.proposal, p->task = NO_REPLAY;
-    p->layout = NULL, p->advice = NULL, p->owner = NULL, p->random = NULL, p->z = NULL;
+    p->proposal = problem->particles.proposal, p->task = NO_REPLAY;
+    p->layout = NULL, p->backward = NULL, p->owner = NULL, p->random = NULL, p->z = NULL;
     p->witness = NULL;
 }
 
-/* Copies a vector's numbers from `at`, where the advice's first vector has its `size`. */
-INLINE void read_advice(const mover *p, int v, const vd *at, int size, int count, vd *to) {
+/* Copies a vector's numbers from `at`, where the backward filter's first vector has its `size`. */
+INLINE void read_backward(const mover *p, int v, const vd *at, int size, int count, vd *to) {
     if (!p->owner) {
         for (int i = 0; i < count; i++) to[i] = at[v * size + i];
         return;
@@ -81,11 +84,11 @@ INLINE void heed_line(belief *e, const vd *a, vd y, vd error, int m, int q) {
         e->precision[k] += e->through[k / q] * e->through[k % q] / error;
 }
 
-/* Advice is right near the path that it was found on. A particle elsewhere takes what its own step
- * did differently to go on for the rest of the leg: its noise if that varies, and else its drift.
- * Without this, weights have heavy tails. */
-INLINE void heed_advice(stepper *s, belief *e, int v, const vd *a, const vd *expected, int m,
-                        int q) {
+/* The backward filter is accurate near the path that it was linearised about. A particle elsewhere
+ * assumes that its own step's departure from that path lasts for the rest of the segment: in its
+ * noise if that varies, and otherwise in its drift. Without this, the weights have heavy tails. */
+INLINE void heed_backward(stepper *s, belief *e, int v, const vd *a, const vd *expected, int m,
+                          int q) {
     const block *b = block_of(s);
     vd steps_left = vmax(s->count.v[v] - (double)(s->taken - 1), splat(1));
     vd y = a[m], error = splat(1);
@@ -102,11 +105,11 @@ INLINE void heed_advice(stepper *s, belief *e, int v, const vd *a, const vd *exp
     heed_line(e, a, y, error, m, q);
 }
 
-/* Far from the last path, advice overshoots. So the noise of the next may differ from its noise by
- * only a few SDs over a leg. */
+/* Far from the last path, the linearisation overshoots. So the next path's noise may differ from
+ * the last one's by only a few SDs over a segment. */
 INLINE void restrain(mover *p, int64_t slot, int v, vd *noise, int q) {
     stepper *s = steps_of(p);
-    vd *old = p->followed + (slot * p->advice->n_vectors + v) * q, square = {0};
+    vd *old = p->followed + (slot * p->backward->n_vectors + v) * q, square = {0};
     if (!p->eagerness) return;
     for (int k = 0; k < q; k++) square += (noise[k] - old[k]) * (noise[k] - old[k]);
     vu counts = s->moves[v] & is_finite(square);
@@ -137,18 +140,20 @@ INLINE void hold_path(mover *p, int v, vu is_held, double *z, vd *noise, int q) 
     }
 }
 
-/* Gives free particles the model's own noise, and notes how likely the guide made everyone's. */
+/* Gives the untwisted particles the model's own noise, and notes every particle's density under the
+ * twisted proposal. */
 INLINE void defend(mover *p, belief *e, int v, vu ends, vd *noise, int q) {
     vd distance = {0};
     for (int k = 0; k < q; k++) e->through[k] = e->own[k] - e->centre[k];
     for (int k = 0; k < q; k++)
         distance += e->through[k] * inner(q, e->precision + k * q, e->through);
-    distance = choose(p->is_free[v], distance, inner(q, e->own, e->own));
-    for (int k = 0; k < q; k++) noise[k] = choose(p->is_free[v], e->own[k], noise[k]);
+    distance = choose(p->is_untwisted[v], distance, inner(q, e->own, e->own));
+    for (int k = 0; k < q; k++) noise[k] = choose(p->is_untwisted[v], e->own[k], noise[k]);
     p->steered.v[v] += keep(ends, inner(q, noise, noise) - distance + vlog(e->widening));
 }
 
-/* Ends the pending step under the advice in `slot`, and at a row also under `at_row`'s lines. */
+/* Ends the pending step given the backward filter's lines in `slot`, and at a row also given those
+ * in `at_row`. */
 INLINE void steer(mover *p, int64_t slot, double *z, const vd *at_row, int m, int q) {
     stepper *s = steps_of(p);
     block *b = block_of(s);
@@ -165,18 +170,18 @@ INLINE void steer(mover *p, int64_t slot, double *z, const vd *at_row, int m, in
         for (int k = 0; k < q * q; k++) e.root[k] = splat(k % (q + 1) == 0);
         for (int k = 0; e.precision && k < q * q; k++) e.precision[k] = e.root[k];
         e.widening = splat(1);
-        read_advice(p, v, ahead_at(p->advice, m, slot, 0), ahead_size(m), ahead_size(m), ahead);
+        read_backward(p, v, ahead_at(p->backward, m, slot, 0), ahead_size(m), ahead_size(m), ahead);
         for (int i = 0; i < m; i++) {
             const vd *a = ahead + i * (m + 1);
             if (at_row)
                 heed_line(&e, a, a[m], splat(1), m, q);
             else
-                heed_advice(s, &e, v, a, ahead + lines_size(m) + i * (m + 2), m, q);
+                heed_backward(s, &e, v, a, ahead + lines_size(m) + i * (m + 2), m, q);
         }
         for (int output = 0; at_row && output < b->program->n_outputs; output++) {
             if (b->program->kinds[output] != CS_GENERAL) continue;
-            read_advice(p, v, at_row + output * line_size(m), row_size(b->program), m + 2, line);
-            for (int i = 0; i <= m; i++) line[i] *= vsqrt(p->trust.v[v]);
+            read_backward(p, v, at_row + output * line_size(m), row_size(b->program), m + 2, line);
+            for (int i = 0; i <= m; i++) line[i] *= vsqrt(p->tempering.v[v]);
             heed_line(&e, line, line[m], line[m + 1], m, q);
         }
         for (int k = 0; k < q; k++)
@@ -188,7 +193,7 @@ INLINE void steer(mover *p, int64_t slot, double *z, const vd *at_row, int m, in
             continue;
         }
         vu ends = at_row ? ~(vu){0} : s->moves[v];
-        vu is_held = MASK(p->trust.v[v] == 0);
+        vu is_held = MASK(p->tempering.v[v] == 0);
         if (e.precision)
             defend(p, &e, v, ends & ~is_held, noise, q);
         else
@@ -198,25 +203,25 @@ INLINE void steer(mover *p, int64_t slot, double *z, const vd *at_row, int m, in
         if (p->task != NO_REPLAY && any(is_held)) hold_path(p, v, ends & is_held, z, noise, q);
         end_step(s, m, q, v, noise, z && !at_row);
         if (!at_row) continue;
-        p->promise.v[v] = splat(0);
+        p->look_ahead.v[v] = splat(0);
         for (const vd *a = ahead; a < ahead + lines_size(m); a += m + 1) {
             vd miss = a[m];
             for (int i = 0; i < m; i++) miss -= a[i] * b->states[i].v[v];
-            p->promise.v[v] -= 0.5 * miss * miss;
+            p->look_ahead.v[v] -= 0.5 * miss * miss;
         }
-        if (e.precision) p->promise.v[v] = vmax(p->promise.v[v], splat(-3 - 0.5 * m));
+        if (e.precision) p->look_ahead.v[v] = vmax(p->look_ahead.v[v], splat(-3 - 0.5 * m));
     }
 }
 
-static void end_guided(mover *p, int64_t slot, double *z, const vd *at_row) {
+static void end_twisted(mover *p, int64_t slot, double *z, const vd *at_row) {
     FOR_NOISE(steps_of(p), steer, p, slot, z, at_row);
 }
 
-/* `end_step` for a whole block: row by row, it is much the faster. */
-INLINE void end_unguided(mover *p, const double *z, int is_bent, int m, int q) {
+/* `end_step` for a whole block, which is much faster when done one state at a time. */
+INLINE void end_untwisted(mover *p, const double *z, int has_quadratic, int m, int q) {
     stepper *s = steps_of(p);
     block *b = block_of(s);
-    const row *bend = s->bend;
+    const row *quadratic = s->quadratic;
     int64_t stride = p->noise_stride;
     for (int i = 0; i < m; i++) {
         vd *restrict x = b->states[i].v;
@@ -226,10 +231,10 @@ INLINE void end_unguided(mover *p, const double *z, int is_bent, int m, int q) {
             for (int k = 0; k < q; k++) sum += root[k].v[v] * AT(z + k * stride + v * WIDTH);
             x[v] = sum;
         }
-        for (int a = 0; is_bent && s->n_bends && a < q; a++)
-            for (int k = a; k < q; k++, bend++)
+        for (int a = 0; has_quadratic && s->n_quadratic && a < q; a++)
+            for (int k = a; k < q; k++, quadratic++)
                 EACH_VECTOR (b, v)
-                    x[v] += bend->v[v] *
+                    x[v] += quadratic->v[v] *
                             (AT(z + a * stride + v * WIDTH) * AT(z + k * stride + v * WIDTH) -
                              (double)(a == k));
     }
@@ -244,21 +249,22 @@ static double *normals_for(mover *p, int64_t slot) {
     return z;
 }
 
-/* At other parameters than the advice's, a switch may have crossed a row and added a leg. */
-static int64_t advised_slot(mover *p, int64_t j, int step) {
-    return step_slot(p->layout, j, (int)smaller(steps_of(p)->n_legs, p->advice->n_legs[j]) - 1,
-                     step);
+/* Away from the backward filter's parameters, a switch may have crossed a row and added a
+ * segment. */
+static int64_t backward_slot(mover *p, int64_t j, int step) {
+    return step_slot(p->layout, j,
+                     (int)smaller(steps_of(p)->n_segments, p->backward->n_segments[j]) - 1, step);
 }
 
 /* Ends what is pending and takes the step that `next_step` prepared. Returns its slot. */
 static int64_t propose_step(mover *p, int64_t j) {
     stepper *s = steps_of(p);
-    int leg = s->n_legs - 1, step = s->taken - 1;
-    int64_t slot = p->layout ? step_slot(p->layout, j, leg, step) : 0;
-    if (s->is_pending && p->advice)
-        end_guided(p, advised_slot(p, j, step), normals_for(p, slot), NULL);
+    int segment = s->n_segments - 1, step = s->taken - 1;
+    int64_t slot = p->layout ? step_slot(p->layout, j, segment, step) : 0;
+    if (s->is_pending && p->backward)
+        end_twisted(p, backward_slot(p, j, step), normals_for(p, slot), NULL);
     else if (s->is_pending)
-        FOR_NOISE(s, end_unguided, p, normals_for(p, slot), 1);
+        FOR_NOISE(s, end_untwisted, p, normals_for(p, slot), 1);
     take_step(s);
     return slot;
 }
@@ -300,10 +306,10 @@ static void heed_normals(mover *p, int64_t j) {
         }
 }
 
-static void choose_free(mover *p, int64_t j) {
+static void choose_untwisted(mover *p, int64_t j) {
     const double *z = normals_for(p, choice_slot(p->layout, j));
     for (int v = 0; v < block_of(steps_of(p))->n_vectors; v++) {
-        p->is_free[v] = MASK(AT(z + v * WIDTH) < FREE_BELOW);
+        p->is_untwisted[v] = MASK(AT(z + v * WIDTH) < DEFENSIVE_BELOW);
         p->steered.v[v] = splat(0);
     }
 }
@@ -312,7 +318,7 @@ static void weigh_against_mixture(mover *p) {
     stepper *s = steps_of(p);
     for (int v = 0; v < block_of(s)->n_vectors; v++) {
         vd half = 0.5 * p->steered.v[v], top = vmax(half, splat(0));
-        vd mixture = (1 - FREE_SHARE) * vexp(half - top) + FREE_SHARE * vexp(-top);
+        vd mixture = (1 - DEFENSIVE_SHARE) * vexp(half - top) + DEFENSIVE_SHARE * vexp(-top);
         s->filter.deviance.v[v] += 2 * (top + vlog(mixture));
     }
 }
@@ -321,15 +327,15 @@ static void weigh_against_mixture(mover *p) {
 static void propose_row(mover *p, int64_t j) {
     stepper *s = steps_of(p);
     block *b = block_of(s);
-    int is_mixed = p->advice && b->program->is_defensive;
-    if (is_mixed) choose_free(p, j);
+    int is_mixed = p->backward && b->program->is_defensive;
+    if (is_mixed) choose_untwisted(p, j);
     while (next_step(s, j)) propose_step(p, j);
     heed_normals(p, j);
     int64_t slot = p->layout ? row_slot(p->layout, j) : 0;
-    if (p->advice)
-        end_guided(p, slot, normals_for(p, slot), row_at(p->advice, b->program, j, 0));
+    if (p->backward)
+        end_twisted(p, slot, normals_for(p, slot), row_at(p->backward, b->program, j, 0));
     else
-        FOR_NOISE(s, end_unguided, p, normals_for(p, slot), 0);
+        FOR_NOISE(s, end_untwisted, p, normals_for(p, slot), 0);
     if (is_mixed) weigh_against_mixture(p);
     for (int output = 0; output < b->program->n_outputs; output++)
         if (!is_heeded(p, output) && load_measured(b, j, output)) {

@@ -8,14 +8,14 @@
 #pragma once
 #include "tape/population.h"
 
-/* In the deviates at the anchor: the peak[d], the likelihood's slope[d] and curvature[d][d] there,
+/* In the deviates at the anchor: the mode[d], the likelihood's slope[d] and curvature[d][d] there,
  * and for each free parameter what it adds to the slope[d] and to the log of both. */
 INLINE int sketch_size(int d, int n_free) { return d * (d + 2) + n_free * (d + 1); }
 
 /* centre[d], the precision's lower root[d][d] with its diagonal inverted, and log det root. */
 INLINE int frame_size(int d) { return d * (d + 1) + 1; }
 
-/* `map` carries deviates to the anchor. The parameters are `shift` from the anchor's in their
+/* `map` re-expresses deviates at the anchor. The parameters are `shift` from the anchor's in their
  * coordinates, and `score` in SDs. `work` holds d (d + 1) vectors. */
 static void find_frame(int d, int n_free, const row *sketch, const vd *map, const double *shift,
                        const double *score, int v, vd *work, row *frame) {

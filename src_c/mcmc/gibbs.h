@@ -85,6 +85,6 @@ static int gibbs(const cs_problem *problem, const double *theta, double *eta, co
                  int32_t sweeps, uint64_t key, double *values) {
     int64_t n = problem->events.n_subjects;
     gibbs_job job = {problem, theta, walk, sweeps, key, eta, values};
-    return cs_run(&problem->crew, gibbs_task, &job, pieces(n, LANES),
+    return cs_run(&problem->pool, gibbs_task, &job, pieces(n, LANES),
                   walk_nanoseconds(problem, 8. * (double)n * sweeps));
 }

@@ -1,10 +1,10 @@
 /* Metropolis-Hastings on the effects, with chains as lanes.
  *
- * The first steps propose fresh draws from the population, which lets a chain leave a poor peak.
+ * The first steps propose fresh draws from the population, which lets a chain leave a minor mode.
  * The others are a random walk whose shape adapts as in Vihola's robust adaptive Metropolis: the
- * proposal stretches along a direction that was accepted, and shrinks along one that was not.
- * With particles a chain keeps its estimate, and its path, until it moves: that is PMMH. Each
- * call begins with a fresh estimate, since the parameters have moved, and its steps then forget it.
+ * proposal stretches along a direction that was accepted, and shrinks along one that was not. With
+ * particles a chain keeps its estimate, and its path, until it moves: that is PMMH. Each call
+ * begins with a fresh estimate, since the parameters have moved, and its steps then forget it.
  */
 #pragma once
 #include <stdlib.h>
@@ -116,7 +116,7 @@ static int metropolis(const cs_problem *problem, const double *theta, const cs_c
     double *proposed_path = chains->path ? calloc(numbers + 1, sizeof(double)) : NULL;
     if (chains->path && !proposed_path) return CS_NO_MEMORY;
     metropolis_job job = {problem, theta, chains, steps, n_fresh, proposed_path, adaptation, key};
-    int status = cs_run(&problem->crew, metropolis_task, &job, pieces(lanes, LANES),
+    int status = cs_run(&problem->pool, metropolis_task, &job, pieces(lanes, LANES),
                         walk_nanoseconds(problem, (double)lanes * steps));
     free(proposed_path);
     return status;

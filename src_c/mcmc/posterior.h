@@ -6,12 +6,12 @@
  * a correlated pseudo-marginal chain, whose target is exact.
  */
 #pragma once
-#include "mcmc/crank.h"
+#include "mcmc/crank_nicolson.h"
 #include "mcmc/frames.h"
 #include "filters/likelihood.h"
 #include "simd/triangular.h"
 
-enum { FRESH_EVERY = 16 }; /* sweeps between draws from the population, which can change peak */
+enum { FRESH_EVERY = 16 }; /* sweeps between draws from the population, to jump between modes */
 
 /* Sweeps take turns: the adapted stride, a full one, the adapted again, and one for tight spots. */
 static const double STRIDE_FACTORS[4] = {1, INFINITY, 1, 0.35};
@@ -20,7 +20,7 @@ typedef struct {
     const cs_problem *problem;
     const cs_posterior *posterior;
     const cs_walkers *walkers;
-    const cs_stint *stint;
+    const cs_sweep_batch *batch;
 } posterior_job;
 
 /* The part of a chain's state that concerns a block of members. */
@@ -71,7 +71,7 @@ static void frame_troop(chain *c, const troop *t, const position *at, row *frame
         for (int i = 0; i < c->d; i++) /* an effect with an SD of 0 can only follow its mean */
             c->read[i].v[v] = choose(MASK(t->anchored[c->d + i * (c->d + 1)].v[v] == 0),
                                      t->anchored[i].v[v], c->read[i].v[v]);
-        find_carriage(c->d, c->read, t->anchored, v, c->map);
+        find_eta_map(c->d, c->read, t->anchored, v, c->map);
         find_frame(c->d, c->posterior->n_free, t->sketch, c->map, at->shift, at->score, v,
                    c->map + c->d * (c->d + 1), frame);
     }
@@ -134,7 +134,7 @@ static void move_members(chain *c, troop *t, double factor, int is_fresh, double
     } else {
         for (int v = 0; v < n_vectors; v++) stride.v[v] = vmin(t->stride.v[v] * factor, splat(1));
         standardise(d, t->now.frame, t->now.eta, n_vectors, c->z);
-        crank(&t->random, d, c->z, &stride, c->moved, &correction);
+        crank_nicolson(&t->random, d, c->z, &stride, c->moved, &correction);
         place(d, t->now.frame, c->moved, n_vectors, t->next.eta);
     }
     evaluate_troop(c, t, c->now.theta, seeds, &t->next);
@@ -193,7 +193,7 @@ static vd consider(chain *c, double correction) {
 static void move_parameters(chain *c, double factor, double rate) {
     row stride, correction;
     stride.v[0] = vmin(c->stride.v[0] * factor, splat(1));
-    crank(&c->random, c->posterior->n_free, c->now.x, &stride, c->next.x, &correction);
+    crank_nicolson(&c->random, c->posterior->n_free, c->now.x, &stride, c->next.x, &correction);
     vd chance = consider(c, correction.lane[0]);
     if (rate) c->stride.v[0] = adapted_stride(c->stride.v[0], chance, rate);
 }
@@ -240,7 +240,7 @@ static void open_troops(chain *c, const posterior_job *job, int64_t index, cs_wo
         t->now = (standing){own, own + d, own + each - 1};
         t->next = (standing){own + each, own + each + d, own + 2 * each - 1};
         int64_t first = index * n + t->first;
-        open_streams(&t->random, job->stint->key, first, t->count);
+        open_streams(&t->random, job->batch->key, first, t->count);
         for (int i = 0; i < t->count; i++)
             for (int k = 0; k < size; k++)
                 t->sketch[k].lane[i] = p->sketch[(t->first + i) / p->copies * size + k];
@@ -265,8 +265,8 @@ static chain *open_chain(const posterior_job *job, int64_t index, cs_worker *wor
     c->z = SCRATCH(worker, row, d * (d + 3));
     c->moved = c->z + d, c->read = c->moved + d;
     c->map = SCRATCH(worker, vd, 2 * d * (d + 1));
-    open_streams(&c->random, ~job->stint->key, index, 1);
-    c->counter = stream_counter(job->stint->key, ~(uint64_t)index);
+    open_streams(&c->random, ~job->batch->key, index, 1);
+    c->counter = stream_counter(job->batch->key, ~(uint64_t)index);
     open_position(&c->now, job, worker), open_position(&c->next, job, worker);
     to_rows(job->walkers->x + index * p->n_free, 1, p->n_free, c->now.x);
     to_rows(job->walkers->stride + index * (n + 1), 1, 1, &c->stride);
@@ -294,17 +294,17 @@ static void store_chain(const chain *c, const posterior_job *job, int64_t index)
 
 static void posterior_task(const void *shared, cs_worker *worker, int64_t index) {
     const posterior_job *job = shared;
-    const cs_stint *stint = job->stint;
+    const cs_sweep_batch *batch = job->batch;
     chain *c = open_chain(job, index, worker);
     int n_free = c->posterior->n_free;
-    for (int64_t done = 0; done < stint->draws * stint->thin; done++) {
-        int64_t sweep = stint->first_sweep + done;
+    for (int64_t done = 0; done < batch->draws * batch->thin; done++) {
+        int64_t sweep = batch->first_sweep + done;
         double factor = STRIDE_FACTORS[sweep % 4], rate = factor == 1 ? job->walkers->rate : 0;
         for (int i = 0; (c->d || c->queue->filters) && i < c->n_troops; i++)
             move_members(c, c->troops + i, factor, sweep % FRESH_EVERY == 1, rate);
         move_parameters(c, factor, rate);
         for (int k = 0; k < n_free; k++) move_alone(c, k);
-        double *u = stint->u + (index * stint->draws + done / stint->thin) * n_free;
+        double *u = batch->u + (index * batch->draws + done / batch->thin) * n_free;
         for (int k = 0; k < n_free; k++) u[k] = c->posterior->median[k] + c->now.shift[k];
         cs_checkpoint(worker);
     }
@@ -312,9 +312,9 @@ static void posterior_task(const void *shared, cs_worker *worker, int64_t index)
 }
 
 static int sample_posterior(const cs_problem *problem, const cs_posterior *posterior,
-                            const cs_walkers *walkers, const cs_stint *stint) {
-    posterior_job job = {problem, posterior, walkers, stint};
-    double lanes = 2. * (double)(problem->events.n_subjects * posterior->copies * stint->chains);
-    return cs_run(&problem->crew, posterior_task, &job, stint->chains,
-                  walk_nanoseconds(problem, lanes * (double)(stint->draws * stint->thin)));
+                            const cs_walkers *walkers, const cs_sweep_batch *batch) {
+    posterior_job job = {problem, posterior, walkers, batch};
+    double lanes = 2. * (double)(problem->events.n_subjects * posterior->copies * batch->chains);
+    return cs_run(&problem->pool, posterior_task, &job, batch->chains,
+                  walk_nanoseconds(problem, lanes * (double)(batch->draws * batch->thin)));
 }

@@ -11,7 +11,7 @@
 typedef struct {
     const cs_angles *angles;
     double *state, *radii;
-    const cs_stint *stint;
+    const cs_sweep_batch *batch;
 } angles_job;
 
 typedef struct {
@@ -137,22 +137,22 @@ static void rescale(plane *p) {
 static void angles_task(const void *shared, cs_worker *worker, int64_t index) {
     const angles_job *job = shared;
     const cs_angles *a = job->angles;
-    const cs_stint *stint = job->stint;
+    const cs_sweep_batch *batch = job->batch;
     int k = a->n_columns, size = 2 * k + 2;
     plane *p = SCRATCH(worker, plane, 1);
     p->angles = a, p->beta = job->state + index * size, p->radii = job->radii + index * a->padded;
     p->slope = p->beta[2 * k], p->rest = p->beta[2 * k + 1], p->growth = 1;
     p->cross = SCRATCH(worker, double, 2 * k), p->precision = SCRATCH(worker, double, 4 * k * k);
     p->sums = SCRATCH(worker, vd, 2 * k);
-    open_streams(&p->lanes, stint->key, index * LANES, LANES);
-    open_streams(&p->single, ~stint->key, index, 1);
-    for (int64_t done = 0; done < stint->draws * stint->thin; done++) {
+    open_streams(&p->lanes, batch->key, index * LANES, LANES);
+    open_streams(&p->single, ~batch->key, index, 1);
+    for (int64_t done = 0; done < batch->draws * batch->thin; done++) {
         k == 1 && !a->is_general ? slice_radii(p, 1, 0) : slice_radii(p, k, a->is_general);
         draw_coefficients(p);
         if (a->is_general) draw_shape(p);
         rescale(p);
         p->beta[2 * k] = p->slope, p->beta[2 * k + 1] = p->rest;
-        memcpy(stint->u + (index * stint->draws + done / stint->thin) * size, p->beta,
+        memcpy(batch->u + (index * batch->draws + done / batch->thin) * size, p->beta,
                sizeof(double) * (size_t)size);
         cs_checkpoint(worker);
     }
@@ -160,10 +160,10 @@ static void angles_task(const void *shared, cs_worker *worker, int64_t index) {
 }
 
 /* Advances state[chains][2 k + 2], which is the coefficients, slope and rest, and
- * radii[chains][padded]. The stint's draws are states. */
-static int sample_angles(const cs_crew *crew, const cs_angles *angles, double *state, double *radii,
-                         const cs_stint *stint) {
-    angles_job job = {angles, state, radii, stint};
-    double sweeps = (double)(stint->chains * stint->draws * stint->thin);
-    return cs_run(crew, angles_task, &job, stint->chains, 3 * sweeps * (double)angles->padded);
+ * radii[chains][padded]. The batch's draws are states. */
+static int sample_angles(const cs_thread_pool *pool, const cs_angles *angles, double *state,
+                         double *radii, const cs_sweep_batch *batch) {
+    angles_job job = {angles, state, radii, batch};
+    double sweeps = (double)(batch->chains * batch->draws * batch->thin);
+    return cs_run(pool, angles_task, &job, batch->chains, 3 * sweeps * (double)angles->padded);
 }

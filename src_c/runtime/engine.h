@@ -35,11 +35,11 @@ typedef struct {
  * step, the results of CS_DYNAMICS and then of CS_SLOPES are: */
 enum {
     CS_LINEAR,  /* slope[n][n], offset[n], diffusion[m][m]; in discrete time, a step's F, c and Q */
-    CS_EULER,   /* the same, but a leg is one Euler step */
+    CS_EULER,   /* the same, but a segment is one Euler step */
     CS_ODE,     /* drift[n], and if it can jump a number that does so with it; and the
                  * slopes[n][n + 1] in the states and the clock */
-    CS_STEPPED, /* a step's mean[n], root[m][q], and bend[m][q (q + 1) / 2] if any; and the
-                 * slopes[m][m] of mean + root * normals */
+    CS_STEPPED, /* a step's mean[n], root[m][q], and quadratic[m][q (q + 1) / 2] if any; and the
+                   slopes[m][m] of mean + root * normals */
 };
 
 /* Kinds of output. */
@@ -60,7 +60,7 @@ enum {
     CS_RESETS,     /* what multiplies each state after a row; none if that is always 1 */
     CS_DOSES,      /* a row's amount, lag and duration for each dose line; free of the time */
     CS_PRIOR,      /* its log density, if there is one; stands alone */
-    CS_LEG,        /* none: the work that a leg's steps share */
+    CS_SEGMENT,    /* none: the work that a segment's steps share */
     CS_DYNAMICS,
     CS_SLOPES,        /* follows CS_DYNAMICS */
     CS_STEPPED_DRIFT, /* an ODE's CS_DYNAMICS, without the states that have a closed form */
@@ -69,10 +69,10 @@ enum {
     CS_OUTPUTS, /* the first of each output's own, which are: */
 };
 enum {
-    CS_AS_NORMAL, /* location, scale and gradient[m], true or standing in; perhaps a wider scale */
+    CS_AS_NORMAL, /* its pseudo-observation's location, scale, gradient[m] and any wider scale */
     CS_DENSITY,   /* its log density; none if it is exact */
     CS_ARGUMENTS, /* those of its distribution */
-    CS_TAILS,     /* the chances of a value below and above it; none unless `foresee` is wanted */
+    CS_TAILS,     /* the chances of a value below and above it; only for `predictive` */
     CS_SECTIONS_PER_OUTPUT,
 };
 
@@ -86,9 +86,9 @@ typedef struct {
     int32_t n_closed;          /* the last states, which have a closed form */
     int32_t n_transit;         /* an ODE's states before those, which only pass amounts on */
     int32_t steady;            /* the dynamics are the same in every interval of a subject */
-    int32_t discrete;          /* a leg is one unit of time */
+    int32_t discrete;          /* a segment is one unit of time */
     int32_t has_varying_noise; /* the slopes use the normals */
-    int32_t is_defensive;      /* some output may have tails that its normal stand-in lacks */
+    int32_t is_defensive;      /* some output may have longer tails than its pseudo-observation */
     int32_t has_delays;        /* some dose has a lag or a duration */
     const int32_t *kinds;      /* [n_outputs] */
     const int32_t *targets;    /* [n_doses]: the state that each line's doses enter */
@@ -97,7 +97,8 @@ typedef struct {
     const cs_section *sections;
 } cs_program;
 
-/* How a row opens. Unless it continues, no time passes on the way to it, and the clock may jump. */
+/* How a row reinitialises the states: by a reset or at a steady state. If it does, no time passes
+ * on the way to it, and the clock may jump. */
 enum {
     CS_CONTINUE,
     CS_RESTART,    /* at the starts */
@@ -114,34 +115,34 @@ typedef struct {
     const double *gap;        /* [rows], since the previous row or the start */
     const double *varying;    /* [rows][n_varying] */
     const double *values;     /* [rows][n_outputs], on the normal scale; NaN if missing */
-    const double *opening;    /* [rows] */
-    const double *legs;       /* [rows]: how many to leave room for on the way to the row */
-    const double *substeps;   /* [rows], in each leg towards the row */
+    const double *reinit;     /* [rows] */
+    const double *segments;   /* [rows]: how many to leave room for on the way to the row */
+    const double *substeps;   /* [rows], in each segment towards the row */
     double tolerance;         /* relative, of each step of an ODE */
     int32_t most_steps;       /* of an ODE in one segment, or 0 to go on while there is hope */
-    int32_t has_openings;
+    int32_t has_reinits;
     int64_t most_rows;  /* of a subject */
     int64_t most_slots; /* see `lay_slots` */
 } cs_events;
 
 /* What particles know of the data when they move. */
-enum { CS_BOOTSTRAP, CS_OPTIMAL, CS_GUIDED };
+enum { CS_BOOTSTRAP, CS_OPTIMAL, CS_TWISTED };
 
 /* The particle filters that estimate the likelihood given the effects. */
 typedef struct {
-    int32_t proposal, most; /* the largest count */
-    const int64_t *count;   /* [subjects]; a subject with no particles is left out */
-    const double *trust;    /* [subjects], from 0 to 1: how closely the guide is followed */
-    double threshold;       /* the effective share of the particles below which they resample */
+    int32_t proposal, most;  /* the largest count */
+    const int64_t *count;    /* [subjects]; a subject with no particles is left out */
+    const double *tempering; /* [subjects], from 0 to 1: the power on the look-ahead weights */
+    double threshold;        /* the effective share of the particles below which they resample */
     const int64_t *period; /* [subjects], or NULL: rows between resamplings that are to be smooth */
     uint64_t key;
-} cs_swarms;
+} cs_particles;
 
 typedef struct {
     cs_program program;
     cs_events events;
-    cs_swarms swarms; /* if `most` is 0, the likelihood is the Gaussian filter's */
-    cs_crew crew;
+    cs_particles particles; /* if `most` is 0, the likelihood is the Gaussian filter's */
+    cs_thread_pool pool;
 } cs_problem;
 
 /* Parameter vectors at which to evaluate one set of draws. The points of a group differ from its
@@ -149,13 +150,13 @@ typedef struct {
  * anchor of group 0, and the point that the draws belong to. */
 typedef struct {
     int32_t count, n_groups;
-    const double *theta;    /* [count][n_parameters] */
-    const int32_t *group;   /* [count] */
-    const double *anchor;   /* [n_groups][n_parameters] */
-    const double *guide;    /* like `anchor`, with only the changes that move a mode; or NULL */
-    const int32_t *leader;  /* [n_groups]: a group whose states take the same path; or NULL */
-    const int32_t *parents; /* [n_groups][2], whose changes add up to its own, or -1; or NULL */
-    double largest_gain;    /* in a replayed path's log weight, from point 0 to any other */
+    const double *theta;       /* [count][n_parameters] */
+    const int32_t *group;      /* [count] */
+    const double *anchor;      /* [n_groups][n_parameters] */
+    const double *mode_anchor; /* like `anchor`, with only the changes that move a mode; or NULL */
+    const int32_t *leader;     /* [n_groups]: a group whose states take the same path; or NULL */
+    const int32_t *parents;    /* [n_groups][2], whose changes add up to its own, or -1; or NULL */
+    double largest_gain;       /* in a replayed path's log weight, from point 0 to any other */
 } cs_points;
 
 /* Normal approximations to the modes of each subject's posterior, the main one first. */
@@ -198,12 +199,12 @@ typedef struct {
     double *sums; /* [starts][batches][1 + n_free][n_free]: the score, and the lower information */
 } cs_laplace;
 
-/* A stretch of several Markov chains. */
+/* A batch of sweeps of several Markov chains. */
 typedef struct {
     int64_t chains, draws, thin, first_sweep;
     uint64_t key;
     double *u; /* [chains][draws][coordinates] */
-} cs_stint;
+} cs_sweep_batch;
 
 /* A posterior, and guesses at its shape. Arrays are [n_free] unless they say otherwise. With
  * y = offset + root x, a free parameter's coordinate (see bayes/coordinates.py) is
@@ -262,13 +263,13 @@ typedef struct {
                            double *summaries, double *path);
     int (*draw_paths)(const cs_problem *, const double *theta, const double *eta, uint64_t key,
                       double *loglik, double *states, double *arguments);
-    int (*foresee)(const cs_problem *, const double *theta, int32_t count, const double *eta,
-                   double *loglik, double *chances);
+    int (*predictive)(const cs_problem *, const double *theta, int32_t count, const double *eta,
+                      double *loglik, double *chances);
     int (*gibbs)(const cs_problem *, const double *theta, double *eta, const double *walk,
                  int32_t sweeps, uint64_t key, double *values);
     int (*effects)(const cs_problem *, const double *theta, const double *eta, double *values);
-    int (*carry)(const cs_problem *, const double *from, const double *to, int32_t count,
-                 double *eta);
+    int (*reexpress)(const cs_problem *, const double *from, const double *to, int32_t count,
+                     double *eta);
     int (*metropolis)(const cs_problem *, const double *theta, const cs_chains *, int32_t steps,
                       int32_t n_fresh, double adaptation, uint64_t key);
     int (*complete)(const cs_problem *, const cs_points *, int32_t count, const double *eta,
@@ -281,9 +282,9 @@ typedef struct {
                      const double *moment_maps, const cs_rule *, int64_t n, const int64_t *which,
                      double *loglik, double *moments);
     int (*sample_posterior)(const cs_problem *, const cs_posterior *, const cs_walkers *,
-                            const cs_stint *);
-    int (*sample_angles)(const cs_crew *, const cs_angles *, double *state, double *radii,
-                         const cs_stint *);
+                            const cs_sweep_batch *);
+    int (*sample_angles)(const cs_thread_pool *, const cs_angles *, double *state, double *radii,
+                         const cs_sweep_batch *);
 } cs_kernels;
 
 /* The instruction sets that this processor runs, fastest first; NULL after the last. */

@@ -12,7 +12,7 @@ enum { MAX_THREADS = 256, MAX_BUFFERS = 128, ALIGNMENT = 64, POLL_NANOSECONDS = 
 static const double NANOSECONDS_PER_THREAD = 25000, LINGERING_NANOSECONDS = 2000000;
 
 typedef struct {
-    const cs_crew *crew;
+    const cs_thread_pool *pool;
     cs_task task;
     const void *job;
     int64_t n_tasks;
@@ -49,7 +49,7 @@ static void poll_for_interrupt(cs_worker *worker) {
     double now = nanoseconds_now();
     if (now < worker->next_poll || t->status != CS_DONE) return;
     worker->next_poll = now + POLL_NANOSECONDS;
-    if (t->crew->interrupted()) t->status = CS_INTERRUPTED;
+    if (t->pool->interrupted()) t->status = CS_INTERRUPTED;
 }
 
 void cs_checkpoint(cs_worker *worker) {
@@ -155,16 +155,16 @@ static void await_helpers(cs_worker *caller) {
     pthread_mutex_unlock(&t->lock);
 }
 
-cs_status cs_run(const cs_crew *crew, cs_task task, const void *job, int64_t n_tasks,
+cs_status cs_run(const cs_thread_pool *pool, cs_task task, const void *job, int64_t n_tasks,
                  double nanoseconds) {
-    team t = {.crew = crew,
+    team t = {.pool = pool,
               .task = task,
               .job = job,
               .n_tasks = n_tasks,
               .lock = PTHREAD_MUTEX_INITIALIZER,
               .finished = PTHREAD_COND_INITIALIZER};
     cs_worker caller = {.team = &t, .polls = 1, .next_poll = nanoseconds_now() + POLL_NANOSECONDS};
-    for (int n = 2; n <= crew->threads && n <= n_tasks; n++) {
+    for (int n = 2; n <= pool->threads && n <= n_tasks; n++) {
         if (n * NANOSECONDS_PER_THREAD > nanoseconds) break;
         t.helpers_running++;
         t.helpers_running -= !recruit(&t);

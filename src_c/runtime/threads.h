@@ -14,13 +14,13 @@ typedef enum { CS_DONE, CS_INTERRUPTED, CS_NO_MEMORY } cs_status;
 typedef struct {
     int32_t threads;
     int (*interrupted)(void); /* polled from the calling thread only */
-} cs_crew;
+} cs_thread_pool;
 
 typedef struct cs_worker cs_worker;
 typedef void (*cs_task)(const void *job, cs_worker *worker, int64_t index);
 
 /* `nanoseconds` is a rough total cost: short work is not worth starting threads for. */
-cs_status cs_run(const cs_crew *crew, cs_task task, const void *job, int64_t n_tasks,
+cs_status cs_run(const cs_thread_pool *pool, cs_task task, const void *job, int64_t n_tasks,
                  double nanoseconds);
 
 /* Uninitialised memory, aligned for any vector, that lasts until the task ends. If there is none,

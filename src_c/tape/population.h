@@ -1,9 +1,8 @@
 /* The effects' distribution, and what becomes of a subject's deviates when it changes.
  *
  * An effect is mean + root * eta. If only mean and root move, there are new deviates that give the
- * same effects, and hence the same likelihood with no new run of the filter. That affine map of
- * the deviates is a "carriage": map[d][d + 1], lower triangular, with the offset in the last
- * column.
+ * same effects, and hence the same likelihood with no new run of the filter. That affine map of the
+ * deviates is held as map[d][d + 1], lower triangular, with the offset in the last column.
  */
 #pragma once
 #include "tape/block.h"
@@ -19,7 +18,7 @@ static void read_population(block *b, row *to) {
 
 /* Solves for the change in the deviates rather than the deviates, so that an effect whose
  * distribution stays put is untouched, even if its SD is zero. Returns the log determinant. */
-static vd find_carriage(int d, const row *from, const row *to, int v, vd *map) {
+static vd find_eta_map(int d, const row *from, const row *to, int v, vd *map) {
     const row *old_root = from + d, *new_root = to + d;
     vd determinant = splat(1);
     for (int i = 0; i < d; i++)
@@ -38,8 +37,7 @@ static vd find_carriage(int d, const row *from, const row *to, int v, vd *map) {
     return vlog(determinant);
 }
 
-/* The carriages from each point's anchor to the point itself, for one subject, with points as
- * lanes. */
+/* The maps from each point's anchor to the point itself, for one subject, with points as lanes. */
 typedef struct {
     block block;
     row *from, *to;
@@ -48,12 +46,12 @@ typedef struct {
     vd *log_constant; /* [vector]: the log determinant, and the normal density's constant */
     int32_t *group;   /* [vector][WIDTH] */
     int is_filled;
-} carriages;
+} eta_maps;
 
-static carriages *open_carriages(const cs_problem *problem, const cs_points *points,
-                                 cs_worker *worker) {
+static eta_maps *open_eta_maps(const cs_problem *problem, const cs_points *points,
+                               cs_worker *worker) {
     int d = problem->program.n_effects;
-    carriages *c = SCRATCH(worker, carriages, 1);
+    eta_maps *c = SCRATCH(worker, eta_maps, 1);
     open_block(&c->block, problem, worker);
     c->from = SCRATCH(worker, row, d + d * d), c->to = SCRATCH(worker, row, d + d * d);
     c->n_vectors = (int)pieces(points->count, WIDTH);
@@ -66,7 +64,7 @@ static carriages *open_carriages(const cs_problem *problem, const cs_points *poi
     return c;
 }
 
-static void fill_carriages(carriages *c, const cs_points *points, int64_t subject) {
+static void fill_eta_maps(eta_maps *c, const cs_points *points, int64_t subject) {
     block *b = &c->block;
     int d = b->program->n_effects, size = b->program->n_parameters;
     if (c->is_filled && !b->program->n_fixed) return; /* without covariates, subjects are alike */
@@ -81,25 +79,26 @@ static void fill_carriages(carriages *c, const cs_points *points, int64_t subjec
         read_population(b, c->to);
         for (int v = 0, at = first / WIDTH; v < b->n_vectors; v++, at++)
             c->log_constant[at] =
-                find_carriage(d, c->from, c->to, v, c->maps + at * d * (d + 1)) - 0.5 * d * LOG_2PI;
+                find_eta_map(d, c->from, c->to, v, c->maps + at * d * (d + 1)) - 0.5 * d * LOG_2PI;
     }
     c->is_filled = 1;
 }
 
 /* For each point of vector `v`, its group's value from an array with `stride` between groups. */
-INLINE vd by_group(const carriages *c, int v, const double *values, int64_t stride) {
+INLINE vd by_group(const eta_maps *c, int v, const double *values, int64_t stride) {
     vd result = {0};
     for (int i = 0; i < WIDTH; i++) result[i] = values[c->group[v * WIDTH + i] * stride];
     return result;
 }
 
-/* The squared length of the carried deviates, for one draw whose effects are `stride` apart. */
-INLINE vd carried_square(int d, const vd *map, const double *eta, int stride) {
+/* The squared length of the re-expressed deviates, for one draw whose effects are `stride`
+ * apart. */
+INLINE vd mapped_square(int d, const vd *map, const double *eta, int stride) {
     vd total = {0};
     for (int i = 0; i < d; i++) {
-        vd carried = map[i * (d + 1) + d];
-        for (int j = 0; j <= i; j++) carried += map[i * (d + 1) + j] * eta[j * stride];
-        total += carried * carried;
+        vd mapped = map[i * (d + 1) + d];
+        for (int j = 0; j <= i; j++) mapped += map[i * (d + 1) + j] * eta[j * stride];
+        total += mapped * mapped;
     }
     return total;
 }
@@ -109,10 +108,10 @@ typedef struct {
     const double *from, *to;
     int count;
     double *eta;
-} carry_job;
+} reexpress_job;
 
-static void carry_task(const void *shared, cs_worker *worker, int64_t index) {
-    const carry_job *job = shared;
+static void reexpress_task(const void *shared, cs_worker *worker, int64_t index) {
+    const reexpress_job *job = shared;
     int d = job->problem->program.n_effects;
     block *b = SCRATCH(worker, block, 1);
     row *from = SCRATCH(worker, row, d + d * d), *to = SCRATCH(worker, row, d + d * d);
@@ -124,24 +123,24 @@ static void carry_task(const void *shared, cs_worker *worker, int64_t index) {
     add_subjects(b, index, job->to, NULL);
     read_population(b, to);
     for (int lane = 0; lane < b->n_lanes; lane++) {
-        if (lane % WIDTH == 0) find_carriage(d, from, to, lane / WIDTH, map);
+        if (lane % WIDTH == 0) find_eta_map(d, from, to, lane / WIDTH, map);
         double *eta = job->eta + (index * LANES + lane) * job->count * d;
         for (int draw = 0; draw < job->count; draw++, eta += d)
             for (int i = d - 1; i >= 0; i--) {
-                double carried = map[i * (d + 1) + d][lane % WIDTH];
-                for (int j = 0; j <= i; j++) carried += map[i * (d + 1) + j][lane % WIDTH] * eta[j];
-                eta[i] = isfinite(carried) ? carried : 0;
+                double mapped = map[i * (d + 1) + d][lane % WIDTH];
+                for (int j = 0; j <= i; j++) mapped += map[i * (d + 1) + j][lane % WIDTH] * eta[j];
+                eta[i] = isfinite(mapped) ? mapped : 0;
             }
     }
 }
 
 /* Changes eta[subjects][count][d] so that the effects under `to` are what they were under `from`.
  */
-static int carry(const cs_problem *problem, const double *from, const double *to, int32_t count,
-                 double *eta) {
+static int reexpress(const cs_problem *problem, const double *from, const double *to, int32_t count,
+                     double *eta) {
     int64_t n = problem->events.n_subjects;
-    carry_job job = {problem, from, to, count, eta};
-    return cs_run(&problem->crew, carry_task, &job, pieces(n, LANES), 50. * (double)n);
+    reexpress_job job = {problem, from, to, count, eta};
+    return cs_run(&problem->pool, reexpress_task, &job, pieces(n, LANES), 50. * (double)n);
 }
 
 typedef struct {
@@ -170,5 +169,5 @@ static int effects(const cs_problem *problem, const double *theta, const double 
                    double *values) {
     int64_t n = problem->events.n_subjects;
     effects_job job = {problem, theta, eta, values};
-    return cs_run(&problem->crew, effects_task, &job, pieces(n, LANES), 50. * (double)n);
+    return cs_run(&problem->pool, effects_task, &job, pieces(n, LANES), 50. * (double)n);
 }

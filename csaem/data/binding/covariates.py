@@ -8,7 +8,7 @@ from ...model.structure import System
 from ...model.symbolic.expressions import Expr, inputs_of, nodes_of
 from ...runtime.arrays import Floats
 from ..events import Timeline
-from ..layout import Opening
+from ..layout import Reinit
 from .roles import Binding
 
 
@@ -66,7 +66,7 @@ def _values(binding: Binding, timeline: Timeline, symbol: Expr) -> Floats | None
             return timeline.dose_times()
         case ("is running in",):
             is_early = timeline.gives_dose & (timeline.time < data.time[timeline.order])
-            return (is_early | (timeline.opening == Opening.ADD_STEADY)).astype(float)
+            return (is_early | (timeline.reinit == Reinit.ADD_STEADY)).astype(float)
         case ("row time",):
             return timeline.time
     return None

@@ -44,8 +44,8 @@ def chances(output: Output, args: list[Expr]) -> list[Expr]:
     return [below[0].then("exp"), above[1].then("exp")]
 
 
-def stand_in(output: Output, moments: Moments) -> Moments:
-    """The normal measurement that pulls on the mean as the bounds do, in slope and in curvature."""
+def pseudo_observation(output: Output, moments: Moments) -> Moments:
+    """The normal measurement whose log-likelihood has the bounds' slope and curvature."""
     y, sd = moments.mean.graph.input("measured"), moments.variance.then("sqrt")
     a, b = (_clipped((bound - moments.mean) / sd) for bound in _bounds(output))
     log_mass = _log_between(*((z.then("log_ndtr"), (-z).then("log_ndtr")) for z in (a, b)))

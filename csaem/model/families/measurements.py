@@ -15,7 +15,7 @@ AS_GOOD_AS_INFINITE = 1e7  # degrees of freedom, or size: beyond it, rounding sw
 
 
 class Moments(NamedTuple):
-    """A normal measurement that could stand in for this one, to guide particles by."""
+    """The Gaussian pseudo-observation for this measurement, as the twisted proposal uses it."""
 
     mean: Expr
     variance: Expr

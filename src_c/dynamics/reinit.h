@@ -1,6 +1,6 @@
-/* The states with which a row opens: the starts again, or the steady state under its dose.
+/* Reinitialises the states at a row: a reset to the starts, or the steady state under its dose.
  *
- * The steady state is the fixed point of one period, which a stepper of its own rehearses. Near any
+ * The steady state is the fixed point of one period, which a stepper of its own simulates. Near any
  * point a period is x -> x + r + F (x - point) + noise, and doubling sums that over any number of
  * periods. For linear equations one such sum is exact. For others it is taken again, over ever more
  * periods, so that it follows the dynamics at first and ends as Newton's method.
@@ -12,7 +12,7 @@ enum { MOST_ROUNDS = 25, MOST_DOUBLINGS = 60 };
 #define BOUNDLESS \
     1e7 /* growth beyond the first period's sizes that shows there is no steady state */
 
-struct opener {
+struct reinit_solver {
     stepper steps;
     row time, period;
     row *point, *nudged, *size, *undosed; /* [n] */
@@ -21,10 +21,10 @@ struct opener {
     vd *periods; /* [vector]: F, r and the noise's covariance, laid out as a transition */
 };
 
-static opener *open_opener(const cs_problem *problem, cs_worker *worker) {
+static reinit_solver *open_reinit_solver(const cs_problem *problem, cs_worker *worker) {
     int n = problem->program.n_states, m = problem->program.n_noisy;
     int size = tangent_size(m, problem->program.n_noises);
-    opener *o = SCRATCH(worker, opener, 1);
+    reinit_solver *o = SCRATCH(worker, reinit_solver, 1);
     open_plain_stepper(&o->steps, problem, worker);
     o->point = SCRATCH(worker, row, 4 * n);
     o->nudged = o->point + n, o->size = o->nudged + n, o->undosed = o->size + n;
@@ -34,7 +34,7 @@ static opener *open_opener(const cs_problem *problem, cs_worker *worker) {
     return o;
 }
 
-static void note_sizes(opener *o) {
+static void note_sizes(reinit_solver *o) {
     block *b = block_of(&o->steps);
     for (int i = 0, m = o->steps.m; i < o->steps.n; i++)
         for (int v = 0; v < b->n_vectors; v++) {
@@ -45,7 +45,7 @@ static void note_sizes(opener *o) {
 }
 
 /* Takes the states one period on. */
-static void rehearse(opener *o, const row *from, int is_dosed) {
+static void run_period(reinit_solver *o, const row *from, int is_dosed) {
     stepper *s = &o->steps;
     walk *w = &s->filter.walk;
     block *b = &w->block;
@@ -61,12 +61,12 @@ static void rehearse(opener *o, const row *from, int is_dosed) {
     note_sizes(o);
 }
 
-static void linearise_period(opener *o, int is_dosed) {
+static void linearise_period(reinit_solver *o, int is_dosed) {
     stepper *s = &o->steps;
     block *b = block_of(s);
     int n = s->n, m = s->m, size = transition_size(n, m);
     memset(o->size, 0, sizeof(row) * (size_t)n);
-    rehearse(o, o->point, is_dosed);
+    run_period(o, o->point, is_dosed);
     for (int v = 0; v < b->n_vectors; v++) {
         vd *r = o->periods + v * size + n * n, *noise = r + n;
         for (int i = 0; i < n; i++)
@@ -78,7 +78,7 @@ static void linearise_period(opener *o, int is_dosed) {
         for (int v = 0; v < b->n_vectors; v++)
             o->nudged[k].v[v] += choose(MASK(o->size[k].v[v] > 0), o->size[k].v[v], splat(1)) *
                                  (is_linear(b->program) ? 1 : 1e-4);
-        rehearse(o, o->nudged, is_dosed);
+        run_period(o, o->nudged, is_dosed);
         for (int v = 0; v < b->n_vectors; v++) {
             vd *f = o->periods + v * size, nudge = o->nudged[k].v[v] - o->point[k].v[v];
             for (int i = 0; i < n; i++) {
@@ -90,7 +90,7 @@ static void linearise_period(opener *o, int is_dosed) {
 }
 
 /* Sums a period over all time; but its r only over 2^most periods. */
-static void double_period(opener *o, vd *f, int most) {
+static void double_period(reinit_solver *o, vd *f, int most) {
     int n = o->steps.n, m = o->steps.m;
     vd *r = f + n * n, *noise = r + n, *product = o->steps.scratch;
     for (int doublings = 0; doublings < MOST_DOUBLINGS; doublings++) {
@@ -108,7 +108,7 @@ static void double_period(opener *o, vd *f, int most) {
 }
 
 /* Moves `point` from the starts to the steady state, or to NaN on a lane that has none. */
-static void settle(opener *o, int is_dosed) {
+static void settle(reinit_solver *o, int is_dosed) {
     stepper *s = &o->steps;
     block *b = block_of(s);
     int n = s->n, m = s->m, is_exact = is_linear(b->program);
@@ -138,8 +138,8 @@ static void settle(opener *o, int is_dosed) {
     }
 }
 
-/* Gives the opener the lanes of `from`, with row `j` as each subject's first. */
-static void copy_lanes(opener *o, const block *from, int64_t j) {
+/* Gives the solver the lanes of `from`, with row `j` as each subject's first. */
+static void copy_lanes(reinit_solver *o, const block *from, int64_t j) {
     block *b = block_of(&o->steps);
     b->n_lanes = from->n_lanes, b->n_runs = from->n_runs, b->n_rows = 1;
     b->shares_steps = from->shares_steps;
@@ -150,8 +150,8 @@ static void copy_lanes(opener *o, const block *from, int64_t j) {
     copy_rows(from, (int)(from->fixed - from->parameters), from->parameters, b->parameters);
 }
 
-/* Returns a stepper whose mean and root are what the lanes of `w` open row `j` with, or add. */
-static const stepper *find_opening(opener *o, const walk *w, int64_t j) {
+/* Returns a stepper whose mean and root replace, or are added to, the states of `w` at row `j`. */
+static const stepper *find_reinit(reinit_solver *o, const walk *w, int64_t j) {
     stepper *s = &o->steps;
     const block *b = &w->block;
     int n = s->n, m = s->m, q = s->q;
@@ -160,14 +160,14 @@ static const stepper *find_opening(opener *o, const walk *w, int64_t j) {
     load_by_row(b, &o->time, b->events->time, 1, j, NULL);
     load_by_row(b, &o->period, b->events->gap, 1, j, NULL);
     for (int v = 0; v < b->n_vectors; v++) {
-        o->period.v[v] = keep(MASK(w->opening.v[v] >= CS_STEADY), o->period.v[v]);
-        settles |= MASK(o->period.v[v] > 0), adds |= MASK(w->opening.v[v] == CS_ADD_STEADY);
+        o->period.v[v] = keep(MASK(w->reinit.v[v] >= CS_STEADY), o->period.v[v]);
+        settles |= MASK(o->period.v[v] > 0), adds |= MASK(w->reinit.v[v] == CS_ADD_STEADY);
     }
     if (any(adds)) settle(o, 0), copy_rows(b, n, o->point, o->undosed);
     if (any(settles)) settle(o, 1);
     start_steps(s);
     for (int v = 0; any(settles) && v < b->n_vectors; v++) {
-        vu is_steady = MASK(o->period.v[v] > 0), is_added = MASK(w->opening.v[v] == CS_ADD_STEADY);
+        vu is_steady = MASK(o->period.v[v] > 0), is_added = MASK(w->reinit.v[v] == CS_ADD_STEADY);
         vd *f = o->periods + v * transition_size(n, m), *root = s->scratch;
         vd *covariance = o->start_covariance + v * m * m;
         move_covariance(n, m, f, covariance, f + n * n + n, s->scratch);
@@ -185,6 +185,6 @@ static const stepper *find_opening(opener *o, const walk *w, int64_t j) {
 
 static void open_stepper(stepper *s, const cs_problem *problem, cs_worker *worker) {
     open_plain_stepper(s, problem, worker);
-    s->find_opening = find_opening;
-    if (problem->events.has_openings) s->opener = open_opener(problem, worker);
+    s->find_reinit = find_reinit;
+    if (problem->events.has_reinits) s->reinit_solver = open_reinit_solver(problem, worker);
 }

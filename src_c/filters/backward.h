@@ -1,24 +1,26 @@
-/* What the data still to come say about the states, at every step of a block's subjects.
+/* The backward information filter: what the later data say about the states, at every step of a
+ * block's subjects.
  *
- * Each step and each row has a slot. Advice for a slot is m lines of variance 1, whose product is
- * the likelihood of all later measurements under a linear approximation of the model. It is found
- * by carrying the measurements' lines backwards through the steps' tangents.
+ * Each step and each row has a slot. A slot holds m Gaussian pseudo-observations of variance 1,
+ * called lines, whose product is the likelihood of all later measurements under a linear
+ * approximation of the model. They are found by passing the measurements' lines backwards through
+ * the steps' tangents.
  */
 #pragma once
-#include "dynamics/openings.h"
+#include "dynamics/reinit.h"
 
 typedef struct {
     int64_t *first; /* [rows + 1]; after a row's steps come its choice of proposal, and itself */
-    int *per_leg, *n_legs; /* [rows] */
+    int *per_segment, *n_segments; /* [rows] */
 } slots;
 
 /* Arrays have a set of numbers for each of `n_vectors`, within each slot or row. */
 typedef struct {
     int n_vectors;
-    vd *ahead;   /* [slots]: a[m] and y of m lines; then each one's `expectation` */
-    vd *rows;    /* [rows]: each output's line, what resets keep of the states, and doses */
-    int *n_legs; /* [rows]: those that were taken */
-} advice;
+    vd *ahead;       /* [slots]: a[m] and y of m lines; then each one's `expectation` */
+    vd *rows;        /* [rows]: each output's line, what resets keep of the states, and doses */
+    int *n_segments; /* [rows]: those that were taken */
+} backward_filter;
 
 INLINE int lines_size(int m) { return m * (m + 1); }
 INLINE int ahead_size(int m) { return lines_size(m) + m * (m + 2); }
@@ -26,53 +28,54 @@ INLINE int row_size(const cs_program *p) {
     return p->n_outputs * line_size(p->n_noisy) + 2 * p->n_noisy;
 }
 
-INLINE vd *ahead_at(const advice *a, int m, int64_t slot, int v) {
+INLINE vd *ahead_at(const backward_filter *a, int m, int64_t slot, int v) {
     return a->ahead + (slot * a->n_vectors + v) * ahead_size(m);
 }
 
-INLINE vd *row_at(const advice *a, const cs_program *p, int64_t j, int v) {
+INLINE vd *row_at(const backward_filter *a, const cs_program *p, int64_t j, int v) {
     return a->rows + (j * a->n_vectors + v) * row_size(p);
 }
 
 static void open_slots(slots *s, const cs_events *e, cs_worker *worker) {
     s->first = SCRATCH(worker, int64_t, e->most_rows + 1);
-    s->per_leg = SCRATCH(worker, int, 2 * e->most_rows);
-    s->n_legs = s->per_leg + e->most_rows;
+    s->per_segment = SCRATCH(worker, int, 2 * e->most_rows);
+    s->n_segments = s->per_segment + e->most_rows;
 }
 
-/* Gives each row room for the most legs and steps that any lane has towards it. Done for all
+/* Gives each row room for the most segments and steps that any lane has towards it. Done for all
  * subjects at once, this would need `most_slots`. */
 static void lay_slots(slots *s, const block *b) {
     s->first[0] = 0;
     for (int64_t j = 0; j < b->n_rows; j++) {
-        double steps = 1, legs = 1;
+        double steps = 1, segments = 1;
         for (const run *r = b->runs; r < b->runs + b->n_runs; r++) {
             if (j >= r->n_rows) continue;
             steps = fmax(steps, b->events->substeps[r->first_row + j]);
-            legs = fmax(legs, b->events->legs[r->first_row + j]);
+            segments = fmax(segments, b->events->segments[r->first_row + j]);
         }
-        s->per_leg[j] = (int)steps, s->n_legs[j] = (int)legs;
-        s->first[j + 1] = s->first[j] + (int64_t)(steps * legs) + 2;
+        s->per_segment[j] = (int)steps, s->n_segments[j] = (int)segments;
+        s->first[j + 1] = s->first[j] + (int64_t)(steps * segments) + 2;
     }
 }
 
-/* Legs beyond the room, as when lags pile doses up, share the last one's slots. A filter is still
- * unbiased then; only its advice and its replays are rougher. */
-INLINE int64_t step_slot(const slots *s, int64_t j, int leg, int step) {
-    return s->first[j] + smaller(leg, s->n_legs[j] - 1) * s->per_leg[j] + step;
+/* Segments for which there is no room, as when lags pile doses up, share the last one's slots. A
+ * particle filter is still unbiased then; only its proposal and its replays are less accurate. */
+INLINE int64_t step_slot(const slots *s, int64_t j, int segment, int step) {
+    return s->first[j] + smaller(segment, s->n_segments[j] - 1) * s->per_segment[j] + step;
 }
 
 INLINE int64_t choice_slot(const slots *s, int64_t j) { return s->first[j + 1] - 2; }
 INLINE int64_t row_slot(const slots *s, int64_t j) { return s->first[j + 1] - 1; }
 
-static void open_advice(advice *a, const cs_problem *problem, int n_vectors, cs_worker *worker) {
+static void open_backward(backward_filter *a, const cs_problem *problem, int n_vectors,
+                          cs_worker *worker) {
     const cs_events *e = &problem->events;
     int64_t n_ahead = e->most_slots * n_vectors * ahead_size(problem->program.n_noisy);
     a->n_vectors = n_vectors;
     a->ahead =
         SCRATCH(worker, vd, n_ahead + e->most_rows * n_vectors * row_size(&problem->program));
     a->rows = a->ahead + n_ahead;
-    a->n_legs = SCRATCH(worker, int, e->most_rows);
+    a->n_segments = SCRATCH(worker, int, e->most_rows);
 }
 
 /* Rotates one more line of variance 1 into lines[m][m + 1], which has room for it at its end. */
@@ -129,21 +132,22 @@ INLINE void step_back(int m, int q, const vd *tangent, vd *lines, vd *work) {
     for (int i = 0; i < lines_size(m); i++) lines[i] = keep(MASK(vabs(check) < 1e140), lines[i]);
 }
 
-/* Takes a row's measurements into `lines`, each measurement with a weight of `trust`. */
-static void row_back(const cs_program *p, const vd *recorded, vd trust, vd *lines) {
+/* Takes a row's measurements into `lines`, with each one's likelihood raised to the power
+ * `tempering`. */
+static void row_back(const cs_program *p, const vd *recorded, vd tempering, vd *lines) {
     int m = p->n_noisy;
     for (const vd *line = recorded; line < recorded + p->n_outputs * line_size(m); line += m + 2) {
         /* An exact measurement is taken for a very precise one. */
         vd floor = 1e-24 * (line[m] * line[m] + 1e-12 * inner(m, line, line)) + 1e-280;
-        vd scale = vsqrt(trust / vmax(line[m + 1], floor));
+        vd scale = vsqrt(tempering / vmax(line[m + 1], floor));
         for (int i = 0; i <= m; i++) lines[lines_size(m) + i] = line[i] * scale;
         merge_line(m, lines);
     }
 }
 
-/* Sets the advice for every slot, from its rows and from tangents[slots][vectors]. */
-INLINE void look_back(stepper *s, const slots *layout, const vd *tangents, const row *trust,
-                      advice *a, int m, int q) {
+/* Runs the backward filter over every slot, from its rows and from tangents[slots][vectors]. */
+INLINE void filter_backwards(stepper *s, const slots *layout, const vd *tangents,
+                             const row *tempering, backward_filter *a, int m, int q) {
     const block *b = block_of(s);
     int size = lines_size(m);
     WORKSPACE(work, s, m, q);
@@ -160,15 +164,15 @@ INLINE void look_back(stepper *s, const slots *layout, const vd *tangents, const
             }
             for (int i = 0; i < size; i++) s->scratch[i] = lines[i];
             for (int i = size; i < ahead_size(m); i++) lines[i] = splat(0);
-            row_back(b->program, row_at(a, b->program, j, v), trust->v[v], s->scratch);
-            lines =
-                ahead_at(a, m, step_slot(layout, j, a->n_legs[j] - 1, layout->per_leg[j] - 1), v);
+            row_back(b->program, row_at(a, b->program, j, v), tempering->v[v], s->scratch);
+            lines = ahead_at(
+                a, m, step_slot(layout, j, a->n_segments[j] - 1, layout->per_segment[j] - 1), v);
             for (int i = 0; i < size; i++) lines[i] = s->scratch[i];
         }
-        later = step_slot(layout, j, a->n_legs[j] - 1, layout->per_leg[j] - 1);
-        for (int leg = a->n_legs[j] - 1; leg >= 0; leg--)
-            for (int step = layout->per_leg[j] - 1; step >= 0; step--, later = slot) {
-                slot = step_slot(layout, j, leg, step);
+        later = step_slot(layout, j, a->n_segments[j] - 1, layout->per_segment[j] - 1);
+        for (int segment = a->n_segments[j] - 1; segment >= 0; segment--)
+            for (int step = layout->per_segment[j] - 1; step >= 0; step--, later = slot) {
+                slot = step_slot(layout, j, segment, step);
                 for (int v = 0; v < b->n_vectors; v++) {
                     for (int i = 0; i < size; i++) work[i] = ahead_at(a, m, later, v)[i];
                     const vd *tangent = tangents + (slot * a->n_vectors + v) * tangent_size(m, q);

@@ -1,8 +1,9 @@
 /* The particle filter. Particles are lanes, taken through each row a block at a time.
  *
- * A swarm is one filter of many blocks, or several small ones that share a block. Under advice,
- * particles are resampled by their weight times what the later data promise them, which is divided
- * out again on the next row. The estimate of the likelihood is unbiased either way.
+ * A batch is one filter of many blocks, or several small filters that share a block. Under the
+ * twisted proposal, particles are resampled by their weight times a look-ahead weight for the later
+ * data, which is divided out again on the next row. The estimate of the likelihood is unbiased
+ * either way.
  */
 #pragma once
 #include "filters/propose.h"
@@ -16,42 +17,42 @@ typedef struct {
     uint64_t counter; /* of its own stream, for resampling */
     double loglik;    /* up to the last resampling; in the end, of all rows */
     double top, sum, effective;
-} flock;
+} filter;
 
 typedef struct {
     mover mover;
     streams random;
     int owner[VECTORS];
-    flock flocks[LANES / GRAIN];
-    int n_flocks, count, padded; /* particles in each, without and with padding */
-    int size, stride;            /* lanes in a whole block, and in all */
+    filter filters[LANES / GRAIN];
+    int n_filters, count, padded; /* particles in each, without and with padding */
+    int size, stride;             /* lanes in a whole block, and in all */
     int n_values, has_own_effects, was_resampled;
     int64_t n_kept, n_traced;    /* generations in `values`, and in `ancestors` */
-    double *values;              /* [n_kept][n_values][stride]: states, own effects, the promise */
+    double *values;              /* [n_kept][n_values][stride]: states, own effects, look-ahead */
     int32_t *ancestors;          /* [n_traced][stride], in the generation before */
     double *log_weight, *weight; /* [stride] */
     double *z;                   /* [slots][q][stride], or without the slots if it is not kept */
     int keeps_z, first;          /* the lane with which the present block begins */
-    const cs_swarms *settings;
+    const cs_particles *settings;
     ranked *order; /* [2][stride], if resampling is to be smooth */
-} swarm;
+} filter_batch;
 
-/* What a swarm must remember. */
+/* What a batch must remember. */
 enum { KEEP_PATHS = 1, KEEP_NORMALS = 2, OWN_EFFECTS = 4 };
 
-static swarm *open_swarm(const cs_problem *problem, int flags, cs_worker *worker) {
+static filter_batch *open_batch(const cs_problem *problem, int flags, cs_worker *worker) {
     const cs_program *p = &problem->program;
     const cs_events *e = &problem->events;
-    swarm *s = SCRATCH(worker, swarm, 1);
+    filter_batch *s = SCRATCH(worker, filter_batch, 1);
     open_mover(&s->mover, problem, worker);
     s->mover.random = &s->random, s->mover.owner = s->owner;
-    s->settings = &problem->swarms;
+    s->settings = &problem->particles;
     s->has_own_effects = flags & OWN_EFFECTS ? p->n_effects : 0;
     s->keeps_z = flags & KEEP_NORMALS;
     s->n_values = p->n_states + s->has_own_effects + 1;
     s->n_kept = flags & KEEP_PATHS ? e->most_rows + 1 : 2;
     s->n_traced = flags & (KEEP_PATHS | KEEP_NORMALS) ? e->most_rows : 1;
-    int64_t room = LANES * pieces(problem->swarms.most, LANES);
+    int64_t room = LANES * pieces(problem->particles.most, LANES);
     s->values = SCRATCH(worker, double, s->n_kept * s->n_values * room);
     s->ancestors = SCRATCH(worker, int32_t, s->n_traced *room);
     s->log_weight = SCRATCH(worker, double, 2 * room);
@@ -61,65 +62,66 @@ static swarm *open_swarm(const cs_problem *problem, int flags, cs_worker *worker
     return s;
 }
 
-static block *swarm_block(swarm *s) { return block_of(steps_of(&s->mover)); }
+static block *batch_block(filter_batch *s) { return block_of(steps_of(&s->mover)); }
 
-static double *generation(const swarm *s, int64_t j) {
+static double *generation(const filter_batch *s, int64_t j) {
     return s->values + (s->n_kept == 2 ? j & 1 : j) * s->n_values * s->stride;
 }
 
-static int32_t *ancestors_of(const swarm *s, int64_t j) {
+static int32_t *ancestors_of(const filter_batch *s, int64_t j) {
     return s->ancestors + (s->n_traced > 1 ? j : 0) * s->stride;
 }
 
-/* Empties the swarm for filters of `count` particles. */
-static void clear_swarm(swarm *s, int count) {
-    clear_block(swarm_block(s));
-    s->n_flocks = s->size = s->stride = 0;
+/* Empties the batch for filters of `count` particles. */
+static void clear_batch(filter_batch *s, int count) {
+    clear_block(batch_block(s));
+    s->n_filters = s->size = s->stride = 0;
     s->count = count;
     s->padded = GRAIN * (int)pieces(count, GRAIN);
 }
 
-/* A block's lanes draw their normals in step. So where effects can add a leg, a filter that is to
- * be smooth has its block to itself: its estimate must not depend on its neighbours' effects. */
-static int has_room(swarm *s, int count) {
-    const cs_program *p = swarm_block(s)->program;
+/* A block's lanes draw their normals in step. So where effects can add a segment, a filter that is
+ * to be smooth has its block to itself: its estimate must not depend on its neighbours' effects. */
+static int has_room(filter_batch *s, int count) {
+    const cs_program *p = batch_block(s)->program;
     int is_alone = s->settings->period && (p->has_delays || p->sections[CS_SWITCHES].n_results);
-    return count == s->count && (!s->n_flocks || (!is_alone && s->stride + s->padded <= LANES));
+    return count == s->count && (!s->n_filters || (!is_alone && s->stride + s->padded <= LANES));
 }
 
 /* Adds a filter, and returns its first lane in the block. The caller sets the lanes' effects. */
-static int add_flock(swarm *s, int64_t subject, const double *theta, uint64_t stream, int owner) {
-    block *b = swarm_block(s);
+static int add_filter(filter_batch *s, int64_t subject, const double *theta, uint64_t stream,
+                      int owner) {
+    block *b = batch_block(s);
     int lanes = (int)smaller(s->padded, LANES), first = add_lanes(b, subject, theta, lanes);
     add_streams(&s->random, first, stream, 0, lanes);
     for (int v = first / WIDTH; v < (first + lanes) / WIDTH; v++) s->owner[v] = owner;
-    s->flocks[s->n_flocks++] =
-        (flock){.first = first, .n_rows = b->runs[b->n_runs - 1].n_rows, .counter = ~stream};
-    if (s->settings->period) s->flocks[s->n_flocks - 1].period = s->settings->period[subject];
+    s->filters[s->n_filters++] =
+        (filter){.first = first, .n_rows = b->runs[b->n_runs - 1].n_rows, .counter = ~stream};
+    if (s->settings->period) s->filters[s->n_filters - 1].period = s->settings->period[subject];
     fill(s->log_weight + first, s->count, 0);
     fill(s->log_weight + first + s->count, s->padded - s->count, -INFINITY);
     s->size += lanes, s->stride += s->padded;
     return first;
 }
 
-static row *value_register(swarm *s, int i) {
-    block *b = swarm_block(s);
+static row *value_register(filter_batch *s, int i) {
+    block *b = batch_block(s);
     int n = b->program->n_states;
-    return i < n ? b->states + i : i < s->n_values - 1 ? b->eta + (i - n) : &s->mover.promise;
+    return i < n ? b->states + i : i < s->n_values - 1 ? b->eta + (i - n) : &s->mover.look_ahead;
 }
 
 /* The last block may be short. */
-INLINE void fit_block(swarm *s, int first) {
-    swarm_block(s)->n_vectors = (int)smaller(s->size, s->stride - first) / WIDTH;
+INLINE void fit_block(filter_batch *s, int first) {
+    batch_block(s)->n_vectors = (int)smaller(s->size, s->stride - first) / WIDTH;
 }
 
 /* Puts a block of particles where they are on row `j`, or where their ancestors in the next
  * generation were. */
-static void load_particles(swarm *s, int64_t j, int first, const int32_t *ancestors) {
+static void load_particles(filter_batch *s, int64_t j, int first, const int32_t *ancestors) {
     walk *w = &steps_of(&s->mover)->filter.walk;
     block *b = &w->block;
     fit_block(s, first);
-    for (int i = 0; i < s->n_values - !s->mover.advice; i++) {
+    for (int i = 0; i < s->n_values - !s->mover.backward; i++) {
         const double *old = generation(s, j) + i * s->stride;
         double *to = value_register(s, i)->lane;
         if (ancestors)
@@ -136,7 +138,7 @@ static void load_particles(swarm *s, int64_t j, int first, const int32_t *ancest
     load_covariates(b, j);
 }
 
-static void advance_block(swarm *s, int64_t j, int first) {
+static void advance_block(filter_batch *s, int64_t j, int first) {
     mover *p = &s->mover;
     stepper *steps = steps_of(p);
     block *b = block_of(steps);
@@ -144,30 +146,31 @@ static void advance_block(swarm *s, int64_t j, int first) {
         for (int i = 0; i < s->has_own_effects; i++) draw_normal(&s->random, b->eta + i);
         start_steps(steps);
         fit_block(s, first);
-        fill(p->promise.lane, LANES, 0);
+        fill(p->look_ahead.lane, LANES, 0);
     } else {
         load_particles(s, j - 1, first, s->was_resampled ? ancestors_of(s, j) : NULL);
         leave_row(steps, j - 1);
         clear_loglik(&steps->filter);
     }
     double *log_weight = s->log_weight + first;
-    for (int v = 0; p->advice && v < b->n_vectors; v++)
-        AT(log_weight + v * WIDTH) -= p->promise.v[v];
+    for (int v = 0; p->backward && v < b->n_vectors; v++)
+        AT(log_weight + v * WIDTH) -= p->look_ahead.v[v];
     p->z = s->z + first, s->first = first;
     propose_row(p, j);
-    if (s->keeps_z) { /* at other parameters, a replay may take legs that this did not */
-        int64_t unused = step_slot(p->layout, j, steps->n_legs - 1, 0) + p->layout->per_leg[j];
+    if (s->keeps_z) { /* at other parameters, a replay may take segments that this did not */
+        int64_t unused =
+            step_slot(p->layout, j, steps->n_segments - 1, 0) + p->layout->per_segment[j];
         while (unused < choice_slot(p->layout, j)) normals_for(p, unused++);
     }
     EACH_VECTOR (b, v) {
-        vd sum = AT(log_weight + v * WIDTH) + filter_loglik(&steps->filter, v) + p->promise.v[v];
+        vd sum = AT(log_weight + v * WIDTH) + filter_loglik(&steps->filter, v) + p->look_ahead.v[v];
         AT(log_weight + v * WIDTH) = choose(MASK(sum < INFINITY), sum, splat(-INFINITY));
     }
-    for (int i = 0; i < s->n_values - !p->advice; i++)
+    for (int i = 0; i < s->n_values - !p->backward; i++)
         copy_rows(b, 1, value_register(s, i), (row *)(generation(s, j) + i * s->stride + first));
 }
 
-static void weigh_flock(swarm *s, flock *f) {
+static void weigh_filter(filter_batch *s, filter *f) {
     const double *log_weight = s->log_weight + f->first;
     vd top = splat(-INFINITY), other = top, sums = {0}, squares = {0};
     for (int k = 0; k < s->padded; k += WIDTH) {
@@ -189,7 +192,7 @@ static void weigh_flock(swarm *s, flock *f) {
 }
 
 /* Chooses lanes in proportion to their weights, which it uses up. */
-static void choose_particles(swarm *s, flock *f, int count, int32_t *chosen) {
+static void choose_particles(filter_batch *s, filter *f, int count, int32_t *chosen) {
     double *weight = s->weight + f->first, u = (double)(split_mix(&f->counter) >> 11) * 0x1p-53;
     accumulate(s->padded, weight);
     resample_systematic(s->count, weight, u, count, chosen);
@@ -198,7 +201,7 @@ static void choose_particles(swarm *s, flock *f, int count, int32_t *chosen) {
 
 /* The same with the particles in the order of their first state. A small change in the weights
  * then swaps a particle only for its neighbour, so the estimate changes little. */
-static void choose_in_order(swarm *s, flock *f, int64_t j, int32_t *chosen) {
+static void choose_in_order(filter_batch *s, filter *f, int64_t j, int32_t *chosen) {
     const double *state = generation(s, j) + f->first;
     double *weight = s->weight + f->first;
     for (int k = 0; k < s->count; k++) s->order[k] = (ranked){state[k], weight[k], f->first + k};
@@ -208,10 +211,10 @@ static void choose_in_order(swarm *s, flock *f, int64_t j, int32_t *chosen) {
     for (int k = 0; k < s->count; k++) chosen[k] = sorted[chosen[k] - f->first].lane;
 }
 
-static void resample_swarm(swarm *s, int64_t j) {
+static void resample_batch(filter_batch *s, int64_t j) {
     int32_t *ancestors = ancestors_of(s, j + 1);
     s->was_resampled = 0;
-    for (flock *f = s->flocks; f < s->flocks + s->n_flocks; f++) {
+    for (filter *f = s->filters; f < s->filters + s->n_filters; f++) {
         int is_due =
             f->period ? (j + 1) % f->period == 0 : f->effective < s->settings->threshold * s->count;
         is_due &= j + 1 < f->n_rows;
@@ -226,25 +229,25 @@ static void resample_swarm(swarm *s, int64_t j) {
 }
 
 /* Takes every particle to row `j` and weighs it, having resampled on the row before. */
-static void advance_swarm(swarm *s, int64_t j) {
+static void advance_batch(filter_batch *s, int64_t j) {
     mover *p = &s->mover;
-    block *b = swarm_block(s);
+    block *b = batch_block(s);
     p->noise_stride = s->stride;
     p->slot_stride = s->keeps_z ? s->stride * b->program->n_noises : 0;
-    if (j) resample_swarm(s, j - 1);
+    if (j) resample_batch(s, j - 1);
     for (int first = 0; first < s->stride; first += s->size) {
         advance_block(s, j, first);
         if (first % 4096 >= 4096 - s->size) cs_checkpoint(b->worker);
     }
-    for (flock *f = s->flocks; f < s->flocks + s->n_flocks; f++) {
-        weigh_flock(s, f);
+    for (filter *f = s->filters; f < s->filters + s->n_filters; f++) {
+        weigh_filter(s, f);
         if (j == b->n_rows - 1) f->loglik += f->top + log(f->sum / s->count);
     }
     if (j % 8 == 7) cs_checkpoint(b->worker);
 }
 
 /* Draws one of a finished filter's paths: path[rows][n + own effects]. */
-static void trace_path(swarm *s, flock *f, double *path) {
+static void trace_path(filter_batch *s, filter *f, double *path) {
     int32_t k;
     int width = s->n_values - 1;
     choose_particles(s, f, 1, &k);

@@ -1,8 +1,9 @@
-/* Finds advice for a block of lanes, each a subject with given effects.
+/* Fits the twisted proposal for a block of lanes, each a subject with given effects.
  *
  * The Gaussian filter gives the first path to linearise about. Each later pass follows the last
- * advice without noise, and linearises about where that leads: Gauss-Newton on the whole path.
- * One such pass will do unless the guide is not fully trusted, which is a sign of strong curvature.
+ * proposal without noise, and runs the backward filter about the path that results. This is
+ * Gauss-Newton on the whole path. One such pass is enough unless the proposal is tempered, which is
+ * a sign of strong curvature.
  */
 #pragma once
 #include "filters/propose.h"
@@ -12,27 +13,27 @@ enum { MOST_PASSES = 12, STEADY_PASSES = 5 };
 typedef struct {
     mover mover;
     slots layout;
-    advice first, own; /* `first` is for the lanes' first parameters, and leads to each `own` */
+    backward_filter first, own; /* `own` is derived from `first`, for the present parameters */
     vd *tangents;
-    int is_steady; /* whether a lane's advice must not depend on when the others settle */
-} guide;
+    int is_steady; /* whether a lane's proposal must not depend on when the others settle */
+} twist;
 
-static void open_guide(guide *g, const cs_problem *problem, int n_vectors, cs_worker *worker) {
+static void open_twist(twist *g, const cs_problem *problem, int n_vectors, cs_worker *worker) {
     const cs_program *p = &problem->program;
-    g->is_steady = problem->swarms.period != NULL;
-    open_advice(&g->first, problem, n_vectors, worker);
-    open_advice(&g->own, problem, n_vectors, worker);
+    g->is_steady = problem->particles.period != NULL;
+    open_backward(&g->first, problem, n_vectors, worker);
+    open_backward(&g->own, problem, n_vectors, worker);
     int64_t size = tangent_size(p->n_noisy, p->n_noises);
     g->mover.followed = SCRATCH(worker, vd, problem->events.most_slots * n_vectors * p->n_noises);
     g->tangents = SCRATCH(worker, vd, problem->events.most_slots * n_vectors * size);
 }
 
-static vd *tangents_at(guide *g, int64_t slot) {
+static vd *tangents_at(twist *g, int64_t slot) {
     stepper *s = steps_of(&g->mover);
     return g->tangents + slot * g->own.n_vectors * tangent_size(s->m, s->q);
 }
 
-static void record_lines(stepper *s, advice *a, int64_t j) {
+static void record_lines(stepper *s, backward_filter *a, int64_t j) {
     block *b = block_of(s);
     for (int output = 0; output < b->program->n_outputs; output++) {
         load_measured(b, j, output);
@@ -41,10 +42,10 @@ static void record_lines(stepper *s, advice *a, int64_t j) {
     }
 }
 
-static const int32_t *record_leaving(guide *g, advice *a, int64_t j) {
+static const int32_t *record_leaving(twist *g, backward_filter *a, int64_t j) {
     stepper *s = steps_of(&g->mover);
     block *b = block_of(s);
-    a->n_legs[j] = (int)smaller(s->n_legs, g->layout.n_legs[j]);
+    a->n_segments[j] = (int)smaller(s->n_segments, g->layout.n_segments[j]);
     const int32_t *kept = leave_row(s, j);
     for (int v = 0; v < b->n_vectors; v++) {
         vd *to = row_at(a, b->program, j, v) + row_size(b->program) - 2 * s->m;
@@ -57,33 +58,34 @@ static const int32_t *record_leaving(guide *g, advice *a, int64_t j) {
     return kept;
 }
 
-static void conclude_pass(guide *g, advice *a) {
+static void conclude_pass(twist *g, backward_filter *a) {
     stepper *s = steps_of(&g->mover);
-    FOR_NOISE(s, look_back, s, &g->layout, g->tangents, &g->mover.trust, a);
-    g->mover.advice = a;
+    FOR_NOISE(s, filter_backwards, s, &g->layout, g->tangents, &g->mover.tempering, a);
+    g->mover.backward = a;
 }
 
 /* Noise that grows with a state also stretches differences in it, so a step's slopes depend on the
- * noise that the advice is about to choose. That of a leg's last step is taken for 0. */
-static void peek_at_noise(guide *g, int64_t j) {
+ * noise that the proposal is about to choose. The noise of a segment's last step is taken to be
+ * 0. */
+static void peek_at_noise(twist *g, int64_t j) {
     mover *p = &g->mover;
     stepper *s = steps_of(p);
     memset(block_of(s)->normals, 0, sizeof(row) * (size_t)s->q);
     if (s->taken == s->most) return;
     p->task = PEEKING;
-    end_guided(p, advised_slot(p, j, s->taken), NULL, NULL);
+    end_twisted(p, backward_slot(p, j, s->taken), NULL, NULL);
     p->task = NO_REPLAY;
 }
 
-/* Sets `to` from the path that the `first` advice leads along. They may be the same. */
-static void revise_advice(guide *g, advice *to) {
+/* Sets `to` by linearising about the path that `first` leads along. They may be the same. */
+static void revise_twist(twist *g, backward_filter *to) {
     mover *p = &g->mover;
     stepper *s = steps_of(p);
     block *b = block_of(s);
     int has_general = 0;
     for (int output = 0; output < b->program->n_outputs; output++)
         has_general |= b->program->kinds[output] == CS_GENERAL;
-    p->advice = &g->first, p->z = NULL, p->task = NO_REPLAY;
+    p->backward = &g->first, p->z = NULL, p->task = NO_REPLAY;
     start_steps(s);
     for (int64_t j = 0; j < b->n_rows; j++) {
         while (next_step(s, j)) {
@@ -94,7 +96,7 @@ static void revise_advice(guide *g, advice *to) {
         heed_normals(p, j);
         for (int pass = 0; pass <= has_general; pass++) {
             const vd *lines = row_at(pass ? to : &g->first, b->program, j, 0);
-            end_guided(p, row_slot(&g->layout, j), NULL, lines);
+            end_twisted(p, row_slot(&g->layout, j), NULL, lines);
             record_lines(s, to, j);
         }
         record_leaving(g, to, j);
@@ -102,8 +104,8 @@ static void revise_advice(guide *g, advice *to) {
     conclude_pass(g, to);
 }
 
-/* Revises the first advice in short strides until its path stays put. */
-static void settle_advice(guide *g) {
+/* Revises the `first` backward filter in damped steps until its path stops changing. */
+static void settle_twist(twist *g) {
     mover *p = &g->mover;
     block *b = block_of(steps_of(p));
     int64_t size = g->layout.first[b->n_rows] * g->first.n_vectors * b->program->n_noises;
@@ -111,7 +113,7 @@ static void settle_advice(guide *g) {
     for (int pass = 0; pass < MOST_PASSES; pass++) {
         p->eagerness = pass < 2 ? 1 : 0.5;
         fill(p->change.lane, LANES, 0);
-        revise_advice(g, &g->first);
+        revise_twist(g, &g->first);
         vu moved = {0};
         for (int v = 0; v < b->n_vectors; v++)
             moved |= MASK(p->change.v[v] > 0.01 * (double)b->n_rows);
@@ -120,24 +122,25 @@ static void settle_advice(guide *g) {
     p->eagerness = 0;
 }
 
-/* Sets the `first` advice, for the lanes that the mover's block holds. */
-static void find_advice(guide *g) {
+/* Sets the `first` backward filter, for the lanes that the mover's block holds. */
+static void fit_twist(twist *g) {
     mover *p = &g->mover;
     stepper *s = steps_of(p);
     block *b = block_of(s);
     start_steps(s);
     for (int64_t j = 0; j < b->n_rows; j++) {
         while (next_step(s, j))
-            gaussian_step(s, tangents_at(g, step_slot(&g->layout, j, s->n_legs - 1, s->taken - 1)));
+            gaussian_step(
+                s, tangents_at(g, step_slot(&g->layout, j, s->n_segments - 1, s->taken - 1)));
         for (int output = 0; output < b->program->n_outputs; output++)
             gaussian_measure(&p->gaussian, j, output);
         record_lines(s, &g->first, j);
         apply_resets(s, record_leaving(g, &g->first, j), s->filter.covariance, 1);
     }
     conclude_pass(g, &g->first);
-    vu is_wary = {0};
+    vu is_tempered = {0};
     for (int v = 0; v < b->n_vectors; v++)
-        is_wary |= MASK(p->trust.v[v] > 0) & MASK(p->trust.v[v] < 1);
+        is_tempered |= MASK(p->tempering.v[v] > 0) & MASK(p->tempering.v[v] < 1);
     p->eagerness = 0;
-    any(is_wary) ? settle_advice(g) : revise_advice(g, &g->first);
+    any(is_tempered) ? settle_twist(g) : revise_twist(g, &g->first);
 }

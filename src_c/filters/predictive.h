@@ -1,18 +1,18 @@
-/* What a subject's earlier measurements say of each next one, given its effects.
+/* The one-step predictive distribution of each measurement, given the subject's effects.
  *
  * A measurement gets three numbers: the log-likelihood of those before it, and the chances, given
- * them, of a value below it and of one above it. Particles must not be guided here, since a guide
- * has seen the measurement already.
+ * them, of a value below it and of one above it. The proposal must not be twisted here, since the
+ * backward filter has seen the measurement already.
  */
 #pragma once
-#include "filters/swarm.h"
+#include "filters/batch.h"
 
 typedef struct {
     const cs_problem *problem;
     const double *theta, *eta;
     int count;
     double *loglik, *chances;
-} foresee_job;
+} predictive_job;
 
 /* For the loaded measurement. If `is_normal`, the states are a mean, whose spread is the filter's
  * covariance or else the pending step's root. */
@@ -41,15 +41,15 @@ static void find_chances(stepper *s, int output, int is_normal, int is_pending, 
     }
 }
 
-static double *chances_at(const foresee_job *job, int64_t subject, int draw, int64_t j,
+static double *chances_at(const predictive_job *job, int64_t subject, int draw, int64_t j,
                           int output) {
     const cs_events *e = &job->problem->events;
     int64_t at = draw * e->first_row[e->n_subjects] + e->first_row[subject] + j;
     return job->chances + 3 * (at * job->problem->program.n_outputs + output);
 }
 
-static void foresee_exactly(const void *shared, cs_worker *worker, int64_t index) {
-    const foresee_job *job = shared;
+static void predictive_exactly(const void *shared, cs_worker *worker, int64_t index) {
+    const predictive_job *job = shared;
     const cs_program *p = &job->problem->program;
     int64_t blocks = pieces(job->count, LANES), subject = index / blocks;
     int first = (int)(index % blocks) * LANES, count = (int)smaller(LANES, job->count - first);
@@ -86,7 +86,7 @@ typedef struct {
 } tally;
 
 static void witness(mover *p, int output) {
-    swarm *s = (swarm *)p;
+    filter_batch *s = (filter_batch *)p;
     stepper *steps = steps_of(p);
     block *b = block_of(steps);
     tally *t = (tally *)p->testimony + output;
@@ -96,7 +96,7 @@ static void witness(mover *p, int output) {
     find_chances(steps, output, is_normal, 1, chances);
     double top = t->top;
     for (int v = 0; v < b->n_vectors; v++) {
-        log_weight.v[v] = s->flocks->loglik + AT(s->log_weight + s->first + v * WIDTH) +
+        log_weight.v[v] = s->filters->loglik + AT(s->log_weight + s->first + v * WIDTH) +
                           filter_loglik(&steps->filter, v);
         top = fmax(top, largest_lane(log_weight.v[v]));
     }
@@ -111,20 +111,20 @@ static void witness(mover *p, int output) {
     }
 }
 
-static void foresee_by_particles(const void *shared, cs_worker *worker, int64_t index) {
-    const foresee_job *job = shared;
-    const cs_swarms *settings = &job->problem->swarms;
+static void predictive_by_particles(const void *shared, cs_worker *worker, int64_t index) {
+    const predictive_job *job = shared;
+    const cs_particles *settings = &job->problem->particles;
     int64_t subject = index / job->count;
     int d = job->problem->program.n_effects, n_outputs = job->problem->program.n_outputs;
-    swarm *s = open_swarm(job->problem, 0, worker);
+    filter_batch *s = open_batch(job->problem, 0, worker);
     tally *tallies = s->mover.testimony = SCRATCH(worker, tally, n_outputs);
     s->mover.witness = witness;
-    clear_swarm(s, (int)settings->count[subject]);
-    add_flock(s, subject, job->theta, stream_counter(settings->key, (uint64_t)index), 0);
-    for (int k = 0; k < d; k++) fill(swarm_block(s)->eta[k].lane, LANES, job->eta[index * d + k]);
-    for (int64_t j = 0; j < s->flocks->n_rows; j++) {
+    clear_batch(s, (int)settings->count[subject]);
+    add_filter(s, subject, job->theta, stream_counter(settings->key, (uint64_t)index), 0);
+    for (int k = 0; k < d; k++) fill(batch_block(s)->eta[k].lane, LANES, job->eta[index * d + k]);
+    for (int64_t j = 0; j < s->filters->n_rows; j++) {
         for (int output = 0; output < n_outputs; output++) tallies[output] = (tally){.top = -1e300};
-        advance_swarm(s, j);
+        advance_batch(s, j);
         for (int output = 0; output < n_outputs; output++) {
             const tally *t = tallies + output;
             double *to = chances_at(job, subject, (int)(index % job->count), j, output);
@@ -133,17 +133,17 @@ static void foresee_by_particles(const void *shared, cs_worker *worker, int64_t 
             to[1] = t->below / t->weight, to[2] = t->above / t->weight;
         }
     }
-    job->loglik[index] = s->flocks->loglik;
+    job->loglik[index] = s->filters->loglik;
 }
 
 /* At eta[subjects][count][d], sets loglik[subjects][count], and chances[count][rows][outputs][3]
  * wherever there is a measurement. */
-static int foresee(const cs_problem *problem, const double *theta, int32_t count, const double *eta,
-                   double *loglik, double *chances) {
+static int predictive(const cs_problem *problem, const double *theta, int32_t count,
+                      const double *eta, double *loglik, double *chances) {
     int64_t n = problem->events.n_subjects;
-    foresee_job job = {problem, theta, eta, count, loglik, chances};
+    predictive_job job = {problem, theta, eta, count, loglik, chances};
     double cost = walk_nanoseconds(problem, 4. * (double)n * count);
-    if (problem->swarms.most)
-        return cs_run(&problem->crew, foresee_by_particles, &job, n * count, cost);
-    return cs_run(&problem->crew, foresee_exactly, &job, n * pieces(count, LANES), cost);
+    if (problem->particles.most)
+        return cs_run(&problem->pool, predictive_by_particles, &job, n * count, cost);
+    return cs_run(&problem->pool, predictive_exactly, &job, n * pieces(count, LANES), cost);
 }

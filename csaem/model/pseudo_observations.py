@@ -1,4 +1,4 @@
-"""Each output's density, and the normal measurement that stands in for it in a Gaussian filter."""
+"""Each output's density, and the Gaussian pseudo-observation that replaces it in a filter."""
 
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ class Measurement(NamedTuple):
     normal: list[Expr]  # mean, SD, slopes, and perhaps a wider SD that is safer from afar
     density: list[Expr]
     arguments: list[Expr]
-    has_long_tails: bool = False  # in the states, beyond those of the normal stand-in
+    has_long_tails: bool = False  # in the states, beyond those of the pseudo-observation
 
 
 def measurement_of(output: Output, symbols: list[Expr]) -> Measurement:
@@ -45,9 +45,9 @@ def measurement_of(output: Output, symbols: list[Expr]) -> Measurement:
         )
     if family.is_normal and not mean.uses(symbols) and variance.uses(symbols):
         # Only the spread tells of the states, as in stochastic volatility: a line for the log SD.
-        square, guided = (y - mean) * (y - mean) / variance, args[1].then("log")
+        square, log_sd = (y - mean) * (y - mean) / variance, args[1].then("log")
         weight = (square + 1).then("max", 2)
-        normal = [y - (square - 1) / weight, 1 / weight.then("sqrt"), *jacobian([guided], symbols)]
+        normal = [y - (square - 1) / weight, 1 / weight.then("sqrt"), *jacobian([log_sd], symbols)]
         return Measurement(Kind.GENERAL, normal, density, args, has_long_tails=True)
     slopes, is_known = jacobian([mean], symbols), not any(x.uses(symbols) for x in args)
     if link_slope and terms:
@@ -59,7 +59,7 @@ def measurement_of(output: Output, symbols: list[Expr]) -> Measurement:
         mean, variance = y - residual * share, variance * share
     normal = [mean, variance.then("sqrt"), *slopes]
     if family.is_normal and variance.uses(symbols):
-        # An SD that follows the states gives the likelihood a long tail, which a guide must cover.
+        # An SD that follows the states gives the likelihood a long tail for proposals to cover.
         normal.append((variance * 2 + (y - mean) * (y - mean) / 10).then("sqrt"))
     if is_known:
         return Measurement(Kind.KNOWN, normal, density, args)
@@ -75,6 +75,6 @@ def _censored(output: Output, symbols: list[Expr]) -> Measurement:
     if not any(x.uses(symbols) for x in args):
         normal = [moments.mean, moments.variance.then("sqrt"), *jacobian([moments.mean], symbols)]
         return Measurement(Kind.KNOWN, normal, density, args)
-    mean, variance, _ = censoring.stand_in(output, moments)
+    mean, variance, _ = censoring.pseudo_observation(output, moments)
     normal = [mean, variance.then("sqrt"), *jacobian([moments.mean], symbols)]
     return Measurement(Kind.GENERAL, normal, density, args, has_long_tails=True)

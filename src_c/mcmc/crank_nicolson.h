@@ -1,8 +1,8 @@
 /* A Metropolis proposal for a target that is roughly standard normal, in any dimension.
  *
- * It is Crank-Nicolson's step, with its noise scaled so as to leave a Student's t invariant, whose
- * tails cover a target that is not quite normal. A stride of 1 is nearly an independent draw, and
- * a short one is a random walk.
+ * It is the Crank-Nicolson proposal, with its noise scaled so as to leave a Student's t invariant,
+ * whose tails cover a target that is not quite normal. A stride of 1 is nearly an independent draw,
+ * and a short one is a random walk.
  */
 #pragma once
 #include "simd/random.h"
@@ -19,8 +19,8 @@ INLINE vd squared_length(int d, const row *x, int v) {
 }
 
 /* Sets to[d], and what the proposal adds to the log of the acceptance ratio. */
-static void crank(streams *random, int d, const row *from, const row *stride, row *to,
-                  row *correction) {
+static void crank_nicolson(streams *random, int d, const row *from, const row *stride, row *to,
+                           row *correction) {
     for (int i = 0; i < d; i++) draw_normal(random, to + i);
     for (int v = 0; v < random->n_vectors; v++) {
         vd chi_square = {0}, product = splat(1);
