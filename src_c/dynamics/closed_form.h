@@ -8,12 +8,12 @@
 
 #define MOST_CANCELLATION 4e3 /* leaves about 12 digits */
 
-INLINE row *closed_states(const block *b) { return b->origins - b->program->n_closed; }
+INLINE lanes *closed_states(const block *b) { return b->origins - b->program->n_closed; }
 
 /* Begins a segment at the states as they are. Returns whether any lane has a constant input. */
 static int start_closed_form(block *b) {
     const cs_section *forced = b->program->sections + CS_FORCED;
-    copy_rows(b, b->program->n_closed, closed_states(b), b->origins);
+    copy_lanes(b, b->program->n_closed, closed_states(b), b->origins);
     run_section(b, CS_SEGMENT);
     vu is_forced = {0};
     for (int k = 2 * b->program->n_closed; k < forced->n_results; k++)
@@ -28,11 +28,11 @@ INLINE void follow_closed_form(block *b, int is_forced, vu *inexact) {
     const int32_t *forced = is_forced ? run_section(b, CS_FORCED) : NULL;
     int n = b->program->n_closed;
     vector_set busy = busy_vectors(b);
-    const row *registers = b->registers, *origins = b->origins, *step = b->step;
-    row *states = closed_states(b);
+    const lanes *registers = b->registers, *origins = b->origins, *step = b->step;
+    lanes *states = closed_states(b);
     EACH_OF (inexact ? busy : 0, v) inexact[v] = (vu){0};
     for (int i = 0; i < n; i++) {
-        const row *value = registers + free[2 * i], *sizes = registers + free[2 * i + 1];
+        const lanes *value = registers + free[2 * i], *sizes = registers + free[2 * i + 1];
         EACH_OF (busy, v) {
             vd x = value->v[v], size = sizes->v[v];
             if (forced)

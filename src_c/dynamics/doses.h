@@ -14,29 +14,29 @@ enum { MOST_WAITING = 8000 }; /* rows, among the subjects of a block */
 typedef struct {
     int64_t given; /* its row */
     int line;      /* of the model */
-    row time, lag, span, amount, period;
+    lanes time, lag, span, amount, period;
 } dose;
 
 typedef struct {
     dose *waiting;
     int count, room;
     double reach; /* the longest that any dose has had to wait */
-    row *jump;    /* [n]: the boluses on leaving a row, and then those at the end of each segment */
+    lanes *jump;  /* [n]: the boluses on leaving a row, and then those at the end of each segment */
 } doses;
 
 static void open_doses(doses *d, const block *b) {
     const cs_program *p = b->program;
     d->room = p->has_delays * p->n_doses * (int)smaller(b->events->most_rows, MOST_WAITING);
     d->waiting = SCRATCH(b->worker, dose, d->room);
-    d->jump = SCRATCH(b->worker, row, p->n_states);
-    memset(d->jump, 0, sizeof(row) * (size_t)p->n_states);
+    d->jump = SCRATCH(b->worker, lanes, p->n_states);
+    memset(d->jump, 0, sizeof(lanes) * (size_t)p->n_states);
     d->count = 0, d->reach = 0;
 }
 
 /* An edge at this time or before has been reached, though rounding may put it a hair later. */
 INLINE vd hair_after(vd time) { return time + 0x1p-49 * vabs(time); }
 
-INLINE void load_reinits(const block *b, int64_t j, row *reinit) {
+INLINE void load_reinits(const block *b, int64_t j, lanes *reinit) {
     load_by_row(b, reinit, b->events->reinit, 1, j, &(double){CS_CONTINUE});
 }
 
@@ -46,7 +46,7 @@ INLINE void clear_jumps(doses *d, const block *b) {
 }
 
 /* Drops the doses that are over by `time`, which is NaN where all are cancelled. */
-static void drop_finished(doses *d, const block *b, int64_t j, const row *time) {
+static void drop_finished(doses *d, const block *b, int64_t j, const lanes *time) {
     int n_kept = 0;
     for (dose *x = d->waiting; x < d->waiting + d->count && x->given < j; x++) {
         vu goes_on = {0};
@@ -71,7 +71,7 @@ static void drop_oldest(doses *d, const block *b) {
 }
 
 static void queue_doses(doses *d, block *b, int64_t j, const int32_t *results) {
-    row time, since, reinit, gap;
+    lanes time, since, reinit, gap;
     load_by_row(b, &time, b->events->time, 1, j, &(double){NAN});
     load_by_row(b, &gap, b->events->gap, 1, j, NULL);
     load_reinits(b, j, &reinit);

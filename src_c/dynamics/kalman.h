@@ -12,11 +12,11 @@ typedef struct {
     walk walk;
     vd *covariance; /* [vector][m][m] */
     /* -2 loglik is `deviance` plus the log of `product`: one logarithm for all measurements. */
-    row deviance, product;
+    lanes deviance, product;
     int has_product;
-    double *moments;  /* if set, gets what `predict` describes */
-    row *path;        /* if set, [rows][n] gets the states on reaching each row */
-    row *innovations; /* if set, [rows][outputs][2] gets each one's value and variance */
+    double *moments;    /* if set, gets what `predict` describes */
+    lanes *path;        /* if set, [rows][n] gets the states on reaching each row */
+    lanes *innovations; /* if set, [rows][outputs][2] gets each one's value and variance */
 } kalman;
 
 static void open_kalman(kalman *k, const cs_problem *problem, cs_worker *worker) {
@@ -71,33 +71,34 @@ INLINE vu add_normal(kalman *k, int v, vd y, vd *residual, vd *variance) {
 /* Adds the density of the loaded measurement, at the states as they are. */
 static void add_density(kalman *k, int output) {
     block *b = &k->walk.block;
-    const row *density = b->registers + *run_output(b, output, CS_DENSITY);
+    const lanes *density = b->registers + *run_output(b, output, CS_DENSITY);
     EACH_VECTOR (b, v)
         k->deviance.v[v] -= keep(MASK(b->measured->v[v] == b->measured->v[v]), 2 * density->v[v]);
 }
 
-static void record_moments(const kalman *k, int64_t j, int output, const row *mean, const row *sd) {
+static void record_moments(const kalman *k, int64_t j, int output, const lanes *mean,
+                           const lanes *sd) {
     const block *b = &k->walk.block;
-    row possible;
+    lanes possible;
     EACH_VECTOR (b, v) possible.v[v] = keep(MASK(k->deviance.v[v] < INFINITY), splat(1));
-    const row *recorded[] = {mean, sd, &possible};
+    const lanes *recorded[] = {mean, sd, &possible};
     for (int i = 0; i < 3; i++)
         record(b, j, recorded[i], k->moments + 3 * output + i, 3 * b->program->n_outputs);
 }
 
 INLINE void note_innovation(kalman *k, int64_t j, int output, int v, vd residual, vd variance) {
     if (!k->innovations) return;
-    row *to = k->innovations + 2 * (j * k->walk.block.program->n_outputs + output);
+    lanes *to = k->innovations + 2 * (j * k->walk.block.program->n_outputs + output);
     to[0].v[v] = residual, to[1].v[v] = variance;
 }
 
 INLINE void measure(kalman *k, int m, int64_t j, int output) {
     block *b = &k->walk.block;
-    row mean, sd;
+    lanes mean, sd;
     if (!load_measured(b, j, output) && !k->moments) return;
 
     const int32_t *results = run_output(b, output, CS_AS_NORMAL);
-    const row *location = b->registers + results[0], *scale = b->registers + results[1];
+    const lanes *location = b->registers + results[0], *scale = b->registers + results[1];
     vd local[3 * SMALL], *h = m <= SMALL ? local : k->walk.scratch;
     vd *cross = h + m, *gain = cross + m;
     for (int v = 0; v < b->n_vectors; v++) {
@@ -166,7 +167,7 @@ INLINE void filter_rows(kalman *k, int n, int m) {
             if (!m) move_known_states(w, j);
             if (w->doses.count) add_jumps(&w->doses, &w->block, n);
         }
-        if (k->path) copy_rows(&w->block, n, w->block.states, k->path + j * n);
+        if (k->path) copy_lanes(&w->block, n, w->block.states, k->path + j * n);
         for (int output = 0; output < w->block.program->n_outputs; output++)
             measure(k, m, j, output);
         give_doses(&w->doses, &w->block, n, j);

@@ -16,39 +16,39 @@ enum { MOST_GROWTH = 8, FIRST_WAIT = 3, LONGEST_WAIT = 48, MOST_PERIODS = 64 };
 
 typedef struct {
     stages stages;
-    row span;
-    row share, next, left; /* of the span: this step, the next to try, and the rest */
-    row next_length;       /* the length of step that the last segment would have tried next */
-    row left_before;       /* at the last check on progress */
-    row error;             /* over the tolerance */
-    row most_growth;       /* of the next step */
-    row *peak, *first;     /* [n]: a state's largest size so far; its value as the segment began */
-    int patience;          /* the steps that a decay through 30 powers of ten would take */
-    int wait, spell;       /* steps between checks for stiffness; steps since the last switch */
-    int unchecked; /* steps since the last check on progress, or since a lane was given up */
+    lanes span;
+    lanes share, next, left; /* of the span: this step, the next to try, and the rest */
+    lanes next_length;       /* the length of step that the last segment would have tried next */
+    lanes left_before;       /* at the last check on progress */
+    lanes error;             /* over the tolerance */
+    lanes most_growth;       /* of the next step */
+    lanes *peak, *first; /* [n]: a state's largest size so far; its value as the segment began */
+    int patience;        /* the steps that a decay through 30 powers of ten would take */
+    int wait, spell;     /* steps between checks for stiffness; steps since the last switch */
+    int unchecked;       /* steps since the last check on progress, or since a lane was given up */
 } solver;
 
 static solver *open_solver(const block *b) {
     int n = b->program->n_states;
     solver *o = SCRATCH(b->worker, solver, 1);
     open_stages(&o->stages, b);
-    o->peak = SCRATCH(b->worker, row, 2 * n), o->first = o->peak + n;
+    o->peak = SCRATCH(b->worker, lanes, 2 * n), o->first = o->peak + n;
     o->patience = (int)fmin(fmax(16 / sqrt(sqrt(b->events->tolerance)), 200), 20000);
     return o;
 }
 
 static void start_solver(solver *o, const block *b) {
     fill(o->next_length.lane, LANES, INFINITY);
-    memset(o->peak, 0, sizeof(row) * (size_t)b->program->n_states);
+    memset(o->peak, 0, sizeof(lanes) * (size_t)b->program->n_states);
     o->stages.is_stiff = o->spell = 0, o->wait = FIRST_WAIT;
 }
 
 INLINE vu is_under_way(const solver *o, int v) { return MASK(o->left.v[v] > 0); }
 
 /* If the block shares steps, gives each lane the largest of `sign` times its run's values. */
-static void agree_in_runs(const solver *o, const block *b, row *values, double sign) {
+static void agree_in_runs(const solver *o, const block *b, lanes *values, double sign) {
     if (!b->shares_steps) return;
-    row counted;
+    lanes counted;
     EACH_VECTOR (b, v)
         counted.v[v] = choose(is_under_way(o, v), sign * values->v[v], splat(-INFINITY));
     for (const run *r = b->runs; r < b->runs + b->n_runs; r++) {
@@ -60,11 +60,11 @@ static void agree_in_runs(const solver *o, const block *b, row *values, double s
     EACH_VECTOR (b, v) values->v[v] = choose(is_under_way(o, v), counted.v[v], values->v[v]);
 }
 
-INLINE void give_up(solver *o, int v, vu lanes) {
+INLINE void give_up(solver *o, int v, vu which) {
     stages *k = &o->stages;
-    if (!any(lanes)) return;
-    for (int i = 0; i < k->n; i++) k->origin[i].v[v] = choose(lanes, splat(NAN), k->origin[i].v[v]);
-    o->left.v[v] = keep(~lanes, o->left.v[v]);
+    if (!any(which)) return;
+    for (int i = 0; i < k->n; i++) k->origin[i].v[v] = choose(which, splat(NAN), k->origin[i].v[v]);
+    o->left.v[v] = keep(~which, o->left.v[v]);
     o->unchecked = 0; /* the rest of its run may have been held up until now */
 }
 
@@ -75,19 +75,19 @@ static void try_closed_form(solver *o, block *b) {
     k->is_forced = start_closed_form(b), k->n = all;
     if (!n_closed) return;
     vu inexact[VECTORS], fails = {0};
-    copy_rows(b, 1, &o->span, b->step);
+    copy_lanes(b, 1, &o->span, b->step);
     follow_closed_form(b, k->is_forced, inexact);
     EACH_VECTOR (b, v) fails |= inexact[v];
     if (!any(fails)) k->n -= n_closed;
     for (int i = k->n; i < all; i++)
         EACH_VECTOR (b, v) o->peak[i].v[v] = vmax(o->peak[i].v[v], vabs(b->states[i].v[v]));
-    copy_rows(b, n_closed, b->origins, closed_states(b));
+    copy_lanes(b, n_closed, b->origins, closed_states(b));
 }
 
-static void start_segment(solver *o, block *b, const row *span) {
+static void start_segment(solver *o, block *b, const lanes *span) {
     stages *k = &o->stages;
     int all = b->program->n_states;
-    copy_rows(b, 1, span, &o->span);
+    copy_lanes(b, 1, span, &o->span);
     try_closed_form(o, b);
     const int32_t *drift = run_section(b, CS_DYNAMICS);
     for (int v = 0; v < b->n_vectors; v++) {
@@ -150,7 +150,7 @@ static void choose_method(solver *o, block *b) {
     double needed = steps_left(o, b), cost = stiff_cost(k, b);
     if (!k->is_stiff && needed < 2 * cost) return;
     if (!k->is_stiff) find_slopes(k, b);
-    row limit;
+    lanes limit;
     vd most = {0};
     EACH_BUSY (b, v) {
         limit.v[v] = STABLE_STEP / (fastest_rate(k, b, v) * o->span.v[v]);
@@ -232,9 +232,9 @@ INLINE vd step_factor(vd error, double order) {
 static void close_ode_step(solver *o, block *b) {
     stages *k = &o->stages;
     const int32_t *drift = b->program->sections[drift_section(k, b)].results;
-    row agreed;
+    lanes agreed;
     vu taken[VECTORS];
-    copy_rows(b, 1, &o->error, &agreed);
+    copy_lanes(b, 1, &o->error, &agreed);
     agree_in_runs(o, b, &agreed, 1);
     EACH_BUSY (b, v) {
         vu is_live = is_under_way(o, v), accepted = taken[v] = MASK(agreed.v[v] <= 1) & is_live;
@@ -265,9 +265,9 @@ static void close_ode_step(solver *o, block *b) {
 /* Gives up the lanes that would not arrive in `periods` more like the last, unless it is another
  * lane of their run that keeps the steps short. */
 static void check_progress(solver *o, const block *b, int periods) {
-    row worst;
+    lanes worst;
     o->unchecked = 0;
-    copy_rows(b, 1, &o->error, &worst);
+    copy_lanes(b, 1, &o->error, &worst);
     agree_in_runs(o, b, &worst, 1);
     EACH_BUSY (b, v) {
         vd left = o->left.v[v];
@@ -284,7 +284,7 @@ static int retire_vectors(const solver *o, block *b) {
 }
 
 /* Moves the states by `span`, from the block's clock. A lane that cannot get there gets NaN. */
-static void solve_segment(solver *o, block *b, const row *span) {
+static void solve_segment(solver *o, block *b, const lanes *span) {
     stages *k = &o->stages;
     vu moves = {0};
     EACH_VECTOR (b, v) moves |= MASK(span->v[v] > 0);
@@ -302,7 +302,7 @@ static void solve_segment(solver *o, block *b, const row *span) {
         if (step % 16 == 0) cs_checkpoint(b->worker);
     }
     b->idle = 0;
-    copy_rows(b, k->n, k->origin, b->states);
+    copy_lanes(b, k->n, k->origin, b->states);
     EACH_VECTOR (b, v) {
         vd next = o->next.v[v] * span->v[v];
         o->next_length.v[v] = choose(MASK(span->v[v] > 0), next, o->next_length.v[v]);

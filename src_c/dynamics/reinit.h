@@ -14,9 +14,9 @@ enum { MOST_ROUNDS = 25, MOST_DOUBLINGS = 60 };
 
 struct reinit_solver {
     stepper steps;
-    row time, period;
-    row *point, *nudged, *size, *undosed; /* [n] */
-    row first_size;                       /* of the largest state, in the first period */
+    lanes time, period;
+    lanes *point, *nudged, *size, *undosed; /* [n] */
+    lanes first_size;                       /* of the largest state, in the first period */
     vd *tangents, *start_covariance;
     vd *periods; /* [vector]: F, r and the noise's covariance, laid out as a transition */
 };
@@ -26,7 +26,7 @@ static reinit_solver *open_reinit_solver(const cs_problem *problem, cs_worker *w
     int size = tangent_size(m, problem->program.n_noises);
     reinit_solver *o = SCRATCH(worker, reinit_solver, 1);
     open_plain_stepper(&o->steps, problem, worker);
-    o->point = SCRATCH(worker, row, 4 * n);
+    o->point = SCRATCH(worker, lanes, 4 * n);
     o->nudged = o->point + n, o->size = o->nudged + n, o->undosed = o->size + n;
     o->tangents = SCRATCH(worker, vd, VECTORS * (size + m * m + transition_size(n, m)));
     o->start_covariance = o->tangents + VECTORS * size;
@@ -45,11 +45,11 @@ static void note_sizes(reinit_solver *o) {
 }
 
 /* Takes the states one period on. */
-static void run_period(reinit_solver *o, const row *from, int is_dosed) {
+static void run_period(reinit_solver *o, const lanes *from, int is_dosed) {
     stepper *s = &o->steps;
     walk *w = &s->filter.walk;
     block *b = &w->block;
-    copy_rows(b, s->n, from, b->states);
+    copy_lanes(b, s->n, from, b->states);
     memset(s->filter.covariance, 0, sizeof(vd) * (size_t)(b->n_vectors * s->m * s->m));
     w->doses.count = 0;
     if (is_dosed) give_doses(&w->doses, b, s->n, 0);
@@ -65,7 +65,7 @@ static void linearise_period(reinit_solver *o, int is_dosed) {
     stepper *s = &o->steps;
     block *b = block_of(s);
     int n = s->n, m = s->m, size = transition_size(n, m);
-    memset(o->size, 0, sizeof(row) * (size_t)n);
+    memset(o->size, 0, sizeof(lanes) * (size_t)n);
     run_period(o, o->point, is_dosed);
     for (int v = 0; v < b->n_vectors; v++) {
         vd *r = o->periods + v * size + n * n, *noise = r + n;
@@ -74,7 +74,7 @@ static void linearise_period(reinit_solver *o, int is_dosed) {
         for (int i = 0; i < m * m; i++) noise[i] = s->filter.covariance[v * m * m + i];
     }
     for (int k = 0; k < n; k++) {
-        copy_rows(b, n, o->point, o->nudged);
+        copy_lanes(b, n, o->point, o->nudged);
         for (int v = 0; v < b->n_vectors; v++)
             o->nudged[k].v[v] += choose(MASK(o->size[k].v[v] > 0), o->size[k].v[v], splat(1)) *
                                  (is_linear(b->program) ? 1 : 1e-4);
@@ -113,7 +113,7 @@ static void settle(reinit_solver *o, int is_dosed) {
     block *b = block_of(s);
     int n = s->n, m = s->m, is_exact = is_linear(b->program);
     start_steps(s);
-    copy_rows(b, n, b->states, o->point);
+    copy_lanes(b, n, b->states, o->point);
     memcpy(o->start_covariance, s->filter.covariance, sizeof(vd) * (size_t)(b->n_vectors * m * m));
     for (int round = 1, goes_on = 1; goes_on; round++) {
         linearise_period(o, is_dosed);
@@ -139,7 +139,7 @@ static void settle(reinit_solver *o, int is_dosed) {
 }
 
 /* Gives the solver the lanes of `from`, with row `j` as each subject's first. */
-static void copy_lanes(reinit_solver *o, const block *from, int64_t j) {
+static void copy_block(reinit_solver *o, const block *from, int64_t j) {
     block *b = block_of(&o->steps);
     b->n_lanes = from->n_lanes, b->n_runs = from->n_runs, b->n_rows = 1;
     b->shares_steps = from->shares_steps;
@@ -147,7 +147,7 @@ static void copy_lanes(reinit_solver *o, const block *from, int64_t j) {
         b->runs[i] = from->runs[i];
         b->runs[i].first_row += smaller(j, from->runs[i].n_rows - 1), b->runs[i].n_rows = 1;
     }
-    copy_rows(from, (int)(from->fixed - from->parameters), from->parameters, b->parameters);
+    copy_lanes(from, (int)(from->fixed - from->parameters), from->parameters, b->parameters);
 }
 
 /* Returns a stepper whose mean and root replace, or are added to, the states of `w` at row `j`. */
@@ -156,14 +156,14 @@ static const stepper *find_reinit(reinit_solver *o, const walk *w, int64_t j) {
     const block *b = &w->block;
     int n = s->n, m = s->m, q = s->q;
     vu settles = {0}, adds = {0};
-    copy_lanes(o, b, j);
+    copy_block(o, b, j);
     load_by_row(b, &o->time, b->events->time, 1, j, NULL);
     load_by_row(b, &o->period, b->events->gap, 1, j, NULL);
     for (int v = 0; v < b->n_vectors; v++) {
         o->period.v[v] = keep(MASK(w->reinit.v[v] >= CS_STEADY), o->period.v[v]);
         settles |= MASK(o->period.v[v] > 0), adds |= MASK(w->reinit.v[v] == CS_ADD_STEADY);
     }
-    if (any(adds)) settle(o, 0), copy_rows(b, n, o->point, o->undosed);
+    if (any(adds)) settle(o, 0), copy_lanes(b, n, o->point, o->undosed);
     if (any(settles)) settle(o, 1);
     start_steps(s);
     for (int v = 0; any(settles) && v < b->n_vectors; v++) {

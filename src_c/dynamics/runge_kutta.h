@@ -60,16 +60,16 @@ typedef struct {
     int n;         /* the first states, which are stepped; the others have a closed form */
     int is_forced; /* that closed form has a constant input */
     int is_stiff, can_jump;
-    row start, elapsed,
-        h;      /* the clock at the segment's start; from there to this step; its length */
-    row regime; /* at the step's start */
+    lanes start, elapsed,
+        h;        /* the clock at the segment's start; from there to this step; its length */
+    lanes regime; /* at the step's start */
     vu has_jumped[VECTORS];
-    row *origin, *drift; /* [n], at the step's start */
-    row *increments;     /* [n][STAGES] */
-    row *slopes, *trend; /* [n][n] and [n]: J and df/dt */
-    row *factors;        /* [n][n] */
-    char *is_filled;     /* [states][states]: the entries of the factors that are not always 0 */
-    int n_filled;        /* among the states without a closed form */
+    lanes *origin, *drift; /* [n], at the step's start */
+    lanes *increments;     /* [n][STAGES] */
+    lanes *slopes, *trend; /* [n][n] and [n]: J and df/dt */
+    lanes *factors;        /* [n][n] */
+    char *is_filled;       /* [states][states]: the entries of the factors that are not always 0 */
+    int n_filled;          /* among the states without a closed form */
 } stages;
 
 /* Elimination fills an entry in wherever a chain of slopes leads to it through earlier states. */
@@ -95,7 +95,7 @@ INLINE int is_filled(const stages *k, const block *b, int i, int j) {
 
 static void open_stages(stages *k, const block *b) {
     int n = b->program->n_states;
-    k->origin = SCRATCH(b->worker, row, n * (3 + STAGES + 2 * n));
+    k->origin = SCRATCH(b->worker, lanes, n * (3 + STAGES + 2 * n));
     k->drift = k->origin + n, k->increments = k->drift + n, k->trend = k->increments + n * STAGES;
     k->slopes = k->trend + n, k->factors = k->slopes + n * n;
     find_fill(k, b);
@@ -111,7 +111,7 @@ INLINE int drift_section(const stages *k, const block *b) {
 
 /* Sets the clock, and the states that have a closed form, to a share of the way into the step. */
 static void move_clock(const stages *k, block *b, double share) {
-    row *step = b->step, *clock = b->clock;
+    lanes *step = b->step, *clock = b->clock;
     EACH_BUSY (b, v) {
         step->v[v] = k->elapsed.v[v] + share * k->h.v[v];
         clock->v[v] = k->start.v[v] + step->v[v];
@@ -121,45 +121,45 @@ static void move_clock(const stages *k, block *b, double share) {
 
 /* Takes J and df/dt from the results of CS_SLOPES, on the given lanes[vectors] or else on all. The
  * closed forms are part of how f depends on the time. */
-static void keep_slopes(stages *k, const block *b, const vu *lanes) {
+static void keep_slopes(stages *k, const block *b, const vu *which) {
     int n = k->n, all = b->program->n_states;
     const int32_t *drift = b->program->sections[CS_DYNAMICS].results;
     const int32_t *slopes = b->program->sections[CS_SLOPES].results;
     for (int i = 0; i < n; i++, slopes += all + 1)
         for (int j = 0; j <= n; j++) {
             if (j < n && !is_filled(k, b, i, j)) continue;
-            row *to = j < n ? k->slopes + i * n + j : k->trend + i;
-            const row *from = b->registers + slopes[j < n ? j : all];
+            lanes *to = j < n ? k->slopes + i * n + j : k->trend + i;
+            const lanes *from = b->registers + slopes[j < n ? j : all];
             EACH_BUSY (b, v) {
                 vd slope = from->v[v];
                 for (int l = n; j == n && l < all; l++)
                     slope += b->registers[slopes[l]].v[v] * b->registers[drift[l]].v[v];
                 slope = keep(is_finite(slope), slope);
-                to->v[v] = lanes ? choose(lanes[v], slope, to->v[v]) : slope;
+                to->v[v] = which ? choose(which[v], slope, to->v[v]) : slope;
             }
         }
 }
 
 /* At the step's start. */
 static void find_slopes(stages *k, block *b) {
-    copy_rows(b, k->n, k->origin, b->states);
+    copy_lanes(b, k->n, k->origin, b->states);
     move_clock(k, b, 0);
     run_section(b, CS_DYNAMICS), run_section(b, CS_SLOPES);
     keep_slopes(k, b, NULL);
 }
 
-INLINE void subtract_product(const block *b, row *from, const row *x, const row *y) {
+INLINE void subtract_product(const block *b, lanes *from, const lanes *x, const lanes *y) {
     EACH_BUSY (b, v) from->v[v] -= x->v[v] * y->v[v];
 }
 
 /* L and U of I / gamma - h J, with U's diagonal inverted. A poor pivot only costs a rejection. */
 static void factor_step(stages *k, const block *b) {
     int n = k->n;
-    row *lu = k->factors;
+    lanes *lu = k->factors;
     for (int i = 0; i < n; i++)
         for (int j = 0; j < n; j++) {
             if (!is_filled(k, b, i, j)) continue;
-            row *entry = lu + i * n + j;
+            lanes *entry = lu + i * n + j;
             EACH_BUSY (b, v)
                 entry->v[v] = (i == j) / RODAS_GAMMA - k->h.v[v] * k->slopes[i * n + j].v[v];
             for (int l = 0; l < smaller(i, j); l++)
@@ -170,10 +170,10 @@ static void factor_step(stages *k, const block *b) {
         }
 }
 
-/* Solves in place for a right-hand side whose entries are STAGES rows apart. */
-static void solve_factored(const stages *k, const block *b, row *x) {
+/* Solves in place for a right-hand side whose entries are STAGES apart. */
+static void solve_factored(const stages *k, const block *b, lanes *x) {
     int n = k->n;
-    const row *lu = k->factors;
+    const lanes *lu = k->factors;
     for (int i = 1; i < n; i++)
         for (int j = 0; j < i; j++)
             if (is_filled(k, b, i, j))
@@ -189,8 +189,8 @@ static void solve_factored(const stages *k, const block *b, row *x) {
 /* Turns h f into the Rosenbrock pair's increment for stage `s`. */
 INLINE void solve_stage(stages *k, const block *b, int s) {
     for (int i = 0; i < k->n; i++) {
-        row *u = k->increments + i * STAGES;
-        const row *trend = k->trend + i;
+        lanes *u = k->increments + i * STAGES;
+        const lanes *trend = k->trend + i;
         EACH_BUSY (b, v) {
             vd sum = u[s].v[v] + RODAS_D[s] * k->h.v[v] * k->h.v[v] * trend->v[v];
             for (int j = 0; j < s; j++) sum += RODAS_C[s][j] * u[j].v[v];
@@ -212,15 +212,15 @@ static void take_stages(stages *k, block *b) {
 #pragma GCC unroll 7
     for (int s = 0; s < STAGES; s++) {
         for (int i = 0; i < n; i++) {
-            const row *f = s ? b->registers + drift[i] : k->drift + i;
-            row *u = k->increments + i * STAGES + s;
+            const lanes *f = s ? b->registers + drift[i] : k->drift + i;
+            lanes *u = k->increments + i * STAGES + s;
             EACH_OF (busy, v) u->v[v] = k->h.v[v] * f->v[v];
         }
         if (s == STAGES - 1) break;
         if (k->is_stiff) solve_stage(k, b, s);
         for (int i = 0; i < n; i++) {
-            const row *u = k->increments + i * STAGES, *origin = k->origin + i;
-            row *state = b->states + i;
+            const lanes *u = k->increments + i * STAGES, *origin = k->origin + i;
+            lanes *state = b->states + i;
             EACH_OF (busy, v) {
                 vd change = t->a[s + 1][0] * u[0].v[v];
                 for (int j = 1; j <= s; j++) change += t->a[s + 1][j] * u[j].v[v];
@@ -238,7 +238,7 @@ static void take_stages(stages *k, block *b) {
 /* The estimate of the step's error in state `i`. It is NaN if the drift is undefined at the end. */
 INLINE vd stage_error(const stages *k, const block *b, int i, int v) {
     const tableau *t = tableau_of(k);
-    const row *u = k->increments + i * STAGES;
+    const lanes *u = k->increments + i * STAGES;
     vd error = t->error[0] * u[0].v[v];
     for (int s = 1; s < STAGES; s++) error += t->error[s] * u[s].v[v];
     if (!k->is_stiff) return vabs(error);

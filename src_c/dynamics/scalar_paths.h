@@ -21,7 +21,7 @@ static void scalar_paths(double start, int64_t n_steps, const double *steps, uin
     for (int64_t first = 0; first < n_paths; first += LANES) {
         int count = (int)smaller(LANES, n_paths - first);
         streams random;
-        row x, z;
+        lanes x, z;
         open_streams(&random, key, first, count);
         fill(x.lane, LANES, start);
         for (int64_t j = 0; j < n_steps; j++) {

@@ -14,7 +14,7 @@ typedef struct {
 enum { MOST_ARGUMENTS = 3 };
 
 /* Sets z[q] to sums of `count` normals each, scaled to be standard. `z` has room for one more. */
-static void draw_merged(streams *random, int q, int count, row *z) {
+static void draw_merged(streams *random, int q, int count, lanes *z) {
     for (int draw = 0; draw < count; draw++)
         for (int k = 0; k < q; k++) {
             draw_normal(random, z + q);
@@ -23,7 +23,7 @@ static void draw_merged(streams *random, int q, int count, row *z) {
         }
 }
 
-static void end_steps(stepper *s, const row *z) {
+static void end_steps(stepper *s, const lanes *z) {
     for (int v = 0; v < block_of(s)->n_vectors; v++) {
         for (int k = 0; k < s->q; k++) s->scratch[k] = z[k].v[v];
         end_step(s, s->m, s->q, v, s->scratch, 1);
@@ -50,14 +50,14 @@ static void simulate_task(const void *shared, cs_worker *worker, int64_t index) 
     const cs_program *p = &job->problem->program;
     stepper *s = SCRATCH(worker, stepper, 1);
     block *b = block_of(s);
-    row *z = SCRATCH(worker, row, p->n_noises + 1);
+    lanes *z = SCRATCH(worker, lanes, p->n_noises + 1);
     streams random;
 
     open_stepper(s, job->problem, worker);
     add_subjects(b, index, job->theta, job->eta);
     open_streams(&random, job->key, index * LANES, b->n_lanes);
     start_steps(s);
-    memset(z, 0, sizeof(row) * (size_t)s->q);
+    memset(z, 0, sizeof(lanes) * (size_t)s->q);
     draw_merged(&random, s->q, job->merged > 0, z);
     end_steps(s, z);
     for (int64_t j = 0; j < b->n_rows; j++) {

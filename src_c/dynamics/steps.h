@@ -16,19 +16,18 @@ typedef struct reinit_solver reinit_solver;
 typedef struct stepper {
     kalman filter;
     int n, m, q, n_quadratic;
-    row *mean, *root, *quadratic; /* [n], [m][q], [m][q (q + 1) / 2] */
+    lanes *mean, *root, *quadratic; /* [n], [m][q], [m][q (q + 1) / 2] */
     int is_pending;              /* if not, the states are known, and those three are out of date */
     int n_segments, taken, most; /* towards this row; steps in this segment */
-    row count;                   /* of each lane's steps in this segment */
+    lanes count;                 /* of each lane's steps in this segment */
     vu moves[VECTORS];           /* the lanes that take this step */
     int all_move;
     int64_t ready_row; /* the registers still hold the only segment towards this row; or -1 */
     int64_t target;    /* the row that the steps are going to */
     solver *solver;
     reinit_solver *reinit_solver; /* NULL if no row has a reset or steady state */
-    const struct stepper *(*find_reinit)(reinit_solver *, const walk *, int64_t row);
-    const struct stepper
-        *reinit_step; /* the mean and root of any lanes reinitialised on this step */
+    const struct stepper *(*find_reinit)(reinit_solver *, const walk *, int64_t j);
+    const struct stepper *reinit_step; /* what reinitialised lanes get on this step, or NULL */
     vd *scratch;
 } stepper;
 
@@ -51,7 +50,7 @@ static void open_plain_stepper(stepper *s, const cs_problem *problem, cs_worker 
     int n = s->n = p->n_states, m = s->m = p->n_noisy, q = s->q = p->n_noises;
     open_kalman(&s->filter, problem, worker);
     s->n_quadratic = p->motion == CS_STEPPED ? p->sections[CS_DYNAMICS].n_results - n - m * q : 0;
-    s->mean = SCRATCH(worker, row, n + m * q + s->n_quadratic);
+    s->mean = SCRATCH(worker, lanes, n + m * q + s->n_quadratic);
     s->root = s->mean + n, s->quadratic = s->root + m * q;
     s->solver = p->motion == CS_ODE ? open_solver(block_of(s)) : NULL;
     s->scratch = SCRATCH(worker, vd, 5 * (n + q + 2) * (n + q + 2));
@@ -61,7 +60,7 @@ static void open_plain_stepper(stepper *s, const cs_problem *problem, cs_worker 
 /* Makes a step pending that goes nowhere. */
 INLINE void stand_still(stepper *s) {
     block *b = block_of(s);
-    copy_rows(b, s->n, b->states, s->mean);
+    copy_lanes(b, s->n, b->states, s->mean);
     for (int i = 0; i < s->m * s->q + s->n_quadratic; i++)
         EACH_VECTOR (b, v) s->root[i].v[v] = splat(0);
     s->is_pending = 1;
@@ -76,7 +75,7 @@ static void start_steps(stepper *s) {
     rest(s);
     stand_still(s);
     const int32_t *root = b->program->sections[CS_START].results + s->n;
-    for (int i = 0; i < s->m * s->q; i++) copy_rows(b, 1, b->registers + root[i], s->root + i);
+    for (int i = 0; i < s->m * s->q; i++) copy_lanes(b, 1, b->registers + root[i], s->root + i);
     if (s->solver) start_solver(s->solver, b);
     s->ready_row = -1;
 }
@@ -197,7 +196,7 @@ static void take_step(stepper *s) {
     s->is_pending = 1;
     if (is_known) {
         s->solver ? solve_segment(s->solver, b, &w->step) : move_known_states(w, s->target);
-        copy_rows(b, s->n, b->states, s->mean);
+        copy_lanes(b, s->n, b->states, s->mean);
     } else if (is_linear(b->program)) {
         FOR_NOISE(s, take_linear_step, s);
     } else {
@@ -222,8 +221,8 @@ static void take_step(stepper *s) {
  * term, so that it can be conditioned on the measurements; one such step keeps the scheme's
  * order. */
 INLINE void end_step(stepper *s, int m, int q, int v, const vd *z, int has_quadratic) {
-    row *states = block_of(s)->states;
-    const row *quadratic = s->quadratic;
+    lanes *states = block_of(s)->states;
+    const lanes *quadratic = s->quadratic;
     for (int i = 0; i < m; i++) {
         vd x = s->mean[i].v[v];
         for (int k = 0; k < q; k++) x += s->root[i * q + k].v[v] * z[k];
@@ -264,7 +263,7 @@ INLINE void predict_step(stepper *s, vd *tangents, int m, int q) {
     block *b = block_of(s);
     take_step(s);
     find_tangents(s, tangents, m, q);
-    copy_rows(b, s->n, s->mean, b->states);
+    copy_lanes(b, s->n, s->mean, b->states);
     WORKSPACE(noise, s, m, q);
     for (int v = 0; v < b->n_vectors; v++) {
         const vd *f = tangents + v * tangent_size(m, q), *g = f + m * m + m;
@@ -285,7 +284,7 @@ static void find_lines(stepper *s, int output, int is_tempered, vd *out, int str
     int m = s->m;
     const int32_t *results = run_output(b, output, CS_AS_NORMAL);
     int n_results = b->program->sections[output_section(output, CS_AS_NORMAL)].n_results;
-    const row *sd = b->registers + results[is_tempered && n_results > 2 + m ? 2 + m : 1];
+    const lanes *sd = b->registers + results[is_tempered && n_results > 2 + m ? 2 + m : 1];
     for (int v = 0; v < b->n_vectors; v++, out += stride) {
         vd y = b->measured->v[v] - b->registers[results[0]].v[v];
         vd variance = sd->v[v] * sd->v[v];

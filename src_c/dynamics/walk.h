@@ -17,8 +17,8 @@ enum { SMALL = 4 }; /* systems up to this size work on the stack */
 typedef struct {
     block block;
     doses doses;
-    row now, until, step; /* `step` is what `transitions` were computed for */
-    row reinit;           /* of the row ahead */
+    lanes now, until, step; /* `step` is what `transitions` were computed for */
+    lanes reinit;           /* of the row ahead */
     int n_switches, can_stop, has_course, arrived, has_transitions;
     vd *transitions; /* [vector][transition_size] */
     vd *scratch;
@@ -130,7 +130,7 @@ INLINE void set_course(walk *w, int64_t j) {
 }
 
 /* Moves each clock to its next stop or to row `j`, and sets the model's time to mid-segment. */
-static void step_to_stop(walk *w, int64_t j, row *step) {
+static void step_to_stop(walk *w, int64_t j, lanes *step) {
     block *b = &w->block;
     if (!w->has_course) set_course(w, j);
     const int32_t *switches = run_section(b, CS_SWITCHES);
@@ -154,7 +154,7 @@ static void step_to_stop(walk *w, int64_t j, row *step) {
 
 /* Moves each clock by one unit unless it is at row `j`, and sets the model's time to the new one.
  */
-INLINE void step_by_one(walk *w, int64_t j, row *step) {
+INLINE void step_by_one(walk *w, int64_t j, lanes *step) {
     block *b = &w->block;
     if (!w->has_course) set_course(w, j);
     vd furthest = {0};
@@ -179,7 +179,7 @@ INLINE int next_segment(walk *w, int n, int64_t j) {
         if (j % 64 == 63) cs_checkpoint(b->worker);
         return 0;
     }
-    row step;
+    lanes step;
     w->arrived = 1;
     if (b->program->discrete)
         step_by_one(w, j, &step);
@@ -231,7 +231,7 @@ static void move_known_states(walk *w, int64_t j) {
     EACH_VECTOR (b, v) moves |= MASK(w->step.v[v] > 0);
     if (!any(moves)) return;
     if (b->program->n_closed && !w->has_transitions && !gap_repeats(w, j, 8)) {
-        copy_rows(b, 1, &w->step, b->step);
+        copy_lanes(b, 1, &w->step, b->step);
         follow_closed_form(b, start_closed_form(b), wanted = inexact);
         EACH_VECTOR (b, v) fails |= inexact[v];
         if (!any(fails)) return;
@@ -246,17 +246,17 @@ static void move_known_states(walk *w, int64_t j) {
 }
 
 /* Copies a value to `to[row * stride]`, in a block with one lane per subject. */
-static void record(const block *b, int64_t j, const row *value, double *to, int stride) {
+static void record(const block *b, int64_t j, const lanes *value, double *to, int stride) {
     for (const run *r = b->runs; r < b->runs + b->n_runs; r++)
         if (j < r->n_rows) to[(r->first_row + j) * stride] = value->lane[r->first];
 }
 
-/* A rough cost of taking `lanes` lanes through an average subject. */
-static double walk_nanoseconds(const cs_problem *problem, double lanes) {
+/* A rough cost of taking `n_lanes` lanes through an average subject. */
+static double walk_nanoseconds(const cs_problem *problem, double n_lanes) {
     const cs_events *e = &problem->events;
     double n = problem->program.n_states;
     double steps = (double)e->first_row[e->n_subjects] / (double)e->n_subjects;
     if (problem->program.motion == CS_STEPPED) steps = (double)e->most_slots;
     if (problem->program.motion == CS_ODE) steps *= 20;
-    return lanes * (2 + n * n * n) * steps * (1 + 2. * problem->particles.most);
+    return n_lanes * (2 + n * n * n) * steps * (1 + 2. * problem->particles.most);
 }

@@ -21,13 +21,13 @@ static void complete_task(const void *shared, cs_worker *worker, int64_t index) 
     const complete_job *job = shared;
     const cs_points *points = job->points;
     int d = job->problem->program.n_effects;
-    int count = job->count, lanes = count * points->n_groups;
+    int count = job->count, n_lanes = count * points->n_groups;
     int64_t begin = index * job->subjects_per_task;
     int64_t end = smaller(job->problem->events.n_subjects, begin + job->subjects_per_task);
     queue *q = open_queue(job->problem, worker);
     ready_queue(q, job->problem, points, 0);
     eta_maps *c = open_eta_maps(job->problem, points, worker);
-    double *logliks = SCRATCH(worker, double, job->batch *lanes);
+    double *logliks = SCRATCH(worker, double, job->batch *n_lanes);
     vd *total = SCRATCH(worker, vd, c->n_vectors);
     for (int v = 0; v < c->n_vectors; v++) total[v] = splat(0);
 
@@ -35,10 +35,10 @@ static void complete_task(const void *shared, cs_worker *worker, int64_t index) 
         int64_t stop = smaller(end, first + job->batch);
         for (int64_t s = first; s < stop; s++)
             request_groups(q, s, points, 0, packed_effects(job->eta + s * count * d, d), count,
-                           logliks + (s - first) * lanes, count);
+                           logliks + (s - first) * n_lanes, count);
         flush(q);
         for (int64_t s = first; s < stop; s++) {
-            const double *loglik = logliks + (s - first) * lanes, *eta = job->eta + s * count * d;
+            const double *loglik = logliks + (s - first) * n_lanes, *eta = job->eta + s * count * d;
             fill_eta_maps(c, points, s);
             for (int k = 0; k < count; k++)
                 for (int v = 0; loglik[k] > -INFINITY && v < c->n_vectors; v++)

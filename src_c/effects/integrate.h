@@ -261,7 +261,7 @@ static void integrate_task(const void *shared, cs_worker *worker, int64_t index)
 static int integrate(const cs_problem *problem, const cs_points *points,
                      const cs_mixtures *mixtures, const double *moment_maps, const cs_rule *rule,
                      int64_t n, const int64_t *which, double *loglik, double *moments) {
-    int64_t lanes = (int64_t)rule->count * points->n_groups;
+    int64_t n_lanes = (int64_t)rule->count * points->n_groups;
     int64_t probes = n_transport_probes(problem->program.n_effects);
     integrate_job job = {.problem = problem,
                          .points = points,
@@ -279,5 +279,5 @@ static int integrate(const cs_problem *problem, const cs_points *points,
         (int)pieces(rule->count, NODES_PER_PICK) + FURTHER_GRID_PICKS * !!rule->log_weight;
     double sums = 2. * (double)n * rule->count * points->count;
     return cs_run(&problem->pool, integrate_task, &job, pieces(n, job.batch),
-                  walk_nanoseconds(problem, (double)(n * lanes)) + sums);
+                  walk_nanoseconds(problem, (double)(n * n_lanes)) + sums);
 }

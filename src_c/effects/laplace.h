@@ -284,7 +284,7 @@ static int laplace(const cs_problem *problem, const cs_laplace *in) {
     int64_t n = problem->events.n_subjects;
     int d = problem->program.n_effects;
     laplace_job job = {problem, in};
-    double lanes = (double)(in->n_starts * n) * (d + 1) * (d + 6);
+    double n_lanes = (double)(in->n_starts * n) * (d + 1) * (d + 6);
     return cs_run(&problem->pool, laplace_task, &job, in->n_starts * pieces(n, in->batch),
-                  walk_nanoseconds(problem, lanes) + 2000. * (double)(in->n_starts * n));
+                  walk_nanoseconds(problem, n_lanes) + 2000. * (double)(in->n_starts * n));
 }

@@ -229,7 +229,7 @@ static int find_modes(const cs_problem *problem, const double *theta, int64_t n,
     if (is_rough)
         return cs_run(&problem->pool, rough_mode_task, &job, pieces(n, ROUGH_SEARCHES_PER_TASK),
                       walk_nanoseconds(problem, 5. * (double)n * (problem->program.n_effects + 1)));
-    double lanes = 3. * (double)n * (n_differences(problem->program.n_effects) + N_LENGTHS);
+    double n_lanes = 3. * (double)n * (n_differences(problem->program.n_effects) + N_LENGTHS);
     return cs_run(&problem->pool, mode_task, &job, pieces(n, SEARCHES_PER_TASK),
-                  walk_nanoseconds(problem, lanes));
+                  walk_nanoseconds(problem, n_lanes));
 }

@@ -44,7 +44,7 @@ static linearisation *open_linearisation(const cs_problem *problem, cs_worker *w
     int64_t slots = problem->events.most_rows * problem->program.n_outputs;
     linearisation *l = SCRATCH(worker, linearisation, 1);
     open_gaussian(&l->filter, problem, worker);
-    l->filter.steps.filter.innovations = SCRATCH(worker, row, 2 * slots);
+    l->filter.steps.filter.innovations = SCRATCH(worker, lanes, 2 * slots);
     block_of(&l->filter.steps)->shares_steps = problem->program.motion == CS_ODE;
     l->d = d, l->n_pending = 0, l->most_stride = (int)pieces(slots, WIDTH) * WIDTH;
     l->lanes = SCRATCH(worker, double, (2 * d + 3) * (int64_t)l->most_stride + d + 1);
@@ -102,7 +102,7 @@ static int read_lanes(linearisation *l, int64_t subject, int lane, int first, in
     const cs_events *e = k->walk.block.events;
     int stride = measurement_stride(e, p->n_outputs, subject), n = 0;
     const double *values = e->values + e->first_row[subject] * p->n_outputs;
-    const row *from = k->innovations;
+    const lanes *from = k->innovations;
     double *to = l->lanes + (int64_t)first * 2 * stride;
     for (int64_t j = e->first_row[subject]; j < e->first_row[subject + 1]; j++)
         for (int output = 0; output < p->n_outputs; output++, from += 2) {
@@ -122,7 +122,7 @@ static int read_lanes(linearisation *l, int64_t subject, int lane, int first, in
 /* Completes every site that has been asked for. */
 static void flush_sites(linearisation *l) {
     block *b = block_of(&l->filter.steps);
-    row loglik;
+    lanes loglik;
     if (!l->n_pending) return;
     gaussian_filter(&l->filter);
     EACH_VECTOR (b, v) loglik.v[v] = filter_loglik(&l->filter.steps.filter, v);

@@ -147,7 +147,7 @@ static void row_back(const cs_program *p, const vd *recorded, vd tempering, vd *
 
 /* Runs the backward filter over every slot, from its rows and from tangents[slots][vectors]. */
 INLINE void filter_backwards(stepper *s, const slots *layout, const vd *tangents,
-                             const row *tempering, backward_filter *a, int m, int q) {
+                             const lanes *tempering, backward_filter *a, int m, int q) {
     const block *b = block_of(s);
     int size = lines_size(m);
     WORKSPACE(work, s, m, q);

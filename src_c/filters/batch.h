@@ -92,19 +92,19 @@ static int has_room(filter_batch *s, int count) {
 static int add_filter(filter_batch *s, int64_t subject, const double *theta, uint64_t stream,
                       int owner) {
     block *b = batch_block(s);
-    int lanes = (int)smaller(s->padded, LANES), first = add_lanes(b, subject, theta, lanes);
-    add_streams(&s->random, first, stream, 0, lanes);
-    for (int v = first / WIDTH; v < (first + lanes) / WIDTH; v++) s->owner[v] = owner;
+    int n_lanes = (int)smaller(s->padded, LANES), first = add_lanes(b, subject, theta, n_lanes);
+    add_streams(&s->random, first, stream, 0, n_lanes);
+    for (int v = first / WIDTH; v < (first + n_lanes) / WIDTH; v++) s->owner[v] = owner;
     s->filters[s->n_filters++] =
         (filter){.first = first, .n_rows = b->runs[b->n_runs - 1].n_rows, .counter = ~stream};
     if (s->settings->period) s->filters[s->n_filters - 1].period = s->settings->period[subject];
     fill(s->log_weight + first, s->count, 0);
     fill(s->log_weight + first + s->count, s->padded - s->count, -INFINITY);
-    s->size += lanes, s->stride += s->padded;
+    s->size += n_lanes, s->stride += s->padded;
     return first;
 }
 
-static row *value_register(filter_batch *s, int i) {
+static lanes *value_register(filter_batch *s, int i) {
     block *b = batch_block(s);
     int n = b->program->n_states;
     return i < n ? b->states + i : i < s->n_values - 1 ? b->eta + (i - n) : &s->mover.look_ahead;
@@ -167,7 +167,7 @@ static void advance_block(filter_batch *s, int64_t j, int first) {
         AT(log_weight + v * WIDTH) = choose(MASK(sum < INFINITY), sum, splat(-INFINITY));
     }
     for (int i = 0; i < s->n_values - !p->backward; i++)
-        copy_rows(b, 1, value_register(s, i), (row *)(generation(s, j) + i * s->stride + first));
+        copy_lanes(b, 1, value_register(s, i), (lanes *)(generation(s, j) + i * s->stride + first));
 }
 
 static void weigh_filter(filter_batch *s, filter *f) {

@@ -12,7 +12,7 @@ typedef struct {
     gaussian gaussian;
     vd *memory; /* [rows][vectors] */
     vd *cross;  /* [vectors][m][m]: the covariance of the states with those on the last row */
-    row *z;
+    lanes *z;
 } smoother;
 
 static smoother *open_smoother(const cs_problem *problem, int n_lanes, cs_worker *worker) {
@@ -22,7 +22,7 @@ static smoother *open_smoother(const cs_problem *problem, int n_lanes, cs_worker
     o->memory =
         SCRATCH(worker, vd, problem->events.most_rows * pieces(n_lanes, WIDTH) * memory_size(n, m));
     o->cross = SCRATCH(worker, vd, VECTORS * m * m);
-    o->z = SCRATCH(worker, row, m);
+    o->z = SCRATCH(worker, lanes, m);
     return o;
 }
 

@@ -11,7 +11,7 @@ enum { RELINEARISATIONS = 4 };
 typedef struct {
     stepper steps;
     vd *tangents, *lines; /* one for each vector */
-    row *predicted;       /* [m] */
+    lanes *predicted;     /* [m] */
 } gaussian;
 
 static void open_gaussian(gaussian *g, const cs_problem *problem, cs_worker *worker) {
@@ -19,7 +19,7 @@ static void open_gaussian(gaussian *g, const cs_problem *problem, cs_worker *wor
     open_stepper(s, problem, worker);
     g->tangents = SCRATCH(worker, vd, VECTORS * (tangent_size(s->m, s->q) + line_size(s->m)));
     g->lines = g->tangents + VECTORS * tangent_size(s->m, s->q);
-    g->predicted = SCRATCH(worker, row, s->m);
+    g->predicted = SCRATCH(worker, lanes, s->m);
 }
 
 /* Moves the states from their prediction to where the lines put them. The last time, it also
@@ -53,7 +53,7 @@ static void follow_lines(gaussian *g, int64_t j, int output, int is_last) {
 static void note_pseudo_observation(kalman *k, int64_t j, int output) {
     block *b = &k->walk.block;
     const int32_t *results = run_output(b, output, CS_AS_NORMAL);
-    const row *mean = b->registers + results[0], *sd = b->registers + results[1];
+    const lanes *mean = b->registers + results[0], *sd = b->registers + results[1];
     EACH_VECTOR (b, v)
         note_innovation(k, j, output, v, b->measured->v[v] - mean->v[v], sd->v[v] * sd->v[v]);
 }
@@ -68,7 +68,7 @@ static void gaussian_measure(gaussian *g, int64_t j, int output) {
         return;
     }
     if (load_measured(b, j, output)) {
-        copy_rows(b, s->m, b->states, g->predicted);
+        copy_lanes(b, s->m, b->states, g->predicted);
         for (int pass = 1; kind == CS_GENERAL && pass <= RELINEARISATIONS; pass++) {
             /* The prediction may be far off, and its SD with it. */
             find_lines(s, output, pass == 1, g->lines, line_size(s->m));
@@ -109,7 +109,7 @@ static void gaussian_filter(gaussian *g) {
     start_steps(s);
     for (int64_t j = 0; j < b->n_rows; j++) {
         while (next_step(s, j)) gaussian_step(s, g->tangents);
-        if (s->filter.path) copy_rows(b, s->n, b->states, s->filter.path + j * s->n);
+        if (s->filter.path) copy_lanes(b, s->n, b->states, s->filter.path + j * s->n);
         for (int output = 0; output < b->program->n_outputs; output++)
             gaussian_measure(g, j, output);
         apply_resets(s, leave_row(s, j), s->filter.covariance, 1);
@@ -126,7 +126,7 @@ static void measure_again(gaussian *g) {
     for (int64_t j = 0; j < b->n_rows; j++) {
         load_by_row(b, b->time, b->events->time, 1, j, NULL);
         load_covariates(b, j);
-        copy_rows(b, g->steps.n, k->path + j * g->steps.n, b->states);
+        copy_lanes(b, g->steps.n, k->path + j * g->steps.n, b->states);
         for (int output = 0; output < b->program->n_outputs; output++)
             gaussian_measure(g, j, output);
     }

@@ -49,7 +49,7 @@ static void ready_queue(queue *q, const cs_problem *problem, const cs_points *po
     q->points = points && points->n_groups > 1 ? points : NULL;
     if (q->points && points->leader)
         steps_of(&q->twist.mover)->filter.path =
-            SCRATCH(q->block->worker, row, problem->events.most_rows * problem->program.n_states);
+            SCRATCH(q->block->worker, lanes, problem->events.most_rows * problem->program.n_states);
     if (!problem->particles.most) return;
     q->filters =
         open_filters(&q->twist, problem, q->points ? points->n_groups : 1, flags, q->block->worker);
@@ -76,7 +76,7 @@ INLINE void load_effects(block *b, const order *o, int group, int first) {
     }
 }
 
-static void deliver(queue *q, int group, const row *loglik) {
+static void deliver(queue *q, int group, const lanes *loglik) {
     const double *from = loglik->lane;
     for (const order *o = q->orders; o < q->orders + q->n_orders; o++)
         for (int i = 0; i < o->count; i++) o->loglik[group * o->group_stride + i] = *from++;
@@ -99,7 +99,7 @@ static void answer_by_particles(queue *q) {
     }
     find_gains(q->filters, q->points->n_groups, q->points->largest_gain);
     for (int group = 0; group < q->points->n_groups; group++) {
-        row loglik;
+        lanes loglik;
         replayed_loglik(q->filters, group, &loglik);
         deliver(q, group, &loglik);
     }
@@ -121,7 +121,7 @@ static int turn_to_follower(queue *q, const order *o, int first, int *group) {
 static void answer_by_filter(queue *q) {
     gaussian *g = &q->twist.mover.gaussian;
     int groups[LANES];
-    row loglik;
+    lanes loglik;
     gaussian_filter(g);
     for (int v = 0; v < q->block->n_vectors; v++) loglik.v[v] = filter_loglik(&g->steps.filter, v);
     deliver(q, 0, &loglik);
@@ -211,9 +211,9 @@ INLINE effect_view packed_effects(const double *eta, int d) {
 }
 
 /* How many items, of so many lanes in each of so many groups, make a task that fills its blocks. */
-static int items_per_task(const cs_problem *problem, int64_t lanes, int n_groups) {
-    return (int)(problem->particles.most ? pieces(LANES, lanes)
-                                         : pieces(4 * LANES, lanes * n_groups));
+static int items_per_task(const cs_problem *problem, int64_t n_lanes, int n_groups) {
+    return (int)(problem->particles.most ? pieces(LANES, n_lanes)
+                                         : pieces(4 * LANES, n_lanes * n_groups));
 }
 
 typedef struct {

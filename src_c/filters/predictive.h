@@ -16,11 +16,11 @@ typedef struct {
 
 /* For the loaded measurement. If `is_normal`, the states are a mean, whose spread is the filter's
  * covariance or else the pending step's root. */
-static void find_chances(stepper *s, int output, int is_normal, int is_pending, row *chances) {
+static void find_chances(stepper *s, int output, int is_normal, int is_pending, lanes *chances) {
     block *b = block_of(s);
     if (!is_normal) {
         const int32_t *tails = run_output(b, output, CS_TAILS);
-        for (int i = 0; i < 2; i++) copy_rows(b, 1, b->registers + tails[i], chances + i);
+        for (int i = 0; i < 2; i++) copy_lanes(b, 1, b->registers + tails[i], chances + i);
         return;
     }
     int m = s->m, q = s->q;
@@ -56,7 +56,7 @@ static void predictive_exactly(const void *shared, cs_worker *worker, int64_t in
     gaussian *g = SCRATCH(worker, gaussian, 1);
     stepper *s = &g->steps;
     block *b = block_of(s);
-    row found[3];
+    lanes found[3];
     open_gaussian(g, job->problem, worker);
     for (int64_t k = subject * job->count + first; b->n_lanes < count; k++)
         add_lane(b, subject, job->theta, job->eta + k * p->n_effects);
@@ -90,9 +90,9 @@ static void witness(mover *p, int output) {
     stepper *steps = steps_of(p);
     block *b = block_of(steps);
     tally *t = (tally *)p->testimony + output;
-    row chances[2], log_weight;
+    lanes chances[2], log_weight;
     int is_normal = is_heeded(p, output);
-    if (is_normal) copy_rows(b, steps->n, steps->mean, b->states);
+    if (is_normal) copy_lanes(b, steps->n, steps->mean, b->states);
     find_chances(steps, output, is_normal, 1, chances);
     double top = t->top;
     for (int v = 0; v < b->n_vectors; v++) {

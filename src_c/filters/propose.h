@@ -38,11 +38,11 @@ typedef struct mover {
     int64_t slot_stride, noise_stride;
     vd *followed;             /* [slots][vectors][q]: the noise on the path of the linearisation */
     double eagerness;         /* if not 0, the share of its proposed change that this noise makes */
-    row change;               /* the sum of that change's squares */
+    lanes change;             /* the sum of that change's squares */
     vu is_untwisted[VECTORS]; /* on the way to this row, if defensive */
-    row steered;              /* and there, twice the log of the twisted density over the model's */
-    row tempering;            /* the power on the later data's likelihood */
-    row look_ahead;           /* the log of the look-ahead weight, at the row just reached */
+    lanes steered;            /* and there, twice the log of the twisted density over the model's */
+    lanes tempering;          /* the power on the later data's likelihood */
+    lanes look_ahead;         /* the log of the look-ahead weight, at the row just reached */
     void (*witness)(struct mover *, int output); /* if set, sees each measurement coming */
     void *testimony;
 } mover;
@@ -221,11 +221,11 @@ static void end_twisted(mover *p, int64_t slot, double *z, const vd *at_row) {
 INLINE void end_untwisted(mover *p, const double *z, int has_quadratic, int m, int q) {
     stepper *s = steps_of(p);
     block *b = block_of(s);
-    const row *quadratic = s->quadratic;
+    const lanes *quadratic = s->quadratic;
     int64_t stride = p->noise_stride;
     for (int i = 0; i < m; i++) {
         vd *restrict x = b->states[i].v;
-        const row *mean = s->mean + i, *root = s->root + i * q;
+        const lanes *mean = s->mean + i, *root = s->root + i * q;
         EACH_VECTOR (b, v) {
             vd sum = mean->v[v];
             for (int k = 0; k < q; k++) sum += root[k].v[v] * AT(z + k * stride + v * WIDTH);
@@ -238,7 +238,7 @@ INLINE void end_untwisted(mover *p, const double *z, int has_quadratic, int m, i
                             (AT(z + a * stride + v * WIDTH) * AT(z + k * stride + v * WIDTH) -
                              (double)(a == k));
     }
-    copy_rows(b, s->n - m, s->mean + m, b->states + m);
+    copy_lanes(b, s->n - m, s->mean + m, b->states + m);
 }
 
 static double *normals_for(mover *p, int64_t slot) {
@@ -273,7 +273,7 @@ static int64_t propose_step(mover *p, int64_t j) {
 INLINE void heed_normal(mover *p, int output, int m, int q) {
     stepper *s = steps_of(p);
     block *b = block_of(s);
-    copy_rows(b, s->n, s->mean, b->states);
+    copy_lanes(b, s->n, s->mean, b->states);
     const int32_t *results = run_output(b, output, CS_AS_NORMAL);
     WORKSPACE(mean, s, m, q);
     vd *root = mean + m, *a = root + m * q, *loading = a + m;

@@ -19,8 +19,8 @@ typedef struct {
     const cs_particles *settings;
     int capacity, n_paths;
     double *z; /* [paths][slots][q][capacity] */
-    row loglik;
-    row *weights; /* [groups][MOST_PATHS]: each replayed path's log weight */
+    lanes loglik;
+    lanes *weights; /* [groups][MOST_PATHS]: each replayed path's log weight */
 } filters;
 
 static int paths_for(int64_t particles) {
@@ -42,7 +42,7 @@ static filters *open_filters(twist *g, const cs_problem *problem, int n_groups, 
     f->capacity = LANES;
     while (f->capacity > GRAIN && f->capacity * each > BACKWARD_BYTES) f->capacity /= 2;
     f->z = SCRATCH(worker, double, problem->events.most_slots * n_paths * q * f->capacity);
-    f->weights = SCRATCH(worker, row, n_groups * MOST_PATHS);
+    f->weights = SCRATCH(worker, lanes, n_groups * MOST_PATHS);
     open_slots(&g->layout, &problem->events, worker);
     open_twist(g, problem, f->capacity / WIDTH, worker);
     g->mover.layout = f->batch->mover.layout = &g->layout;
@@ -149,7 +149,7 @@ static void replay(filters *f, int group) {
  * without bound, and would swamp the rest; its gains are scaled down to the `largest`. */
 static void find_gains(filters *f, int n_groups, double largest) {
     int n_vectors = block_of(steps_of(&f->twist->mover))->n_vectors;
-    for (row *weight = f->weights; weight < f->weights + f->n_paths; weight++)
+    for (lanes *weight = f->weights; weight < f->weights + f->n_paths; weight++)
         for (int v = 0; v < n_vectors; v++) {
             vd base = weight->v[v], wildest = splat(largest);
             for (int g = 0; g < n_groups; g++) {
@@ -162,8 +162,8 @@ static void find_gains(filters *f, int n_groups, double largest) {
         }
 }
 
-static void replayed_loglik(filters *f, int group, row *loglik) {
-    const row *gain = f->weights + group * MOST_PATHS;
+static void replayed_loglik(filters *f, int group, lanes *loglik) {
+    const lanes *gain = f->weights + group * MOST_PATHS;
     for (int v = 0; v < block_of(steps_of(&f->twist->mover))->n_vectors; v++) {
         vd top = splat(-1e300), sum = {0};
         for (int path = 0; path < f->n_paths; path++) top = vmax(top, gain[path].v[v]);

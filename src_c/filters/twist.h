@@ -70,7 +70,7 @@ static void conclude_pass(twist *g, backward_filter *a) {
 static void peek_at_noise(twist *g, int64_t j) {
     mover *p = &g->mover;
     stepper *s = steps_of(p);
-    memset(block_of(s)->normals, 0, sizeof(row) * (size_t)s->q);
+    memset(block_of(s)->normals, 0, sizeof(lanes) * (size_t)s->q);
     if (s->taken == s->most) return;
     p->task = PEEKING;
     end_twisted(p, backward_slot(p, j, s->taken), NULL, NULL);

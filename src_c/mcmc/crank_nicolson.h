@@ -12,15 +12,15 @@
 /* With the dimension it makes an even number, so that a chi-square is a sum of exponentials. */
 INLINE int freedom(int d) { return 8 + d % 2; }
 
-INLINE vd squared_length(int d, const row *x, int v) {
+INLINE vd squared_length(int d, const lanes *x, int v) {
     vd total = {0};
     for (int i = 0; i < d; i++) total += x[i].v[v] * x[i].v[v];
     return total;
 }
 
 /* Sets to[d], and what the proposal adds to the log of the acceptance ratio. */
-static void crank_nicolson(streams *random, int d, const row *from, const row *stride, row *to,
-                           row *correction) {
+static void crank_nicolson(streams *random, int d, const lanes *from, const lanes *stride,
+                           lanes *to, lanes *correction) {
     for (int i = 0; i < d; i++) draw_normal(random, to + i);
     for (int v = 0; v < random->n_vectors; v++) {
         vd chi_square = {0}, product = splat(1);

@@ -17,10 +17,10 @@ INLINE int frame_size(int d) { return d * (d + 1) + 1; }
 
 /* `map` re-expresses deviates at the anchor. The parameters are `shift` from the anchor's in their
  * coordinates, and `score` in SDs. `work` holds d (d + 1) vectors. */
-static void find_frame(int d, int n_free, const row *sketch, const vd *map, const double *shift,
-                       const double *score, int v, vd *work, row *frame) {
-    const row *curvature = sketch + 2 * d, *follows = curvature + d * d;
-    row *root = frame + d;
+static void find_frame(int d, int n_free, const lanes *sketch, const vd *map, const double *shift,
+                       const double *score, int v, vd *work, lanes *frame) {
+    const lanes *curvature = sketch + 2 * d, *follows = curvature + d * d;
+    lanes *root = frame + d;
     vd *slope = work, *pulled = work + d, log_scale = {0}, determinant = splat(1), check = {0};
     for (int i = 0; i < d; i++) {
         slope[i] = sketch[d + i].v[v];
@@ -59,10 +59,10 @@ static void find_frame(int d, int n_free, const row *sketch, const vd *map, cons
         }
 }
 
-INLINE vd log_density_scale(int d, const row *frame, int v) { return frame[d + d * d].v[v]; }
+INLINE vd log_density_scale(int d, const lanes *frame, int v) { return frame[d + d * d].v[v]; }
 
-static void standardise(int d, const row *frame, const row *eta, int n_vectors, row *z) {
-    const row *root = frame + d;
+static void standardise(int d, const lanes *frame, const lanes *eta, int n_vectors, lanes *z) {
+    const lanes *root = frame + d;
     for (int v = 0; v < n_vectors; v++)
         for (int i = 0; i < d; i++) {
             z[i].v[v] = (eta[i].v[v] - frame[i].v[v]) / root[i * d + i].v[v];
@@ -71,8 +71,8 @@ static void standardise(int d, const row *frame, const row *eta, int n_vectors, 
         }
 }
 
-static void place(int d, const row *frame, const row *z, int n_vectors, row *eta) {
-    const row *root = frame + d;
+static void place(int d, const lanes *frame, const lanes *z, int n_vectors, lanes *eta) {
+    const lanes *root = frame + d;
     for (int v = 0; v < n_vectors; v++)
         for (int i = d - 1; i >= 0; i--) {
             vd rest = z[i].v[v];

@@ -15,9 +15,9 @@ typedef struct {
 } gibbs_job;
 
 /* The log density of everything, with deviate k moved by `shift`, and but for a constant. */
-static void measure_joint(gaussian *g, int k, const row *shift, row *height) {
+static void measure_joint(gaussian *g, int k, const lanes *shift, lanes *height) {
     block *b = block_of(&g->steps);
-    row old = b->eta[k];
+    lanes old = b->eta[k];
     for (int v = 0; v < b->n_vectors; v++) b->eta[k].v[v] += shift->v[v];
     gaussian_filter(g);
     for (int v = 0; v < b->n_vectors; v++)
@@ -27,7 +27,7 @@ static void measure_joint(gaussian *g, int k, const row *shift, row *height) {
 
 static void walk_effect(gaussian *g, streams *random, int k, double step) {
     block *b = block_of(&g->steps);
-    row shift = {0}, here, there, uniform;
+    lanes shift = {0}, here, there, uniform;
     measure_joint(g, k, &shift, &here);
     draw_normal(random, &shift);
     for (int v = 0; v < b->n_vectors; v++) shift.v[v] *= step;
@@ -41,7 +41,7 @@ static void walk_effect(gaussian *g, streams *random, int k, double step) {
  * of the density give it exactly. */
 static void draw_effect(gaussian *g, streams *random, int k) {
     block *b = block_of(&g->steps);
-    row shift, height[3], z;
+    lanes shift, height[3], z;
     for (int side = 0; side < 3; side++) {
         fill(shift.lane, LANES, side - 1);
         measure_joint(g, k, &shift, height + side);

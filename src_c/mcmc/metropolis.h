@@ -25,7 +25,7 @@ typedef struct {
 } metropolis_job;
 
 static void evaluate_chains(const metropolis_job *job, queue *q, int64_t first, int count,
-                            const row *eta, row *loglik) {
+                            const lanes *eta, lanes *loglik) {
     int each = job->chains->count;
     for (int lane = 0, taken; lane < count; lane += taken) {
         taken = (int)smaller(count - lane, each - (first + lane) % each);
@@ -36,7 +36,8 @@ static void evaluate_chains(const metropolis_job *job, queue *q, int64_t first, 
 }
 
 /* Scales the proposal along the direction of `z` only; `move` is spread * z. */
-static void adapt_spread(int d, int v, row *spread, const row *z, const row *move, vd log_factor) {
+static void adapt_spread(int d, int v, lanes *spread, const lanes *z, const lanes *move,
+                         vd log_factor) {
     vd length = {0};
     for (int i = 0; i < d; i++) length += z[i].v[v] * z[i].v[v];
     vd change = vexpm1(log_factor) / length;
@@ -58,9 +59,9 @@ static void metropolis_task(const void *shared, cs_worker *worker, int64_t index
     int64_t first = index * LANES;
     int count = (int)smaller(LANES, job->problem->events.n_subjects * chains->count - first);
     queue *q = open_queue(job->problem, worker);
-    row *eta = SCRATCH(worker, row, d * (d + 4)), *proposal = eta + d, *z = proposal + d;
-    row *move = z + d, *spread = move + d;
-    row loglik = {0}, proposed = {0}, uniform;
+    lanes *eta = SCRATCH(worker, lanes, d * (d + 4)), *proposal = eta + d, *z = proposal + d;
+    lanes *move = z + d, *spread = move + d;
+    lanes loglik = {0}, proposed = {0}, uniform;
     streams random;
 
     uint64_t keys = stream_counter(job->key, ~(uint64_t)index);
@@ -68,8 +69,8 @@ static void metropolis_task(const void *shared, cs_worker *worker, int64_t index
     ready_queue(q, job->problem, NULL, chains->path ? KEEP_PATHS : 0);
     reseed(q, split_mix(&keys));
     q->path = chains->path;
-    to_rows(chains->eta + first * d, count, d, eta);
-    to_rows(chains->spread + first * d * d, count, d * d, spread);
+    to_lanes(chains->eta + first * d, count, d, eta);
+    to_lanes(chains->spread + first * d * d, count, d * d, spread);
     evaluate_chains(job, q, first, count, eta, &loglik);
     q->path = job->proposed_path;
     for (int step = 0; (d || q->path) && step < job->steps; step++) {
@@ -101,9 +102,9 @@ static void metropolis_task(const void *shared, cs_worker *worker, int64_t index
                 adapt_spread(d, v, spread, z, move, job->adaptation * (chance - TARGET_ACCEPTANCE));
         }
     }
-    from_rows(eta, count, d, chains->eta + first * d);
-    from_rows(spread, count, d * d, chains->spread + first * d * d);
-    from_rows(&loglik, count, 1, chains->loglik + first);
+    from_lanes(eta, count, d, chains->eta + first * d);
+    from_lanes(spread, count, d * d, chains->spread + first * d * d);
+    from_lanes(&loglik, count, 1, chains->loglik + first);
 }
 
 /* Advances every chain by `steps`, of which the first `n_fresh` draw from the population. With an
@@ -111,13 +112,13 @@ static void metropolis_task(const void *shared, cs_worker *worker, int64_t index
 static int metropolis(const cs_problem *problem, const double *theta, const cs_chains *chains,
                       int32_t steps, int32_t n_fresh, double adaptation, uint64_t key) {
     const cs_events *e = &problem->events;
-    int64_t lanes = e->n_subjects * chains->count;
+    int64_t n_lanes = e->n_subjects * chains->count;
     size_t numbers = (size_t)(e->first_row[e->n_subjects] * problem->program.n_states);
     double *proposed_path = chains->path ? calloc(numbers + 1, sizeof(double)) : NULL;
     if (chains->path && !proposed_path) return CS_NO_MEMORY;
     metropolis_job job = {problem, theta, chains, steps, n_fresh, proposed_path, adaptation, key};
-    int status = cs_run(&problem->pool, metropolis_task, &job, pieces(lanes, LANES),
-                        walk_nanoseconds(problem, (double)lanes * steps));
+    int status = cs_run(&problem->pool, metropolis_task, &job, pieces(n_lanes, LANES),
+                        walk_nanoseconds(problem, (double)n_lanes * steps));
     free(proposed_path);
     return status;
 }

@@ -25,21 +25,21 @@ typedef struct {
 
 /* The part of a chain's state that concerns a block of members. */
 typedef struct {
-    row *eta, *frame, *loglik;
+    lanes *eta, *frame, *loglik;
 } standing;
 
 typedef struct {
     int64_t first;
     int count;
     streams random;
-    row *sketch, *anchored, stride, accepted;
+    lanes *sketch, *anchored, stride, accepted;
     standing now, next;
     uint64_t seeds[LANES];
 } troop;
 
 typedef struct {
     double *theta, *shift, *score, height; /* the log of its prior density, in x */
-    row *x;
+    lanes *x;
 } position;
 
 typedef struct {
@@ -51,11 +51,11 @@ typedef struct {
     position now, next;
     streams random;
     uint64_t counter;
-    row stride, accepted, *z, *moved, *read;
+    lanes stride, accepted, *z, *moved, *read;
     vd *map;
 } chain;
 
-static void read_troop(chain *c, const troop *t, const double *theta, row *to) {
+static void read_troop(chain *c, const troop *t, const double *theta, lanes *to) {
     block *b = &c->population;
     clear_block(b);
     if (!b->program->n_fixed) add_lanes(b, 0, theta, t->count);
@@ -65,7 +65,7 @@ static void read_troop(chain *c, const troop *t, const double *theta, row *to) {
     read_population(b, to);
 }
 
-static void frame_troop(chain *c, const troop *t, const position *at, row *frame) {
+static void frame_troop(chain *c, const troop *t, const position *at, lanes *frame) {
     if (c->d) read_troop(c, t, at->theta, c->read);
     for (int v = 0; v < t->random.n_vectors; v++) {
         for (int i = 0; i < c->d; i++) /* an effect with an SD of 0 can only follow its mean */
@@ -126,7 +126,7 @@ static void locate(chain *c, position *at) {
 
 static void move_members(chain *c, troop *t, double factor, int is_fresh, double rate) {
     int d = c->d, n_vectors = t->random.n_vectors;
-    row stride, correction, uniform;
+    lanes stride, correction, uniform;
     uint64_t seeds[LANES];
     for (int i = 0; i < t->count; i++) seeds[i] = c->queue->filters ? split_mix(&c->counter) : 0;
     if (is_fresh) {
@@ -159,7 +159,7 @@ static void move_members(chain *c, troop *t, double factor, int is_fresh, double
 /* The rise in the members' log density, in z, if the parameters take their next position. */
 static double try_next(chain *c, troop *t) {
     int d = c->d, n_vectors = t->random.n_vectors;
-    row rises;
+    lanes rises;
     frame_troop(c, t, &c->next, t->next.frame);
     standardise(d, t->now.frame, t->now.eta, n_vectors, c->z);
     place(d, t->next.frame, c->z, n_vectors, t->next.eta);
@@ -191,7 +191,7 @@ static vd consider(chain *c, double correction) {
 }
 
 static void move_parameters(chain *c, double factor, double rate) {
-    row stride, correction;
+    lanes stride, correction;
     stride.v[0] = vmin(c->stride.v[0] * factor, splat(1));
     crank_nicolson(&c->random, c->posterior->n_free, c->now.x, &stride, c->next.x, &correction);
     vd chance = consider(c, correction.lane[0]);
@@ -221,7 +221,7 @@ static void open_position(position *at, const posterior_job *job, cs_worker *wor
     at->theta = SCRATCH(worker, double, size + 2 * n);
     at->shift = at->theta + size, at->score = at->shift + n;
     memcpy(at->theta, job->posterior->anchor, sizeof(double) * (size_t)size);
-    at->x = SCRATCH(worker, row, n);
+    at->x = SCRATCH(worker, lanes, n);
 }
 
 static void open_troops(chain *c, const posterior_job *job, int64_t index, cs_worker *worker) {
@@ -231,12 +231,12 @@ static void open_troops(chain *c, const posterior_job *job, int64_t index, cs_wo
     int64_t n_rows = size + d * (d + 1) + 2 * each;
     c->n_troops = (int)pieces(n, LANES);
     c->troops = SCRATCH(worker, troop, c->n_troops);
-    row *rows = SCRATCH(worker, row, c->n_troops * n_rows);
-    memset(rows, 0, sizeof(row) * (size_t)(c->n_troops * n_rows));
+    lanes *rows = SCRATCH(worker, lanes, c->n_troops * n_rows);
+    memset(rows, 0, sizeof(lanes) * (size_t)(c->n_troops * n_rows));
     for (troop *t = c->troops; t < c->troops + c->n_troops; t++, rows += n_rows) {
         t->first = (t - c->troops) * LANES, t->count = (int)smaller(LANES, n - t->first);
         t->sketch = rows, t->anchored = rows + size;
-        row *own = t->anchored + d * (d + 1);
+        lanes *own = t->anchored + d * (d + 1);
         t->now = (standing){own, own + d, own + each - 1};
         t->next = (standing){own + each, own + each + d, own + 2 * each - 1};
         int64_t first = index * n + t->first;
@@ -244,8 +244,8 @@ static void open_troops(chain *c, const posterior_job *job, int64_t index, cs_wo
         for (int i = 0; i < t->count; i++)
             for (int k = 0; k < size; k++)
                 t->sketch[k].lane[i] = p->sketch[(t->first + i) / p->copies * size + k];
-        to_rows(job->walkers->eta + first * d, t->count, d, t->now.eta);
-        to_rows(job->walkers->stride + first + index + 1, t->count, 1, &t->stride);
+        to_lanes(job->walkers->eta + first * d, t->count, d, t->now.eta);
+        to_lanes(job->walkers->stride + first + index + 1, t->count, 1, &t->stride);
         memcpy(t->seeds, job->walkers->seeds + first, sizeof(uint64_t) * (size_t)t->count);
         fill(t->accepted.lane, LANES, 0);
         read_troop(c, t, p->anchor, t->anchored);
@@ -262,14 +262,14 @@ static chain *open_chain(const posterior_job *job, int64_t index, cs_worker *wor
     c->queue = open_queue(job->problem, worker);
     ready_queue(c->queue, job->problem, NULL, 0);
     open_block(&c->population, job->problem, worker);
-    c->z = SCRATCH(worker, row, d * (d + 3));
+    c->z = SCRATCH(worker, lanes, d * (d + 3));
     c->moved = c->z + d, c->read = c->moved + d;
     c->map = SCRATCH(worker, vd, 2 * d * (d + 1));
     open_streams(&c->random, ~job->batch->key, index, 1);
     c->counter = stream_counter(job->batch->key, ~(uint64_t)index);
     open_position(&c->now, job, worker), open_position(&c->next, job, worker);
-    to_rows(job->walkers->x + index * p->n_free, 1, p->n_free, c->now.x);
-    to_rows(job->walkers->stride + index * (n + 1), 1, 1, &c->stride);
+    to_lanes(job->walkers->x + index * p->n_free, 1, p->n_free, c->now.x);
+    to_lanes(job->walkers->stride + index * (n + 1), 1, 1, &c->stride);
     c->accepted.lane[0] = 0;
     locate(c, &c->now);
     open_troops(c, job, index, worker);
@@ -279,13 +279,13 @@ static chain *open_chain(const posterior_job *job, int64_t index, cs_worker *wor
 static void store_chain(const chain *c, const posterior_job *job, int64_t index) {
     const cs_walkers *w = job->walkers;
     int64_t n = job->problem->events.n_subjects * c->posterior->copies;
-    from_rows(c->now.x, 1, c->posterior->n_free, w->x + index * c->posterior->n_free);
+    from_lanes(c->now.x, 1, c->posterior->n_free, w->x + index * c->posterior->n_free);
     w->stride[index * (n + 1)] = c->stride.lane[0];
     w->accepted[index * (n + 1)] += c->accepted.lane[0];
     for (const troop *t = c->troops; t < c->troops + c->n_troops; t++) {
         int64_t first = index * n + t->first;
-        from_rows(t->now.eta, t->count, c->d, w->eta + first * c->d);
-        from_rows(&t->stride, t->count, 1, w->stride + first + index + 1);
+        from_lanes(t->now.eta, t->count, c->d, w->eta + first * c->d);
+        from_lanes(&t->stride, t->count, 1, w->stride + first + index + 1);
         memcpy(w->seeds + first, t->seeds, sizeof(uint64_t) * (size_t)t->count);
         for (int i = 0; i < t->count; i++)
             w->accepted[first + index + 1 + i] += t->accepted.lane[i];
@@ -314,7 +314,7 @@ static void posterior_task(const void *shared, cs_worker *worker, int64_t index)
 static int sample_posterior(const cs_problem *problem, const cs_posterior *posterior,
                             const cs_walkers *walkers, const cs_sweep_batch *batch) {
     posterior_job job = {problem, posterior, walkers, batch};
-    double lanes = 2. * (double)(problem->events.n_subjects * posterior->copies * batch->chains);
+    double n_lanes = 2. * (double)(problem->events.n_subjects * posterior->copies * batch->chains);
     return cs_run(&problem->pool, posterior_task, &job, batch->chains,
-                  walk_nanoseconds(problem, lanes * (double)(batch->draws * batch->thin)));
+                  walk_nanoseconds(problem, n_lanes * (double)(batch->draws * batch->thin)));
 }

@@ -40,7 +40,7 @@ INLINE void slice_radii(plane *p, int k, int is_general) {
     double slope = p->slope, inverse = 1 / p->rest, growth = p->growth;
     for (int j = 0; j < 2 * k; j++) sums[j] = splat(0);
     for (int64_t start = 0; start < a->padded; start += LANES) {
-        row depth;
+        lanes depth;
         for (int v = 0; v < VECTORS; v++)
             depth.v[v] =
                 -2 * log_normal_range(unit_interval(random_bits(p->lanes.state[v])), splat(0));

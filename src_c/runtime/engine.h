@@ -69,7 +69,7 @@ enum {
     CS_OUTPUTS, /* the first of each output's own, which are: */
 };
 enum {
-    CS_AS_NORMAL, /* its pseudo-observation's location, scale, gradient[m] and any wider scale */
+    CS_AS_NORMAL, /* location, scale and gradient[m], exact or approximate; perhaps a wider scale */
     CS_DENSITY,   /* its log density; none if it is exact */
     CS_ARGUMENTS, /* those of its distribution */
     CS_TAILS,     /* the chances of a value below and above it; only for `predictive` */

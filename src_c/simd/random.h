@@ -8,7 +8,7 @@
 
 typedef struct {
     vu state[VECTORS][4];
-    row spare;             /* Box-Muller makes normals in pairs */
+    lanes spare;           /* Box-Muller makes normals in pairs */
     vd quick[4 * VECTORS]; /* and in single precision, two pairs; the last `n_quick` are still to
                               give */
     int n_vectors, has_spare, n_quick;
@@ -67,11 +67,11 @@ INLINE vd normal_quantile(vd u) {
     return (2 * u - 1) * polynomial(root * (1 / 2.3) - 1, series, 14);
 }
 
-static void draw_uniform(streams *s, row *out) {
+static void draw_uniform(streams *s, lanes *out) {
     for (int v = 0; v < s->n_vectors; v++) out->v[v] = unit_interval(random_bits(s->state[v]));
 }
 
-static void draw_normal(streams *s, row *out) {
+static void draw_normal(streams *s, lanes *out) {
     static const double sine_series[] = {
         1,           -1. / 6,        1. / 120,        -1. / 5040,
         1. / 362880, -1. / 39916800, 1. / 6227020800, -1. / 1307674368000,
@@ -148,7 +148,7 @@ static void draw_quick_normals(streams *s, int n_vectors, vd *out) {
 static double one_uniform(streams *s) { return unit_interval(random_bits(s->state[0]))[0]; }
 
 static double one_normal(streams *s) {
-    row drawn;
+    lanes drawn;
     draw_normal(s, &drawn);
     return drawn.lane[0];
 }
@@ -157,7 +157,7 @@ static double one_normal(streams *s) {
  * streams. */
 static void draw(uint64_t key, int law, int64_t n, double *out) {
     streams s;
-    row drawn;
+    lanes drawn;
     open_streams(&s, key, 0, LANES);
     for (int64_t i = 0; i < n; i += LANES) {
         if (law == CS_UNIFORM)

@@ -1,4 +1,4 @@
-/* Vectors of WIDTH doubles, and rows of LANES doubles made of them. */
+/* Vectors of WIDTH doubles, and the type `lanes`, which is LANES doubles made of them. */
 #pragma once
 #include <math.h>
 #include <string.h>
@@ -22,9 +22,9 @@ typedef uint64_t vu __attribute__((vector_size(8 * WIDTH)));
 typedef union {
     vd v[VECTORS];
     double lane[LANES];
-} row;
+} lanes;
 
-/* Some of a row's vectors, as one bit for each. */
+/* Some of a block's vectors, as one bit for each. */
 typedef uint64_t vector_set;
 #define FIRST_VECTORS(count) (((vector_set)1 << (count)) - 1)
 #define EACH_OF(set, v)                                                                  \
@@ -90,14 +90,14 @@ INLINE void fill(double *to, int count, double value) {
     *(vd_unaligned *)(to + count - WIDTH) = splat(value);
 }
 
-/* Copies [count][size] values into `size` rows, or back. */
-static void to_rows(const double *packed, int count, int size, row *rows) {
-    memset(rows, 0, sizeof(row) * (size_t)size);
+/* Transposes packed[count][size] into values[size], with an item in each lane, or back. */
+static void to_lanes(const double *packed, int count, int size, lanes *values) {
+    memset(values, 0, sizeof(lanes) * (size_t)size);
     for (int i = 0; i < count; i++)
-        for (int k = 0; k < size; k++) rows[k].lane[i] = packed[i * size + k];
+        for (int k = 0; k < size; k++) values[k].lane[i] = packed[i * size + k];
 }
 
-static void from_rows(const row *rows, int count, int size, double *packed) {
+static void from_lanes(const lanes *values, int count, int size, double *packed) {
     for (int i = 0; i < count; i++)
-        for (int k = 0; k < size; k++) packed[i * size + k] = rows[k].lane[i];
+        for (int k = 0; k < size; k++) packed[i * size + k] = values[k].lane[i];
 }

@@ -15,8 +15,8 @@ typedef struct {
     const cs_program *program;
     const cs_events *events;
     cs_worker *worker;
-    row *registers, *parameters, *eta, *fixed, *varying, *time, *clock, *step, *measured, *inflows,
-        *normals, *states, *origins;
+    lanes *registers, *parameters, *eta, *fixed, *varying, *time, *clock, *step, *measured,
+        *inflows, *normals, *states, *origins;
     int n_lanes, n_vectors, n_runs;
     vector_set
         idle; /* those that the tape skips, as they wait for others to end an ODE's segment */
@@ -38,7 +38,7 @@ static void open_block(block *b, const cs_problem *problem, cs_worker *worker) {
     const cs_program *p = b->program = &problem->program;
     b->events = &problem->events;
     b->worker = worker;
-    b->registers = b->parameters = SCRATCH(worker, row, p->n_registers);
+    b->registers = b->parameters = SCRATCH(worker, lanes, p->n_registers);
     b->eta = b->parameters + p->n_parameters;
     b->fixed = b->eta + p->n_effects;
     b->varying = b->fixed + p->n_fixed;
@@ -47,10 +47,10 @@ static void open_block(block *b, const cs_problem *problem, cs_worker *worker) {
     b->inflows = b->measured + 1;
     b->normals = b->inflows + p->n_doses;
     b->states = b->normals + p->n_noises;
-    memset(b->inflows, 0, sizeof(row) * (size_t)(p->n_doses + p->n_noises));
+    memset(b->inflows, 0, sizeof(lanes) * (size_t)(p->n_doses + p->n_noises));
     b->origins = b->states + p->n_states;
     b->shares_steps = 0, b->idle = 0;
-    row *constants = b->origins + p->n_closed;
+    lanes *constants = b->origins + p->n_closed;
     for (int k = 0; k < p->n_constants; k++) fill(constants[k].lane, LANES, p->constants[k]);
     clear_block(b);
 }
@@ -82,13 +82,13 @@ static void add_subjects(block *b, int64_t index, const double *theta, const dou
         add_lane(b, s, theta, eta ? eta + s * b->program->n_effects : NULL);
 }
 
-static void load_by_subject(const block *b, row *to, const double *column, int stride) {
+static void load_by_subject(const block *b, lanes *to, const double *column, int stride) {
     for (const run *r = b->runs; r < b->runs + b->n_runs; r++)
         fill(to->lane + r->first, r->count, column[r->subject * stride]);
 }
 
 /* Loads each lane's row `j`. A subject that has ended gets `*ended`, or else its last row. */
-INLINE void load_by_row(const block *b, row *to, const double *column, int stride, int64_t j,
+INLINE void load_by_row(const block *b, lanes *to, const double *column, int stride, int64_t j,
                         const double *ended) {
     if (b->n_runs == 1 && j < b->n_rows) { /* as it is for most particles and nodes */
         double value = column[(b->runs->first_row + j) * stride];
@@ -113,7 +113,7 @@ static void seal_block(block *b) {
     int spare = b->n_vectors * WIDTH - b->n_lanes;
     run *last = b->runs + b->n_runs - 1;
     last->count = b->n_lanes + spare - last->first;
-    for (row *input = b->parameters; input < b->fixed; input++)
+    for (lanes *input = b->parameters; input < b->fixed; input++)
         fill(input->lane + b->n_lanes, spare, input->lane[b->n_lanes - 1]);
     for (int k = 0; k < p->n_fixed; k++)
         load_by_subject(b, b->fixed + k, b->events->fixed + k, p->n_fixed);
@@ -145,7 +145,7 @@ INLINE int load_measured(block *b, int64_t j, int output) {
     return any(known);
 }
 
-INLINE void copy_rows(const block *b, int count, const row *from, row *to) {
+INLINE void copy_lanes(const block *b, int count, const lanes *from, lanes *to) {
     for (int i = 0; i < count; i++)
         EACH_VECTOR (b, v) to[i].v[v] = from[i].v[v];
 }

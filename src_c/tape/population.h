@@ -8,7 +8,7 @@
 #include "tape/block.h"
 
 /* Seals the block and copies each lane's mean[d] and root[d][d] to `to`. */
-static void read_population(block *b, row *to) {
+static void read_population(block *b, lanes *to) {
     int d = b->program->n_effects;
     seal_block(b);
     const int32_t *results = run_section(b, CS_POPULATION);
@@ -18,8 +18,8 @@ static void read_population(block *b, row *to) {
 
 /* Solves for the change in the deviates rather than the deviates, so that an effect whose
  * distribution stays put is untouched, even if its SD is zero. Returns the log determinant. */
-static vd find_eta_map(int d, const row *from, const row *to, int v, vd *map) {
-    const row *old_root = from + d, *new_root = to + d;
+static vd find_eta_map(int d, const lanes *from, const lanes *to, int v, vd *map) {
+    const lanes *old_root = from + d, *new_root = to + d;
     vd determinant = splat(1);
     for (int i = 0; i < d; i++)
         for (int j = 0; j <= d; j++) {
@@ -40,7 +40,7 @@ static vd find_eta_map(int d, const row *from, const row *to, int v, vd *map) {
 /* The maps from each point's anchor to the point itself, for one subject, with points as lanes. */
 typedef struct {
     block block;
-    row *from, *to;
+    lanes *from, *to;
     int n_vectors;
     vd *maps;         /* [vector][d][d + 1] */
     vd *log_constant; /* [vector]: the log determinant, and the normal density's constant */
@@ -53,7 +53,7 @@ static eta_maps *open_eta_maps(const cs_problem *problem, const cs_points *point
     int d = problem->program.n_effects;
     eta_maps *c = SCRATCH(worker, eta_maps, 1);
     open_block(&c->block, problem, worker);
-    c->from = SCRATCH(worker, row, d + d * d), c->to = SCRATCH(worker, row, d + d * d);
+    c->from = SCRATCH(worker, lanes, d + d * d), c->to = SCRATCH(worker, lanes, d + d * d);
     c->n_vectors = (int)pieces(points->count, WIDTH);
     c->maps = SCRATCH(worker, vd, c->n_vectors * d * (d + 1));
     c->log_constant = SCRATCH(worker, vd, c->n_vectors);
@@ -114,7 +114,7 @@ static void reexpress_task(const void *shared, cs_worker *worker, int64_t index)
     const reexpress_job *job = shared;
     int d = job->problem->program.n_effects;
     block *b = SCRATCH(worker, block, 1);
-    row *from = SCRATCH(worker, row, d + d * d), *to = SCRATCH(worker, row, d + d * d);
+    lanes *from = SCRATCH(worker, lanes, d + d * d), *to = SCRATCH(worker, lanes, d + d * d);
     vd *map = SCRATCH(worker, vd, d * (d + 1));
     open_block(b, job->problem, worker);
     add_subjects(b, index, job->from, NULL);

@@ -14,7 +14,7 @@ INLINE vd unless_undefined(vd x, vd y, vd result) {
 INLINE vd truth(vd x, vd y, vu holds) { return unless_undefined(x, y, keep(holds, splat(1))); }
 
 /* In two passes, since the processor overlaps short chains of operations better than long ones. */
-static void map_power(const row *a, const row *b, row *out, vector_set vectors) {
+static void map_power(const lanes *a, const lanes *b, lanes *out, vector_set vectors) {
     vu unusual = {0};
     EACH_OF (vectors, v) out->v[v] = b->v[v] * vlog(a->v[v]);
     EACH_OF (vectors, v) {
@@ -28,7 +28,7 @@ static void map_power(const row *a, const row *b, row *out, vector_set vectors) 
 }
 
 /* Neighbouring lanes often share an argument, such as the time, and then share the call. */
-static void map_scalar(double (*function)(double), const row *a, row *out, vector_set vectors) {
+static void map_scalar(double (*function)(double), const lanes *a, lanes *out, vector_set vectors) {
     double x = NAN, y = NAN;
     EACH_OF (vectors, v) {
         out->v[v] = splat(y);
@@ -38,8 +38,8 @@ static void map_scalar(double (*function)(double), const row *a, row *out, vecto
     }
 }
 
-static void map_triples(double (*function)(double, double, double), const row *a, const row *b,
-                        const row *c, row *out, vector_set vectors) {
+static void map_triples(double (*function)(double, double, double), const lanes *a, const lanes *b,
+                        const lanes *c, lanes *out, vector_set vectors) {
     EACH_OF (vectors, v)
         for (size_t i = v * WIDTH; i < (v + 1) * WIDTH; i++)
             out->lane[i] = function(a->lane[i], b->lane[i], c->lane[i]);
@@ -67,11 +67,11 @@ static void map_triples(double (*function)(double, double, double), const row *a
         map_triples(name, a, b, c, out, vectors); \
         break;
 
-INLINE void run_code(const cs_instruction *code, int n_code, row *registers, vector_set vectors,
+INLINE void run_code(const cs_instruction *code, int n_code, lanes *registers, vector_set vectors,
                      int is_whole) {
     for (const cs_instruction *at = code; at < code + n_code; at++) {
-        const row *a = registers + at->a, *b = registers + at->b, *c = registers + at->c;
-        row *out = registers + at->out;
+        const lanes *a = registers + at->a, *b = registers + at->b, *c = registers + at->c;
+        lanes *out = registers + at->out;
         switch (at->op) {
             VECTOR_CASE(add, x + y)
             VECTOR_CASE(sub, x - y)
@@ -114,7 +114,8 @@ INLINE void run_code(const cs_instruction *code, int n_code, row *registers, vec
     }
 }
 
-static void interpret(const cs_instruction *code, int n_code, row *registers, vector_set vectors) {
+static void interpret(const cs_instruction *code, int n_code, lanes *registers,
+                      vector_set vectors) {
     if (vectors == FIRST_VECTORS(VECTORS))
         run_code(code, n_code, registers, vectors, 1);
     else
@@ -124,7 +125,7 @@ static void interpret(const cs_instruction *code, int n_code, row *registers, ve
 /* One operation on whole arrays. */
 static void apply(int32_t op, int64_t n, const double *a, const double *b, const double *c,
                   double *out) {
-    row registers[4] = {0};
+    lanes registers[4] = {0};
     for (int64_t i = 0; i < n; i += LANES) {
         int64_t count = smaller(LANES, n - i);
         size_t bytes = sizeof(double) * (size_t)count;
