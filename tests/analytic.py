@@ -43,7 +43,7 @@ class Formula:
             error=sd,
             jitter=sd,
             score_covariance=np.diag(spread**2),
-            excess=(sd / NOISE_AIM, sd / NOISE_AIM, 0),
+            error_ratios=(sd / NOISE_AIM, sd / NOISE_AIM, 0),
             is_stochastic=bool(self.noise),
         )
 

@@ -140,3 +140,14 @@ def test_no_start_is_scattered_if_it_could_not_be_followed():
     for seed in range(4):
         fit = csaem.fit(model, oral_study(), seed=seed, start={"V": 100}, max_iterations=0)
         assert fit.estimates == pytest.approx(model.parameters | {"V": 100})
+
+
+def test_values_far_below_a_limit_carry_no_information():
+    model = studies.written(ORAL.replace("Normal(A/v, 0.05 + s*A/v)", "LogNormal(log(A/v), s)"))
+    table = csaem.simulate(model, studies.design(12, [*TIMES, 200, 300]), seed=1)
+    is_late = table.time > 100
+    censored = table.assign(cens=1 * is_late, y=table.y.mask(is_late, 0.2))
+    with_them, without = (
+        csaem.Laplace().fit(model, x, seed=1) for x in (censored, table[~is_late])
+    )
+    assert with_them.loglik == pytest.approx(without.loglik, abs=0.01)

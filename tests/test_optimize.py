@@ -182,3 +182,20 @@ def test_noise_that_a_narrow_valley_magnifies_is_not_taken_for_convergence():
     losses = [-rosenbrock(x.iterate.u) for x in outcomes if x.status is Status.CONVERGED]
     assert len(losses) > 30
     assert np.mean(losses) < 4 * 0.04 * (1 + 4 * np.sqrt(2 / len(losses)))
+
+
+def test_a_variance_that_an_approximation_calls_undetermined_is_raised_from_near_zero():
+    hints = Findings(ridges=(Ridge(0, frozenset([0]), np.array([0.5, 0])),))
+    outcome = maximum(Formula(one_way(2)), [-9, 0], [1, 1], hints=hints)
+    assert (outcome.status, outcome.findings.ridges) == (Status.CONVERGED, ())
+    assert np.exp(2 * outcome.iterate.u[0]) == pytest.approx(0.25, rel=0.01)
+
+
+@pytest.mark.parametrize("logit", [0, 3, 4, 5, 7])
+def test_a_fraction_near_one_is_named_with_all_that_it_stands_in_for(logit):
+    def loglik(u):
+        log_fraction = -np.log(1 + np.exp(-u[0]))
+        return -100 * (u[1] - log_fraction) ** 2 - 900 * (u[2] - log_fraction) ** 2
+
+    outcome = maximum(Formula(loglik), [logit, 0, 0], [1, 0, 0])
+    assert groups_of(outcome.findings.ridges) == [[0, 1, 2]]

@@ -117,9 +117,10 @@ class Estimator(ABC):
             return self._from_candidate(stages, None)
         if is_many:
             return best_of(self._from_each(stages, found), sum(x.count for x in found))
-        chosen = chosen_from(found, stages, partial(self._value_of, stages))
+        value_of = partial(self._value_of, stages)
+        chosen = chosen_from(found, stages, value_of)
         fit = self._from_candidate(stages, chosen if chosen.value > -np.inf else None)
-        notes = [*notes_on(found[0], chosen, space), *fit.notes]
+        notes = [*notes_on(found[0], chosen, space, value_of), *fit.notes]
         return replace(fit, was_restarted=not chosen.is_own, notes=notes)
 
     def _from_each(self, stages: Stages, found: list[Candidate]) -> list[Estimates]:

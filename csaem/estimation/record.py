@@ -34,15 +34,15 @@ class Evaluation(NamedTuple):
 
 
 def stop_reason(outcome: Outcome[Any], stages: Stages) -> str | None:
-    gain = outcome.iterate.model.decrement
-    left = f"about {gain:.2g} of log-likelihood still to gain"
-    unconfirmed = left if gain > TOLERANCES.negligible else "the maximum not yet confirmed"
+    decrement = outcome.iterate.model.decrement
+    left = f"about {decrement:.2g} of log-likelihood still to gain"
+    unconfirmed = left if decrement > TOLERANCES.negligible else "the maximum not yet confirmed"
     return {
         Status.CONVERGED: None,
         Status.STEP_LIMIT: f"it reached its limit of {stages.max_iterations} steps "
         f"(max_iterations), with {unconfirmed}",
         Status.NO_ASCENT: f"no step raises the log-likelihood, though its slope promises "
-        f"{gain:.2g} more; it may have a jump or a corner here",
+        f"{decrement:.2g} more; it may have a jump or a corner here",
         Status.UNDEFINED: "the likelihood cannot be computed on both sides of the estimates",
         Status.INACCURATE: INACCURATE,
         Status.OUT_OF_WORK: f"{INACCURATE}, within its budget of work (a higher precision "

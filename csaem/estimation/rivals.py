@@ -9,6 +9,9 @@ from ..likelihood.tolerances import TOLERANCES
 from .stages import Candidate, Stages
 from .trace import as_start
 
+# Gives a candidate's value by the likelihood that decides, and its error.
+ValueOf = Callable[[Candidate], tuple[float, float]]
+
 
 def margin(own: Candidate, rival: Candidate) -> float:
     """By how much a rival must be higher than the user's, to be taken instead."""
@@ -22,10 +25,8 @@ def rivals_in(found: list[Candidate]) -> tuple[Candidate, list[Candidate]]:
     return own, [x for x in found if x.value > own.value + margin(own, x)]
 
 
-def chosen_from(
-    found: list[Candidate], stages: Stages, value_of: Callable[[Candidate], tuple[float, float]]
-) -> Candidate:
-    """The approximation proposes rivals, and `value_of` judges them, with an error."""
+def chosen_from(found: list[Candidate], stages: Stages, value_of: ValueOf) -> Candidate:
+    """The approximation proposes rivals, and `value_of` judges them."""
     own, rivals = rivals_in(found)
     bias = TOLERANCES.laplace_bias + TOLERANCES.subject_bias * stages.problem.engine.n_subjects
     rivals = [x for x in rivals if x.value > found[0].value - bias]
@@ -44,10 +45,14 @@ def chosen_from(
     return chosen
 
 
-def notes_on(best: Candidate, chosen: Candidate, space: Space) -> list[str]:
+def notes_on(best: Candidate, chosen: Candidate, space: Space, value_of: ValueOf) -> list[str]:
     """Names a maximum that was higher, but by too little."""
     rise = best.value - chosen.value
     if not (best.is_settled and TOLERANCES.higher < rise < TOLERANCES.much_higher):
+        return []
+    step = (best.u - chosen.u) * ~best.undetermined
+    is_apart = step @ chosen.plan.information[0] @ step > len(step)
+    if not (is_apart and value_of(best)[0] > value_of(chosen)[0]):
         return []
     values = as_start(space, space.theta(best.u), 2)
     start = {

@@ -21,7 +21,7 @@ from ..thesis.statistics import Variant
 from .estimates import Estimates
 from .estimator import Estimator
 from .record import INACCURATE, Evaluation, record, step_failure, stop_reason
-from .stages import Candidate, Lead, Stages
+from .stages import Candidate, Stages, WarmStart
 
 DRAWS_WANTED = 96  # with fewer, the effects' variances can collapse by chance
 ROWS_WANTED = 30_000  # long series hold their effects in place without more chains
@@ -50,7 +50,7 @@ class Saem(Estimator):
             whole_number(value, name, least=0, most=10**9)
 
     @abstractmethod
-    def _saem(self, stages: Stages, lead: Lead) -> SaemResult:
+    def _saem(self, stages: Stages, warm: WarmStart) -> SaemResult:
         """Runs SAEM."""
 
     @property
@@ -61,55 +61,55 @@ class Saem(Estimator):
         return replace(stages, precision=self.precision)
 
     def _from_candidate(self, stages: Stages, candidate: Candidate | None) -> Estimates:
-        lead = self._lead(stages, candidate) if candidate else Lead(stages.space.start)
-        stages = stages.suited_to(lead.u, lead.modes.eta[0]) if lead.modes else stages
-        near = self._saem(stages, lead)
-        if lead.curvature is None:
+        warm = self._warm_start(stages, candidate) if candidate else WarmStart(stages.space.start)
+        stages = stages.suited_to(warm.u, warm.modes.eta[0]) if warm.modes else stages
+        near = self._saem(stages, warm)
+        if warm.curvature is None:
             stages = stages.suited_to(near.u, near.draws[:, 0])
-        outcome, final = stages.finish(lead, near, takes_steps=self.finish)
+        outcome, final = stages.finish(warm, near, takes_steps=self.finish)
         likelihood = stages.exact
         plan, failure = final.plan, stop_reason(outcome, stages)
         by_subject = plan.integral.by_subject if final.value > -np.inf and plan.integral else None
         if by_subject is None:
             by_subject = np.full(stages.problem.engine.n_subjects, -np.inf)
         error = math.hypot(final.error, plan.steps.error, plan.unreached)
-        missed = max(final.excess[0], plan.unreached / likelihood.aims(plan.levels)[0])
-        is_accurate = missed <= TOLERANCES.failing_excess and final.value > -np.inf
+        missed = max(final.error_ratios[0], plan.unreached / likelihood.aims(plan.levels)[0])
+        is_accurate = missed <= TOLERANCES.failing_ratio and final.value > -np.inf
         failure = failure or step_failure(plan.problem, plan.steps)
         failure = failure or (None if is_accurate else INACCURATE)
         found = Evaluation(plan.problem, by_subject, error, likelihood.individuals(plan))
         return record(stages, outcome, found, failure, type(self).__name__)
 
-    def _lead(self, stages: Stages, candidate: Candidate) -> Lead:
+    def _warm_start(self, stages: Stages, candidate: Candidate) -> WarmStart:
         """Where particles disagree with the extended Kalman filter, only its place is taken."""
         u, eta = candidate.u, candidate.plan.eta[0]
         if self._is_published:
-            return Lead(u)
+            return WarmStart(u)
         if not stages.is_nearly_gaussian(u, eta):
-            return Lead(u, candidate.plan)
+            return WarmStart(u, candidate.plan)
         outcome = stages.suited_to(u, eta).approximate(candidate, is_final=False)
         best = outcome.iterate
         if not (
             best.value > -np.inf and stages.is_nearly_gaussian(best.u, best.estimate.plan.eta[0])
         ):
-            return Lead(u, candidate.plan)
+            return WarmStart(u, candidate.plan)
         curvature = best.model.information if outcome.status is Status.CONVERGED else best.curvature
-        return Lead(best.u, best.estimate.plan, outcome.findings, curvature)
+        return WarmStart(best.u, best.estimate.plan, outcome.findings, curvature)
 
-    def _adaptive(self, stages: Stages, lead: Lead, count: int | None) -> SaemResult:
+    def _adaptive(self, stages: Stages, warm: WarmStart, count: int | None) -> SaemResult:
         """Several chains a subject, on the exact likelihood given the effects."""
-        return self._run(stages, lead, _chains(stages, lead, EffectChains, count))
+        return self._run(stages, warm, _chains(stages, warm, EffectChains, count))
 
-    def _by_particles(self, stages: Stages, lead: Lead) -> SaemResult:
-        """The same by PMMH. It follows a doubtful lead only if particles prefer it to the start."""
+    def _by_particles(self, stages: Stages, warm: WarmStart) -> SaemResult:
+        """The same by PMMH. It follows a doubtful warm start only if particles prefer it to the
+        start."""
         stages.problem.system.require_reach()
-        leads = (
-            [lead, Lead(stages.space.start)] if lead.modes and lead.curvature is None else [lead]
-        )
+        is_doubtful = warm.modes and warm.curvature is None
+        options = [warm, WarmStart(stages.space.start)] if is_doubtful else [warm]
         tried, refusals = [], []
-        for each in leads:
+        for each in options:
             try:
-                own = stages if each is lead else stages.suited_to(each.u, None)
+                own = stages if each is warm else stages.suited_to(each.u, None)
                 chains = _chains(
                     own, each, partial(ParticleChains, particles=stages.particles), None
                 )
@@ -121,12 +121,12 @@ class Saem(Estimator):
             raise refusals[-1]
         return self._run(stages, *max(tried, key=lambda entry: entry[0])[1:])
 
-    def _run(self, stages: Stages, lead: Lead, chains: EffectChains) -> SaemResult:
+    def _run(self, stages: Stages, warm: WarmStart, chains: EffectChains) -> SaemResult:
         """From the maximum of a close approximation, there is nothing to burn in."""
-        space, is_near = stages.space, lead.curvature is not None and self.finish
-        update = NewtonUpdate(chains, space, lead.u, lead.among, lead.metric)
-        theta = space.theta(lead.u)
-        theta = theta if lead.modes else update.widen(chains.at(theta))
+        space, is_near = stages.space, warm.curvature is not None and self.finish
+        update = NewtonUpdate(chains, space, warm.u, warm.among, warm.metric)
+        theta = space.theta(warm.u)
+        theta = theta if warm.modes else update.widen(chains.at(theta))
         schedule = Schedule(
             self.max_iterations * (not is_near), min(AVERAGING, self.max_iterations)
         )
@@ -135,19 +135,19 @@ class Saem(Estimator):
     def _published(
         self,
         stages: Stages,
-        lead: Lead,
+        warm: WarmStart,
         sweeps: Callable[..., EffectChains],
         variant: Variant | None = None,
         substeps: int | None = None,
     ) -> SaemResult:
-        run = stages.problem, stages.space, lead.u, stages.seed, partial(stages.trace.add, "saem")
+        run = stages.problem, stages.space, warm.u, stages.seed, partial(stages.trace.add, "saem")
         return as_published(*run, sweeps, self.recipe, variant, substeps)
 
 
 def _chains(
-    stages: Stages, lead: Lead, make: Callable[..., EffectChains], count: int | None
+    stages: Stages, warm: WarmStart, make: Callable[..., EffectChains], count: int | None
 ) -> EffectChains:
-    problem, theta = stages.problem, stages.space.theta(lead.u)
+    problem, theta = stages.problem, stages.space.theta(warm.u)
     engine, direct = (
         problem.engine,
         stages.space.mask(stages.space.direct(problem.direct_at(theta))),
@@ -155,6 +155,6 @@ def _chains(
     wanted = min(DRAWS_WANTED / engine.n_subjects, ROWS_WANTED / engine.n_rows, MOST_CHAINS)
     enough = math.ceil(wanted) if engine.n_effects or make is not EffectChains else 1
     chains = make(problem, theta, direct, count or enough, 4 + 3 * engine.n_effects, stages.seed)
-    if lead.modes and lead.curvature is not None:
-        chains.start_near(lead.modes.eta[0], lead.modes.root[0])
+    if warm.modes and warm.curvature is not None:
+        chains.start_near(warm.modes.eta[0], warm.modes.root[0])
     return chains

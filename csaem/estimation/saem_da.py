@@ -12,7 +12,7 @@ from ..saem.loop import SaemResult
 from ..thesis.statistics import VARIANTS, Variant
 from ..thesis.sweeps import GibbsSweeps
 from .saem import Saem
-from .stages import Lead, Stages
+from .stages import Stages, WarmStart
 
 PUBLISHED_SUBSTEPS = 3
 
@@ -52,10 +52,10 @@ class SaemDa(Saem):
     def _system(self, binding: Binding, fixed: Values | None) -> System:
         return binding.system(fixed, impute=not self.variant)
 
-    def _saem(self, stages: Stages, lead: Lead) -> SaemResult:
+    def _saem(self, stages: Stages, warm: WarmStart) -> SaemResult:
         if self.variant:
             substeps = self.substeps or PUBLISHED_SUBSTEPS
-            return self._published(stages, lead, GibbsSweeps, self.variant, substeps)
+            return self._published(stages, warm, GibbsSweeps, self.variant, substeps)
         if stages.problem.system.needs_particles:
-            return self._by_particles(stages, lead)
-        return self._adaptive(stages, lead, None)
+            return self._by_particles(stages, warm)
+        return self._adaptive(stages, warm, None)

@@ -11,7 +11,7 @@ from ..runtime.options import one_of, whole_number
 from ..saem.loop import SaemResult
 from ..thesis.sweeps import GibbsSweeps
 from .saem import Saem
-from .stages import Lead, Stages
+from .stages import Stages, WarmStart
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,7 +46,7 @@ class SaemMcmc(Saem):
     def _is_published(self) -> bool:
         return self.sweep == "gibbs"
 
-    def _saem(self, stages: Stages, lead: Lead) -> SaemResult:
+    def _saem(self, stages: Stages, warm: WarmStart) -> SaemResult:
         if self._is_published:
-            return self._published(stages, lead, GibbsSweeps)
-        return self._adaptive(stages, lead, self.chains)
+            return self._published(stages, warm, GibbsSweeps)
+        return self._adaptive(stages, warm, self.chains)

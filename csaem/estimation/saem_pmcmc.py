@@ -8,7 +8,7 @@ from ..runtime.options import one_of, whole_number
 from ..saem.loop import SaemResult
 from ..thesis.sweeps import PmmhSweeps
 from .saem import Saem
-from .stages import Lead, Stages
+from .stages import Stages, WarmStart
 
 PUBLISHED_PARTICLES = 50
 MOST_PARTICLES = 1_000_000
@@ -44,8 +44,8 @@ class SaemPmcmc(Saem):
     def _stages(self, stages: Stages) -> Stages:
         return replace(super()._stages(stages), particles=self.particles)
 
-    def _saem(self, stages: Stages, lead: Lead) -> SaemResult:
+    def _saem(self, stages: Stages, warm: WarmStart) -> SaemResult:
         if self._is_published:
             sweeps = partial(PmmhSweeps, particles=self.particles or PUBLISHED_PARTICLES)
-            return self._published(stages, lead, sweeps)
-        return self._by_particles(stages, lead)
+            return self._published(stages, warm, sweeps)
+        return self._by_particles(stages, warm)

@@ -46,7 +46,7 @@ class Candidate:
         return self.errors > TOLERANCES.undetermined_se
 
 
-class Lead(NamedTuple):
+class WarmStart(NamedTuple):
     """Where SAEM begins. Without a `curvature`, that may be far from the maximum."""
 
     u: Floats
@@ -110,7 +110,8 @@ class Stages:
 
     def approximate(self, candidate: Candidate, *, is_final: bool) -> Outcome[Modes]:
         """The maximum of Laplace's approximation, with its boundaries and ridges."""
-        likelihood = replace(LaplaceLikelihood.of(self.problem, self.space), is_observed=is_final)
+        problem = self.problem.with_tolerance(TOLERANCES.laplace_ode) if is_final else self.problem
+        likelihood = replace(LaplaceLikelihood.of(problem, self.space), is_observed=is_final)
         among = np.ones(len(candidate.u), dtype=bool)
         first = likelihood.evaluate(candidate.u, candidate.plan, Order.SCORE, among)
         start = Iterate(first, self.space.domain, among, ~among, first.plan.information[0])
@@ -120,12 +121,12 @@ class Stages:
         return maximise(optimiser, start, Findings())
 
     def finish(
-        self, lead: Lead, near: SaemResult, *, takes_steps: bool
+        self, warm: WarmStart, near: SaemResult, *, takes_steps: bool
     ) -> tuple[Outcome[Plan], Estimate[Plan]]:
         """The maximum of the exact likelihood; or only the information where SAEM ended. With it
         comes the value to report."""
-        likelihood, among, curvature = self.exact, lead.among, lead.curvature
-        plan = likelihood.first_plan(near.u, near.draws, lead.metric)
+        likelihood, among, curvature = self.exact, warm.among, warm.curvature
+        plan = likelihood.first_plan(near.u, near.draws, warm.metric)
         plan = plan if curvature is None else likelihood.adapted(plan)
         order = Order.SCORE if takes_steps and curvature is not None else Order.INFORMATION
         first = likelihood.evaluate(near.u, plan, order, among)
@@ -136,9 +137,9 @@ class Stages:
         if not takes_steps:
             if is_defined := first.value > -np.inf:
                 observe(start := optimiser.accurate(start, Order.INFORMATION, 1))
-            outcome = Outcome(Status.NOT_ATTEMPTED, start, lead.findings, is_defined)
+            outcome = Outcome(Status.NOT_ATTEMPTED, start, warm.findings, is_defined)
             return outcome, likelihood.conclude(start.u, start.estimate.plan)
-        findings = lead.findings
+        findings = warm.findings
         for _ in range(2):  # refining the value may find mass that moves the maximum
             outcome = maximise(optimiser, start, findings)
             end, findings = outcome.iterate, outcome.findings

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..runtime.arrays import Floats, Mask
 from ..runtime.seeds import Seed
-from .integration import Gauge, integrate, matched, single
+from .integration import ErrorNorm, integrate, matched, single
 from .modes import with_further_modes
 from .plan import Plan
 from .rules import Rules
@@ -78,7 +78,7 @@ def _widened(plan: Plan, theta: Floats, rules: Rules, seed: Seed, aims: Floats) 
         return plan
     wider = np.array([rules.much_wider(level) for level in range(rules.first_sampled)])
     wider = np.where(is_grid, wider[own * is_grid], -1)
-    found = integrate(plan.problem.engine, plan, rules, seed, single(theta), wider, Gauge(aims))
+    found = integrate(plan.problem.engine, plan, rules, seed, single(theta), wider, ErrorNorm(aims))
     noise = aims[0] * np.sqrt(found.shares[0]) * (wider >= rules.first_sampled)
     missed = (np.abs(found.by_subject - plan.integral.by_subject) - 3 * noise).clip(0) * is_grid
     allowed = aims[0] / 5

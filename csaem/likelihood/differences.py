@@ -1,7 +1,7 @@
 """The score and the information by finite differences, whatever the parameters' units.
 
 Differences are taken along axes on which a metric, the last known curvature, is round. Each is as
-long as it takes to bend the function by a set amount. So parameters of any size, and the narrow
+long as it takes to give a set second difference. So parameters of any size, and the narrow
 ridges between them, are all measured equally well.
 """
 
@@ -24,7 +24,7 @@ MOST_ATTEMPTS = 25
 
 
 class Spacing(NamedTuple):
-    bend: float  # of the log-likelihood along an axis: its squared length in standard errors
+    curvature: float  # of the log-likelihood along an axis: its squared length in standard errors
     longest: float  # an axis, in units of reach
     is_central: bool = False  # even for the score alone
 
@@ -35,7 +35,7 @@ LONG = Spacing(0.02, 0.05)  # to see past an ODE solver's error, and corners in 
 
 def replay_spacing(n_subjects: int) -> Spacing:
     """Replayed paths have corners, which longer axes smooth over. But each subject's share of the
-    bend must stay small, or its paths' weights become uneven."""
+    curvature must stay small, or its paths' weights become uneven."""
     return Spacing(min(0.2, 0.02 * n_subjects), 0.07, is_central=True)
 
 
@@ -73,8 +73,8 @@ def _pattern(n: int, n_direct: int, n_errors: int, n_parts: int) -> _Pattern:
 
 
 def _differences(values: Floats, n: int) -> tuple[Floats, Floats, Floats]:
-    """From values[..., points]: the slope and the bend along each of `n` axes, and the bend that
-    each pair shares. Bends that the points do not give are left out."""
+    """From values[..., points]: the slope and the second difference along each of `n` axes, and the
+    one that each pair shares. Those that the points do not give are left out."""
     rises = values[..., 1:] - values[..., :1]
     ahead, behind, sums = rises[..., :n], rises[..., n : 2 * n], rises[..., 2 * n :]
     if not behind.shape[-1]:
@@ -110,8 +110,8 @@ class Axes:
     order: Indices  # of the coordinates
     steps: Floats  # [axes][coordinates in that order]
     inverse: Floats
-    bend: Floats  # that is expected along each
-    judged_bend: Floats  # and that which its errors are held against
+    curvature: Floats  # that is expected along each
+    judged_curvature: Floats  # and that which its errors are held against
     reach: Floats
 
     @classmethod
@@ -120,14 +120,14 @@ class Axes:
     ) -> "Axes":
         reach = space.domain.reach(u, metric)[order]
         longest = spacing.longest * reach
-        block = metric[order[:, None], order] / spacing.bend
+        block = metric[order[:, None], order] / spacing.curvature
         block.flat[:: len(order) + 1] = block.diagonal() * (1 + 1e-10) + longest**-2
         inverse = np.asarray(np.linalg.cholesky(block), dtype=float)
         steps = np.tril(np.linalg.inv(inverse))
         capped = steps**2 @ longest**-2
-        bend = spacing.bend * (1 - capped)
+        curvature = spacing.curvature * (1 - capped)
         least = (spacing.longest / TOLERANCES.widest_se) ** 2
-        return cls(order, steps, inverse, bend, bend + least * capped, reach)
+        return cls(order, steps, inverse, curvature, curvature + least * capped, reach)
 
     def around(self, u: Floats, offsets: Floats) -> Floats:
         at = np.tile(u, (len(offsets), 1))
@@ -139,11 +139,11 @@ class Axes:
         and the whole of each estimate's. Then the relative one of each estimate's variance, of
         which a large one counts for less."""
         slopes, own, shared = _differences(errors, n := len(self.order))
-        weights, (first, second) = self.steps / self.judged_bend[:, None], _pairs(n)
+        weights, (first, second) = self.steps / self.judged_curvature[:, None], _pairs(n)
         variances = (weights * self.steps).sum(axis=0)
         weights /= np.sqrt(variances)
         score = np.concatenate(
-            [slopes / (2 * np.sqrt(self.judged_bend)), slopes @ weights], axis=-1
+            [slopes / (2 * np.sqrt(self.judged_curvature)), slopes @ weights], axis=-1
         )
         if errors.shape[-1] < 1 + n * (n + 1):
             return score, shared
@@ -154,12 +154,12 @@ class Axes:
 
     def score_covariance(self, variances: Floats, least: float, size: int) -> Floats:
         """From the variances of those first errors, with the `least` of a slope's along an axis."""
-        slopes = 4 * variances[: len(self.order)] * self.judged_bend + least
+        slopes = 4 * variances[: len(self.order)] * self.judged_curvature + least
         return self.in_coordinates(np.diag(slopes), size)
 
-    def in_coordinates(self, bends: Floats, size: int) -> Floats:
+    def in_coordinates(self, curvatures: Floats, size: int) -> Floats:
         matrix = np.zeros((size, size))
-        matrix[self.order[:, None], self.order] = self.inverse @ bends @ self.inverse.T
+        matrix[self.order[:, None], self.order] = self.inverse @ curvatures @ self.inverse.T
         return matrix
 
 
@@ -229,36 +229,37 @@ class Stencil:
     def _shortened(self, values: Floats, axes: Axes, metric: Floats) -> Floats:
         n, is_wild = len(axes.order), ~(np.abs(values - values[0]) < 1e99)
         guilty = is_wild[1 : 2 * n + 1].reshape(-1, n).any(axis=0)
-        bends = np.where(guilty | ~guilty.any(), 900, 1) * self.spacing.bend
-        return _with_block(metric, axes, np.diag(bends))
+        curvatures = np.where(guilty | ~guilty.any(), 900, 1) * self.spacing.curvature
+        return _with_block(metric, axes, np.diag(curvatures))
 
     def _from_values(self, values: Floats, axes: Axes, metric: Floats, order: Order) -> Derivatives:
         magnitude, n, size = max(abs(values[0]), 100), len(axes.order), len(metric)
         slopes, own, shared = (
             x * (np.abs(x) > ROUNDING * magnitude) for x in _differences(values, n)
         )
-        if not len(own):  # forward differences, which the expected bend corrects
-            slopes += (slopes != 0) * axes.bend / 2
+        if not len(own):  # forward differences, which the expected curvature corrects
+            slopes += (slopes != 0) * axes.curvature / 2
         score = np.zeros(size)
         score[axes.order] = axes.inverse @ slopes
         if order is not Order.INFORMATION:
             return Derivatives(score, None, metric, axes)
-        bends, (first, second) = np.diag(own), _pairs(n)
-        bends[first, second] = bends[second, first] = shared
+        curvatures, (first, second) = np.diag(own), _pairs(n)
+        curvatures[first, second] = curvatures[second, first] = shared
         # A steep slope sets a scale where there is no curvature. The axes change by a bounded
         # factor, since what was measured along far too long or short ones means little.
-        sizes, vectors = np.linalg.eigh(bends)
+        sizes, vectors = np.linalg.eigh(curvatures)
         sizes = np.abs(sizes) + (slopes @ vectors) ** 2 / magnitude
-        sizes = np.clip(sizes, 1e-6 * self.spacing.bend, 1e6 * self.spacing.bend)
-        sizes *= self.spacing.bend / max(self.spacing.bend, 1e-10 * magnitude)
-        matters = bends.any(axis=0) | (slopes != 0)  # rounding must not tie the others to these
+        sizes = np.clip(sizes, 1e-6 * self.spacing.curvature, 1e6 * self.spacing.curvature)
+        sizes *= self.spacing.curvature / max(self.spacing.curvature, 1e-10 * magnitude)
+        # Rounding must not tie the others to the axes that make no difference.
+        matters = curvatures.any(axis=0) | (slopes != 0)
         is_kept = np.outer(matters, matters) | np.eye(n, dtype=bool)
         metric = _with_block(metric, axes, (vectors * sizes @ vectors.T) * is_kept)
-        return Derivatives(score, axes.in_coordinates(bends, size), metric, axes)
+        return Derivatives(score, axes.in_coordinates(curvatures, size), metric, axes)
 
 
-def _with_block(metric: Floats, axes: Axes, bends: Floats) -> Floats:
+def _with_block(metric: Floats, axes: Axes, curvatures: Floats) -> Floats:
     """Cuts the block's ties with the rest, so that the whole stays definite."""
     kept = metric.copy()
     kept[axes.order] = kept[:, axes.order] = 0
-    return kept + axes.in_coordinates(bends, len(metric))
+    return kept + axes.in_coordinates(curvatures, len(metric))

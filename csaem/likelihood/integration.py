@@ -21,7 +21,7 @@ def single(theta: Floats) -> Points:
     return Points(theta[None], np.zeros(1, np.int32), theta[None])
 
 
-class Gauge(NamedTuple):
+class ErrorNorm(NamedTuple):
     aims: Floats
     axes: Axes | None = None
 
@@ -40,7 +40,7 @@ def integrate(
     seed: Seed,
     points: Points,
     levels: Indices,
-    gauge: Gauge,
+    norm: ErrorNorm,
 ) -> Integral:
     # Effects can make up for a change in a location, as in CL_pop*exp(eta), but not in a scale.
     mode_anchor = np.where(plan.problem.population.is_scale, points.anchor[0], points.anchor)
@@ -57,12 +57,12 @@ def integrate(
             estimate, moments[subjects], errors = (
                 values[0],
                 sums[0, 0],
-                gauge(values[1:] - values[0]),
+                norm(values[1:] - values[0]),
             )
             leans = [lean + x.sum(axis=(0, 1)) for lean, x in zip(leans, errors)]
         else:
             estimate, count = _log_mean(values), len(values)
-            errors = gauge(np.expm1(values - estimate) / np.sqrt(count * (count - 1)))
+            errors = norm(np.expm1(values - estimate) / np.sqrt(count * (count - 1)))
             weights = np.exp(values[..., 0] - estimate[:, 0])
             own = np.nansum(weights[..., None, None] * sums[:, 0], axis=0) / count
             moments[subjects] += own - sums[:, 1].mean(axis=0)

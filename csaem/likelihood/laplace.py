@@ -114,12 +114,12 @@ class LaplaceLikelihood:
         """By central differences of the score."""
         index, unit = np.flatnonzero(among), np.eye(among.sum())
         axes = Axes.at(self.space, u, metric_like(plan.information[0]), index, LONG)
-        bends = np.empty(unit.shape)
+        curvatures = np.empty(unit.shape)
         for k, offset in enumerate(unit):
             at = axes.around(u, np.array([-offset, offset]))
             behind, ahead = self.evaluate_many(at, plan.take([0, 0]), among)[1]
-            bends[k] = axes.steps @ (behind - ahead)[index] / 2
-        return axes.in_coordinates((bends + bends.T) / 2, len(u))
+            curvatures[k] = axes.steps @ (behind - ahead)[index] / 2
+        return axes.in_coordinates((curvatures + curvatures.T) / 2, len(u))
 
     def refine(self, estimate: Estimate[Modes], order: Order, aim: float) -> None:
         """There is nothing finer."""

@@ -22,7 +22,7 @@ from .audit import NEARLY_NORMAL, audited, awkward, with_tails
 from .centring import non_centred
 from .differences import LONG, SHORT, Axes, Spacing, Stencil, first_metric
 from .discretisation import finer, is_discretised, judged, shift_between
-from .integration import Gauge, integrate, matched, single
+from .integration import ErrorNorm, integrate, matched, single
 from .plan import Integral, Plan, StepCheck, Steps
 from .protocol import Estimate, Order
 from .rules import Rules
@@ -34,7 +34,6 @@ from .tolerances import TOLERANCES
 SHRUNK, SHRUNK_IF_SAMPLED = 0.8, 0.92
 LONGEST_PATH = 20_000  # numbers, for it to be kept while only the errors change
 MOST_ROUNDS = 8  # of refining the value that is reported
-MOST_GROWTH = 16  # of a subject's nodes at once, since matched moments may spare it the rest
 
 
 @dataclass(frozen=True)
@@ -48,6 +47,7 @@ class MarginalLikelihood:
     has_fixed_steps: bool = False  # finer ones are then tried, but not kept
 
     is_smooth = True  # whether the same nodes give nearly the same error at nearby parameters
+    most_growth = 16  # of a subject's nodes at once, since matched moments may spare it the rest
 
     @cached_property
     def rules(self) -> Rules:
@@ -103,8 +103,8 @@ class MarginalLikelihood:
         integrals: list[Integral] = []
 
         def totals(points: Points, axes: Axes | None) -> Floats:
-            gauge = Gauge(self.aims(plan.levels[order]), axes)
-            integrals[:] = [self._integrate(plan, points, plan.levels[order], gauge)]
+            norm = ErrorNorm(self.aims(plan.levels[order]), axes)
+            integrals[:] = [self._integrate(plan, points, plan.levels[order], norm)]
             return integrals[0].totals
 
         if not (order and among.any()):
@@ -126,7 +126,7 @@ class MarginalLikelihood:
         plan = estimate.plan
         if estimate.value == -np.inf or not plan.integral:
             return None
-        levels = self._levels_for(plan, order, plan.integral.excess[order] / aim)
+        levels = self._levels_for(plan, order, plan.integral.error_ratios[order] / aim)
         if not (is_raised := levels > plan.integral.levels).any():
             return None
         raised = plan.levels.copy()
@@ -163,24 +163,31 @@ class MarginalLikelihood:
         levels = self._value_levels(plan)
         if plan.integral and self.is_smooth and not self.rules.first_sampled:
             levels = np.maximum(
-                levels, self._levels_for(plan, Order.VALUE, plan.integral.excess[0] / aim)
+                levels, self._levels_for(plan, Order.VALUE, plan.integral.error_ratios[0] / aim)
             )
         plan = replace(plan, levels=np.vstack([levels, plan.levels[1:]]))
+        found: Estimate[Plan] | None = None
         for _ in range(MOST_ROUNDS):
-            found = self.evaluate(u, replace(plan, draw=plan.draw + 1), Order.VALUE, nothing)
-            is_enough = found.excess[0] <= aim * TOLERANCES.slack**found.is_stochastic
-            if is_enough or not (better := self.refine(found, Order.VALUE, aim)):
+            fresh = self.evaluate(u, replace(plan, draw=plan.draw + 1), Order.VALUE, nothing)
+            found = self._pooled(found, fresh) if found else fresh
+            is_enough = found.error_ratios[0] <= aim * TOLERANCES.slack**found.is_stochastic
+            if is_enough or not (better := self.refine(fresh, Order.VALUE, aim)):
                 break
             plan = better
+        assert found
         return found
 
     def individuals(self, plan: Plan) -> Floats:
         """Each subject's most probable deviates."""
         return modes.highest_modes(plan.mixtures)
 
-    def _integrate(self, plan: Plan, points: Points, levels: Indices, gauge: Gauge) -> Integral:
+    def _pooled(self, earlier: Estimate[Plan], fresh: Estimate[Plan]) -> Estimate[Plan]:
+        """The earlier rules may have missed mass, so here their value is dropped."""
+        return fresh
+
+    def _integrate(self, plan: Plan, points: Points, levels: Indices, norm: ErrorNorm) -> Integral:
         seed = self.seed.branch("nodes", plan.draw)
-        return integrate(self._engine(plan), plan, self.rules, seed, points, levels, gauge)
+        return integrate(self._engine(plan), plan, self.rules, seed, points, levels, norm)
 
     def _is_far(self, plan: Plan, u: Floats | None) -> bool:
         """Whether the posteriors may have changed shape since: the parameters have moved by about
@@ -249,8 +256,8 @@ class MarginalLikelihood:
 
     def _estimate(self, plan: Plan) -> Estimate[Plan]:
         assert plan.integral
-        excess = plan.integral.excess
-        error = float(excess[0] * self.aims(plan.integral.levels)[0])
+        ratio = plan.integral.error_ratios
+        error = float(ratio[0] * self.aims(plan.integral.levels)[0])
         is_stochastic = bool((plan.integral.levels >= self.rules.first_sampled).any())
         return Estimate(
             plan.u,
@@ -260,12 +267,12 @@ class MarginalLikelihood:
             error=error,
             # A grid's error is overstated, and changes slowly.
             jitter=error * (1 if is_stochastic else 0.1) + self._solver_error(plan),
-            excess=excess,
+            error_ratios=ratio,
             precision=self.precision,
             is_stochastic=is_stochastic,
         )
 
-    def _levels_for(self, plan: Plan, order: Order, excess: float) -> Indices:
+    def _levels_for(self, plan: Plan, order: Order, ratio: float) -> Indices:
         """Sampling errors fall as the root of the nodes, or a little faster, so Neyman's allocation
         gives the numbers that meet the aim for the least work. Grids converge faster, and go up one
         level at most."""
@@ -277,9 +284,9 @@ class MarginalLikelihood:
         share = (shares[order] + ~is_grid * np.median(shares[order, is_open])) * is_open
         if not share[levels < len(sizes) - 1].sum() > 0.1 * share.sum():
             return levels
-        variance = share / share.sum() * nodes * min(excess, 1e3) ** (1.7 if self.is_smooth else 2)
+        variance = share / share.sum() * nodes * min(ratio, 1e3) ** (1.7 if self.is_smooth else 2)
         wanted = np.sqrt(variance / cost) * np.sqrt(variance * cost).sum()
-        wanted = self._affordable(plan, np.minimum(wanted, MOST_GROWTH * nodes))
+        wanted = self._affordable(plan, np.minimum(wanted, self.most_growth * nodes))
         for rounding in 1.4, 1.0:
             new = np.searchsorted(sizes, wanted / rounding).clip(0, len(sizes) - 1)
             new = np.where(is_open, np.where(is_grid, np.minimum(new, levels + 1), new), -1)
@@ -330,7 +337,9 @@ class MarginalLikelihood:
         least, values = plan.levels[0].clip(max=0), []
         for each in plan, replace(plan, problem=problem):
             point = single(self.space.theta(plan.u))
-            values.append(self._integrate(each, point, least, Gauge(self.aims(least))).by_subject)
+            values.append(
+                self._integrate(each, point, least, ErrorNorm(self.aims(least))).by_subject
+            )
         if not np.abs(changes := values[1] - values[0]).sum() < aim / 2:
             return None
         rise = float(changes.sum())

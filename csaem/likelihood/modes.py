@@ -61,9 +61,9 @@ def follow(
     Rich data hold a subject's effects in place, and poor data its deviates: both are tried. The
     subjects in `keep_shape` keep their roots.
     """
-    carried = engine.reexpress(np.where(direct, new, old), new, mixtures.centre)
-    n, count, d = carried.shape
-    guesses = np.stack([carried, mixtures.centre], axis=2).reshape(n, 2 * count, d)
+    centred = engine.reexpress(np.where(direct, new, old), new, mixtures.centre)
+    n, count, d = centred.shape
+    guesses = np.stack([centred, mixtures.centre], axis=2).reshape(n, 2 * count, d)
     wanted = np.isfinite(mixtures.log_mass) | (np.arange(count) == 0)
     starts = mixtures._replace(centre=_best(engine, new, guesses, count))
     found = _optimise_all(engine, new, starts, wanted)

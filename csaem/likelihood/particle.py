@@ -18,7 +18,7 @@ from ..runtime.seeds import Seed
 from . import modes
 from .differences import Spacing, replay_spacing
 from .filters import TWIST_COST, Filters
-from .integration import Gauge
+from .integration import ErrorNorm
 from .marginal import MarginalLikelihood
 from .plan import Integral, Plan
 from .protocol import Estimate, Order
@@ -40,6 +40,7 @@ class ParticleLikelihood(MarginalLikelihood):
     particles: int | None = None
 
     is_smooth = False
+    most_growth = 4  # one unlucky filter can overstate the error by far
 
     @cached_property
     def rules(self) -> Rules:
@@ -48,7 +49,7 @@ class ParticleLikelihood(MarginalLikelihood):
     def aims(self, levels: Indices) -> Floats:
         t = TOLERANCES
         size = max(1, self.problem.engine.n_subjects / t.large_study) ** 0.5
-        return np.array([t.sampled_value * size, t.sampled_score, t.variance]) / self.precision
+        return np.array([t.sampled_value * size, t.particle_score, t.variance]) / self.precision
 
     def first_plan(self, u: Floats, guesses: Floats, metric: Floats | None = None) -> Plan:
         plan = super().first_plan(u, guesses, metric)
@@ -72,11 +73,25 @@ class ParticleLikelihood(MarginalLikelihood):
         means = plan.integral.moments[:, 0] if plan.integral else 0 * plan.mixtures.centre[:, 0]
         return _placed(plan, np.nan_to_num(means))
 
-    def _integrate(self, plan: Plan, points: Points, levels: Indices, gauge: Gauge) -> Integral:
+    def _pooled(self, earlier: Estimate[Plan], fresh: Estimate[Plan]) -> Estimate[Plan]:
+        """Averages each subject's likelihoods, weighted by their nodes."""
+        old, new = earlier.plan.integral, fresh.plan.integral
+        if not (old and new and earlier.value + fresh.value > -np.inf):
+            return fresh
+        before, now = self._nodes(old.levels).clip(1), self._nodes(new.levels).clip(1)
+        weight = before / (before + now)
+        values = np.logaddexp(old.by_subject + np.log(weight), new.by_subject + np.log1p(-weight))
+        shares = weight**2 * old.shares + (1 - weight) ** 2 * new.shares
+        variances = [shares[0].sum(keepdims=True), *new.variances[1:]]
+        totals = values.sum(keepdims=True)
+        pooled = new._replace(totals=totals, by_subject=values, shares=shares, variances=variances)
+        return self._estimate(replace(fresh.plan, integral=pooled))
+
+    def _integrate(self, plan: Plan, points: Points, levels: Indices, norm: ErrorNorm) -> Integral:
         if len(points.theta) > 1:
             # As in truncated importance sampling: the bias falls along with the error.
             points = points._replace(largest_gain=0.5 * np.log(2 * self._nodes(levels).mean()))
-        return super()._integrate(plan, points, levels, gauge)
+        return super()._integrate(plan, points, levels, norm)
 
     @property
     def _allowance(self) -> float:
@@ -90,7 +105,7 @@ class ParticleLikelihood(MarginalLikelihood):
         return replay_spacing(self.problem.engine.n_subjects)
 
     def _shrinkage(self, root: Floats) -> Floats:
-        """Nodes also suffer when a held deviate drags its effect off a thin crest, so its variance
+        """Nodes also suffer when a held deviate drags its effect off a thin ridge, so its variance
         given the others counts as much."""
         return np.asarray((root**2).sum(axis=2) + 1 / (np.linalg.inv(root) ** 2).sum(axis=1))
 

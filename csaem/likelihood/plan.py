@@ -25,7 +25,7 @@ class Integral(NamedTuple):
     n_groups: int  # of the points, each of which ran the filter
 
     @property
-    def excess(self) -> tuple[float, float, float]:
+    def error_ratios(self) -> tuple[float, float, float]:
         """Each order's worst error over its tolerance."""
         value, score, information = (float(np.sqrt(x.max(initial=0))) for x in self.variances)
         return value, score, information

@@ -53,7 +53,7 @@ class Estimate(Generic[P]):
     error: float = 0.0  # of the value
     jitter: float = 0.0  # the part of that error which may differ between nearby points
     score_covariance: Floats | None = None  # of its error
-    excess: tuple[float, float, float] = (0.0, 0.0, 0.0)  # each order's error over its tolerance
+    error_ratios: tuple[float, float, float] = (0, 0, 0)  # each order's error over its tolerance
     precision: float = 1.0  # by which those tolerances were divided
     is_stochastic: bool = False
     is_exhausted: bool = False  # the likelihood has used up its budget of work
@@ -64,7 +64,8 @@ class Likelihood(Protocol[P]):
         """With derivatives in the coordinates that are `among` those wanted."""
 
     def refine(self, estimate: Estimate[P], order: Order, aim: float) -> P | None:
-        """A plan that should bring that order's excess down to `aim`, if there is a better one."""
+        """A plan that should bring that order's error ratio down to `aim`, if there is a better
+        one."""
 
     def audit(self, estimate: Estimate[P], among: Mask) -> Estimate[P] | None:
         """Looks for errors that the estimate cannot see in itself. Returns one whose plan mends or

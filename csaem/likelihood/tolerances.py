@@ -15,16 +15,18 @@ class Tolerances(NamedTuple):
     large_study: int = 200  # subjects, past which the value's aim grows with their root
     score: float = 0.05  # of the worst estimate, in standard errors; it costs half its square
     sampled_score: float = 0.06  # sampling costs far more for each digit
+    particle_score: float = 0.08  # and particles more again
     variance: float = 0.05  # relative, of the worst estimate; half as much in its standard error
     sampled_variance: float = 0.08  # not for particles, whose errors are skewed
     firm_se: float = 0.25  # past this, a Wald interval is rough anyway, and that aim grows in step
     widest_se: float = 0.63  # errors in a less determined direction are judged as if it had this
     slack: float = 1.25  # errors are themselves estimated, so one just over its aim passes
-    failing_excess: float = 3.0  # a fit that misses an aim by more has not converged
+    failing_ratio: float = 3.0  # a fit that misses an aim by more has not converged
     audited_scale: float = 0.3  # a change in an SD that can raise a lesser mode's log weight by 10
 
     # What finer sub-steps or a tighter solver may change.
     ode: float = 1e-5  # relative, in each step; the check tightens it where that matters
+    laplace_ode: float = 1e-8  # for its own standard errors, whose differences magnify errors
     screening_ode: float = 3e-4  # enough to rank starts
     step_shift: float = 0.1  # the loss from the maximum's movement
     step_rise: float = 4.0  # its height, in aims; a third of that is left at the finer steps

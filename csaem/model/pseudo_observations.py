@@ -72,9 +72,11 @@ def measurement_of(output: Output, symbols: list[Expr]) -> Measurement:
 def _censored(output: Output, symbols: list[Expr]) -> Measurement:
     args, density = output.args, [censoring.log_probability(output)]
     moments = output.family.moments(args[0].graph.input("measured"), *args)
-    if not any(x.uses(symbols) for x in args):
-        normal = [moments.mean, moments.variance.then("sqrt"), *jacobian([moments.mean], symbols)]
-        return Measurement(Kind.KNOWN, normal, density, args)
     mean, variance, _ = censoring.pseudo_observation(output, moments)
-    normal = [mean, variance.then("sqrt"), *jacobian([moments.mean], symbols)]
+    slopes = jacobian([moments.mean], symbols)
+    if not any(x.uses(symbols) for x in args):
+        # The wider SD gives the information, which is little for a value far within its bounds.
+        normal = [moments.mean, moments.variance.then("sqrt"), *slopes, variance.then("sqrt")]
+        return Measurement(Kind.KNOWN, normal, density, args)
+    normal = [mean, variance.then("sqrt"), *slopes]
     return Measurement(Kind.GENERAL, normal, density, args, has_long_tails=True)

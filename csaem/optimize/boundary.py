@@ -9,7 +9,7 @@ scale is then that difference times the power, and is measured with far less noi
 """
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Generic, NamedTuple
 
 import numpy as np
 
@@ -26,6 +26,12 @@ STRIDE, LONGEST_STRIDE, MOST_PROBES = 0.7, 4.0, 14
 class Boundary(NamedTuple):
     side: int  # -1 or 1
     probe: float  # a value of the coordinate near which the likelihood begins to change
+
+
+class Idle(NamedTuple, Generic[P]):
+    """A coordinate that makes no difference anywhere in its range, and an iterate within that."""
+
+    inside: Iterate[P]
 
 
 def _with(u: Floats, k: int, value: float) -> Floats:
@@ -59,8 +65,8 @@ def pinned(optimiser: Optimiser[P], here: Iterate[P], k: int, side: int) -> Iter
 
 def way_in(
     optimiser: Optimiser[P], edge: Iterate[P], k: int, boundary: Boundary
-) -> Iterate[P] | Boundary:
-    """An iterate at which the profile rises away from the boundary, or that never matters. If there
+) -> Iterate[P] | Boundary | Idle[P]:
+    """An iterate at which the profile rises away from the boundary, or stays level. If there
     is none, the boundary with the probe that showed it."""
     unit = -boundary.side * (np.arange(len(edge.u)) == k)
     opened = replace(edge, among=edge.among | (unit != 0), secants=())
@@ -80,13 +86,14 @@ def way_in(
             there = profile(optimiser, there, k, there.value)
         return there, float(there.estimate.score @ unit), least
 
-    x, falls_at, was_level = boundary.probe, None, False
+    x, falls_at, was_level, is_idle = boundary.probe, None, False, True
     for _ in range(MOST_PROBES):
         there, slope, least = probe(x)
         if slope > least or there.value - edge.value > edge.resolution + 3 * there.estimate.jitter:
             return there if alone is opened else optimiser.at(opened, there.u)
         falls_at = x if slope < -least else falls_at
         was_level |= slope >= -least
+        is_idle &= falls_at is None and np.array_equal(there.u, _with(edge.u, k, x))
         if was_level and falls_at is not None:
             return Boundary(boundary.side, falls_at)
         # Inwards to where the slope should be clear, or outwards to where it should vanish.
@@ -95,5 +102,6 @@ def way_in(
         if boundary.side * (x - edge.u[k]) >= 0:  # it is still steep out here
             return optimiser.at(opened, edge.u)
         if x > max(edge.domain.highest[k], boundary.probe):
-            break
+            inside = optimiser.at(opened, _with(edge.u, k, boundary.probe))
+            return Idle(inside) if is_idle else inside
     return optimiser.at(opened, _with(edge.u, k, boundary.probe))

@@ -18,6 +18,9 @@ from .trust_region import Iterate, Optimiser, rise_between
 BOUNDED_WAYPOINTS = (0.5, 1.2)
 UNBOUNDED_WAYPOINTS = (0.3, 0.7, 1.3, 2.2, 4, 8, 20)
 FAR_ENOUGH = 2
+# Near an end of its range, an SD or a fraction hardly matters, so its profile is followed further:
+# until another coordinate has moved by so many of its conditional standard errors.
+FURTHER_WAYPOINTS, CLEAR_MOVE = (3, 5, 7, 9, 11, 13, 15, 17, 20), 5
 
 
 class Ridge(NamedTuple):
@@ -34,10 +37,14 @@ def along_profile(optimiser: Optimiser[P], here: Iterate[P], k: int) -> Iterate[
     tangent = own - replace(model, free=model.free & ~own).inverse @ model.information[k]
     is_bounded, level = here.domain.is_bounded[k], list[Iterate[P]]()
     waypoints = BOUNDED_WAYPOINTS if is_bounded else UNBOUNDED_WAYPOINTS
-    step = tangent
+    further = FURTHER_WAYPOINTS if is_bounded and not here.domain.is_rate[k] else ()
+    step, unit = tangent, np.sqrt(np.abs(model.information.diagonal())) * ~own
     for side in 1, -1:
         last, heading, rise, error = here, tangent, 0.0, 0.0
-        for waypoint in waypoints:
+        for waypoint in (*waypoints, *further):
+            has_moved = (np.abs(last.u - here.u) * unit).max() > CLEAR_MOVE
+            if waypoint in further and (has_moved or last.u[k] > here.domain.highest[k]):
+                break
             distance = here.u[k] + side * waypoint * model.reach[k] - last.u[k]
             there = optimiser.at(last, last.u + distance * heading)
             if not there.value > last.value - 1 - 2 * last.estimate.jitter:
@@ -49,7 +56,7 @@ def along_profile(optimiser: Optimiser[P], here: Iterate[P], k: int) -> Iterate[
             expected = 0.5 * (there.u[k] - here.u[k]) ** 2 / model.variances()[k]
             if abs(rise) > (tolerance := here.resolution + 2 * error):
                 # A fall that the curvature did not foresee, far out, is only a ridge that was lost.
-                if waypoint > FAR_ENOUGH and -rise > 10 * expected:
+                if not is_bounded and waypoint > FAR_ENOUGH and -rise > 10 * expected:
                     level.append(last)
                 break
             step = there.u - here.u if last is here and not level else step
@@ -58,9 +65,10 @@ def along_profile(optimiser: Optimiser[P], here: Iterate[P], k: int) -> Iterate[
             is_shown = expected > 5 * tolerance or (
                 waypoint > FAR_ENOUGH and expected < tolerance / 100
             )
-            if waypoint == waypoints[-1] or (is_shown and not is_bounded):
+            if waypoint >= waypoints[-1] or (is_shown and not is_bounded):
                 level.append(there)
-                break
+                if not further:
+                    break
         if rise > tolerance:
             return there
     if not level:
@@ -69,8 +77,8 @@ def along_profile(optimiser: Optimiser[P], here: Iterate[P], k: int) -> Iterate[
     steps = np.array([2 * model.reach[k] * tangent, *(there.u - here.u for there in level)])
     # A move counts if, made alone, it would have cost far more than was lost.
     losses = np.array([0, *(max(here.value - there.value, 0) for there in level)])
-    has_moved = steps**2 * np.abs(model.information.diagonal()) > 1 + 4 * losses[:, None]
-    members = frozenset([k, *np.flatnonzero(has_moved.any(axis=0) & here.among).tolist()])
+    is_member = steps**2 * np.abs(model.information.diagonal()) > 1 + 4 * losses[:, None]
+    members = frozenset([k, *np.flatnonzero(is_member.any(axis=0) & here.among).tolist()])
     return Ridge(k, members, step)
 
 

@@ -14,15 +14,15 @@ import numpy as np
 
 from ..likelihood.protocol import Order, P
 from ..likelihood.tolerances import TOLERANCES
-from .boundary import Boundary, headed_for, pinned, way_in
+from .boundary import Boundary, Idle, headed_for, pinned, way_in
 from .identifiability import Ridge, along_profile, is_level
 from .trust_region import Iterate, Optimiser, Status
 
 MOST_RELEASES = 2  # of one coordinate from a boundary, after which it stays free
 MOST_MISSES = 2  # by unchecked steps, after which all are checked
 MOST_AUDITS = 25
-STEPS_PER_INFORMATION = 10
-ROUGH_INFORMATION = 5.0  # an excess that will do for choosing steps
+STEPS_PER_INFORMATION, STALE_RISE = 10, 3.0
+ROUGH_INFORMATION = 5.0  # an error ratio that will do for choosing steps
 
 
 @dataclass(frozen=True)
@@ -61,11 +61,15 @@ def maximise(optimiser: Optimiser[P], start: Iterate[P], hints: Findings) -> Out
 class _Search(Generic[P]):
     def __init__(self, optimiser: Optimiser[P], start: Iterate[P], hints: Findings) -> None:
         self.optimiser, self.here = optimiser, start
-        self.boundaries, self.ridges = dict(hints.boundaries), list(hints.ridges)
+        self.boundaries = dict(hints.boundaries)
+        # An SD or a fraction may only be near its boundary, which a short step cannot tell.
+        is_firm = start.domain.is_rate | ~start.domain.is_bounded
+        self.ridges = [ridge for ridge in hints.ridges if is_firm[ridge.held]]
         self.determined = set(hints.determined)
         self.confirmed: set[int] = set()  # of the boundaries and ridges, near the present value
         self.confirmed_at, self.releases = -np.inf, Counter[int]()
         self.informed_at: Iterate[P] | None = None
+        self.curved_at = np.inf if start.estimate.information is None else start.value
         self.n_misses = 0
         self._hold_ridges()
 
@@ -88,7 +92,10 @@ class _Search(Generic[P]):
                 if not (self._review_doubts() or has_more):
                     break
         self._polish()
-        if max(map(self.here.excess, (Order.SCORE, Order.INFORMATION))) > TOLERANCES.failing_excess:
+        if (
+            max(map(self.here.error_ratio, (Order.SCORE, Order.INFORMATION)))
+            > TOLERANCES.failing_ratio
+        ):
             return Status.INACCURATE
         if self._has_much_left():
             return Status.NO_ASCENT
@@ -127,7 +134,9 @@ class _Search(Generic[P]):
     def _ascend(self) -> None:
         optimiser, radius, n_stalls = self.optimiser, 1.0, 0
         for count in itertools.count(1):
-            if count % STEPS_PER_INFORMATION == 0:  # stale curvature slows steps and biases scores
+            # Stale curvature slows the steps, and biases the scores.
+            has_risen = self.here.value > self.curved_at + STALE_RISE
+            if count % STEPS_PER_INFORMATION == 0 or (has_risen and self.here.model.decrement < 1):
                 self._inform(ROUGH_INFORMATION)
             self.here = before = optimiser.accurate(self.here, Order.SCORE)
             optimiser.observe(before)
@@ -151,8 +160,8 @@ class _Search(Generic[P]):
             self._inform(ROUGH_INFORMATION)
         elif audited := optimiser.likelihood.audit(here.estimate, here.among):
             self._go_to(here.having(audited))
-        elif count < 5 and (excess := here.estimate.excess[1]) > 0.01:
-            self.here = optimiser.accurate(here, Order.SCORE, excess / 3)
+        elif count < 5 and (ratio := here.estimate.error_ratios[1]) > 0.01:
+            self.here = optimiser.accurate(here, Order.SCORE, ratio / 3)
         else:
             raise _Stop(Status.NO_ASCENT)
 
@@ -170,6 +179,7 @@ class _Search(Generic[P]):
 
     def _inform(self, aim: float) -> None:
         self._go_to(self.optimiser.informed(self.here, aim))
+        self.curved_at = self.here.value
         self.informed_at = self.here if aim <= 1 else None
 
     def _last_step(self) -> bool:
@@ -225,8 +235,16 @@ class _Search(Generic[P]):
             del self.boundaries[k]
             self.releases[k] += 1
             self._spend()
-            self._go_to(found)
-            self._inform(ROUGH_INFORMATION)
+            if isinstance(found, Idle):
+                self._go_to(found.inside)
+                self.ridges.append(
+                    Ridge(k, frozenset([k]), 1.0 * (np.arange(len(self.here.u)) == k))
+                )
+                self.confirmed.add(k)
+                self._hold_ridges()
+            else:
+                self._go_to(found)
+                self._inform(ROUGH_INFORMATION)
             return True
         return False
 

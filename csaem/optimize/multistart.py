@@ -75,13 +75,13 @@ def ascend_all(
         reach = domain.reach(u[live], information)
         moves = ~held[live] | (iteration >= HELD_STEPS)
         information = information * (apart & moves[:, None] & moves[..., None])
-        steps, gain = _steps(scores[live] * moves, information, reach, is_scale, radius[live])
-        gain = np.where(moves.all(axis=1), gain, np.inf)
-        has_ended = (gain < TOLERANCES.screened) | (radius[live] < SMALLEST_RADIUS) & (
-            gain < np.inf
+        steps, decrement = _steps(scores[live] * moves, information, reach, is_scale, radius[live])
+        decrement = np.where(moves.all(axis=1), decrement, np.inf)
+        has_ended = (decrement < TOLERANCES.screened) | (radius[live] < SMALLEST_RADIUS) & (
+            decrement < np.inf
         )
         is_settled[live] = has_ended
-        hope = TOLERANCES.much_higher + HOPE * (pace[live] + gain / 3)
+        hope = TOLERANCES.much_higher + HOPE * (pace[live] + decrement / 3)
         has_ended |= (values[live] + hope < values.max()) & ~is_kept[live] & (iteration >= patience)
         # Each run's loss under each other's model; a higher one that gives little takes it over.
         away = u[live, None] - u

@@ -64,11 +64,11 @@ class Iterate(Generic[P]):
         information = self.curvature
         for step, fall in self.secants:
             expected = information @ step
-            if (bend := float(step @ expected)) > 0:
+            if (curvature := float(step @ expected)) > 0:
                 # Powell's damping, which keeps the update definite.
-                share = min(0.8 * bend / max(bend - float(step @ fall), 1e-300), 1)
+                share = min(0.8 * curvature / max(curvature - float(step @ fall), 1e-300), 1)
                 fall = share * fall + (1 - share) * expected
-                information = information - np.outer(expected, expected / bend)
+                information = information - np.outer(expected, expected / curvature)
                 information += np.outer(fall, fall / (step @ fall))
         reach = self.domain.reach(self.u, information)
         free = self.among & ~self.held
@@ -87,11 +87,11 @@ class Iterate(Generic[P]):
         noise = 0.0 if covariance is None else 0.5 * float((model.inverse * covariance).sum())
         return model.decrement, noise
 
-    def excess(self, order: Order) -> float:
+    def error_ratio(self, order: Order) -> float:
         """The error over its tolerance. A score's is also held against what it would cost."""
         allowed = TOLERANCES.score_loss * max(self.among.sum(), 1) / self.estimate.precision**2
         cost = self.at_stake[1] / allowed if order is Order.SCORE else 0
-        return max(self.estimate.excess[order], float(np.sqrt(max(cost, 0))))
+        return max(self.estimate.error_ratios[order], float(np.sqrt(max(cost, 0))))
 
     def error_along(self, step: Floats) -> float:
         """Of the rise that the score promises."""
@@ -145,10 +145,10 @@ class Optimiser(Generic[P]):
         gain."""
         for _ in range(MOST_REFINEMENTS):
             allowed = aim or max(1, 5 * max(here.model.decrement - here.noise, 0) ** 0.5)
-            if (excess := here.excess(order)) <= TOLERANCES.slack * allowed:
+            if (ratio := here.error_ratio(order)) <= TOLERANCES.slack * allowed:
                 break
             plan = self.likelihood.refine(
-                here.estimate, order, allowed * max(here.estimate.excess[order], 1e-9) / excess
+                here.estimate, order, allowed * max(here.estimate.error_ratios[order], 1e-9) / ratio
             )
             if plan is None or here.estimate.is_exhausted:
                 break
@@ -163,10 +163,10 @@ class Optimiser(Generic[P]):
         found = replace(self.at(here, here.u, Order.INFORMATION), secants=())
         found = self.accurate(found, Order.INFORMATION, aim)
         own, new = here.estimate, found.estimate
-        if new.value == -np.inf or new.excess[1] <= max(own.excess[1], 1):
+        if new.value == -np.inf or new.error_ratios[1] <= max(own.error_ratios[1], 1):
             return found
-        excess = (*own.excess[:2], new.excess[2])
-        return found.having(replace(own, plan=new.plan, information=None, excess=excess))
+        ratio = (*own.error_ratios[:2], new.error_ratios[2])
+        return found.having(replace(own, plan=new.plan, information=None, error_ratios=ratio))
 
     def step(self, here: Iterate[P], radius: float) -> tuple[Iterate[P], float] | None:
         """The next iterate and radius; None if no step that is worth taking goes uphill."""

@@ -53,7 +53,9 @@ static void follow_lines(gaussian *g, int64_t j, int output, int is_last) {
 static void note_pseudo_observation(kalman *k, int64_t j, int output) {
     block *b = &k->walk.block;
     const int32_t *results = run_output(b, output, CS_AS_NORMAL);
-    const lanes *mean = b->registers + results[0], *sd = b->registers + results[1];
+    int n_results = b->program->sections[output_section(output, CS_AS_NORMAL)].n_results;
+    int widest = n_results > 2 + b->program->n_noisy ? n_results - 1 : 1;
+    const lanes *mean = b->registers + results[0], *sd = b->registers + results[widest];
     EACH_VECTOR (b, v)
         note_innovation(k, j, output, v, b->measured->v[v] - mean->v[v], sd->v[v] * sd->v[v]);
 }
