@@ -352,3 +352,14 @@ def test_the_gaussian_filter_is_close_under_proportional_error(share):
     expected = stats.norm.pdf(x, 10, 2) @ stats.norm.pdf(12, x, share * x) * (x[1] - x[0])
     found = engine.conditional(np.empty(0), np.empty((1, 1, 0)))[0, 0]
     assert found == pytest.approx(np.log(expected), abs=0.025)
+
+
+def test_standard_errors_when_a_precise_measurement_is_nonlinear_in_the_state():
+    """The path is as good as seen, so its increments are a normal sample."""
+    model = studies.written(
+        "b = Real(0.01); g = Positive(0.2); dX = b*dt + g*dW; observe y ~ Normal(exp(X), 1e-4)"
+    )
+    table = csaem.simulate(model, studies.design(1, np.arange(1, 41)), seed=1)
+    sd = np.diff(np.log(table.y), prepend=0).std()
+    fit = csaem.fit(model, table, seed=1)
+    assert fit.se == pytest.approx({"b": sd / np.sqrt(40), "g": sd / np.sqrt(80)}, rel=0.075)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from analytic import NOISE_AIM, Formula, domain, maximum
 
+from csaem.likelihood.tolerances import TOLERANCES
 from csaem.optimize.boundary import Boundary
 from csaem.optimize.identifiability import Ridge, groups_of
 from csaem.optimize.maximise import Findings
@@ -60,7 +61,9 @@ def test_noisy_scores_are_refined_until_the_error_meets_its_aim():
         assert outcome.status is Status.CONVERGED
         losses.append(-quadratic(outcome.iterate.u))
     inflation = np.linalg.inv(INFORMATION).diagonal() @ INFORMATION.diagonal()
-    assert np.mean(losses) < 0.5 * inflation * NOISE_AIM**2 * (1 + 4 * np.sqrt(2 / 3 / 40))
+    assert np.mean(losses) < 0.5 * inflation * (TOLERANCES.slack * NOISE_AIM) ** 2 * (
+        1 + 4 * np.sqrt(2 / 3 / 40)
+    )
 
 
 def test_a_step_into_impossible_values_is_shortened():
@@ -120,10 +123,11 @@ def test_parameters_that_act_only_together_are_named(combine, noise):
     def loglik(u):
         return -50 * (combine(u[0], u[2]) - 2) ** 2 - 30 * (u[1] - 1) ** 2
 
-    outcome = maximum(Formula(loglik, noise), [0.5, 0, 1])
-    assert outcome.status is Status.CONVERGED
-    assert groups_of(outcome.findings.ridges) == [[0, 2]]
-    assert loglik(outcome.iterate.u) > (-10 * NOISE_AIM**2 if noise else -1e-5)
+    for seed in range(10):
+        outcome = maximum(Formula(loglik, noise, np.random.default_rng(seed)), [0.5, 0, 1])
+        assert outcome.status is Status.CONVERGED
+        assert groups_of(outcome.findings.ridges) == [[0, 2]]
+        assert loglik(outcome.iterate.u) > (-10 * NOISE_AIM**2 if noise else -1e-5)
 
 
 def test_a_narrow_peak_is_no_ridge_even_if_an_approximation_says_so():

@@ -71,10 +71,14 @@ class Quadratic:
         values, directions = self.principal
         return directions**2 @ (1 / np.maximum(values, 1e-12))
 
-    def doubtful(self, caution: float = 1) -> list[int]:
-        """The coordinates whose curvature is too slight to be taken on trust, the worst first."""
-        alone = np.abs(self.information.diagonal()) / TOLERANCES.inflation
-        doubt = self.variances() * np.maximum(self.reach**-2, alone)
+    def doubtful(self, caution: float, slopes: Floats | float) -> list[int]:
+        """The coordinates whose curvature is too slight to be taken on trust, the worst first.
+        `slopes` are those where it was measured: just beside a bent ridge, the slope across it
+        shows as curvature along it."""
+        alone = np.abs(self.information.diagonal())
+        false = np.minimum(4 * np.abs(slopes) / self.reach, alone / TOLERANCES.least_inflation)
+        least = np.max([self.reach**-2, alone / TOLERANCES.inflation, false / caution], axis=0)
+        doubt = self.variances() * least
         return [int(k) for k in np.argsort(-doubt, kind="stable") if caution * doubt[k] > 1]
 
 

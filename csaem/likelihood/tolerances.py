@@ -40,6 +40,7 @@ class Tolerances(NamedTuple):
     resolution: float = 0.002  # a difference so small that the data do not mind it
     sampled_resolution: float = 0.02  # or that sampling cannot show it
     inflation: float = 300.0  # of a variance by the other parameters, before a ridge is suspected
+    least_inflation: float = 15.0  # or so much, if a slope could account for the curvature
     score_loss: float = (
         0.02  # what its error may cost for each parameter; twice what the aims allow
     )

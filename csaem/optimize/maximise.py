@@ -258,7 +258,8 @@ class _Search(Generic[P]):
                 self._hold_ridges()
                 return True
         cleared = self.determined if self.here.model.is_concave else self.confirmed
-        for k in [k for k in self.here.model.doubtful(self.optimiser.caution) if k not in cleared]:
+        doubtful = self.here.model.doubtful(self.optimiser.caution, self.here.slopes)
+        for k in [k for k in doubtful if k not in cleared]:
             if self._try_boundaries(k):
                 return True
             found = along_profile(self.optimiser, self.here, k)

@@ -43,6 +43,7 @@ class Iterate(Generic[P]):
     held: Mask
     curvature: Floats  # the last information that was given
     secants: tuple[tuple[Floats, Floats], ...] = ()  # steps since, and the score's fall over each
+    slopes: Floats | float = 0.0  # the score that came with that information
 
     @property
     def u(self) -> Floats:
@@ -101,8 +102,10 @@ class Iterate(Generic[P]):
         )
 
     def having(self, estimate: Estimate[P]) -> "Iterate[P]":
-        curvature = self.curvature if estimate.information is None else estimate.information
-        return replace(self, estimate=estimate, curvature=curvature)
+        if estimate.information is None:
+            return replace(self, estimate=estimate)
+        information, slopes = estimate.information, estimate.score
+        return replace(self, estimate=estimate, curvature=information, slopes=slopes)
 
     def predicted(self, step: Floats) -> "Iterate[P]":
         """After a short step, on the quadratic model's word."""

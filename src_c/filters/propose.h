@@ -8,7 +8,7 @@
  *
  * A measurement's likelihood may have a long or flat tail that no normal line covers. The proposal
  * is then a defensive mixture: on the way to each row a few particles are not twisted, and all are
- * weighted by the mixture's density.
+ * weighted by the mixture's density. A replay takes every path as if it had been twisted.
  *
  * Without twisting, a replayed path can run away from the original. So where the tempering is 0,
  * the path itself is held fixed instead: z is replaced by the value to which it took each leading
@@ -152,6 +152,25 @@ INLINE void defend(mover *p, belief *e, int v, vu ends, vd *noise, int q) {
     p->steered.v[v] += keep(ends, inner(q, noise, noise) - distance + vlog(e->widening));
 }
 
+static int is_replaying(const mover *p) {
+    return p->task == FIRST_REPLAY || p->task == LATER_REPLAY;
+}
+
+/* Replaces the z of untwisted steps by those from which the twisted proposal gives the same noise.
+ * Held as it is, that noise would slide off a precise measurement when the parameters move. */
+INLINE void retwist(mover *p, belief *e, int v, vu ends, double *z, vd *noise, int q) {
+    vu which = ends & p->is_untwisted[v];
+    if (!any(which)) return;
+    for (int k = 0; k < q; k++) noise[k] = choose(which, e->own[k], noise[k]);
+    for (int k = 0; k < q; k++) e->centre[k] = noise[k] - e->centre[k];
+    for (int k = 0; k < q; k++) e->through[k] = inner(q, e->precision + k * q, e->centre);
+    for (int k = 0; k < q; k++) {
+        vd twisted = {0};
+        for (int i = 0; i < q; i++) twisted += e->root[i * q + k] * e->through[i];
+        AT(z + k * p->noise_stride + v * WIDTH) = e->own[k] = choose(which, twisted, e->own[k]);
+    }
+}
+
 /* Ends the pending step given the backward filter's lines in `slot`, and at a row also given those
  * in `at_row`. */
 INLINE void steer(mover *p, int64_t slot, double *z, const vd *at_row, int m, int q) {
@@ -162,7 +181,7 @@ INLINE void steer(mover *p, int64_t slot, double *z, const vd *at_row, int m, in
     belief e = {.mean = noise + q};
     e.loadings = e.mean + m, e.centre = e.loadings + m * q, e.root = e.centre + q;
     e.through = e.root + q * q, e.own = e.through + q;
-    e.precision = z && b->program->is_defensive ? e.own + q : NULL;
+    e.precision = z && b->program->is_defensive && p->task != LATER_REPLAY ? e.own + q : NULL;
     for (int v = 0; v < b->n_vectors; v++) {
         for (int i = 0; i < m; i++) e.mean[i] = s->mean[i].v[v];
         for (int i = 0; i < m * q; i++) e.loadings[i] = s->root[i].v[v];
@@ -194,7 +213,8 @@ INLINE void steer(mover *p, int64_t slot, double *z, const vd *at_row, int m, in
         }
         vu ends = at_row ? ~(vu){0} : s->moves[v];
         vu is_held = MASK(p->tempering.v[v] == 0);
-        if (e.precision)
+        if (e.precision && p->task == FIRST_REPLAY) retwist(p, &e, v, ends & ~is_held, z, noise, q);
+        if (e.precision && !is_replaying(p))
             defend(p, &e, v, ends & ~is_held, noise, q);
         else
             add_deviance(&s->filter, v,
@@ -336,7 +356,7 @@ static void propose_row(mover *p, int64_t j) {
         end_twisted(p, slot, normals_for(p, slot), row_at(p->backward, b->program, j, 0));
     else
         FOR_NOISE(s, end_untwisted, p, normals_for(p, slot), 0);
-    if (is_mixed) weigh_against_mixture(p);
+    if (is_mixed && !is_replaying(p)) weigh_against_mixture(p);
     for (int output = 0; output < b->program->n_outputs; output++)
         if (!is_heeded(p, output) && load_measured(b, j, output)) {
             if (p->witness) p->witness(p, output);
