@@ -21,7 +21,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pandas as pd
-from timing import ROOT, best_cpu_time
+from timing import ROOT, best_cpu_time, by_the_clock
 
 import csaem
 
@@ -29,6 +29,7 @@ PYNLME = sys.executable, "-P", ROOT / "benchmarks" / "peers" / "drug_models_pynl
 NLMIXR2 = "Rscript", ROOT / "benchmarks" / "peers" / "drug_models.R"
 PEERS = {
     "pynlme, linearised": (PYNLME, "linearised"),
+    "pynlme, default SAEM": (PYNLME, "default"),
     "pynlme, short SAEM": (PYNLME, "saem"),
     "nlmixr2, short SAEM": (NLMIXR2, "saem"),
     "nlmixr2, loose FOCEi": (NLMIXR2, "focei"),
@@ -104,11 +105,20 @@ def compare(folder: Path, case: str) -> None:
         print(f"{case:19}{tool:22}{failure}", flush=True)
 
 
+def second_thread(folder: Path, case: str) -> None:
+    model = csaem.Model.from_file(folder / "cases" / case / "model.sde")
+    fit = partial(csaem.fit, model, read_table(folder, case), seed=1)
+    one, two = (by_the_clock(partial(fit, threads=n), 3) for n in (1, 2))
+    print(f"{case}: {one:.2f} s on one thread, {two:.2f} s on two ({one / two:.2f} times)")
+
+
 def main(folder: str, *cases: str) -> None:
     print(f"{'case':19}{'tool':22}{'seconds':>8}{'set-up':>8}{'ratio':>8}", end="")
     print(f"{'shortfall':>11}{'error':>7}")
     for case in cases or CASES:
         compare(Path(folder), case)
+    for case in cases or CASES:
+        second_thread(Path(folder), case)
 
 
 if __name__ == "__main__":

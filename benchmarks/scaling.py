@@ -4,13 +4,12 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import time
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from timing import EXAMPLES, ROOT, best_cpu_time
+from timing import EXAMPLES, ROOT, best_cpu_time, by_the_clock
 
 import csaem
 from csaem.model.builtin import builtin_text
@@ -45,15 +44,6 @@ def sizes() -> None:
             ou_study(subjects, rows).round(6).to_csv(path, index=False)
             print(f"{subjects:,} subjects of {rows:,} rows: ", end="", flush=True)
             subprocess.run([sys.executable, "-c", MEASURED, EXAMPLES / "ou.sde", path], check=True)
-
-
-def by_the_clock(work: partial, repeats: int) -> float:
-    seconds = []
-    for _ in range(repeats):
-        began = time.perf_counter()
-        work()
-        seconds.append(time.perf_counter() - began)
-    return min(seconds)
 
 
 def threads() -> None:

@@ -18,3 +18,12 @@ def best_cpu_time(work: Callable[[], Result], repeats: int = 4) -> tuple[float, 
         result = work()
         seconds.append(time.process_time() - began)
     return min(seconds), result
+
+
+def by_the_clock(work: Callable[[], object], repeats: int) -> float:
+    seconds = []
+    for _ in range(repeats):
+        began = time.perf_counter()
+        work()
+        seconds.append(time.perf_counter() - began)
+    return min(seconds)

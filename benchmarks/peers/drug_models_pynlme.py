@@ -49,6 +49,7 @@ CASES = {
 }
 METHODS = {
     "linearised": (pynlme.nlmefit, {}),
+    "default": (pynlme.nlmefitsa, {"random_state": 1}),
     "saem": (pynlme.nlmefitsa, {"random_state": 1, "NIterations": [50, 50, 50]}),
 }
 

@@ -92,10 +92,8 @@ class _Search(Generic[P]):
                 if not (self._review_doubts() or has_more):
                     break
         self._polish()
-        if (
-            max(map(self.here.error_ratio, (Order.SCORE, Order.INFORMATION)))
-            > TOLERANCES.failing_ratio
-        ):
+        worst = max(map(self.here.error_ratio, (Order.SCORE, Order.INFORMATION)))
+        if worst > TOLERANCES.failing_ratio:
             return Status.INACCURATE
         if self._has_much_left():
             return Status.NO_ASCENT
@@ -126,9 +124,8 @@ class _Search(Generic[P]):
             return True
         if self.n_misses >= MOST_MISSES:
             return False
-        is_small = model.decrement < np.clip(
-            10 * self.here.noise, TOLERANCES.near, TOLERANCES.last_gain
-        )
+        small = np.clip(10 * self.here.noise, TOLERANCES.near, TOLERANCES.last_gain)
+        is_small = model.decrement < small
         return is_small and model.length(model.step(np.inf)) < TOLERANCES.last_length
 
     def _ascend(self) -> None:
@@ -237,9 +234,8 @@ class _Search(Generic[P]):
             self._spend()
             if isinstance(found, Idle):
                 self._go_to(found.inside)
-                self.ridges.append(
-                    Ridge(k, frozenset([k]), 1.0 * (np.arange(len(self.here.u)) == k))
-                )
+                along = np.eye(len(self.here.u))[k]
+                self.ridges.append(Ridge(k, frozenset([k]), along))
                 self.confirmed.add(k)
                 self._hold_ridges()
             else:
