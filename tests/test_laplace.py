@@ -151,3 +151,15 @@ def test_values_far_below_a_limit_carry_no_information():
         csaem.Laplace().fit(model, x, seed=1) for x in (censored, table[~is_late])
     )
     assert with_them.loglik == pytest.approx(without.loglik, abs=0.01)
+
+
+def test_long_series_are_screened_on_their_first_rows_but_fitted_whole():
+    model = studies.written("m = Real(0); s = Positive(1); observe y ~ LogNormal(m, s)")
+    table = studies.design(3, np.arange(1500))
+    logs = np.random.default_rng(1).normal(table.time / 500)
+    is_kept = (table.time % 7 > 0) & (table.time < 1500 - 700 * table.id)
+    fit = csaem.Laplace().fit(
+        model, table.assign(y=np.where(is_kept, np.exp(logs), np.nan)), seed=1
+    )
+    mean, sd = logs[is_kept].mean(), logs[is_kept].std()
+    assert fit.estimates == pytest.approx({"m": mean, "s": sd}, rel=1e-3)

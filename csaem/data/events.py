@@ -181,14 +181,20 @@ def _latest(is_marked: Mask) -> Indices:
     return np.maximum.accumulate(np.where(is_marked, np.arange(len(is_marked)), 0))
 
 
-def of_subjects(events: Events, subjects: Indices) -> Events:
-    """A subject may be listed more than once."""
-    rows = runs(events.first_row, subjects)
+def of_subjects(events: Events, subjects: Indices, most_measured: int | None = None) -> Events:
+    """A subject may be listed more than once. Each is cut after `most_measured` measured rows."""
+    rows, lengths = runs(events.first_row, subjects), np.diff(events.first_row)[subjects]
+    if most_measured:
+        before = np.append(0, np.cumsum(~np.isnan(events.values).all(axis=1)))
+        first = events.first_row[subjects]
+        ends = np.searchsorted(before, before[first] + most_measured)
+        rows = rows[rows < ends.repeat(lengths)]
+        lengths = np.minimum(lengths, ends - first)
     by_subject: dict[str, Any] = {
         "start_time": events.start_time[subjects],
         "fixed": events.fixed[subjects],
     }
-    by_subject["first_row"] = np.append(0, np.cumsum(np.diff(events.first_row)[subjects]))
+    by_subject["first_row"] = np.append(0, np.cumsum(lengths))
     by_subject["solver"] = events.solver
     by_row = {name: x[rows] for name, x in vars(events).items() if name not in by_subject}
     return Events(**by_subject, **by_row)

@@ -1,8 +1,8 @@
-"""Takes starts up a cheap form of Laplace's approximation, on some of the subjects."""
+"""Takes starts up a cheap form of Laplace's approximation, on part of a study."""
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -22,6 +22,15 @@ PATIENCE = 6  # steps, before a fresh start may be given up
 SOLVER_STEPS = (16, 32, 64, 256, 1024, 8192)
 
 
+class Part(NamedTuple):
+    """Of a study: some subjects, each up to so many measured rows. `size` counts the
+    measurements."""
+
+    subjects: Indices
+    most_measured: int
+    size: int
+
+
 @dataclass(frozen=True)
 class Screen:
     stages: Stages
@@ -29,14 +38,14 @@ class Screen:
     eta: Floats  # deviates that make these subjects' data possible at the user's start
 
     @classmethod
-    def on(cls, stages: Stages, subjects: Indices, eta: Floats, u: Floats) -> Self:
+    def on(cls, stages: Stages, part: Part, eta: Floats, u: Floats) -> Self:
         """With a solver that will do near `u`. `eta` is for all subjects."""
         problem = _with_cheap_solves(stages.problem, stages.space.theta(u))
         likelihood = LaplaceLikelihood.of(problem, stages.space)
         likelihood = replace(likelihood, tolerance=TOLERANCES.screening_mode, most_steps=5)
-        if len(subjects) < len(eta):
-            likelihood = likelihood.of_subjects(subjects)
-        return cls(stages, likelihood, eta[subjects])
+        if part.size < problem.n_measurements.sum() or len(part.subjects) < len(eta):
+            likelihood = likelihood.of_subjects(part.subjects, part.most_measured)
+        return cls(stages, likelihood, eta[part.subjects])
 
     def given(self) -> Candidate:
         """The user's start, before any step."""

@@ -15,7 +15,7 @@ from ..likelihood.tolerances import TOLERANCES
 from ..runtime.arrays import Floats, Indices
 from .rivals import rivals_in
 from .scatter import NAMED_FACTORS, WIDE_FACTOR, Scatter
-from .screening import Screen
+from .screening import Part, Screen
 from .stages import Candidate, Stages
 
 FIRST_STARTS, STARTS, MOST_ROUNDS = 3, 12, 6
@@ -24,6 +24,7 @@ REDRAWS = 64  # of undetermined coordinates, of which the most promising become 
 # Starts are screened on so many subjects, or on fewer with so many rows. The leaders go on to a
 # larger part of the study, where plateaus are searched, and then to the whole.
 FEW_SUBJECTS, FEW_ROWS, MANY_SUBJECTS, MANY_ROWS, FEWEST_SUBJECTS = 40, 260, 100, 20_000, 6
+SHORT_SERIES, LONG_SERIES = 200, 1000  # the measured rows of one subject that those two take
 NEAR = np.log(10)  # a result that is further from where the starts were centred needs more
 
 
@@ -36,8 +37,8 @@ class Multistart:
         is_relative = problem.population.is_relative_sd[space.index]
         self._scatter = Scatter(space, is_relative, seed.generator("starts"))
         order = seed.generator("screening").permutation(np.flatnonzero(problem.n_measurements))
-        self._few = _first_of(order, problem, FEW_SUBJECTS, FEW_ROWS)
-        self._many = _first_of(order, problem, MANY_SUBJECTS, MANY_ROWS)
+        self._few = _first_of(order, problem, FEW_SUBJECTS, FEW_ROWS, SHORT_SERIES)
+        self._many = _first_of(order, problem, MANY_SUBJECTS, MANY_ROWS, LONG_SERIES)
         self._can_scatter = bool(space.start.size) and stages.max_iterations >= FEWEST_ITERATIONS
 
     def as_needed(self) -> list[Candidate]:
@@ -47,7 +48,7 @@ class Multistart:
         screen, given = self._first_screen(self._few)
         found = screen.ascend(given, self._scatter.about(self._space.start, FIRST_STARTS))
         found = self._until_confirmed(screen, found)
-        if len(self._many) > len(self._few):
+        if self._many.size > self._few.size:
             leader = found[0]
             screen, found = self._moved(screen, self._many, _contenders(found))
             # The user's start is run afresh, so that no draw of subjects decides where it leads.
@@ -68,27 +69,28 @@ class Multistart:
             found = _contenders(self._until_regular(screen, found))
         return self._on_everyone(screen, found, keeps_all=True)
 
-    def _first_screen(self, subjects: Indices) -> tuple[Screen, list[Candidate]]:
-        screen = Screen.on(self._stages, subjects, self._eta, self._space.start)
+    def _first_screen(self, part: Part) -> tuple[Screen, list[Candidate]]:
+        screen = Screen.on(self._stages, part, self._eta, self._space.start)
         given = [screen.given()]
         if has_substeps(self._stages.problem):  # a poor start may need far more than its result
             given = screen.ascend(given)
             suited = self._stages.suited_to(given[0].u, None)
-            screen = Screen.on(suited, subjects, self._eta, given[0].u)
+            screen = Screen.on(suited, part, self._eta, given[0].u)
         return screen, given
 
     def _moved(
-        self, screen: Screen, subjects: Indices, found: list[Candidate]
+        self, screen: Screen, part: Part, found: list[Candidate]
     ) -> tuple[Screen, list[Candidate]]:
-        screen = Screen.on(screen.stages, subjects, self._eta, found[0].u)
+        screen = Screen.on(screen.stages, part, self._eta, found[0].u)
         return screen, [screen.adopted(x, self._revived(x)) for x in found]
 
     def _on_everyone(
         self, screen: Screen, found: list[Candidate], *, keeps_all: bool = False
     ) -> list[Candidate]:
-        if len(self._many) == len(self._eta):
+        size = int(self._stages.problem.n_measurements.sum())
+        if self._many.size == size and len(self._many.subjects) == len(self._eta):
             return found
-        screen, found = self._moved(screen, np.arange(len(self._eta)), found)
+        screen, found = self._moved(screen, Part(np.arange(len(self._eta)), size, size), found)
         found = screen.ascend(found, keeps_all=keeps_all)
         return found if keeps_all or self._is_good(found[0]) else screen.with_higher_modes(found)
 
@@ -158,10 +160,10 @@ def _is_progress(before: Candidate, after: Candidate) -> bool:
     return after.value > before.value + (TOLERANCES.higher if is_new_kind else TOLERANCES.progress)
 
 
-def _first_of(order: Indices, problem: Problem, most: int, most_rows: int) -> Indices:
+def _first_of(order: Indices, problem: Problem, most: int, most_rows: int, longest: int) -> Part:
     """Some of the subjects, or all if that would not take much longer."""
     engine = problem.engine
     count = np.clip(most_rows * engine.n_subjects // engine.n_rows, FEWEST_SUBJECTS, most)
-    if len(order) <= count + max(count / 2, FEWEST_SUBJECTS):
-        return np.arange(engine.n_subjects)
-    return np.sort(order[:count])
+    is_all = len(order) <= count + max(count / 2, FEWEST_SUBJECTS)
+    subjects = np.arange(engine.n_subjects) if is_all else np.sort(order[:count])
+    return Part(subjects, longest, int(problem.n_measurements[subjects].clip(max=longest).sum()))

@@ -57,9 +57,12 @@ class LaplaceLikelihood:
         direct = space.direct(problem.population.direct_with(np.zeros(0, dtype=bool)))
         return cls(problem.engine, space, direct, problem.log_jacobian)
 
-    def of_subjects(self, subjects: Indices) -> Self:
+    def of_subjects(self, subjects: Indices, most_measured: int) -> Self:
+        """If that cuts their series short, the values are out by a constant."""
         whole = self.engine
-        engine = type(whole)(whole.program, of_subjects(whole.events, subjects), whole.threads)
+        engine = type(whole)(
+            whole.program, of_subjects(whole.events, subjects, most_measured), whole.threads
+        )
         return replace(self, engine=engine, log_jacobian=self.log_jacobian[subjects])
 
     def first_plan(self, u: Floats, eta: Floats | None = None) -> Modes:
