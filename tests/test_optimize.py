@@ -203,3 +203,12 @@ def test_a_fraction_near_one_is_named_with_all_that_it_stands_in_for(logit):
 
     outcome = maximum(Formula(loglik), [logit, 0, 0], [1, 0, 0])
     assert groups_of(outcome.findings.ridges) == [[0, 1, 2]]
+
+
+@pytest.mark.parametrize("probe", [-6, -4, -3, 1])
+def test_a_low_peak_just_inside_a_level_boundary_is_found(probe):
+    """The profile rises only as the fourth power of the SD, to 0.15."""
+    hints = Findings({0: Boundary(-1, probe)})
+    formula = Formula(lambda u: 0.45 * np.exp(4 * u[0]) - 0.3 * np.exp(6 * u[0]) - 9 * u[1] ** 2)
+    outcome = maximum(formula, [-20, 0], [1, 0], hints=hints)
+    assert outcome.iterate.value == pytest.approx(0.15, abs=1e-4)

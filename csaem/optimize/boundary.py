@@ -20,7 +20,7 @@ from .trust_region import Iterate, Optimiser
 
 FAR = 20.0  # on the log or logit scale
 HEADING, GENTLE = 0.3, 0.3  # a step and a slope that suggest a boundary
-STRIDE, LONGEST_STRIDE, MOST_PROBES = 0.7, 4.0, 14
+STRIDE, LONGEST_STRIDE, MOST_PROBES = 0.7, 4.0, 20
 
 
 class Boundary(NamedTuple):
@@ -86,18 +86,20 @@ def way_in(
             there = profile(optimiser, there, k, there.value)
         return there, float(there.estimate.score @ unit), least
 
-    x, falls_at, was_level, is_idle = boundary.probe, None, False, True
+    x, falls_at, level_at, is_idle = boundary.probe, None, None, True
     for _ in range(MOST_PROBES):
         there, slope, least = probe(x)
         if slope > least or there.value - edge.value > edge.resolution + 3 * there.estimate.jitter:
             return there if alone is opened else optimiser.at(opened, there.u)
-        falls_at = x if slope < -least else falls_at
-        was_level |= slope >= -least
+        falls_at, level_at = (x, level_at) if slope < -least else (falls_at, x)
         is_idle &= falls_at is None and np.array_equal(there.u, _with(edge.u, k, x))
-        if was_level and falls_at is not None:
-            return Boundary(boundary.side, falls_at)
+        if level_at is not None and falls_at is not None:
+            if abs(falls_at - level_at) <= STRIDE * 1.01:
+                return Boundary(boundary.side, falls_at)
+            x = (falls_at + level_at) / 2  # a low peak may lie between them
+            continue
         # Inwards to where the slope should be clear, or outwards to where it should vanish.
-        change = np.log(abs(slope) / least / (3 if was_level else 0.5) + 1e-300) / 2
+        change = np.log(abs(slope) / least / (0.5 if level_at is None else 3) + 1e-300) / 2
         x += boundary.side * np.sign(change) * np.clip(abs(change), STRIDE, LONGEST_STRIDE)
         if boundary.side * (x - edge.u[k]) >= 0:  # it is still steep out here
             return optimiser.at(opened, edge.u)
