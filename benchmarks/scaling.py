@@ -1,6 +1,5 @@
-"""How a fit's time grows with subjects, rows and the model, and what a second thread gains."""
+"""How a fit's time grows with subjects and rows, and what a second thread gains."""
 
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -9,10 +8,9 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from timing import EXAMPLES, ROOT, best_cpu_time, by_the_clock
+from timing import EXAMPLES, by_the_clock
 
 import csaem
-from csaem.model.builtin import builtin_text
 
 OU = csaem.Model.from_file(EXAMPLES / "ou.sde")
 TRUTH = {"log_tau": 0.6, "k": 1, "w_tau": 0.1, "w_k": 0.1, "gamma": 0.05, "sigma": 0.05}
@@ -57,44 +55,6 @@ def threads() -> None:
         print(f"{name}: {one:.2f} s on one thread, {two:.2f} s on two ({one / two:.2f} times)")
 
 
-def by_nlmixr2(name: str, table: pd.DataFrame) -> tuple[float, dict[str, float]]:
-    with tempfile.NamedTemporaryFile(suffix=".csv") as file:
-        table.to_csv(file.name, index=False)
-        command = ["Rscript", ROOT / "benchmarks" / "peers" / "large.R", name, file.name]
-        seconds, *pairs = subprocess.check_output(command, text=True).split("RESULT")[1].split()
-    return float(seconds), {key: float(x) for key, x in (pair.split("=") for pair in pairs)}
-
-
-def large_models() -> None:
-    """Each on 40 subjects with 12 samples after one dose; and by nlmixr2, if R is on the PATH."""
-    eight = builtin_text("three_compartment_oral").replace("dose Gut", "dose Gut(fraction=F)")
-    for name in "Q2", "V2", "Q3", "V3":
-        eight = eight.replace(f"\n{name}     =", f"\n{name}_pop =")
-        eight += f"w_{name} = Positive(0.3)\n{name} ~ LogNormal(log({name}_pop), w_{name})\n"
-    eight += "w_F = Positive(0.3)\nF ~ LogNormal(0, w_F)\n"
-    ten = builtin_text("one_compartment_oral").replace("dose Gut", "dose T1")
-    ten = ten.replace("dGut = -ka*Gut*dt", "dGut = (ktr*T8 - ka*Gut)*dt\nktr = Positive(8)")
-    ten += "dT1 = -ktr*T1*dt\n" + "".join(
-        f"dT{k} = ktr*(T{k - 1} - T{k})*dt\n" for k in range(2, 9)
-    )
-    for name, text, last in ("eight", eight, 240), ("ten", ten, 36):
-        table = design(40, np.append(0, np.geomspace(0.4, last, 12)))
-        table = csaem.simulate(
-            model := csaem.Model(text), table.eval("amt = 100*(time == 0)"), seed=1
-        )
-        start = {key: 1.5 * value for key, value in model.parameters.items()}
-        seconds, fit = best_cpu_time(
-            partial(csaem.fit, model, table, start=start, seed=1, threads=1), 1
-        )
-        print(
-            f"{name}: {seconds:.1f} s, log-likelihood {fit.loglik:.2f}. {fit.message}", flush=True
-        )
-        if shutil.which("Rscript"):
-            seconds, estimates = by_nlmixr2(name, table)
-            loglik = csaem.loglik(model, table, estimates, seed=1).value
-            print(f"  nlmixr2's SAEM: {seconds:.1f} s, log-likelihood {loglik:.2f}", flush=True)
-
-
 def starting() -> None:
     for label, arguments in (
         ("import pandas", ["-c", "import pandas"]),
@@ -106,7 +66,7 @@ def starting() -> None:
         print(f"{label}: {by_the_clock(run, 5):.2f} s")
 
 
-PARTS = {part.__name__: part for part in (sizes, threads, large_models, starting)}
+PARTS = {part.__name__: part for part in (sizes, threads, starting)}
 
 if __name__ == "__main__":
     for part in sys.argv[1:] or PARTS:
