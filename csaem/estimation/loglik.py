@@ -77,5 +77,6 @@ def _value(problem: Problem, theta: Floats, seed: Seed, precision: float, bar: P
             break
         found = audited
     found = likelihood.conclude(u, found.plan, aim)
-    errors = found.error, found.plan.steps.error, found.plan.unreached
-    return Loglik(found.value, float(np.linalg.norm(errors)) if found.value > -np.inf else 0.0)
+    return Loglik(
+        found.value, found.plan.whole_error(found.error) if found.value > -np.inf else 0.0
+    )

@@ -72,7 +72,7 @@ class Saem(Estimator):
         by_subject = plan.integral.by_subject if final.value > -np.inf and plan.integral else None
         if by_subject is None:
             by_subject = np.full(stages.problem.engine.n_subjects, -np.inf)
-        error = math.hypot(final.error, plan.steps.error, plan.unreached)
+        error = plan.whole_error(final.error)
         missed = max(final.error_ratios[0], plan.unreached / likelihood.aims(plan.levels)[0])
         is_accurate = missed <= TOLERANCES.failing_ratio and final.value > -np.inf
         failure = failure or step_failure(plan.problem, plan.steps)

@@ -118,7 +118,7 @@ def _candidate(space: Space, runs: Runs[Modes], k: int, count: int, *, is_own: b
     reach = space.domain.reach(runs.u[k], information)
     errors = np.sqrt(Quadratic(0 * reach, information, reach, reach > 0).variances()) / reach
     # For an SD, a correlation or a fraction, a boundary is an ordinary answer.
-    is_open = space.is_location & (space.domain.is_rate | ~space.is_bounded)
+    is_open = space.is_location & ~space.domain.saturates
     is_regular = is_settled and not (errors[is_open] > TOLERANCES.undetermined_se).any()
     place = runs.u[k], float(runs.values[k]), runs.plan.take([k])
     return Candidate(*place, errors, is_own, is_settled, is_regular, count)

@@ -42,7 +42,7 @@ def shift_between(
     if coarse.score_covariance is None or fine.score_covariance is None:
         return 0.0 if fine.value > -np.inf else np.inf
     change = Quadratic(fine.score - coarse.score, coarse.plan.metric, reach, among, floor=1.0)
-    noise = 0.5 * float((change.inverse * (coarse.score_covariance + fine.score_covariance)).sum())
+    noise = change.noise(coarse.score_covariance + fine.score_covariance)
     return max(
         change.decrement - bool(fine.plan.filters) * min(1.5 * noise, TOLERANCES.step_shift), 0
     )

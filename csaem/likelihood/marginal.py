@@ -55,12 +55,8 @@ class MarginalLikelihood:
 
     def aims(self, levels: Indices) -> Floats:
         """For each order, with subjects at these levels."""
-        n, t = self.problem.engine.n_subjects, TOLERANCES
-        aims = [t.quadrature_value, t.score, t.variance]
-        if (levels >= self.rules.first_sampled).any():
-            aims[0] = min(max(t.subject_value * n**0.5, t.quadrature_value), t.sampled_value)
-            aims[1:] = t.sampled_score, t.sampled_variance
-        return np.array(aims) * [max(1, n / t.large_study) ** 0.5, 1, 1] / self.precision
+        growth = max(1, self.problem.engine.n_subjects / TOLERANCES.large_study) ** 0.5
+        return np.array(self._usual_aims(levels)) * [growth, 1, 1] / self.precision
 
     def first_plan(self, u: Floats, guesses: Floats, metric: Floats | None = None) -> Plan:
         """From guesses[subjects][any][effects] at the modes, such as the draws of Markov chains."""
@@ -82,7 +78,7 @@ class MarginalLikelihood:
     def adapted(self, plan: Plan) -> Plan:
         """For a plan that is near the maximum already. Values alone cost little, so they are used
         to match moments and to audit the modes before any derivative is taken."""
-        if self.rules.first_sampled or not self.is_smooth:
+        if not self._is_smoothly_sampled:
             return plan
         for is_last in False, True:
             found = self.evaluate(plan.u, plan, Order.VALUE, np.zeros(len(plan.u), dtype=bool))
@@ -161,7 +157,7 @@ class MarginalLikelihood:
         subjects are drawn afresh after each choice."""
         nothing = np.zeros(len(plan.u), dtype=bool)
         levels = self._value_levels(plan)
-        if plan.integral and self.is_smooth and not self.rules.first_sampled:
+        if plan.integral and self._is_smoothly_sampled:
             levels = np.maximum(
                 levels, self._levels_for(plan, Order.VALUE, plan.integral.error_ratios[0] / aim)
             )
@@ -180,6 +176,19 @@ class MarginalLikelihood:
     def individuals(self, plan: Plan) -> Floats:
         """Each subject's most probable deviates."""
         return modes.highest_modes(plan.mixtures)
+
+    @property
+    def _is_smoothly_sampled(self) -> bool:
+        """Whether all the rules are importance sampling, with no particles."""
+        return self.is_smooth and not self.rules.first_sampled
+
+    def _usual_aims(self, levels: Indices) -> tuple[float, float, float]:
+        """For a small study, at a precision of 1."""
+        n, t = self.problem.engine.n_subjects, TOLERANCES
+        if not (levels >= self.rules.first_sampled).any():
+            return t.quadrature_value, t.score, t.variance
+        value = min(max(t.subject_value * n**0.5, t.quadrature_value), t.sampled_value)
+        return value, t.sampled_score, t.sampled_variance
 
     def _pooled(self, earlier: Estimate[Plan], fresh: Estimate[Plan]) -> Estimate[Plan]:
         """The earlier rules may have missed mass, so here their value is dropped."""
@@ -216,8 +225,8 @@ class MarginalLikelihood:
         engine, population = self.problem.engine, self.problem.population
         is_short = np.diff(engine.events.first_row).max() * engine.program.n_states < LONGEST_PATH
         is_error = population.is_error[self.space.index] & (is_short and self.is_smooth)
-        direct, is_sampled = self._direct(plan), not self.rules.first_sampled and self.is_smooth
-        moving = non_centred(self.space, plan, among, direct) if is_sampled else None
+        direct = self._direct(plan)
+        moving = non_centred(self.space, plan, among, direct) if self._is_smoothly_sampled else None
         return Stencil(self.space, self._spacing(), direct, is_error, moving)
 
     def _direct(self, plan: Plan) -> Mask:

@@ -46,10 +46,8 @@ class ParticleLikelihood(MarginalLikelihood):
     def rules(self) -> Rules:
         return Rules.for_particles(self.problem.engine.n_effects, self.problem.engine.n_subjects)
 
-    def aims(self, levels: Indices) -> Floats:
-        t = TOLERANCES
-        size = max(1, self.problem.engine.n_subjects / t.large_study) ** 0.5
-        return np.array([t.sampled_value * size, t.particle_score, t.variance]) / self.precision
+    def _usual_aims(self, levels: Indices) -> tuple[float, float, float]:
+        return TOLERANCES.sampled_value, TOLERANCES.particle_score, TOLERANCES.variance
 
     def first_plan(self, u: Floats, guesses: Floats, metric: Floats | None = None) -> Plan:
         plan = super().first_plan(u, guesses, metric)

@@ -1,5 +1,6 @@
 """How the exact likelihood is to be computed near one value of the parameters."""
 
+import math
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
@@ -73,6 +74,10 @@ class Plan:
     def is_matched(self) -> Mask:
         """The subjects whose moments have been."""
         return np.asarray((self.moment_maps[..., -1] != 0).any(axis=1))
+
+    def whole_error(self, error: float) -> float:
+        """Adds those of the steps and of the unreached mass to the rules' own."""
+        return math.hypot(error, self.steps.error, self.unreached)
 
     def has_rules_of(self, other: "Plan") -> bool:
         """Whether it was made from the other without changing what it computes."""

@@ -31,6 +31,11 @@ class Domain(NamedTuple):
     size: Floats  # of an unbounded one, as it started
     highest: Floats  # that is worth a start or a probe
 
+    @property
+    def saturates(self) -> Mask:
+        """SDs, correlations and fractions, which matter less and less towards a boundary."""
+        return self.is_bounded & ~self.is_rate
+
     def reach(self, u: Floats, information: Floats) -> Floats:
         """How far each coordinate can sensibly move in one step. Leading axes are allowed."""
         curvature = np.abs(information.diagonal(axis1=-2, axis2=-1))

@@ -52,6 +52,12 @@ class Quadratic:
         """Newton's: what is left to gain, if the function is as it looks from here."""
         return 0.5 * float(self.score @ self.inverse @ self.score)
 
+    def noise(self, score_covariance: Floats | None) -> float:
+        """The decrement that an error in the score would give by itself, on average."""
+        if score_covariance is None:
+            return 0.0
+        return 0.5 * float((self.inverse * score_covariance).sum())
+
     def step(self, radius: float) -> Floats:
         if self.length(step := self.inverse @ self.score) <= radius:
             return step

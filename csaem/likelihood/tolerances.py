@@ -41,9 +41,7 @@ class Tolerances(NamedTuple):
     sampled_resolution: float = 0.02  # or that sampling cannot show it
     inflation: float = 300.0  # of a variance by the other parameters, before a ridge is suspected
     least_inflation: float = 15.0  # or so much, if a slope could account for the curvature
-    score_loss: float = (
-        0.02  # what its error may cost for each parameter; twice what the aims allow
-    )
+    score_loss: float = 0.02  # what its error may cost a parameter; twice what the aims allow
     surprise: float = 0.5  # a change in the value, beyond its errors, that reopens the search
 
     # Scattered starts.

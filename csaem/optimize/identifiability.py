@@ -37,7 +37,7 @@ def along_profile(optimiser: Optimiser[P], here: Iterate[P], k: int) -> Iterate[
     tangent = own - replace(model, free=model.free & ~own).inverse @ model.information[k]
     is_bounded, level = here.domain.is_bounded[k], list[Iterate[P]]()
     waypoints = BOUNDED_WAYPOINTS if is_bounded else UNBOUNDED_WAYPOINTS
-    further = FURTHER_WAYPOINTS if is_bounded and not here.domain.is_rate[k] else ()
+    further = FURTHER_WAYPOINTS if here.domain.saturates[k] else ()
     step, unit = tangent, np.sqrt(np.abs(model.information.diagonal())) * ~own
     for side in 1, -1:
         last, heading, rise, error = here, tangent, 0.0, 0.0

@@ -63,8 +63,7 @@ class _Search(Generic[P]):
         self.optimiser, self.here = optimiser, start
         self.boundaries = dict(hints.boundaries)
         # An SD or a fraction may only be near its boundary, which a short step cannot tell.
-        is_firm = start.domain.is_rate | ~start.domain.is_bounded
-        self.ridges = [ridge for ridge in hints.ridges if is_firm[ridge.held]]
+        self.ridges = [ridge for ridge in hints.ridges if not start.domain.saturates[ridge.held]]
         self.determined = set(hints.determined)
         self.confirmed: set[int] = set()  # of the boundaries and ridges, near the present value
         self.confirmed_at, self.releases = -np.inf, Counter[int]()

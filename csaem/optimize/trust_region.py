@@ -78,15 +78,13 @@ class Iterate(Generic[P]):
     @property
     def noise(self) -> float:
         """The Newton decrement that the score's error alone would give."""
-        covariance = self.estimate.score_covariance
-        return 0.0 if covariance is None else 0.5 * float((self.model.inverse * covariance).sum())
+        return self.model.noise(self.estimate.score_covariance)
 
     @cached_property
     def at_stake(self) -> tuple[float, float]:
         """The decrement and the noise, counting only what lies within a step's reach."""
-        model, covariance = replace(self.model, floor=1.0), self.estimate.score_covariance
-        noise = 0.0 if covariance is None else 0.5 * float((model.inverse * covariance).sum())
-        return model.decrement, noise
+        model = replace(self.model, floor=1.0)
+        return model.decrement, model.noise(self.estimate.score_covariance)
 
     def error_ratio(self, order: Order) -> float:
         """The error over its tolerance. A score's is also held against what it would cost."""
