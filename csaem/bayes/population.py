@@ -153,7 +153,8 @@ class PopulationSampler(Sampler):
         for v in flat[np.unique(np.argsort(flat, axis=0)[[rank, -1 - rank]])]:
             theta = self._theta_at(v + self._coordinates.restrained(v, (BEYOND - 1) * (v - median)))
             enough = with_enough_steps(self._problem, theta, eta, self._tolerance, self._part.seed)
-            steps = np.maximum(steps, enough.engine.events.substeps)
+            found = self._problem.from_rows_of(enough, enough.engine.events.substeps)
+            steps = np.maximum(steps, found)
         return steps
 
     def _settle(self, shape: Shape, guesses: Floats) -> Mixtures:

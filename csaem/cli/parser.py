@@ -59,8 +59,8 @@ def _add_inputs(command: argparse.ArgumentParser) -> None:
     table.add_argument("--where", metavar="CONDITION", help="keep only the rows that meet it")
     table.add_argument(
         "--covariates",
-        choices=["previous", "next"],
-        help="which value holds between two rows; NONMEM takes the next",
+        choices=["previous", "next", "linear"],
+        help="which value holds between two rows; Monolix takes the previous, and NONMEM the next",
     )
     table.add_argument("--time-unit", metavar="UNIT", help="for dates and clock times, as hours")
     order = table.add_mutually_exclusive_group()

@@ -36,6 +36,12 @@ class Labels(NamedTuple):
     def among(self, rows: Mask) -> list[str]:
         return sorted(self.names[k] for k in np.flatnonzero(np.bincount(self.codes[rows] + 1)[1:]))
 
+    def unsigned(self) -> "Labels":
+        """A negative CMT names the same compartment as the positive one."""
+        bare = [re.sub(r"^-(?=\d+$)", "", name) for name in self.names]
+        merged, names = pd.factorize(np.array(bare, object))
+        return Labels(np.append(merged, -1)[self.codes], list(names))
+
     def matching(self, label: str) -> Mask:
         """In any letter case, and any spelling of a number."""
         wanted = plain_label(label).casefold()

@@ -33,6 +33,7 @@ class Timeline:
         self._records, self._sorted, self._donor = records, order, schedule.donor
         self.order, self.time = order[schedule.source], schedule.time
         self.is_own, self.gives_dose = schedule.is_own, schedule.gives_dose
+        self.is_run_in = self.gives_dose & (self.time < data.time[self.order])  # to a steady state
         self.has_times = schedule.is_asked is not None
         self.is_asked = self.is_own & False if schedule.is_asked is None else schedule.is_asked
         self.subject = data.subject_of_row[self.order]
@@ -83,7 +84,7 @@ class Timeline:
     def since_dose(self, values: Floats) -> Floats:
         """The value on the row of the last dose, or else of the start or the last reset."""
         is_new = self.gives_dose | self.is_first | (self.reinit != Reinit.CONTINUE)
-        return values[_latest(is_new | (self.is_own & self._records.ends_infusion[self.order]))]
+        return values[_latest(is_new | (self.is_own & self._records.is_endless[self.order]))]
 
     def dose_times(self) -> Floats:
         is_early = self.is_first & ~self.gives_dose & (self.reinit == Reinit.CONTINUE)
@@ -102,6 +103,20 @@ class Timeline:
             first, second = (later, earlier) if self.data.covariates == "next" else (earlier, later)
             values = np.asarray(first.fillna(second), np.float64)
         return values[self._donor]
+
+    def interpolated(self, values: Floats, column: str) -> tuple[Floats, Floats]:
+        """A covariate that goes straight from each known value to the next, and its slope on
+        leaving each row. No line is drawn across a reset or a steady state."""
+        held, known = self.covariate(values, column), self.from_table(values)
+        epoch = np.cumsum(self.is_first | np.isin(self.reinit, (Reinit.RESTART, Reinit.STEADY)))
+        points = pd.DataFrame(
+            {"value": known, "time": np.where(np.isnan(known), np.nan, self.time)}
+        )
+        last, following = points.groupby(epoch).ffill(), points.groupby(epoch).shift(-1)
+        rise, run = (following.groupby(epoch).bfill() - last).to_numpy().T
+        slope = np.divide(rise, run, out=np.zeros(len(held)), where=run > 0)
+        value = last.value.to_numpy() + slope * (self.time - last.time.to_numpy())
+        return np.where(slope != 0, value, held), slope
 
     def varies(self, covariate: Floats) -> bool:
         return bool((covariate != covariate[self.first_row[self.subject]]).any())

@@ -32,7 +32,7 @@ class Records:
             cause = "EVID marks a dose, but there is no column AMT. Name it with amt=."
             data.refuse(is_marked, cause)
         self.is_reset = event >= 3
-        self.is_dose = is_marked | (amount > 0) | (np.isnan(event) & self._is_steady_infusion())
+        self.is_dose = is_marked | (amount > 0) | (np.isnan(event) & self._is_steady_unmarked())
         self.may_measure = (np.nan_to_num(event) == 0) & ~(np.abs(data.role_numbers("mdv")) > 0)
         self.amount = amount
         self.rate, self.duration, self.repeats, self.interval, self.steady = (
@@ -41,20 +41,27 @@ class Records:
             else 0 * amount
             for role in ("rate", "dur", "addl", "ii", "ss")
         )
+        # Such a row has had an infusion, or nothing at all, since for ever.
+        self.is_endless = (self.amount == 0) & ((self.rate > 0) | (self.steady == 1))
+        self.is_endless &= (self.rate > 0) | ~(self.interval > 0)
         self._check_doses()
-        self._time_steady_infusions()
+        self._time_endless_rows()
 
-    def _is_steady_infusion(self) -> Mask:
+    def _is_steady_unmarked(self) -> Mask:
+        """The rows that ask for a steady state with neither an amount nor EVID."""
         data = self.data
-        if not (self.amount_column and data.role("ss") and data.role("rate")):
+        if not (self.amount_column and data.role("ss")):
             return np.zeros(len(data.time), dtype=bool)
-        return (data.role_numbers("ss") > 0) & (data.role_numbers("rate") > 0)
+        rate = np.nan_to_num(data.role_numbers("rate"))
+        is_bare = (data.role_numbers("mdv") == 1) & ~(data.role_numbers("ii") > 0)
+        is_given = (rate > 0) | (((rate == RATE_IS_MODELLED) | is_bare) & (data.rules > 1))
+        return (data.role_numbers("ss") > 0) & is_given
 
     def _check_doses(self) -> None:
         if not self.is_dose.any():
             return
         refuse, amount, rate, duration = self.data.refuse, self.amount, self.rate, self.duration
-        is_endless = (amount == 0) & (rate > 0)
+        is_endless = self.is_endless
         refuse(~np.isin(self.steady, range(3)), "SS must be 0, 1 or 2.")
         refuse(
             (rate < 0) & (rate != RATE_IS_MODELLED) & (rate != DURATION_IS_MODELLED),
@@ -70,8 +77,8 @@ class Records:
             "ADDL must be a whole number that is not negative.",
         )
         refuse(
-            is_endless & ((self.steady != 1) | (self.repeats > 0)),
-            "this dose has a rate but no amount. That is an infusion at steady state, which needs "
+            is_endless & ((self.steady != 1) | (self.repeats > 0) | (rate == DURATION_IS_MODELLED)),
+            "this dose has no amount. That is an infusion at steady state, which needs a rate, "
             "SS 1 and no ADDL.",
         )
         refuse(
@@ -83,15 +90,15 @@ class Records:
             "II is too short to tell its doses apart at this time.",
         )
 
-    def _time_steady_infusions(self) -> None:
-        """One that has always run, and ends on its row, is like any that repeats without pause."""
-        self.ends_infusion = (self.amount == 0) & (self.rate > 0)
-        if self.ends_infusion.any():
+    def _time_endless_rows(self) -> None:
+        """An infusion that has always run, and ends on its row, is like any that repeats without
+        pause. Where the model gives the rate, the amount is that for a rate of 1."""
+        if self.is_endless.any():
             times = pd.Series(self.data.time).groupby(self.data.subject_of_row)
             span = (times.transform("max") - times.transform("min")).to_numpy(np.float64)
             period = np.where(span > 0, span / 10, 1)
-            self.interval = np.where(self.ends_infusion, period, self.interval)
-            self.amount = np.where(self.ends_infusion, period * self.rate, self.amount)
+            self.interval = np.where(self.is_endless, period, self.interval)
+            self.amount = np.where(self.is_endless, period * np.abs(self.rate), self.amount)
 
     def in_order(self, streams: list[Mask]) -> Indices:
         """The rows by subject, then by reset, then by time; and otherwise as they are. `streams`

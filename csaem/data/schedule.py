@@ -2,7 +2,8 @@
 
 They are the doses of ADDL, those that lead up to a steady state, and any dose that shares its row
 with a measurement. Where covariates hold backwards, a row just after each of the table's hands over
-to the next one's values; and one hands back from an added steady state. Predictions may ask for
+to the next one's values; and one hands back from an added steady state. Where they are
+interpolated, a row at the start holds them still until the table's first. Predictions may ask for
 rows at yet other times.
 """
 
@@ -64,7 +65,7 @@ def scheduled(
     data, place = records.data, np.arange(len(order))
     turns = place.astype(np.float64)
     time, steady, interval = data.time[order], records.steady[order], records.interval[order]
-    is_dose = (records.is_dose & ~records.ends_infusion)[order]
+    is_dose = (records.is_dose & ~records.is_endless)[order]
     restarts = records.is_reset[order] & (steady != 1)
     is_first = np.diff(data.subject_of_row[order], prepend=-1) > 0
     epoch = np.cumsum(is_first | restarts | (steady == 1))  # nothing carries over between these
@@ -89,12 +90,17 @@ def scheduled(
     moved = np.flatnonzero(moves)
     holds_back = (np.diff(epoch) == 0) & (np.diff(time) > 0) & (data.covariates == "next")
     hands = np.flatnonzero(np.append(holds_back, False) | (steady == 2))
+    early = np.flatnonzero(np.isfinite(begins) & (begins < time[firsts]))
+    early = early if data.covariates == "linear" else early[:0]
     parts = [
         _Rows(place, time, turns, is_dose & ~moves, restarts * float(Reinit.RESTART)),
         rows(moved, 0, turns[moved] + 0.25, (steady[moved] == 2) * float(Reinit.ADD_STEADY)),
         _Rows(hands, time[hands], turns[hands] + 0.5, hands < 0, np.zeros(len(hands))),
         rows(earlier, -back, -1.0, (back == run_in) * float(Reinit.STEADY)),
         _Rows(firsts[owner], asked, np.full(len(asked), np.inf), owner < 0, np.zeros(len(asked))),
+        _Rows(
+            firsts[early], begins[early], np.full(len(early), -1.0), early < 0, np.zeros(len(early))
+        ),
         rows(later, count, -1.0, np.zeros(len(later))),
     ]
     every = _Rows(*map(np.concatenate, zip(*parts)))

@@ -18,11 +18,12 @@ from .selection import kept_rows
 from .times import Clock, checked_unit, elapsed, is_stamped
 from .workbook import workbook_text
 
-Holding = Literal["previous", "next"]
+Holding = Literal["previous", "next", "linear"]
+RULES = 2  # the edition of the rules for records; a saved table keeps the one that it was fitted by
 
 _STATE = (
     *("frame", "source", "_unit", "_decimal", "names", "covariates", "notes", "time", "subjects"),
-    *("subject_of_row", "subject_column", "time_column", "date_column", "clock"),
+    *("subject_of_row", "subject_column", "time_column", "date_column", "clock", "rules"),
 )
 _ADVICE = {
     "id": "Name it with read_data(id=...) or --id; for one series, id=False or --single.",
@@ -44,7 +45,9 @@ def read_data(
     """Reads a table with one row per record, from delimited text, a workbook or a DataFrame.
 
     where: keeps the rows for which a condition in the model language holds, such as "WT > 50".
-    covariates: between two rows the earlier value holds; with "next" the later, as in NONMEM.
+    covariates: the value between two rows: the "previous" row's, as in Monolix; the "next" row's,
+        as in NONMEM; or "linear" interpolation. Without it the previous one holds, but a dosing
+        table in which that is a guess is refused.
     time_unit: what to turn dates and clock times into: seconds, minutes, hours, days or weeks.
     day_first: settles dates such as 01/02/2024.
     decimal: settles the decimal mark of a file in which every number could be read either way.
@@ -54,14 +57,15 @@ def read_data(
         a single series.
     """
     if covariates is None:  # a simulated table remembers its rule
-        covariates = getattr(source, "attrs", {}).get("covariates", "previous")
+        covariates = getattr(source, "attrs", {}).get("covariates")
     for option, value, allowed in (
         ("decimal", decimal, (".", ",", None)),
-        ("covariates", covariates, ("previous", "next")),
+        ("covariates", covariates, ("previous", "next", "linear", None)),
         ("day_first", day_first, (True, False, None)),
     ):
         if value not in allowed:
-            raise DataError(f"{option} must be {allowed[0]!r} or {allowed[1]!r}, not {value!r}.")
+            choices = " or ".join(map(repr, allowed[:-1]))
+            raise DataError(f"{option} must be {choices}, not {value!r}.")
     names, clock = names_for(columns), Clock(checked_unit(time_unit), day_first)
     return Data(_sheet(source, names, decimal, sheet), names, clock, where, covariates)
 
@@ -96,12 +100,18 @@ class Data(Cells):
     """
 
     def __init__(
-        self, sheet: Sheet, names: Names, clock: Clock, where: str | None, covariates: Holding
+        self,
+        sheet: Sheet,
+        names: Names,
+        clock: Clock,
+        where: str | None,
+        covariates: Holding | None,
     ) -> None:
         super().__init__(sheet)
         if self.frame.empty:
             raise DataError(f"{self.source} has no rows of data.")
         self.names, self.covariates, self.notes = names, covariates, list[str]()
+        self.rules = RULES
         for role in ROLES:
             if len(names[role]) == 1 and names[role] != ROLES[role]:
                 self._require(role)
@@ -128,7 +138,7 @@ class Data(Cells):
 
     @classmethod
     def restored(cls, state: dict[str, Any]) -> Self:
-        data = cls.__new__(cls)
+        data, state = cls.__new__(cls), {"rules": 1} | state
         for name in _STATE:
             setattr(data, name, state[name.strip("_")])
         data.names = ROLES | {role: tuple(names) for role, names in data.names.items()}

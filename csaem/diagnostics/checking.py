@@ -56,11 +56,12 @@ def check(model: Model, data: DataSource) -> Check:
     problem, seed = Problem(binding, None), Seed(0)
     theta, system = problem.theta(None), problem.system
     with np.errstate(all="ignore"):
-        engine = with_enough_steps(problem, theta, None, COARSE, seed).engine
+        stepped = with_enough_steps(problem, theta, None, COARSE, seed)
+        engine = stepped.engine
         if system.needs_particles:
             require_room(engine)
             engine = Filters.plain(engine.n_subjects, PARTICLES).applied(engine, seed.key())
-        required_effects(problem, engine, theta, seed)
+        required_effects(stepped, engine, theta, seed)
     return described(problem)
 
 

@@ -128,9 +128,9 @@ def curves(fit: Estimates, subjects: list[object], level: float) -> pd.DataFrame
     grid = Grid(CURVE_POINTS, fit.model.equations.is_discrete)
     scene = Scene(fit, subjects=subjects, times=grid)
     timeline = scene.timeline
-    is_shown = ~timeline.gives_dose | (timeline.time >= scene.data.time[timeline.order])
+    shown = np.flatnonzero(~timeline.is_run_in)
     with np.errstate(all="ignore"):
-        return _predicted(scene, _every_output(scene, np.flatnonzero(is_shown)), level, 400, False)
+        return _predicted(scene, _every_output(scene, shown), level, 400, False)
 
 
 def _every_output(scene: Scene, rows: Indices) -> pd.DataFrame:

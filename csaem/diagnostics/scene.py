@@ -44,7 +44,7 @@ class Scene:
         problem = Problem(binding, fit.threads, binding.system(held), times=times)
         self.theta = problem.theta(fit.estimates)
         self.problem = with_enough_steps(problem, self.theta, None, MODERATE, self.seed)
-        self.timeline, self.data = problem.timeline, table
+        self.timeline, self.data = self.problem.timeline, table
         self.outputs = [x for x in problem.system.outputs if not x.is_censored]
 
     def batches(self, draws: int) -> Iterator[Indices]:

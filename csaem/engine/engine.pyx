@@ -185,17 +185,21 @@ cdef class Engine:
         check(status)
         return moments
 
-    def simulate(self, theta, eta, uint64_t key, int merged=1):
-        """Drawn states[rows][states], and the measurements' arguments[rows][outputs][3]."""
+    def simulate(self, theta, eta, uint64_t key, int merged=1, is_late=None):
+        """Drawn states[rows][states], and the measurements' arguments[rows][outputs][3]. If given,
+        is_late[rows] is set where an ODE's solver has run out of steps."""
         cdef double *at = self.parameters(theta)
         cdef double *effects = self.one_draw(eta)
         states = np.empty((self.n_rows, self.program.n_states))
         arguments = np.zeros((self.n_rows, len(self.program.kinds), 3))
         cdef double *path = output(states)
         cdef double *out = output(arguments)
+        cdef double *late = NULL if is_late is None else doubles(is_late, self.n_rows)
         cdef int status
         with nogil:
-            status = self.run.simulate(&self.problem, at, effects, key, max(merged, 0), path, out)
+            status = self.run.simulate(
+                &self.problem, at, effects, key, max(merged, 0), path, out, late
+            )
         check(status)
         return states, arguments
 

@@ -2,9 +2,46 @@
 
 import numpy as np
 
-from ..runtime.arrays import Floats
+from ..model.families.distributions import unguarded
+from ..model.symbolic.expressions import Expr, evaluate, nodes_of
+from ..runtime.arrays import Floats, Mask
 from ..runtime.errors import DataError
+from .limits import require_within_limits
 from .problem import Problem
+
+
+def require_in_range(problem: Problem, theta: Floats, eta: Floats) -> None:
+    """Names a lag, a duration, a probability or a count's mean that is out of its range."""
+    system, timeline, binding = problem.system, problem.timeline, problem.binding
+    states = problem.engine.simulate(theta, eta, 0, 0)[0]
+    inputs = problem.inputs(theta, eta, np.arange(len(states)))
+    inputs |= zip((s.symbol for s in system.states), states.T)
+
+    def require(guarded: Expr, rows: Mask, title: str, line: int) -> None:
+        for node in nodes_of([guarded]):
+            if not (found := unguarded(node)):
+                continue
+            value, is_faulty = (np.broadcast_to(evaluate(x, inputs), rows.shape) for x in found)
+            if (is_faulty := rows & (is_faulty > 0)).any():
+                wrong = value[row := int(is_faulty.argmax())]
+                cause = "is negative" if wrong < 0 else "is above 1"
+                raise problem.data.fault(
+                    int(timeline.order[row]),
+                    f"{title} (model line {line}) {cause} here, at {wrong:g}, so the data are "
+                    "impossible. Write it so that it stays in range, as with exp() or expit().",
+                )
+
+    for line, dose in zip(problem.model.equations.doses, system.doses):
+        rows = problem.by_row(dose.amount, theta, eta) != 0
+        require(dose.lag, rows, "the lag of this dose", line.line)
+        require(dose.duration, rows, "the duration of this dose", line.line)
+    by_name = {found.output.name: found for found in binding.measurements.by_output}
+    for output, measurement in zip(system.outputs, system.measurements):
+        found = by_name[output.name]
+        rows = (found.has_value if found.has_value.any() else found.rows)[timeline.order]
+        for name, x in zip(output.family.arguments, measurement.arguments):
+            title = f"{name} in {output.family.name}({', '.join(output.family.arguments)})"
+            require(x, rows & timeline.is_own, title, output.line)
 
 
 def impossibility(problem: Problem, theta: Floats, subject: int) -> DataError:
@@ -12,6 +49,11 @@ def impossibility(problem: Problem, theta: Floats, subject: int) -> DataError:
     engine, events = problem.engine, problem.engine.events
     rows = slice(*events.first_row[subject : subject + 2])
     eta = np.zeros((engine.n_subjects, engine.n_effects))
+    try:
+        require_within_limits(problem, theta, eta)
+        require_in_range(problem, theta, eta)
+    except DataError as error:
+        return error
     mean, sd, is_possible = np.moveaxis(engine.predict(theta, eta)[rows], -1, 0)
     row, index = np.unravel_index(is_possible.argmin(), is_possible.shape)
     output, mean, sd = problem.system.outputs[index], mean[row, index], sd[row, index]

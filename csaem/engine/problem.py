@@ -16,18 +16,16 @@ from ..model.parameters import Values, with_values
 from ..model.population import Population
 from ..model.structure import System
 from ..model.symbolic.expressions import Expr, evaluate, inputs_of
-from ..model.symbolic.program import Motion, Program
+from ..model.symbolic.program import Program
 from ..model.tape import build_program
-from ..runtime.arrays import Floats, Mask
+from ..runtime.arrays import Floats, Indices, Mask
 from ..runtime.options import thread_count
 from .engine import Engine
 
-# A nonlinear SDE's steady state is not normal. So a normal one is put so many doses earlier.
-RUN_IN = 10
-
 
 class Problem:
-    """`system` may give another reading of the model than the binding's own. `times` adds rows."""
+    """`system` may give another reading of the model than the binding's own. `times` adds rows. A
+    steady state is put `run_in` doses before the row that asks for it."""
 
     def __init__(
         self,
@@ -38,13 +36,14 @@ class Problem:
         times: Times = None,
         prior: Expr | None = None,
         engine_type: type[Engine] = Engine,
+        run_in: int = 1,
     ) -> None:
+        self.run_in, self._times, self._prior = run_in, times, prior
         self.binding, self.model, self.data = binding, binding.model, binding.data
         equations = self.model.equations
         self.parameters = equations.parameters
         self.system = system = system or binding.system()
-        run_in = RUN_IN if system.motion is Motion.STEPPED else 1
-        start_time = equations.start_time if system.states else None
+        start_time = binding.start_time if system.states else None
         is_measured = binding.measurements.is_measured
         earliest = start_time if system.states or isinstance(times, Grid) else -np.inf
         schedule = scheduled(binding.records, binding.order, is_measured, run_in, earliest, times)
@@ -84,6 +83,22 @@ class Problem:
         """The same problem with so many steps on the way to each row."""
         return self._with_events(substeps=np.where(self.engine.events.gap > 0, substeps, 1.0))
 
+    def with_run_in(self, count: int) -> "Problem":
+        """The same problem with so many doses after each steady state, in the same steps."""
+        engine = self.engine
+        settings: dict[str, Any] = {"times": self._times, "prior": self._prior, "run_in": count}
+        twin = Problem(
+            self.binding, engine.threads, self.system, engine_type=type(engine), **settings
+        )
+        steps = twin.from_rows_of(self, engine.events.substeps)
+        return twin.with_substeps(steps).with_tolerance(*engine.events.solver)
+
+    def from_rows_of(self, other: "Problem", values: Floats) -> Floats:
+        """Values on the rows of the same problem with another run-in. A row of the run-in gets that
+        of the row which it leads up to."""
+        counted: Indices = np.cumsum(~self.timeline.is_run_in) - ~self.timeline.is_run_in
+        return values[~other.timeline.is_run_in][counted]
+
     def with_tolerance(self, tolerance: float, most_steps: int = 0) -> "Problem":
         """The same problem with this relative error in each step of an ODE."""
         return self._with_events(solver=Solver(tolerance, most_steps))
@@ -110,12 +125,19 @@ class Problem:
 
     def by_row(self, expression: Expr, theta: Floats, eta: Floats) -> Floats:
         """Of parameters, covariates and the deviates eta[subjects][effects]."""
-        events, subject = self.engine.events, self.timeline.subject
-        values = dict(zip(self.model.equations.parameter_symbols, theta)) | self._varying
-        values |= zip(self._covariates[0], events.fixed[subject].T)
-        values |= zip((effect.deviate for effect in self.system.effects), eta[subject].T)
-        values[self.model.equations.time] = self.timeline.time
-        return np.broadcast_to(np.asarray(evaluate(expression, values), np.float64), subject.shape)
+        values = evaluate(expression, self.inputs(theta, eta, np.arange(self.engine.n_rows)))
+        return np.broadcast_to(np.asarray(values, np.float64), self.timeline.time.shape)
+
+    def inputs(self, theta: Floats, eta: Floats, rows: Indices) -> dict[Expr, Floats]:
+        """All but the states, on these rows, which may have any shape."""
+        subject, equations = self.timeline.subject[rows], self.model.equations
+        values = dict(zip(equations.parameter_symbols, theta))
+        values |= {symbol: x[rows] for symbol, x in self._varying.items()}
+        values |= {
+            x: self.engine.events.fixed[subject, k] for k, x in enumerate(self._covariates[0])
+        }
+        values |= {e.deviate: eta[subject, k] for k, e in enumerate(self.system.effects)}
+        return values | {equations.time: self.timeline.time[rows]}
 
     def _segments(self) -> Floats:
         """How many there may be on the way to each row."""

@@ -13,6 +13,8 @@ from ..model.parameters import Values
 from ..runtime.arrays import Floats, Mask
 from ..runtime.errors import DataError
 from ..runtime.seeds import Seed
+from .impossible import require_in_range
+from .limits import require_within_limits
 from .problem import Problem
 from .substeps import FINE, drawn_deviates, with_enough_steps
 
@@ -53,8 +55,11 @@ def simulated(
 ) -> pd.DataFrame:
     problem = Problem(binding, threads, binding.system(params))
     theta, eta = problem.theta(params), drawn_deviates(problem, root)
-    engine = with_enough_steps(problem, theta, eta, FINE, root).engine
-    states, arguments = engine.simulate(theta, eta, root.key("paths"))
+    problem = with_enough_steps(problem, theta, eta, FINE, root)
+    states, arguments = problem.engine.simulate(theta, eta, root.key("paths"))
+    if np.isnan(arguments).any():
+        require_within_limits(problem, theta, eta)
+        require_in_range(problem, theta, eta)
     columns = _measurements(problem, problem.timeline.to_table(arguments), root)
     _censor(binding, columns, is_wanted=censor)
     for name, values in _hidden(problem, states, theta, eta) if hidden else ():

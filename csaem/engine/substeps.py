@@ -1,24 +1,27 @@
 """Chooses how many steps an SDE takes between rows, where its transition is not known.
 
 A path is drawn twice from the same Brownian motion, the second time in steps of half the length.
-Steps are halved until the two agree. Both could fall on the same phase of a cycle in time, and
-agree for that reason, so cycles are read off the equations beforehand.
+Steps are halved until the two agree. Both could pass over a pulse in time, and agree for that
+reason, so pulses are read off the equations beforehand. An ODE's solver needs that too: its
+sub-steps are the fewest steps that it may take.
 """
 
 import numpy as np
 
-from ..model.symbolic.calculus import derivatives
-from ..model.symbolic.expressions import nodes_of, substitute
 from ..model.symbolic.program import Motion
 from ..runtime import native
 from ..runtime.arrays import Floats
 from ..runtime.seeds import Seed
+from .limits import require_few_doses, require_within_limits
 from .problem import Problem
+from .pulses import pulse_widths
+from .run_in import with_enough_run_in
 
 # How far the two paths may typically lie apart, against how far a path moves between rows.
 COARSE, MODERATE, FINE = 0.1, 0.02, 0.0005
 MOST_DOUBLINGS = {COARSE: 2, MODERATE: 6, FINE: 10}  # for accuracy; stability may take more
-MOST_FOR_STABILITY = 10
+STEPS_FOR_STABILITY = 2048  # for each row, on average
+PULSE_STEP, SOLVER_PULSE_STEP = 0.5, 3.0  # the longest, in a pulse's widths
 LONGEST_GAP = 32  # in typical gaps; a longer one starts with no more steps than this
 MOST_SUBSTEPS = 1_000_000
 
@@ -46,18 +49,28 @@ def with_halved_steps(problem: Problem) -> Problem:
     return problem.with_substeps(2 * problem.engine.events.substeps)
 
 
-def with_cycles_resolved(problem: Problem, theta: Floats, eta: Floats) -> Problem:
-    """With no step longer than a radian of any sine or cosine of the time."""
-    system, equations, events = problem.system, problem.model.equations, problem.engine.events
-    clock, step = equations.graph.input("clock"), equations.graph.input("step")
-    angles = [x.args[0] for x in nodes_of(system.dynamics) if x.op in ("sin", "cos", "tan")]
-    unknown, steps = [step, *(s.symbol for s in system.states)], events.substeps
-    for speed in derivatives([x for x in angles if x.uses([clock])], clock):
-        if not speed.uses(unknown):
-            speeds = problem.by_row(substitute([speed], {clock: equations.time})[0], theta, eta)
-            wanted = np.ceil(np.nan_to_num(np.abs(speeds)) * events.gap)
-            steps = np.maximum(steps, np.minimum(wanted, MOST_SUBSTEPS))
-    return problem if steps is events.substeps else problem.with_substeps(steps)
+def with_time_resolved(problem: Problem, theta: Floats, eta: Floats, seed: Seed) -> Problem:
+    """With the run-in that its steady states need, and steps that pass over no pulse or cycle."""
+    eta = np.ascontiguousarray(eta)
+    require_few_doses(problem, theta, eta)
+    with np.errstate(all="ignore"):
+        problem = _with_pulses_resolved(problem, theta, eta)
+        longer = with_enough_run_in(problem, theta, eta, seed.key("run-in"))
+        return longer if longer is problem else _with_pulses_resolved(longer, theta, eta)
+
+
+def _with_pulses_resolved(problem: Problem, theta: Floats, eta: Floats) -> Problem:
+    if not problem.system.forcings:
+        return problem
+    length = PULSE_STEP if has_substeps(problem) else SOLVER_PULSE_STEP
+    wanted = np.ceil(1 / (length * pulse_widths(problem, theta, eta)))
+    problem.timeline.refuse(
+        wanted > MOST_SUBSTEPS,
+        f"a pulse or a cycle on the way to this row needs more than the limit of {MOST_SUBSTEPS:,} "
+        "steps. Write a very short pulse as a dose, or with comparisons such as (2 < t < 2.01).",
+    )
+    steps = problem.engine.events.substeps
+    return problem.with_substeps(np.maximum(steps, wanted)) if (wanted > steps).any() else problem
 
 
 def drawn_deviates(problem: Problem, seed: Seed) -> Floats:
@@ -71,23 +84,38 @@ def with_enough_steps(
 ) -> Problem:
     """Without `eta`, the effects are drawn. If no steps will do, as when the equations explode, the
     result has the ones that came closest."""
-    if not has_substeps(problem):
-        return problem
-    engine, key = problem.engine, seed.key("steps")
     eta = drawn_deviates(problem, seed) if eta is None else eta
-    gap = engine.events.gap
+    if not has_substeps(problem):
+        return with_time_resolved(problem, theta, eta, seed)
+    gap = problem.engine.events.gap
     typical = np.median(gap[gap > 0]) if gap.any() else 1
     problem = problem.with_substeps(2 * np.clip(np.round(gap / typical), 1, LONGEST_GAP))
-    problem, tried = with_cycles_resolved(problem, theta, eta), []
-    for doublings in range(MOST_FOR_STABILITY + 1):
-        finer = with_halved_steps(problem)
+    with np.errstate(all="ignore"):
+        problem = _with_pulses_resolved(problem, theta, eta)
+    problem = _with_agreeing_paths(problem, theta, eta, tolerance, seed.key("steps"))
+    return with_time_resolved(problem, theta, eta, seed)
+
+
+def _with_agreeing_paths(
+    problem: Problem, theta: Floats, eta: Floats, tolerance: float, key: int
+) -> Problem:
+    """While paths are lost, only the longest steps are halved, since it is those that are
+    unstable."""
+    gap, doublings = problem.engine.events.gap, 0
+    tried: list[tuple[tuple[float, float], Problem]] = []
+    budget = max(STEPS_FOR_STABILITY * len(gap), MOST_SUBSTEPS)
+    while (steps := problem.engine.events.substeps).sum() <= budget or not tried:
         coarse = problem.engine.simulate(theta, eta, key, 2)[0]
-        tried.append(
-            (_distance(problem, coarse, finer.engine.simulate(theta, eta, key)[0]), problem)
-        )
-        if tried[-1][0] <= (0, tolerance if doublings < MOST_DOUBLINGS[tolerance] else 1):
+        finer = with_halved_steps(problem)
+        distance = _distance(problem, coarse, finer.engine.simulate(theta, eta, key)[0])
+        tried.append((distance, problem))
+        if distance <= (0, tolerance if doublings < MOST_DOUBLINGS[tolerance] else 1):
             break
-        problem = finer
+        is_halved = (gap / steps > (gap / steps).max() / 4) | (distance[0] == 0)
+        problem = problem.with_substeps(steps * (1 + is_halved))
+        doublings += is_halved[gap > 0].mean() > 0.5
+    if all(lost for (lost, _), _ in tried):
+        require_within_limits(tried[-1][1], theta, eta)
     return min(tried, key=lambda pair: pair[0])[1]
 
 

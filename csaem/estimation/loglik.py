@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..data.binding.roles import Binding, DataSource
+from ..engine.limits import require_within_limits
 from ..engine.problem import Problem
 from ..engine.substeps import COARSE, with_enough_steps
 from ..likelihood.filters import require_room
@@ -16,6 +17,7 @@ from ..likelihood.space import Space
 from ..likelihood.tolerances import TOLERANCES
 from ..model.model import Model
 from ..model.parameters import Values
+from ..model.symbolic.program import Motion
 from ..runtime.arrays import Floats
 from ..runtime.options import positive_number
 from ..runtime.progress import Progress
@@ -51,7 +53,12 @@ def loglik(
     problem, root = Problem(binding, threads, binding.system(params)), Seed.given(seed)
     theta, precision = problem.theta(params), positive_number(precision, "precision")
     with np.errstate(all="ignore"), Progress(progress) as bar:
-        return _value(problem, theta, root, precision, bar)
+        found = _value(problem, theta, root, precision, bar)
+        if found.value == -np.inf and problem.system.motion is Motion.ODE:
+            require_within_limits(
+                problem, theta, np.zeros((len(problem.data.subjects), problem.engine.n_effects))
+            )
+    return found
 
 
 def _value(problem: Problem, theta: Floats, seed: Seed, precision: float, bar: Progress) -> Loglik:

@@ -79,11 +79,9 @@ class Stages:
 
     def suited_to(self, u: Floats, eta: Floats | None) -> "Stages":
         """With sub-steps that will do there. Without eta[subjects][effects], they are drawn."""
-        if self.substeps:
-            problem = with_equal_steps(self.problem, self.substeps)
-        else:
-            eta = eta if eta is None else np.ascontiguousarray(eta)
-            problem = with_enough_steps(self.problem, self.space.theta(u), eta, COARSE, self.seed)
+        eta = eta if eta is None else np.ascontiguousarray(eta)
+        problem = with_enough_steps(self.problem, self.space.theta(u), eta, COARSE, self.seed)
+        problem = with_equal_steps(problem, self.substeps) if self.substeps else problem
         if problem.system.needs_particles:
             require_room(problem.engine)
         return replace(self, problem=problem)

@@ -5,9 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from ..engine.problem import Problem
-from ..engine.substeps import has_substeps, with_cycles_resolved, with_halved_steps
+from ..engine.run_in import needs_run_in
+from ..engine.substeps import has_substeps, with_halved_steps, with_time_resolved
 from ..model.symbolic.program import Motion
 from ..runtime.arrays import Floats, Mask
+from ..runtime.seeds import Seed
 from .filters import can_twist
 from .plan import Plan, StepCheck, Steps
 from .protocol import Estimate
@@ -20,7 +22,7 @@ TIGHTENING, TIGHTEST = 0.05, 1e-10
 
 
 def is_discretised(problem: Problem) -> bool:
-    return has_substeps(problem) or problem.system.motion is Motion.ODE
+    return has_substeps(problem) or problem.system.motion is Motion.ODE or needs_run_in(problem)
 
 
 def has_room(problem: Problem, growth: int = 1) -> bool:
@@ -28,11 +30,11 @@ def has_room(problem: Problem, growth: int = 1) -> bool:
     return not problem.system.needs_particles or can_twist(problem.engine, growth)
 
 
-def finer(plan: Plan, theta: Floats) -> Problem:
-    problem = plan.problem
+def finer(plan: Plan, theta: Floats, seed: Seed) -> Problem:
+    problem = with_time_resolved(plan.problem, theta, plan.mixtures.centre[:, 0], seed)
     if not has_substeps(problem):
         return problem.with_tolerance(TIGHTENING * problem.engine.events.solver.tolerance)
-    return with_halved_steps(with_cycles_resolved(problem, theta, plan.mixtures.centre[:, 0]))
+    return with_halved_steps(problem)
 
 
 def shift_between(

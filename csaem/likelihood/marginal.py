@@ -358,7 +358,7 @@ class MarginalLikelihood:
         """Smooth values on the same nodes differ by the steps alone, so the fewest nodes will do.
         Other values must be precise."""
         u, plan, coarse = estimate.u, estimate.plan, estimate
-        problem, aim = finer(plan, self.space.theta(u)), self.aims(plan.levels)[0]
+        problem, aim = finer(plan, self.space.theta(u), self.seed), self.aims(plan.levels)[0]
         if self.is_smooth and (check := self._negligible_change(plan, problem, aim)):
             return replace(estimate, plan=replace(plan, steps=check), information=None)
         if self.is_smooth and (plan.levels[1] > 0).any():

@@ -1,8 +1,10 @@
 """Dose lines, and what each makes of a row of the table."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from .families.distributions import within
 from .features import Features
 from .symbolic.expressions import Expr, rewrite
 
@@ -27,7 +29,9 @@ class Intake(NamedTuple):
 
 def intake(dose: Dose, number: int, time: Expr, features: Features) -> Intake:
     """From the row's `amount`; its `span`, which is the amount over a given rate; its `duration`;
-    and whether it is `modelled`, that is, leaves the rate or the duration to the line."""
+    and whether it is `modelled`, that is, leaves the rate or the duration to the line. An `endless`
+    infusion has no lag, and its amount is for a rate of 1 if that is modelled. It may arrive
+    `whole`."""
     graph = time.graph
 
     def given(name: str) -> Expr:
@@ -43,10 +47,15 @@ def intake(dose: Dose, number: int, time: Expr, features: Features) -> Intake:
     if given("amount") is graph.zero:
         return Intake(graph.zero, graph.zero, graph.zero)
     options = {key: rewrite(x, on_the_row) for key, x in dose.options.items()}
-    fraction = options.get("fraction", graph.one)
-    amount = given("amount") * fraction
+    fraction = given("whole").then("where", 1, options.get("fraction", graph.one))
+    amount, is_endless = given("amount") * fraction, given("endless")
     own = amount / options["rate"] if "rate" in options else options.get("duration", graph.zero)
-    duration = given("modelled").then("where", own, given("span") * fraction + given("duration"))
+    if "rate" in options:
+        amount *= (is_endless * given("modelled")).then("where", options["rate"], 1)
+    duration = (given("modelled") * (1 - is_endless)).then(
+        "where", within(own, 0, math.inf), given("span") * fraction + given("duration")
+    )
+    lag = is_endless.then("where", 0, within(options.get("lag", graph.zero), 0, math.inf))
     if "fraction" in options:  # which may be undefined on rows that give no dose
         amount = given("amount").then("where", amount, 0)
-    return Intake(amount, options.get("lag", graph.zero), duration)
+    return Intake(amount, lag, duration)

@@ -3,10 +3,10 @@
 import math
 
 from .closed_form import solvable_states
-from .equations import State
+from .equations import Equations, State
 from .language.tokens import fault
 from .symbolic.calculus import jacobian
-from .symbolic.expressions import Expr, affine, nodes_of, rewrite
+from .symbolic.expressions import Expr, affine, nodes_of, rewrite, substitute
 from .symbolic.program import Motion
 
 _JUMPS = ("lt", "le", "eq", "floor")
@@ -49,6 +49,42 @@ def with_clock(states: list[State], time: Expr) -> tuple[list[State], list[Expr]
     moved = {node: node for node in crossings} | {time: time.graph.input("clock")}
     states = [s.rewritten(lambda x: rewrite(x, moved.get)) for s in states]
     return states, list(dict.fromkeys(crossings.values()))
+
+
+def _free_of_states(roots: list[Expr], states: list[State], time: Expr) -> list[Expr]:
+    """The largest parts of the roots that follow the time, but no state."""
+    symbols = [s.symbol for s in states]
+    parts = [*roots, *(x for node in nodes_of(roots) if node.uses(symbols) for x in node.args)]
+    return [x for x in dict.fromkeys(parts) if x.uses([time]) and not x.uses(symbols)]
+
+
+def forcings_of(states: list[State]) -> list[Expr]:
+    """The terms of a sum count too, so that no pulse hides behind another term."""
+    if not states:
+        return []
+    clock, found = states[0].symbol.graph.input("clock"), []
+    queue = _free_of_states(
+        [x for s in states for x in (s.drift, *s.noise.values())], states, clock
+    )
+    for node in queue:
+        moving = [x for x in node.args if x.uses([clock])]
+        is_scaled = node.op in ("mul", "div") and len(moving) == 1
+        is_scaled &= node.op == "mul" or moving == list(node.args[:1])
+        is_scaled |= node.op in ("add", "sub") and len(moving) == 1
+        if is_scaled or node.op in ("add", "sub", "neg", "where"):
+            queue += [x for x in moving if x not in queue]
+        if node.args and not (is_scaled or node.op in ("neg", "where")):
+            found.append(node)
+    return found
+
+
+def rhythms_of(equations: Equations, states: list[State]) -> list[Expr]:
+    """What makes one dosing interval differ from the one before."""
+    graph, time = equations.graph, equations.time
+    roots = [x for s in states for x in (s.drift, *s.noise.values())]
+    roots += [x for dose in equations.doses for x in dose.options.values()]
+    roots = substitute(roots, {time - graph.input("dose time"): graph.input("row time")})
+    return _free_of_states(roots, states, time)
 
 
 def linear_terms(states: list[State], n_noisy: int, motions: list[str]) -> list[Expr] | None:

@@ -100,6 +100,7 @@ class Equations:
         self.effects = [self._effects[s.name] for s in self._of_kind("effect")]
         self.random_starts: list[Effect] = []
         self.start_time = self._start_time()
+        self.states_its_start = bool(self._of_kind("start"))
         starts = self._resolve_starts()
         self.is_discrete = any(s.is_discrete for s in self._statements)
         outputs = by_name(self._of_kind("observe"), "is already observed")
@@ -362,4 +363,7 @@ class Equations:
             if name in POSITIVE and x.value is not None and x.value <= 0:
                 hint = f" For no error at all, write: observe {s.name} = ..." * (name == "sd")
                 raise fault(s.line, f"the {name} of {s.form} must be positive.{hint}")
+            ends = family.range_of(name)
+            if ends and x.value is not None and not ends[0] <= x.value <= ends[1]:
+                raise fault(s.line, f"the {name} of {s.form} cannot be {x.value:g}.")
         return Output(s.name, family, family.checked(args), s.line, s.label)

@@ -1,5 +1,6 @@
 """Each output's density, and the Gaussian pseudo-observation that replaces it in a filter."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from .equations import Output
@@ -22,6 +23,7 @@ class Measurement(NamedTuple):
 
 def measurement_of(output: Output, symbols: list[Expr]) -> Measurement:
     """`symbols` are those of the noisy states."""
+    output = replace(output, args=output.family.in_range(output.args, symbols))
     if output.is_censored:
         return _censored(output, symbols)
     args, family = output.args, output.family

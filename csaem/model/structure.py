@@ -1,18 +1,21 @@
 """What kind of model the equations make, and so how its likelihood is computed."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 from .doses import Intake, intake
 from .dynamics import (
     by_coupling,
     driven_by,
+    forcings_of,
     is_linear_in,
     leads_of,
     linear_terms,
     linear_upstream,
     noisy_states,
     regime,
+    rhythms_of,
     slopes_of,
     with_clock,
     with_closed_form,
@@ -53,6 +56,8 @@ class System:
     slopes: list[Expr]
     measurements: list[Measurement]
     out_of_reach: list[Output]  # exact ones that the last step's noise cannot meet
+    forcings: list[Expr]  # the smooth functions of the clock that the equations are built from
+    rhythms: list[Expr] = field(default_factory=list)  # all their functions of t, but for tad
 
     @property
     def n_noises(self) -> int:
@@ -118,6 +123,8 @@ def system_of(
         )
         for s in equations.states
     ]
+    rhythms = rhythms_of(equations, states)
+    states = _as_the_table_asks(equations, states, features)
     states, outputs = on_log_scales(equations, states)
     outputs += [replace(x, is_censored=True) for x in outputs if x.name in features.censored]
     states, doses = _with_doses(equations, states, features)
@@ -135,7 +142,27 @@ def system_of(
         system = system if other.needs_particles else other
     if system.needs_particles:
         system.require_reach()
-    return _with_occasions(system, features)
+    return _with_occasions(replace(system, rhythms=rhythms), features)
+
+
+def _as_the_table_asks(
+    equations: Equations, states: list[State], features: Features
+) -> list[State]:
+    """With covariates that move between rows, and compartments that are turned off."""
+    graph = equations.graph
+    since = equations.time - graph.input("row time")
+    lines = {
+        graph.input("column", name): graph.input("column", name)
+        + graph.input("slope", name) * since
+        for name in sorted(features.interpolated)
+    }
+    states = [s.rewritten(lambda x: rewrite(x, lines.get)) for s in states] if lines else states
+    return [
+        s.rewritten(partial(Expr.__mul__, graph.input("is on", s.name)))
+        if s.name in features.emptied
+        else s
+        for s in states
+    ]
 
 
 def _with_doses(
@@ -185,6 +212,8 @@ def _with_occasions(system: System, features: Features) -> System:
         doses=[Intake(*moved(list(dose))) for dose in system.doses],
         dynamics=moved(system.dynamics),
         slopes=moved(system.slopes),
+        forcings=moved(system.forcings),
+        rhythms=moved(system.rhythms),
     )
 
 
@@ -238,6 +267,10 @@ def _system(
     kept = [
         1 - graph.input("row of", s.reset_after) if s.reset_after else graph.one for s in states
     ]
+    kept = [
+        x * graph.input("is kept", s.name) if s.name in features.emptied else x
+        for x, s in zip(kept, states)
+    ]
     return System(
         effects=[*equations.effects, *(s for s in equations.random_starts if s not in filtered)],
         states=states,
@@ -250,7 +283,7 @@ def _system(
         is_gaussian=linear is not None or (not impute and is_linear_in(states[:m])),
         start=[*(t[-1] for t in starts), *(x for t in starts[:m] for x in t[:-1] + padding)],
         switches=switches,
-        resets=kept if any(s.reset_after for s in states) else [],
+        resets=kept if any(x is not graph.one for x in kept) else [],
         doses=doses,
         targets=[[s.name for s in states].index(dose.state) for dose in equations.doses],
         dynamics=dynamics,
@@ -258,6 +291,7 @@ def _system(
         measurements=[
             measurement_of(_floored(x, states), [s.symbol for s in noisy]) for x in outputs
         ],
+        forcings=forcings_of(states),
         out_of_reach=[]
         if motion is Motion.LINEAR and not equations.is_discrete
         else _out_of_reach(outputs, noisy, motion, dynamics[len(states) :], width),

@@ -146,7 +146,7 @@ cdef extern from "runtime/engine.h" nogil:
                            double *) nogil
         int (*predict)(const cs_problem *, const double *, const double *, double *) nogil
         int (*simulate)(const cs_problem *, const double *, const double *, uint64_t, int32_t,
-                        double *, double *) nogil
+                        double *, double *, double *) nogil
         int (*particle_filter)(const cs_problem *, const double *, uint64_t, double *, double *,
                                double *) nogil
         int (*draw_paths)(const cs_problem *, const double *, const double *, uint64_t,

@@ -77,7 +77,6 @@ class ParticleFilter:
         self._substeps = substeps
         if substeps is not None:
             whole_number(substeps, "substeps", least=1, most=MOST_SUBSTEPS)
-        self._stepped: Problem | None = None
         self._engine: Engine | None = None
         self.state_names = [state.name for state in problem.system.states]
         self._width = len(self.state_names) + problem.engine.n_effects
@@ -90,7 +89,7 @@ class ParticleFilter:
     @property
     def substeps(self) -> int | None:
         """In a typical interval of a nonlinear SDE, once the filter has run."""
-        return typical_substeps(self._stepped) if self._stepped else None
+        return typical_substeps(self.problem) if self._engine else None
 
     def loglik(self, params: Values | None = None, *, seed: int | None = None) -> float:
         """The estimate alone, in memory that does not grow with the rows."""
@@ -100,6 +99,7 @@ class ParticleFilter:
         self, params: Values | None = None, *, path: bool = False, seed: int | None = None
     ) -> Filtered:
         """What `particle_filter` returns."""
+        self.choose_steps(self.problem.theta(params))
         problem, n = self.problem, len(self.state_names)
         summaries = np.full((problem.engine.n_rows, n + 1), np.nan)
         drawn = self.empty_path() if path else None
@@ -113,6 +113,15 @@ class ParticleFilter:
             path=None if drawn is None else table(drawn[:, :n], self.state_names),
         )
 
+    def choose_steps(self, theta: Floats) -> Engine:
+        """Only the first call does, so that a chain has one target. It may add rows."""
+        if self._engine is None:
+            self.problem = with_enough_steps(self.problem, theta, None, MODERATE, Seed(0))
+            if self._substeps is not None:
+                self.problem = with_equal_steps(self.problem, self._substeps)
+            self._engine = self.problem.engine.using(self._particles)
+        return self._engine
+
     def empty_path(self) -> Floats:
         """Room for the states, and then the deviates, at each row."""
         self._check_memory(self._longest + 1)
@@ -122,14 +131,8 @@ class ParticleFilter:
         self, theta: Floats, key: int, summaries: Floats | None = None, path: Floats | None = None
     ) -> Floats:
         """Each subject's estimate, with nothing converted: for samplers built on the filter."""
-        if self._engine is None:  # steps are chosen once, so that a chain has one target
-            self._stepped = (
-                with_enough_steps(self.problem, theta, None, MODERATE, Seed(0))
-                if self._substeps is None
-                else with_equal_steps(self.problem, self._substeps)
-            )
-            self._engine = self._stepped.engine.using(self._particles)
-        return self._engine.particle_filter(theta, key, summaries, path) + self.problem.log_jacobian
+        loglik = self.choose_steps(theta).particle_filter(theta, key, summaries, path)
+        return loglik + self.problem.log_jacobian
 
     def _check_memory(self, generations: int) -> None:
         if generations * (self._width + 1) * self._count > MOST_NUMBERS:

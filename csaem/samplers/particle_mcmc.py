@@ -46,8 +46,9 @@ def pimh(
     Each run of the filter proposes a path, which each subject accepts or not for itself.
     """
     draws, thin = whole_number(draws, "draws", least=1), whole_number(thin, "thin", least=1)
-    problem, root = _problem_of(bound), Seed.given(seed)
-    theta, subject = problem.theta(params), problem.timeline.subject
+    theta, root = _problem_of(bound).theta(params), Seed.given(seed)
+    bound.choose_steps(theta)
+    problem, subject = bound.problem, bound.problem.timeline.subject
     path, proposed = bound.empty_path(), bound.empty_path()
     loglik = bound.sweep(theta, root.key("start"), path=path)
     if not np.isfinite(loglik).all():

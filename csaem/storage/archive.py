@@ -18,7 +18,7 @@ from ..runtime.errors import DataError, ModelError
 from ..runtime.files import FilePath
 from .atomic import replacing
 
-FORMAT = 1
+FORMAT = 2
 DOCUMENT = "csaem.json"
 
 Tree = Any  # None, numbers, texts, arrays, indexes and DataFrames, in lists and dictionaries

@@ -22,6 +22,8 @@ typedef struct {
     lanes left_before;       /* at the last check on progress */
     lanes error;             /* over the tolerance */
     lanes most_growth;       /* of the next step */
+    lanes longest;           /* share, so that no step passes over a pulse */
+    lanes is_late;           /* 1 if it was given up for want of steps */
     lanes *peak, *first; /* [n]: a state's largest size so far; its value as the segment began */
     int patience;        /* the steps that a decay through 30 powers of ten would take */
     int wait, spell;     /* steps between checks for stiffness; steps since the last switch */
@@ -40,6 +42,7 @@ static solver *open_solver(const block *b) {
 static void start_solver(solver *o, const block *b) {
     fill(o->next_length.lane, LANES, INFINITY);
     memset(o->peak, 0, sizeof(lanes) * (size_t)b->program->n_states);
+    fill(o->is_late.lane, LANES, 0);
     o->stages.is_stiff = o->spell = 0, o->wait = FIRST_WAIT;
 }
 
@@ -177,7 +180,7 @@ static void plan_ode_step(solver *o, block *b) {
     choose_method(o, b);
     agree_in_runs(o, b, &o->next, -1);
     EACH_BUSY (b, v) {
-        vd left = o->left.v[v], next = o->next.v[v];
+        vd left = o->left.v[v], next = vmin(o->next.v[v], o->longest.v[v]);
         o->share.v[v] = choose(MASK(left > 1.1 * next), next, left);
         o->stages.h.v[v] = o->share.v[v] * o->span.v[v];
     }
@@ -272,7 +275,10 @@ static void check_progress(solver *o, const block *b, int periods) {
     EACH_BUSY (b, v) {
         vd left = o->left.v[v];
         vu is_late = MASK(left > (double)periods * (o->left_before.v[v] - left));
-        give_up(o, v, is_late & is_under_way(o, v) & MASK(o->error.v[v] >= 0.1 * worst.v[v]));
+        is_late &= is_under_way(o, v) & MASK(o->error.v[v] >= 0.1 * worst.v[v]);
+        is_late &= MASK(o->next.v[v] < o->longest.v[v]);
+        o->is_late.v[v] += keep(is_late, splat(1));
+        give_up(o, v, is_late);
         o->left_before.v[v] = left;
     }
 }

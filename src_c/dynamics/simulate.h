@@ -8,7 +8,7 @@ typedef struct {
     const double *theta, *eta;
     uint64_t key;
     int merged;
-    double *states, *arguments;
+    double *states, *arguments, *is_late;
 } simulate_job;
 
 enum { MOST_ARGUMENTS = 3 };
@@ -67,17 +67,19 @@ static void simulate_task(const void *shared, cs_worker *worker, int64_t index) 
             end_steps(s, z);
         }
         describe_row(b, j, job->states, job->arguments);
+        if (job->is_late && s->solver) record(b, j, &s->solver->is_late, job->is_late, 1);
         leave_row(s, j);
     }
 }
 
 /* Given eta[subjects][d], sets states[rows][n], and the arguments of each measurement's
  * distribution in arguments[rows][outputs][3]. A step takes the normals of `merged` finer ones, so
- * that paths with different steps can be compared; if that is 0, there is no noise. */
+ * that paths with different steps can be compared; if that is 0, there is no noise. Unless it is
+ * NULL, is_late[rows] marks where an ODE's solver has run out of steps. */
 static int simulate(const cs_problem *problem, const double *theta, const double *eta, uint64_t key,
-                    int32_t merged, double *states, double *arguments) {
+                    int32_t merged, double *states, double *arguments, double *is_late) {
     int64_t n = problem->events.n_subjects;
-    simulate_job job = {problem, theta, eta, key, merged, states, arguments};
+    simulate_job job = {problem, theta, eta, key, merged, states, arguments, is_late};
     return cs_run(&problem->pool, simulate_task, &job, pieces(n, LANES),
                   walk_nanoseconds(problem, (double)n));
 }

@@ -109,6 +109,7 @@ static int open_segment(stepper *s, int64_t j) {
     if (is_cut && !w->can_stop) load_by_row(b, &w->now, b->events->time, 1, j, NULL);
     vd most = splat(1);
     for (int v = 0; v < b->n_vectors; v++) {
+        if (s->solver) s->solver->longest.v[v] = 1 / s->count.v[v], s->count.v[v] = splat(1);
         if (is_cut) {
             b->step->v[v] = w->step.v[v] / s->count.v[v];
             b->clock->v[v] = w->now.v[v] - w->step.v[v];

@@ -117,7 +117,7 @@ typedef struct {
     const double *values;     /* [rows][n_outputs], on the normal scale; NaN if missing */
     const double *reinit;     /* [rows] */
     const double *segments;   /* [rows]: how many to leave room for on the way to the row */
-    const double *substeps;   /* [rows], in each segment towards the row */
+    const double *substeps;   /* [rows], in each segment towards the row; an ODE's fewest */
     double tolerance;         /* relative, of each step of an ODE */
     int32_t most_steps;       /* of an ODE in one segment, or 0 to go on while there is hope */
     int32_t has_reinits;
@@ -258,7 +258,7 @@ typedef struct {
                        double *loglik);
     int (*predict)(const cs_problem *, const double *theta, const double *eta, double *moments);
     int (*simulate)(const cs_problem *, const double *theta, const double *eta, uint64_t key,
-                    int32_t merged, double *states, double *arguments);
+                    int32_t merged, double *states, double *arguments, double *is_late);
     int (*particle_filter)(const cs_problem *, const double *theta, uint64_t key, double *loglik,
                            double *summaries, double *path);
     int (*draw_paths)(const cs_problem *, const double *theta, const double *eta, uint64_t key,

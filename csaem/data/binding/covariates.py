@@ -1,6 +1,7 @@
 """The values, row by row, of everything that a system reads from the table."""
 
 import numpy as np
+import pandas as pd
 
 from ...model.features import RESETS
 from ...model.language.tokens import fault
@@ -18,6 +19,7 @@ def read_covariates(binding: Binding, timeline: Timeline, system: System) -> dic
             line = binding.model.equations.column_lines[name]
             raise fault(line, f"in an equation, time is written 't', not '{name}'.")
     roots = [*system.results, *(effect.value for effect in system.effects)]
+    roots += system.rhythms
     roots += [x for measurement in system.measurements for x in measurement.density]
     found = {x: _values(binding, timeline, x) for x in nodes_of(roots) if x.op == "input"}
     return {symbol: values for symbol, values in found.items() if values is not None}
@@ -43,6 +45,9 @@ def _values(binding: Binding, timeline: Timeline, symbol: Expr) -> Floats | None
             amounts = timeline.since_dose(timeline.of_doses(records.amount))
             given = np.nan_to_num(data.numbers(binding.columns[name]))[timeline.order]
             return np.where(records.has_every_amount[timeline.order], given, amounts)
+        case "column" | "slope" as kind, str(name) if name in binding.features.interpolated:
+            column = binding.columns[name]
+            return timeline.interpolated(data.numbers(column), column)[kind == "slope"]
         case "column", str(name):
             return timeline.covariate(data.numbers(binding.columns[name]), binding.columns[name])
         case "level", str(name), str(level):
@@ -62,11 +67,18 @@ def _values(binding: Binding, timeline: Timeline, symbol: Expr) -> Floats | None
             return getattr(binding.bounds, end)[timeline.order]
         case "dose", int(number), str(name):
             return timeline.of_doses(binding.doses[number, name])
+        case "is kept" | "is on" as kind, str(state):
+            marks = timeline.from_table(binding.is_off[state])
+            marks[timeline.is_first] = np.nan_to_num(marks[timeline.is_first])
+            marks[
+                timeline.gives_dose & np.isnan(marks) & (binding.is_off[state] == 0)[timeline.order]
+            ] = 0
+            is_on = pd.Series(marks).ffill().to_numpy() < 2
+            return (is_on & ((kind == "is on") | (marks != 1))).astype(float)
         case ("dose time",):
             return timeline.dose_times()
         case ("is running in",):
-            is_early = timeline.gives_dose & (timeline.time < data.time[timeline.order])
-            return (is_early | (timeline.reinit == Reinit.ADD_STEADY)).astype(float)
+            return (timeline.is_run_in | (timeline.reinit == Reinit.ADD_STEADY)).astype(float)
         case ("row time",):
             return timeline.time
     return None

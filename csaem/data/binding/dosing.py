@@ -1,10 +1,12 @@
 """Shares a table's doses out among a model's dose lines."""
 
 import numpy as np
+import pandas as pd
 
 from ...model.doses import Dose
+from ...model.features import Features
 from ...model.language.tokens import fault
-from ...runtime.arrays import Floats, Mask
+from ...runtime.arrays import Floats, Indices, Mask
 from ...runtime.errors import DataError, listing
 from ..cells import plain_label
 from ..records import DURATION_IS_MODELLED, RATE_IS_MODELLED, Records
@@ -24,15 +26,21 @@ def dose_inputs(
     is_silent = not (data.role("rate") or data.role("dur"))
     asks = {"rate": rate == RATE_IS_MODELLED, "duration": rate == DURATION_IS_MODELLED}
     span = np.divide(records.amount, rate, out=np.zeros(len(rate)), where=rate > 0)
+    span = np.where(records.is_endless, records.interval, span)
+    keeps_span = records.is_endless | _is_from_monolix(records)  # whatever the fraction
+    is_whole = records.is_endless & (np.sum(takes, axis=0) == 1) & (data.rules > 1)
     given = {
         "amount": records.amount,
-        "span": np.where(records.ends_infusion, 0, span),  # no fraction shortens an endless one
-        "duration": np.where(records.ends_infusion, span, np.where(rate > 0, 0, records.duration)),
+        "span": np.where(keeps_span, 0, span),
+        "duration": np.where(span > 0, keeps_span * span, records.duration),
+        "endless": records.is_endless & (data.rules > 1),
+        "whole": is_whole,
     }
     inputs, is_answered = dict[tuple[int, str], Floats](), np.zeros(len(rate), dtype=bool)
     for number, (line, rows) in enumerate(zip(lines, takes)):
         option = next((key for key in asks if key in line.options), None)
         is_modelled = rows & (asks[option] | is_silent) if option else rows & False
+        is_modelled &= ~records.is_endless | asks["rate"]
         is_answered |= is_modelled
         for name, values in given.items():
             inputs[number, name] = np.where(rows, values, 0.0)
@@ -43,8 +51,71 @@ def dose_inputs(
     return inputs
 
 
+def states_turned_off(
+    records: Records, lines: list[Dose], order: Indices, is_measured: Mask
+) -> dict[str, Floats]:
+    """A negative CMT empties a compartment. It stays empty until an event names it again, or a
+    reset. But if it is measured before that, the table can only mean it to fill again at once.
+
+    For each such state, in the table's order: 2 on a row that empties it for good, 1 on one that
+    only empties it, 0 on one that turns it on, and NaN elsewhere."""
+    data = records.data
+    if not ((column := data.role("cmt")) and lines) or data.rules < 2:
+        return {}
+    number, found = data.numbers_or_text(column)[0], dict[str, Floats]()
+    for value in np.unique(number[number < 0]):
+        label = f"{-value:g}"
+        own = [x for x in lines if plain_label(x.label or "") == label]
+        own = own or [x for x in lines if label == "1" and x.label is None]
+        if not own:
+            raise data.fault(
+                int((number == value).argmax()),
+                f"a negative {column} empties compartment {label}, but the model does not say "
+                "which state that is. Name it in a line such as: dose "
+                f"{lines[0].state}(cmt={label})",
+            )
+        rows = order[((np.abs(number) == -value) | records.is_reset)[order]]
+        subject = pd.Series(data.subject_of_row[rows])
+        is_read_next = pd.Series(is_measured[rows]).groupby(subject).shift(-1, fill_value=False)
+        marks = np.full(len(number), np.nan)
+        marks[rows] = (number[rows] == value) * np.where(is_read_next, 1, 2)
+        found |= dict.fromkeys((x.state for x in own), marks)
+    return found
+
+
+def remarks_on_doses(records: Records, lines: list[Dose], features: Features) -> list[str]:
+    notes = []
+    for number, line in enumerate(lines):
+        if (number, "amount") in features.idle:
+            if line.state not in features.emptied:
+                notes.append(f"No dose enters {line.state} by model line {line.line}.")
+            continue
+        if (number, "modelled") in features.idle:
+            notes += [
+                f"The {option} on model line {line.line} is not used: no RATE asks for it."
+                for option in line.options.keys() & {"rate", "duration"}
+            ]
+        if "fraction" in line.options and (number, "whole") not in features.idle:
+            notes.append(
+                f"As in NONMEM, the fraction on model line {line.line} does not scale an infusion "
+                "at steady state that has no amount."
+            )
+        if "fraction" in line.options and _is_from_monolix(records) and (records.rate > 0).any():
+            notes.append(
+                "The table has Monolix's columns. As there, the fraction on model line "
+                f"{line.line} lowers an infusion's rate, and leaves its duration."
+            )
+    return notes
+
+
+def _is_from_monolix(records: Records) -> bool:
+    data = records.data
+    has_its_names = data.find(["ADM", "OBSID", "YTYPE", "TINF"]) and not data.find(["CMT"])
+    return bool(has_its_names) and data.rules > 1
+
+
 def _rows_taken(records: Records, lines: list[Dose]) -> list[Mask]:
-    data, is_dose = records.data, records.is_dose
+    data, is_dose = records.data, records.is_dose & ~(records.is_endless & (records.rate == 0))
     wanted = {line.label and plain_label(line.label) for line in lines}
     column = _compartment_column(records)
     labels = data.labels(column) if column else None

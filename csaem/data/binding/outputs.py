@@ -43,6 +43,8 @@ class Measurements:
         self._is_lenient = is_lenient
         self.label_column, self.notes = label_column, list[str]()
         self._labels = self._data.labels(label_column) if label_column else None
+        if self._labels and label_column == self._data.role("cmt") and self._data.rules > 1:
+            self._labels = self._labels.unsigned()
         self._shared: list[Output] = [x for x in outputs if not self._data.find([x.name])]
         self.by_output = [self._read(output) for output in outputs]
         self.is_measured = np.logical_or.reduce([m.has_value for m in self.by_output])

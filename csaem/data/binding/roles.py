@@ -15,7 +15,8 @@ from ...runtime.files import FilePath
 from ..records import Records
 from ..table import Data, read_data
 from .bounds import Bounds
-from .dosing import dose_inputs
+from .conventions import Conventions
+from .dosing import dose_inputs, remarks_on_doses, states_turned_off
 from .outputs import Measurements, label_column
 
 DataSource = Data | pd.DataFrame | FilePath
@@ -59,28 +60,44 @@ class Binding:
         self.doses = dose_inputs(self.records, equations.doses, is_lenient=self.is_lenient)
         self.order = self.records.in_order([m.has_value for m in by_output])
         self._check_occasions()
+        self.is_off = states_turned_off(self.records, equations.doses, self.order, rows)
         self.notes = [*data.notes, *equations.notes, *self.measurements.notes]
+        conventions = Conventions(self.records, self.order, equations, self.columns)
+        self.notes += conventions.checked(rows)
+        self.start_time = conventions.start_time()
         is_censored = self.bounds.is_censored if self.bounds else False
         self.features = Features(
             censored=frozenset(
                 m.output.name for m in by_output if (m.has_value & is_censored).any()
             ),
             idle=frozenset(key for key, values in self.doses.items() if not values.any()),
-            has_repeats=bool(self.records.repeats.any()),
+            has_repeats=bool(self.records.repeats.any())
+            and (data.covariates != "next" or data.rules < 2),
             has_steady_state=bool(self.records.steady.any()),
             occasions=self._count_occasions(),
+            interpolated=self._interpolated(),
+            emptied=frozenset(self.is_off),
         )
-        for number, dose in enumerate(equations.doses):
-            if (number, "amount") in self.features.idle:
-                self.notes.append(f"No dose enters {dose.state} by model line {dose.line}.")
-            elif (number, "modelled") in self.features.idle:
-                self.notes += [
-                    f"The {option} on model line {dose.line} is not used: no RATE asks for it."
-                    for option in dose.options.keys() & {"rate", "duration"}
-                ]
+        self.notes += remarks_on_doses(self.records, equations.doses, self.features)
 
     def system(self, held: Values | None = None, *, impute: bool = False) -> System:
         return self.model.system_for(self.features, held, impute=impute)
+
+    def _interpolated(self) -> frozenset[str]:
+        """Only numbers are, and not those that describe a dose or mark an occasion."""
+        data, equations = self.data, self.model.equations
+        stepwise = {data.time_column, self.records.amount_column, *map(data.role, data.names)}
+        stepwise |= {self.columns[effect.per] for effect in equations.effects if effect.per}
+        names = [name for name, column in self.columns.items() if column not in stepwise]
+        return frozenset(
+            name
+            for name in (names if data.covariates == "linear" else ())
+            if pd.Series(data.numbers_or_text(self.columns[name])[0])
+            .groupby(data.subject_of_row)
+            .nunique()
+            .max()
+            > 1
+        )
 
     def _covariate_column(self, name: str) -> str:
         if column := self.data.find([name]):
@@ -120,7 +137,7 @@ class Binding:
         is_only = (grouped.doses.cumsum() == 1) & (grouped.time.transform("min") == data.time)
         is_read = is_covariate & is_only.to_numpy(bool) & is_plain & (records.repeats == 0)
         data.refuse(
-            records.is_dose & ~is_read,
+            records.is_dose & ~is_read & ~(records.is_endless & (records.rate == 0)),
             f"the model has no use for this dose. Say which state it enters, as in: dose {state}. "
             f"To ignore column '{column}', pass amt=False.",
         )

@@ -13,11 +13,24 @@ EFFECTS: dict[str, Callable[[Expr], Expr]] = {
     "LogitNormal": expit,
 }
 STARTS = {name: EFFECTS[name] for name in ("Normal", "LogNormal")}
+SOLVER_ERROR = 1e-5  # by which a computed value may pass the end of its range
 
 
 def as_scale(sd: Expr, *, may_be_zero: bool) -> Expr:
     """The SD, or NaN where it is not one: that gives the whole subject a likelihood of zero."""
     return (-sd).then("le" if may_be_zero else "lt", 0).then("where", sd, math.nan)
+
+
+def within(x: Expr, lower: float, upper: float) -> Expr:
+    """The value, or NaN outside its range."""
+    above = (upper - x).then("lt", -SOLVER_ERROR) if upper < math.inf else x.graph.zero
+    return (x.then("lt", lower - SOLVER_ERROR) + above).then("where", math.nan, x)
+
+
+def unguarded(x: Expr) -> tuple[Expr, Expr] | None:
+    """Of what `within` has made: the value, and whether it is outside."""
+    is_guard = x.op == "where" and math.isnan(x.args[1].value or 0)
+    return (x.args[2], x.args[0]) if is_guard else None
 
 
 def or_zero(x: Expr) -> Expr:

@@ -9,7 +9,7 @@ import numpy as np
 
 from ...runtime.arrays import Floats, Mask
 from ..symbolic.expressions import Expr, Graph, evaluate
-from .distributions import as_scale
+from .distributions import as_scale, within
 
 AS_GOOD_AS_INFINITE = 1e7  # degrees of freedom, or size: beyond it, rounding swamps the density
 
@@ -44,6 +44,17 @@ class Family:
         """The arguments, with NaN where one that must be positive is not."""
         pairs = zip(self.arguments, args)
         return [as_scale(x, may_be_zero=False) if name in POSITIVE else x for name, x in pairs]
+
+    def range_of(self, argument: str) -> tuple[float, float] | None:
+        return COUNT_RANGES.get(argument) if self.is_count else None
+
+    def in_range(self, args: list[Expr], noisy: list[Expr]) -> list[Expr]:
+        """NaN for an argument that is out of its range. One that follows a noisy state is cut to
+        the range instead, since normal noise reaches any value now and then."""
+        return [
+            within(x, *ends) if (ends := self.range_of(name)) and not x.uses(noisy) else x
+            for name, x in zip(self.arguments, args)
+        ]
 
     # What follows takes arguments[..., 3], as the engine gives them.
 
@@ -92,6 +103,7 @@ class Family:
 
 
 POSITIVE = ("sd", "scale", "df", "size")
+COUNT_RANGES = {"p": (0.0, 1.0), "mean": (0.0, math.inf)}
 
 
 def _times_log(count: Expr, x: Expr) -> Expr:

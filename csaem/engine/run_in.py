@@ -1,0 +1,91 @@
+"""How many doses must lie between an approximate steady state and the row that asks for one.
+
+The engine's steady state is the fixed point of one dosing interval, with normal noise about it.
+That is exact if the path is Gaussian and every interval is like the last. Otherwise it is put so
+far back that the states have forgotten it.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ..data.layout import Reinit
+from ..model.symbolic.expressions import evaluate
+from ..runtime.arrays import Floats
+from .engine import Engine
+from .problem import Problem
+
+# The share of the earlier states that may be left. A rhythm's error is in proportion to it. That of
+# a normal law is in its third moment, and so falls with the cube.
+LEFT_OF_RHYTHM, LEFT_OF_NOISE = 1e-5, 0.05
+MOST_RUN_IN = 4096
+
+
+def needs_run_in(problem: Problem) -> bool:
+    system = problem.system
+    is_inexact = bool(system.rhythms) or (system.n_noisy > 0 and not system.is_gaussian)
+    return is_inexact and bool(problem.timeline.is_run_in.any())
+
+
+def with_enough_run_in(problem: Problem, theta: Floats, eta: Floats, key: int) -> Problem:
+    """The run-in grows until paths that start from the model's own starts, on the same noise, have
+    joined those from the steady state."""
+    _require_periodic_additions(problem, theta, eta)
+    aim = LEFT_OF_RHYTHM if problem.system.rhythms else LEFT_OF_NOISE
+    while needs_run_in(problem) and (left := _memory(problem, theta, eta, key)).max() > aim:
+        count, worst = problem.run_in, float(left.max())
+        if count >= MOST_RUN_IN:
+            raise problem.data.fault(
+                int(problem.timeline.order[left.argmax()]),
+                f"the states take more than {MOST_RUN_IN:,} doses to reach this steady state, "
+                "which is the limit where the equations follow the time or their noise follows a "
+                "state. List the doses with ADDL instead.",
+            )
+        growth = np.log(aim) / np.log(min(worst, 0.99))
+        longer = problem.with_run_in(min(int(count * min(1.1 * growth, 16)) + 1, MOST_RUN_IN))
+        if np.isnan(_states(longer.engine, theta, eta, key)[-1]).all():
+            break  # the equations are not defined so far back
+        problem = longer
+    return problem
+
+
+def _states(engine: Engine, theta: Floats, eta: Floats, key: int) -> Floats:
+    return engine.simulate(theta, eta, key)[0]
+
+
+def _memory(problem: Problem, theta: Floats, eta: Floats, key: int) -> Floats:
+    """On the row at the end of each run-in, the largest share of a state that is left over."""
+    engine = problem.engine
+    is_steady = engine.events.reinit == Reinit.STEADY
+    restarts = np.where(is_steady, float(Reinit.RESTART), engine.events.reinit)
+    events = replace(engine.events, reinit=restarts, gap=engine.events.gap * ~is_steady)
+    states = _states(engine, theta, eta, key)
+    apart = np.abs(
+        states - _states(Engine(engine.program, events, engine.threads), theta, eta, key)
+    )
+    firsts = np.flatnonzero(is_steady)
+    ends = np.flatnonzero(np.diff(problem.timeline.is_run_in.astype(int), prepend=0) < 0)
+    lasts, left = ends[np.searchsorted(ends, firsts)], np.zeros(len(states))
+    # A state that happens to start near its steady state shows nothing, and needs nothing.
+    sizes = np.maximum(
+        apart[firsts], np.maximum(np.abs(states[firsts]), np.abs(states[lasts])) / 10
+    )
+    with np.errstate(all="ignore"):
+        left[lasts] = np.nan_to_num(apart[lasts] / sizes, posinf=0).max(axis=1)
+    return left
+
+
+def _require_periodic_additions(problem: Problem, theta: Floats, eta: Floats) -> None:
+    """No run-in can come before SS 2, since the rows before it would see those doses."""
+    timeline, time = problem.timeline, problem.model.equations.time
+    rows = np.flatnonzero(timeline.reinit == Reinit.ADD_STEADY)[:, None]
+    for rhythm in problem.system.rhythms if len(rows) and problem.data.rules > 1 else ():
+        inputs, period = problem.inputs(theta, eta, rows), timeline.gap[rows]
+        phases = inputs[time] + period * np.linspace(0.013, 0.987, 17)
+        now, before = (evaluate(rhythm, inputs | {time: phases - x}) for x in (0, period))
+        if (differs := ~np.isclose(now, before, 1e-3, 1e-3 * np.abs(now).max())).any():
+            raise problem.data.fault(
+                int(timeline.order[rows[differs.any(axis=1)].min()]),
+                "SS 2 needs equations that are the same in every interval II, but these follow the "
+                "time in another way. List the earlier doses with ADDL instead.",
+            )
