@@ -28,12 +28,15 @@ FILES = {
     "aligned": "  " + DOTTED.replace(",", "   ").replace("\n", " \n  "),
     "decimal commas": EUROPEAN,
     "quoted decimal commas": '"' + EUROPEAN.replace(";", '","').replace("\n", '"\n"')[:-1],
+    "both decimal marks": EUROPEAN.replace("1,25", "1.25"),
     "spaces": DOTTED.replace(",", " , "),
     "letter case": CLEAN.replace("id,time,WT,y", "Subject,TIME,wt,Y"),
     "nonmem names": CLEAN.replace("id,time,WT,y", "#ID,TIME,WT,DV"),
     "title": "Subject weight over time\nexported 2024, by hand\n\n" + CLEAN,
     "empty rows": "\n" + CLEAN.replace("\n", "\n\n,,,\n  \n"),
     "commented rows": CLEAN.replace("NA,", "#Å1,3,1.25,99\n# an outlier\nNA,"),
+    "units": CLEAN.replace("y\n", "y\n,h,kg,mg\n"),
+    "units with a dash": CLEAN.replace("y\n", "y\n-,h,kg,mg\n"),
     "spare separators": CLEAN.replace("\n", ",\n"),
     "missing as NA": CLEAN.replace(",\n", ",NA\n"),
     "typographic minus": CLEAN.replace("-", "\u2212"),
@@ -73,11 +76,8 @@ def test_gzip_indexed_and_nullable_tables(tmp_path):
 
 
 def test_subjects_are_kept_as_typed(tmp_path):
-    assert csaem.read_data(saved(tmp_path, "id,t\n01,1\n1,1\n1.0,1")).subjects.tolist() == [
-        "01",
-        "1",
-        "1.0",
-    ]
+    data = csaem.read_data(saved(tmp_path, "id,t\n01,1\n2,1\n3.0,1\n4.1,1\n4.10,1"))
+    assert data.subjects.tolist() == ["01", "2", "3.0", "4.1", "4.10"]
     assert csaem.read_data(saved(tmp_path, "id,t\n12,1\n3,1")).subjects.tolist() == [12, 3]
 
 
@@ -105,7 +105,7 @@ def test_a_number_that_reads_either_way_needs_the_decimal_mark(tmp_path):
             "Title\n\n" + CLEAN.replace("-1.75", "oops"),
             "line 6: 'oops' in column 'y' is not a number",
         ),
-        (CLEAN.replace("0.4", "<0.1"), "line 2: '<0.1'.*censored.*CENS"),
+        (CLEAN.replace("0.4", "<LOQ"), "line 2: '<LOQ'.*censored.*CENS"),
         (CLEAN.replace("0.4", "inf"), "line 2: .*infinite"),
         (CLEAN.replace("0.5", "2024-01-02"), "line 2: .*dates"),
         (CLEAN.replace("1.5,", ","), "line 3: the time is missing"),
@@ -115,8 +115,8 @@ def test_a_number_that_reads_either_way_needs_the_decimal_mark(tmp_path):
         (CLEAN.replace("0.4", "0,4"), "line 2: there are 5 cell.s., but the header has 4"),
         (CLEAN.replace("-1.75", "1,2,3"), "line 4: there are 6 cell"),
         (CLEAN.replace("2,1.25,", "2,"), "line 4: there are 3 cell"),
-        (CLEAN.replace("y\n", "y\n,h,kg,mg\n"), "line 2: the subject is missing"),
-        (CLEAN.replace("y\n", "y\n-,h,kg,mg\n"), "line 2: .*holds units"),
+        (CLEAN.replace("NA,1,2.5,3", ",h,kg,mg"), "line 5: the subject is missing"),
+        (CLEAN.replace("0.5,1.25,0.4", "predose,,BLQ"), "line 2: 'predose'.*not a number"),
         (CLEAN.replace(",", " "), "line 3: there are 3 cell"),
         (CLEAN.replace("NA", '"NA'), "line 5: a quotation mark"),
         (EUROPEAN.replace("-1,75", "1.750"), "line 4: '1.750'"),

@@ -2,6 +2,7 @@
 
 import datetime as dt
 import gzip
+import io
 import zipfile
 
 import numpy as np
@@ -89,6 +90,81 @@ def test_each_subject_has_its_own_origin():
 def test_spellings_of_numbers(cell, decimal):
     rows = pd.DataFrame({"id": 1, "time": [cell]})
     assert csaem.read_data(rows, decimal=decimal).time.tolist() == [1234.5]
+
+
+@pytest.mark.parametrize(
+    "header, rows",
+    [
+        ("DAT1,TIME", "01/02/24,8:00 01/02/24,9:30 02/02/24,8:00"),
+        ("DAT1,TIME", "010224,8:00 010224,9:30 020224,8:00"),
+        ("DAT2,TIME", "24-01-31,8:00 24-01-31,9:30 24-02-01,8:00"),
+        ("DAT2,TIME", "240131,8:00 240131,9:30 240201,8:00"),
+        ("DAT3,TIME", "2024-05-03,8:00 2024-05-03,9:30 2024-06-03,8:00"),
+        ("DAT3,TIME", "24/05/03,8:00 24/05/03,9:30 24/06/03,8:00"),
+        ("DATE,TIME", "99-01-31,8:00 99-01-31,9:30 99-02-01,8:00"),
+        ("DATE,TIME", "31012024,8:00 31012024,9:30 01022024,8:00"),
+        ("DATE,TIME", "01312024,8:00 01312024,9:30 02012024,8:00"),
+        ("DATE,TIME", "20240131,0800 20240131,0930 20240201,0800"),
+        ("DATE,TIME", "45322,8:00 45322,9:30 45323,8:00"),
+        ("DAY,TIME", "-1,0800 -1,0930 0,0800"),
+        ("DATE", "45322.333333 45322.395833 45323.333333"),
+        ("TIME", "202401310800 202401310930 202402010800"),
+        ("TIME", "20240131T080000 20240131T093000 20240201T080000"),
+    ],
+)
+def test_dates_in_nonmems_orders_and_without_separators(header, rows):
+    text = "\n".join([f"ID,{header}", *(f"1,{row}" for row in rows.split())])
+    assert csaem.read_data(io.StringIO(text), time_unit="hours").time.tolist() == [0, 1.5, 24]
+
+
+@pytest.mark.parametrize("column", ["DATE", "TIME"])
+def test_a_date_without_separators_is_no_number(column):
+    rows = pd.DataFrame({"ID": 1, column: [20240130, 20240131, 20240201]})
+    assert csaem.read_data(rows, time_unit="days").time.tolist() == [0, 1, 2]
+    with pytest.raises(csaem.DataError, match="time_unit="):
+        csaem.read_data(rows)
+
+
+@pytest.mark.parametrize(
+    "header, rows, unit, message",
+    [
+        ("DATE,TIME", "240130,8:00 240201,8:00", "days", "line 2: '240130'.*year first or last"),
+        ("DATE,TIME", "24-01-30,8:00 24-01-31,8:00", "days", "year first or last"),
+        ("DATE,TIME", "10224,8:00 20224,8:00", "days", "line 2: '10224'"),
+        ("DAT3,TIME", "2024-01-30,8:00", "days", "year, day, month, which NONMEM"),
+        ("DATE,TIME", "2024-01-30,8 2024-01-31,9.5 2024-02-01,10", None, "date='DATE'"),
+        ("DATE,TIME", "2024-01-30,800 2024-01-31,930", "hours", "date='DATE'"),
+        ("DATE,TIME", "2024-01-30,0.3333 2024-01-31,0.5", None, "date='DATE'"),
+        ("TIME", "45322.25 45323.5", "hours", "spreadsheet's dates.*date='TIME'"),
+    ],
+)
+def test_dates_and_clocks_that_read_in_two_ways(header, rows, unit, message):
+    text = "\n".join([f"ID,{header}", *(f"1,{row}" for row in rows.split())])
+    with pytest.raises(csaem.DataError, match=message):
+        csaem.read_data(io.StringIO(text), time_unit=unit)
+
+
+def test_the_advice_on_doubtful_clocks_works():
+    rows = pd.DataFrame({"ID": 1, "DATE": ["2024-01-30", "2024-01-31"], "TIME": [800, 930]})
+    assert csaem.read_data(rows, time_unit="h", date="DATE").time.tolist() == [0, 25.5]
+    assert csaem.read_data(rows, date=False).time.tolist() == [800, 930]
+    serials = pd.DataFrame({"ID": 1, "TIME": [45322.25, 45323.5]})
+    assert csaem.read_data(serials, time_unit="h", date="TIME").time.tolist() == [0, 30]
+
+
+@pytest.mark.parametrize("times", [[0, 7, 14], [7, 14, 21], [1, 2, 3], [100, 268, 436]])
+def test_times_since_the_start_beside_a_date(times):
+    rows = pd.DataFrame(
+        {"ID": 1, "DATE": ["2024-01-01", "2024-01-08", "2024-01-15"], "TIME": times}
+    )
+    data = csaem.read_data(rows)
+    assert data.time.tolist() == data.read_alike(rows).time.tolist() == times
+
+
+def test_a_programs_own_dates_have_no_order():
+    rows = pd.DataFrame({"ID": 1, "DAT3": [dt.date(2024, 5, 3), dt.date(2024, 6, 3)]})
+    for table in rows, rows.astype({"DAT3": "datetime64[s]"}):
+        assert csaem.read_data(table, time_unit="days").time.tolist() == [0, 31]
 
 
 def workbook(path, **sheets):
@@ -179,13 +255,13 @@ def test_files_that_unpack_to_too_much(tmp_path):
             csaem.read_data(tmp_path / name)
 
 
-def test_a_large_file_is_read_in_pieces_that_agree(tmp_path):
+def test_the_end_of_a_large_file_counts_like_its_start(tmp_path):
     lines = [f"{k // 10},{k % 10},1.5" for k in range(400_000)]
-    lines[-1], lines[5] = "39999.0,9,low", ""
+    lines[-1], lines[5] = "39999.5,9,low", ""
     path = tmp_path / "large.csv"
     path.write_text("\n".join(["id,time,y", *lines]))
     data = csaem.read_data(path)
-    assert data.subjects[[0, -2, -1]].tolist() == ["0", "39999", "39999.0"]
+    assert data.subjects[[0, -2, -1]].tolist() == ["0", "39999", "39999.5"]
     with pytest.raises(csaem.DataError, match="line 400001: 'low'"):
         data.numbers("y")
     path.write_text("\n".join(["id,time,y", *lines, "1,2,3,4,5"]))

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from ..data.sources import as_pandas
 from ..runtime.arrays import Floats
 from ..runtime.errors import DataError
 from ..runtime.options import one_of, probability
@@ -49,7 +50,7 @@ def from_radians(radians: ArrayLike, units: str) -> Floats:
 
 def read_angles(values: Any, units: str) -> Floats:
     """In radians, with NaN for those that are missing. They are not wrapped."""
-    turn = units_called(units).turn
+    turn, values = units_called(units).turn, as_pandas(values)
     if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
         values = values.iloc[:, 0]
     if np.ndim(values) != 1:

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from ..data.sources import as_pandas
 from ..runtime.arrays import Floats
 from ..runtime.errors import DataError, listing
 
@@ -72,7 +73,7 @@ def covariate_table(X: Any) -> pd.DataFrame:
     """Columns without names are called x1, x2 and so on."""
     try:
         is_one_row = isinstance(X, dict) and not any(map(np.ndim, X.values()))
-        table = pd.DataFrame([X] if is_one_row else X).infer_objects()
+        table = pd.DataFrame([X] if is_one_row else as_pandas(X)).infer_objects()
     except (ValueError, TypeError):
         raise DataError("X must be a table or an array, with a row for each angle.") from None
     table.columns = [f"x{c + 1}" if isinstance(c, int) else str(c) for c in table.columns]

@@ -40,7 +40,9 @@ def _column(text: str) -> tuple[str, str | bool]:
 
 def _add_inputs(command: argparse.ArgumentParser) -> None:
     command.add_argument("model", metavar="MODEL", help="a model file")
-    command.add_argument("data", metavar="DATA", help="delimited text, perhaps gzipped, or .xlsx")
+    command.add_argument(
+        "data", metavar="DATA", help="delimited text (or .gz), .xlsx, .parquet, .xpt or .sas7bdat"
+    )
     table = command.add_argument_group("reading the table")
     subjects = table.add_mutually_exclusive_group()
     subjects.add_argument("--id", metavar="COLUMN", help="the subject column")

@@ -24,7 +24,26 @@ ROLES = {
     "cens": ("CENS",),
     "limit": ("LIMIT",),
 }
-MISSING = ("", ".", "NA", "na", "Na", "N/A", "n/a", "#N/A", "NaN", "nan", "NAN", "NULL", "null")
+MEANINGS = {
+    "id": "the subject",
+    "time": "the time",
+    "dv": "the measurement",
+    "dvid": "the label of an output",
+    "amt": "the amount of a dose",
+    "evid": "the kind of event",
+    "mdv": "the mark of a row without a measurement",
+    "cmt": "the route of a dose",
+    "rate": "the rate of an infusion",
+    "dur": "the duration of an infusion",
+    "addl": "the number of additional doses",
+    "ii": "the interval between doses",
+    "ss": "the mark of a steady state",
+    "cens": "the mark of a censored value",
+    "limit": "the other end of a censored value",
+}
+_ALSO_PRIMARY = {"id": ("#ID", "@ID", "SUBJECT"), "time": ROLES["date"]}
+EMPTY = ("", ".")
+MISSING = (*EMPTY, "NA", "na", "Na", "N/A", "n/a", "#N/A", "NaN", "nan", "NAN", "NULL", "null")
 
 Choice = str | Literal[False] | None  # a column's name, no column, or the usual names
 Names = Mapping[str, tuple[str, ...]]
@@ -40,6 +59,17 @@ def names_for(chosen: Mapping[str, Choice]) -> Names:
         if choice is not None:
             names[role] = () if choice is False else (str(choice),)
     return names
+
+
+def is_primary(role: str, column: str) -> bool:
+    """Whether the column's name leaves no doubt of its role."""
+    return folded(column) in map(folded, (ROLES[role][0], *_ALSO_PRIMARY.get(role, ())))
+
+
+def header_marks(names: Names) -> list[set[str]]:
+    """What a header may call the subject, and then the time."""
+    marks = names["id"], names["time"] + names["date"]
+    return [{*map(folded, mark)} for mark in marks if mark]
 
 
 def folded(name: object) -> str:

@@ -97,7 +97,9 @@ class Timeline:
             subject = self.data.subject_of_row[self._sorted]
             if not (known := np.bincount(subject, ~missing)).all():
                 name = self.data.subjects[int(known.argmin())]
-                raise DataError(f"Column '{column}' has no value for subject {name}.")
+                hint = f' If NA is a level, name it in the model, as in ({column} == "NA").'
+                hint *= bool(self.data.holds(column, "NA").any())
+                raise DataError(f"Column '{column}' has no value for subject {name}.{hint}")
             by_subject = pd.Series(values).groupby(subject)
             earlier, later = by_subject.ffill(), by_subject.bfill()
             first, second = (later, earlier) if self.data.covariates == "next" else (earlier, later)

@@ -7,6 +7,7 @@ from ..model.symbolic.expressions import Expr, Graph, evaluate, inputs_of, nodes
 from ..runtime.arrays import Floats, Indices, Mask
 from ..runtime.errors import DataError, ModelError, listing, suggestion
 from .cells import Cells
+from .columns import MISSING
 
 
 def kept_rows(
@@ -30,9 +31,14 @@ def kept_rows(
 
     for symbol, (name,) in inputs_of([root], "name").items():
         column = name if name in known else column_of(name)
-        values[symbol] = known[column] if column in known else cells.numbers(column)
+        values[symbol] = known[column] if column in known else _numbers(cells, column)
         if column in placeholders:
             values[symbol] = np.where(is_event & (values[symbol] == 0), np.nan, values[symbol])
+    for name, level in inputs_of([root], "level").values():
+        if level in MISSING:
+            cells.levels = cells.levels | {
+                column_of(name): [level, *cells.levels.get(column_of(name), ())]
+            }
     for symbol, (name, level) in inputs_of([root], "level").items():
         values[symbol] = cells.indicator(column_of(name), level, "In where")
     values = {symbol: _by_subject(x, subject) for symbol, x in values.items()}
@@ -44,6 +50,13 @@ def kept_rows(
     is_spared = is_open & is_event
     stays = np.bincount(subject, kept & ~is_spared) > 0
     return np.where(is_spared, stays[subject], kept)
+
+
+def _numbers(cells: Cells, column: str) -> Floats:
+    """A censored value counts as the nearest that it can be."""
+    values, is_text, sides, is_strict = cells.limits(column)
+    values = cells.checked(column, values, is_text)
+    return np.where(is_strict, np.nextafter(values, np.where(sides > 0, -np.inf, np.inf)), values)
 
 
 def _parsed(condition: str) -> Expr:

@@ -1,8 +1,8 @@
 """A table of records, checked for subjects and times but not yet joined to a model."""
 
 import copy
-import os
-from collections.abc import Iterable
+import re
+from collections.abc import Collection, Iterable
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -10,20 +10,25 @@ import pandas as pd
 
 from ..runtime.arrays import Floats, Indices, Mask, runs
 from ..runtime.errors import DataError, listing, suggestion
-from ..runtime.files import FilePath, read_text
-from .cells import GUARD, Cells, Sheet
-from .columns import ROLES, Choice, Names, find_column, folded, names_for
-from .delimited import read_delimited
+from .cells import NUMBER, Cells, Sheet, is_text_column
+from .columns import ROLES, Choice, Names, find_column, folded, is_primary, names_for
+from .rows import leave_out_other_rows
 from .selection import kept_rows
-from .times import Clock, checked_unit, elapsed, is_stamped
-from .workbook import workbook_text
+from .sources import Source, sheet_of
+from .subjects import check_subjects, number_subjects
+from .times import Clock, checked_unit, is_stamped, read_time
 
 Holding = Literal["previous", "next", "linear"]
 RULES = 2  # the edition of the rules for records; a saved table keeps the one that it was fitted by
 
 _STATE = (
-    *("frame", "source", "_unit", "_decimal", "names", "covariates", "notes", "time", "subjects"),
+    *("frame", "source", "_unit", "decimal", "names", "covariates", "notes", "time", "subjects"),
     *("subject_of_row", "subject_column", "time_column", "date_column", "clock", "rules"),
+    *("confirmed", "levels", "_has_formulas"),
+)
+_TIME_NAME = re.compile(
+    r"(study|nominal|actual)?[\W_]*(time|day|hour|hr|week|wk|month|year|minute|min|second|tafd|date)"
+    r"s?([\W_].*)?"
 )
 _ADVICE = {
     "id": "Name it with read_data(id=...) or --id; for one series, id=False or --single.",
@@ -32,7 +37,7 @@ _ADVICE = {
 
 
 def read_data(
-    source: FilePath | pd.DataFrame,
+    source: Source,
     *,
     where: str | None = None,
     covariates: Holding | None = None,
@@ -42,8 +47,9 @@ def read_data(
     sheet: str | None = None,
     **columns: Choice,
 ) -> "Data":
-    """Reads a table with one row per record, from delimited text, a workbook or a DataFrame.
+    """Reads a table with one row per record, from a file, an open stream or a data frame.
 
+    source: delimited text, .xlsx, .parquet, .xpt or .sas7bdat; a table of pandas, polars or Arrow.
     where: keeps the rows for which a condition in the model language holds, such as "WT > 50".
     covariates: the value between two rows: the "previous" row's, as in Monolix; the "next" row's,
         as in NONMEM; or "linear" interpolation. Without it the previous one holds, but a dosing
@@ -54,7 +60,7 @@ def read_data(
     sheet: of a workbook that has several tables.
     id, time, date, dv, dvid, amt, evid, mdv, cmt, rate, dur, addl, ii, ss, cens, limit: the column
         that has this role, if it is called something else; or False if none has. `id=False` reads
-        a single series.
+        a single series. Naming a column also confirms a role that would be in doubt.
     """
     if covariates is None:  # a simulated table remembers its rule
         covariates = getattr(source, "attrs", {}).get("covariates")
@@ -66,29 +72,13 @@ def read_data(
         if value not in allowed:
             choices = " or ".join(map(repr, allowed[:-1]))
             raise DataError(f"{option} must be {choices}, not {value!r}.")
+    if isinstance(source, pd.DataFrame):  # a simulated table remembers its columns' roles
+        for role, choice in source.attrs.get("columns", {}).items():
+            if columns.get(role) is None and (choice is False or choice in source.columns):
+                columns[role] = choice
     names, clock = names_for(columns), Clock(checked_unit(time_unit), day_first)
-    return Data(_sheet(source, names, decimal, sheet), names, clock, where, covariates)
-
-
-def _sheet(source: object, names: Names, decimal: str | None, title: str | None) -> Sheet:
-    if isinstance(source, pd.DataFrame):
-        frame = source.copy()
-        if levels := [n for n in frame.index.names if n is not None and n not in frame.columns]:
-            frame = frame.reset_index(levels)
-        frame.columns = pd.Index([str(name).strip() for name in frame.columns])
-        return Sheet(frame, decimal or ".", "The table", "row")
-    if not isinstance(source, str | os.PathLike):
-        kind = type(source).__name__
-        raise DataError(f"The data must be a file's path or a DataFrame, not {kind}.")
-    name, marks = os.fspath(source), [names["id"], names["time"] + names["date"]]
-    if not name.lower().endswith((".xlsx", ".xlsm")):
-        return read_delimited(read_text(source, DataError), name, marks, decimal)
-
-    def is_header(row: list[str]) -> bool:
-        return all({*map(folded, mark)} & {*map(folded, row)} for mark in marks if mark)
-
-    text = workbook_text(source, title, is_header)
-    return read_delimited(text, name, marks, decimal)._replace(unit="row")
+    confirmed = [role for role, choice in columns.items() if choice is not None]
+    return Data(sheet_of(source, names, decimal, sheet), names, confirmed, clock, where, covariates)
 
 
 class Data(Cells):
@@ -96,13 +86,15 @@ class Data(Cells):
 
     `frame` holds the rows in their original order, indexed by line number if they came from a
     file. `subjects` lists the subjects in order of appearance. `notes` tells of choices made in
-    reading, which a fit's summary repeats.
+    reading, which a fit's summary repeats. `confirmed` has the roles that the user settled, so that
+    they are neither guesses nor in doubt.
     """
 
     def __init__(
         self,
         sheet: Sheet,
         names: Names,
+        confirmed: Collection[str],
         clock: Clock,
         where: str | None,
         covariates: Holding | None,
@@ -111,21 +103,42 @@ class Data(Cells):
         if self.frame.empty:
             raise DataError(f"{self.source} has no rows of data.")
         self.names, self.covariates, self.notes = names, covariates, list[str]()
-        self.rules = RULES
+        self.rules, self.confirmed = RULES, sorted(confirmed)
         for role in ROLES:
             if len(names[role]) == 1 and names[role] != ROLES[role]:
                 self._require(role)
         self.subject_column = self._require("id") if names["id"] else None
         self.time_column = self.role("time") or self.role("date") or self._require("time")
-        self.date_column: str | None = None
-        if n_comments := sheet.n_comments + self._drop_comments():
-            self.notes.append(f"{n_comments} commented row(s) were left out.")
+        self.notes += leave_out_other_rows(
+            self,
+            self.subject_column,
+            self.time_column,
+            is_stacked=bool(self.role("dvid") or self.role("cmt")),
+            n_comments=sheet.n_comments,
+        )
+        if self.frame.empty:
+            raise DataError(f"{self.source} has no rows of data.")
         if sum(bool(self.find([name])) for name in names["id"]) > 1:
             self.notes.append(f"The subjects are those of column {self.subject_column}.")
-        self.subject_of_row, self.subjects = self._number_subjects()
-        self.clock, self.time = clock, self._read_time(clock)
+        self.subject_of_row, self.subjects = number_subjects(self, self.subject_column)
+        self._check_time_column()
+        self.clock = clock
+        self.time, self.date_column, is_counted = read_time(
+            self,
+            self.time_column,
+            self.role("date"),
+            self.subject_of_row,
+            clock,
+            is_named="date" in confirmed,
+        )
+        if is_counted:
+            self.notes.append(f"Time is in {clock.unit} since each subject's earliest row.")
+        self._find_levels(sheet.typed)
         if where is not None:
             self._select(where)
+        self.notes += check_subjects(
+            self, self.subject_of_row, self.subjects, is_confirmed="id" in confirmed
+        )
         self.refuse(np.isnan(self.time), "the time is missing.")
 
     def state(self) -> dict[str, Any]:
@@ -138,7 +151,10 @@ class Data(Cells):
 
     @classmethod
     def restored(cls, state: dict[str, Any]) -> Self:
-        data, state = cls.__new__(cls), {"rules": 1} | state
+        data = cls.__new__(cls)
+        # A table that was saved without these keeps the roles that its fit was made with.
+        settled = [role for role in ROLES if role != "date" or state["date_column"]]
+        state = {"rules": 1, "confirmed": settled, "levels": {}, "has_formulas": False} | state
         for name in _STATE:
             setattr(data, name, state[name.strip("_")])
         data.names = ROLES | {role: tuple(names) for role, names in data.names.items()}
@@ -152,19 +168,35 @@ class Data(Cells):
             raise ValueError("its rows, times and subjects do not agree")
         return data
 
-    def read_alike(self, source: "FilePath | pd.DataFrame | Data") -> "Data":
+    def read_alike(self, source: "Source | Data") -> "Data":
         """Another table, read with this one's options. If it has no subject column, and no column
         that might be one, it is a single subject."""
         if isinstance(source, Data):
             return source
         names = {role: (*own, *ROLES[role]) if own else own for role, own in self.names.items()}
-        sheet = _sheet(source, names, None, None)
+        sheet = sheet_of(source, names, None, None)
         usual = [*self.columns, *(name for own in names.values() for name in own)]
         columns = list(sheet.frame.columns)
         has_subjects = any(find_column(columns, [name]) for name in names["id"])
         if not has_subjects and {*map(folded, columns)} <= {*map(folded, usual)}:
             names["id"] = ()
-        return Data(sheet, names, self.clock, None, self.covariates)
+        data = Data(sheet, names, self.confirmed, self.clock, None, self.covariates)
+        for column, levels in self.levels.items():
+            for level in levels if (twin := data.find([column])) else ():
+                data = data.with_level(str(twin), level)
+        return data
+
+    def with_level(self, column: str, level: str) -> Self:
+        """The table in which this word, such as NA, is not a missing value of the column."""
+        twin = copy.copy(self)
+        twin.levels = self.levels | {column: sorted({level, *self.levels.get(column, ())})}
+        return twin
+
+    def without_role(self, role: str) -> Self:
+        """The table in which the column that has this role has it no longer."""
+        twin, column = copy.copy(self), folded(self.role(role))
+        twin.names = {**self.names, role: tuple(x for x in self.names[role] if folded(x) != column)}
+        return twin
 
     def places_of(self, subjects: Iterable[object]) -> Indices:
         wanted = (
@@ -222,51 +254,38 @@ class Data(Cells):
             f"{_ADVICE.get(role, '')}".strip()
         )
 
-    def _drop_comments(self) -> int:
-        """NONMEM marks comments by a C in column C. One that holds other letters is a covariate."""
-        if not (column := self.find(["C"])) or self.frame[column].dtype.kind in "fiub":
-            return 0
-        codes, text = self.texts(column)
-        is_mark = text.str.upper() == "C"
-        if text[~is_mark].str.match(r"[^\W\d]").any():
-            return 0
-        if (is_comment := is_mark.to_numpy(bool)[codes]).all():
-            raise DataError(f"{self.source} has no rows of data but those marked C.")
-        self.frame = self.frame[~is_comment]
-        return int(is_comment.sum())
-
-    def _number_subjects(self) -> tuple[Indices, pd.Index]:
-        if self.subject_column is None:
-            return np.zeros(len(self.frame), dtype=np.int64), pd.Index([1], name="id")
-        cells = self.frame[self.subject_column]
-        codes, labels = pd.factorize(
-            cells if cells.dtype.kind in "iuf" else np.asarray(cells, object)
-        )
-        if labels.dtype.kind == "O":
-            merged, labels = _tidied(labels.tolist())
-            codes = np.append(merged, -1)[codes]
-        self.refuse(
-            codes < 0, "the subject is missing. Fill it in or, if this is not data, remove it."
-        )
-        return codes.astype(np.int64), pd.Index(labels, name=self.subject_column)
-
-    def _read_time(self, clock: Clock) -> Floats:
-        column, date = self.time_column, self.role("date")
-        is_named, is_clock = self.names["date"] != ROLES["date"], is_stamped(self, column)
-        date = date or (self.find(["DAY"]) if is_clock and not is_named else None)
-        self.date_column = date = date if date != column else None
-        if not (is_clock or (date and is_named)):
-            time, self.date_column = self.numbers(column), None
-            if date and clock.unit and np.nanmax(time, initial=0) <= 24:
+    def _check_time_column(self) -> None:
+        """T may as well be a temperature, if another column has a name of time and changes."""
+        column = self.time_column
+        if "time" in self.confirmed or is_primary("time", column) or is_stamped(self, column):
+            return
+        for rival in self.columns:
+            if not _TIME_NAME.fullmatch(folded(rival)) or self.columns.count(rival) > 1:
+                continue
+            labels = pd.Series(self.labels(rival).codes).where(lambda codes: codes >= 0)
+            is_settled = "date" in self.confirmed and folded(rival) in map(
+                folded, (*ROLES["date"], *self.names["date"])
+            )
+            if not is_settled and labels.groupby(self.subject_of_row).nunique().max() > 1:
                 raise DataError(
-                    f"Column '{column}' may hold the hour of each day in '{date}', or the time "
-                    f"since the start. Pass date='{date}' for the first, or date=False."
+                    f"{self.source} has both '{column}' and '{rival}', and either may be the time. "
+                    f"Pass time='{column}' or time='{rival}' (--time)."
                 )
-            return time
-        time = elapsed(self, column, self.date_column, self.subject_of_row, clock)
-        if self.frame[column].dtype.kind != "m":
-            self.notes.append(f"Time is in {clock.unit} since each subject's earliest row.")
-        return time
+
+    def _find_levels(self, typed: Iterable[str]) -> None:
+        """NA is a level where it is known to be a text, stands among words, and is all that its
+        subjects have."""
+        for column in typed:
+            if column == self.subject_column or self.columns.count(column) != 1:
+                continue
+            cells = self.frame[column]
+            if not is_text_column(cells) or not (rows := cells.isin(["NA"]).to_numpy()).any():
+                continue
+            codes, names = self.labels(column)
+            is_shared = np.isin(self.subject_of_row[codes >= 0], self.subject_of_row[rows]).any()
+            if names and not is_shared and not any(re.search(NUMBER, x[:2]) for x in names):
+                self.levels[column] = ["NA"]
+                self.notes.append(f'In column {column}, the text "NA" was read as a level.')
 
     def _select(self, where: str) -> None:
         event, amount = (
@@ -288,20 +307,8 @@ class Data(Cells):
             )
         )
         self.frame, self.time = self.frame[kept], self.time[kept]
-        self.subject_of_row, self.subjects = self._number_subjects()
+        self.subject_of_row, self.subjects = number_subjects(self, self.subject_column)
 
     def __repr__(self) -> str:
         size = f"{len(self.frame):,} rows, {len(self.subjects):,} subjects"
         return f"<Data: {size}; columns {', '.join(self.columns)}>"
-
-
-def _tidied(labels: list[object]) -> tuple[Indices, pd.Index]:
-    """Texts lose their surrounding spaces, and become numbers if all are plain whole ones."""
-    if not any(isinstance(x, str) for x in labels):
-        return np.arange(len(labels)), pd.Index(labels)
-    codes, distinct = pd.factorize(
-        np.array([GUARD.sub("", str(x).strip()) or None for x in labels], object)
-    )
-    texts = distinct.tolist()
-    is_whole = all(x.isdecimal() and x == str(int(x[:18])) for x in texts)
-    return codes, pd.Index(list(map(int, texts)) if is_whole else texts)

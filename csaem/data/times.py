@@ -1,17 +1,17 @@
 """Turns dates and clock times into the time since each subject's first row."""
 
+import datetime as dt
 import re
-from collections.abc import Callable
 from contextlib import suppress
-from datetime import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from ..runtime.arrays import Floats, Indices, Mask
 from ..runtime.errors import DataError, listing
-from .cells import Cells
+from .cells import Cells, is_text_column
+from .dates import days_of, is_compact
 
 DAY = 86_400
 UNITS = {"seconds": 1, "minutes": 60, "hours": 3600, "days": DAY, "weeks": 7 * DAY}
@@ -25,12 +25,9 @@ _STAMP = re.compile(
             \s*(?:Z|UTC|(?P<zone>[-+]\d\d):?(?P<zm>\d\d)?)? )?""",
     re.VERBOSE | re.IGNORECASE,
 )
-_PLAIN = [
-    "%Y %m %d",
-    *(f"{a} {y}" for a in ("%d %b", "%d %B", "%b %d", "%B %d") for y in ("%Y", "%y")),
-]
-_PLAIN += ["%Y %b %d"]
-_ORDERS = {True: ["%d %m %Y", "%d %m %y"], False: ["%m %d %Y", "%m %d %y"]}
+_RUN_TOGETHER = re.compile(r"^(\d{8})[T ]?([012]\d)([0-5]\d)([0-5]\d)?(?=Z?$)")
+_SERIALS = 20_000, 60_000  # a spreadsheet's days from 1954 to 2064
+_LATEST_START = 2  # of times that count from a start, at 0, at day 1 or at an early sample
 
 
 class Clock(NamedTuple):
@@ -48,12 +45,88 @@ def checked_unit(unit: object) -> str | None:
     return None if unit is None else name
 
 
+def may_be_hhmm(times: "pd.Series[Any] | Floats") -> bool:
+    """Whether the numbers could be clock times without their colon, as 800 and 1430 are."""
+    values = np.asarray(times, float)
+    for x in values[:100], values:  # the first few rule most columns out
+        x = x[~np.isnan(x)]
+        if not ((x % 1 == 0) & (x % 100 < 60) & (x >= 0) & (x <= 2400)).all():
+            return False
+    return bool((x > 24).any())
+
+
 def is_stamped(cells: Cells, column: str) -> bool:
     """Whether the column holds dates or clock times, rather than numbers and perhaps a slip."""
-    if (kind := cells.frame[column].dtype.kind) in "fiubmM":
-        return kind in "mM"
-    first = [str(cell).strip() for cell in cells.frame[column].dropna().iloc[:3]]
-    return any(re.search(r"\d:\d\d|\d[-/. ]*[^\W\d]{3}|\d[-/.]\d+[-/.]\d", cell) for cell in first)
+    values = cells.frame[column]
+    if values.dtype.kind in "mMb":
+        return values.dtype.kind != "b"
+    first = [str(cell).strip() for cell in values.iloc[:1000].dropna().iloc[:3]]
+    if any(re.search(r"\d:\d\d|\d[-/. ]*[^\W\d]{3}|\d[-/.]\d+[-/.]\d", cell) for cell in first):
+        return True
+    if first and all(is_compact(cell) or _RUN_TOGETHER.match(cell) for cell in first):
+        return all(is_compact(x[:8]) for x in cells.texts(column)[1] if x)
+    return _is_hhmm(cells, column)
+
+
+def _is_hhmm(cells: Cells, column: str) -> bool:
+    """A zero in front shows it, as in 0800."""
+    return (
+        is_text_column(cells.frame[column])
+        and bool(cells.holds(column, r"0\d{3}").any())
+        and may_be_hhmm(cells.numbers_or_text(column)[0])
+    )
+
+
+def read_time(
+    cells: Cells, column: str, date: str | None, subject: Indices, clock: Clock, *, is_named: bool
+) -> tuple[Floats, str | None, bool]:
+    """The times; the other column that gave their dates; and whether they count from each subject's
+    earliest row. If the `date` column `is_named`, it goes with the times whatever they are."""
+    is_clock = is_stamped(cells, column)
+    if date == column:  # small numbers are the days of the study
+        is_clock = is_clock or bool((cells.numbers_or_text(column)[0] >= 10_000).any())
+        date = None
+    elif is_clock and not is_named:
+        date = date or cells.find(["DAY"])
+    if is_clock or (date and is_named):
+        time = elapsed(cells, column, date, subject, clock)
+        return time, date, cells.frame[column].dtype.kind != "m"
+    time = cells.numbers(column)
+    if date and _may_be_time_of_day(cells, time, date, subject, clock):
+        raise DataError(
+            f"Column '{column}' may hold the hour of each day in '{date}', or the time "
+            f"since the start. Pass date='{date}' for the first, or date=False."
+        )
+    if clock.unit and not ((time < _SERIALS[0]) | (time > _SERIALS[1])).any():
+        cells.refuse(
+            ~np.isnan(time),
+            f"column '{column}' may hold a spreadsheet's dates, which count days. If so, pass "
+            f"date='{column}'; if it holds the times as they are, leave out time_unit.",
+        )
+    return time, None, False
+
+
+def _may_be_time_of_day(
+    cells: Cells, time: Floats, date: str, subject: Indices, clock: Clock
+) -> bool:
+    """Times since a start rise with the dates, and either begin early or keep exactly in step."""
+    latest = np.nanmax(time, initial=0)
+    if clock.unit and latest <= 24:
+        return True
+    if (time < 0).any() or not (latest <= 24 or may_be_hhmm(time)):
+        return False
+    verdicts = []
+    for day_first in (True, False) if clock.day_first is None else (clock.day_first,):
+        with suppress(DataError):  # a column that holds no dates says nothing
+            days = _read_stamps(cells, date, day_first)[0]
+            rows = pd.DataFrame({"subject": subject, "day": days, "time": time}).dropna()
+            grouped = rows.sort_values(["day", "time"]).groupby("subject")
+            steps = grouped.diff().query("day > 0")
+            ratios = steps["day"] * DAY / steps["time"]
+            is_in_step = any(np.allclose(ratios, unit) for unit in UNITS.values())
+            begins_early = grouped["time"].min().median() <= _LATEST_START and latest >= 1
+            verdicts.append(is_in_step or (begins_early and (steps["time"] > 0).all()))
+    return bool(verdicts) and not any(verdicts)
 
 
 def elapsed(
@@ -68,16 +141,16 @@ def elapsed(
         )
     if cells.frame[column].dtype.kind == "m":
         return cells.frame[column].dt.total_seconds().to_numpy(float) / UNITS[clock.unit]
-    if is_stamped(cells, column) or not date_column:
-        days, seconds = _read_stamps(cells, column, clock.day_first)
+    if _is_hhmm(cells, column) or (date_column and not is_stamped(cells, column)):
+        days, seconds = np.full(len(subject), np.nan), _time_of_day(cells, column)
     else:
-        days, seconds = np.full(len(subject), np.nan), 3600 * cells.numbers(column)
+        days, seconds = _read_stamps(cells, column, clock.day_first)
     if np.isnan(days).all() and date_column:
         days = _read_stamps(cells, date_column, clock.day_first)[0]
         cells.refuse(np.isnan(days) & ~np.isnan(seconds), "the date is missing.")
         cause = f"this is no time of day to go with '{date_column}'. To ignore it, pass date=False."
         cells.refuse(seconds > DAY, cause)
-        seconds += DAY * days
+        seconds += DAY * np.floor(days)
     elif np.isnan(days).all():
         cells.refuse(
             pd.Series(seconds).groupby(subject).diff().to_numpy() < 0,
@@ -85,14 +158,30 @@ def elapsed(
         )
     else:
         cells.refuse(np.isnan(days) & ~np.isnan(seconds), "this time has no date, as others have.")
-        seconds = DAY * days + np.nan_to_num(seconds)
+        seconds = np.round(DAY * days) + np.nan_to_num(seconds)
     origin = pd.Series(seconds).groupby(subject).transform("min").to_numpy()
     return np.round(seconds - origin, 6) / UNITS[clock.unit]
+
+
+def _time_of_day(cells: Cells, column: str) -> Floats:
+    """In seconds, from hours such as 8.5 or from clock times such as 830."""
+    values = cells.numbers(column)
+    if may_be_hhmm(values):
+        return 3600 * (values // 100) + 60 * (values % 100)
+    cells.refuse(
+        (values > 0) & (np.nanmax(values, initial=0) < 1),
+        f"column '{column}' may hold hours, or a spreadsheet's fractions of a day. Write the times "
+        "as 8:30.",
+    )
+    return 3600 * values
 
 
 def _read_stamps(cells: Cells, column: str, day_first: bool | None) -> tuple[Floats, Floats]:
     """Each row's day and its seconds into that day; NaN for a part that it lacks."""
     codes, text = cells.texts(column)
+    text = text.str.replace(
+        _RUN_TOGETHER, lambda x: f"{x[1]} {x[2]}:{x[3]}:{x[4] or '00'}", regex=True
+    )
     stamps = [_STAMP.fullmatch(" ".join(cell[:60].split())) for cell in text]
     seconds = np.array([_seconds(stamp) if stamp else np.nan for stamp in stamps])
     which, dates = pd.factorize(np.array([stamp["date"] if stamp else "?" for stamp in stamps]))
@@ -102,7 +191,12 @@ def _read_stamps(cells: Cells, column: str, day_first: bool | None) -> tuple[Flo
             row = int(rows.argmax())
             raise cells.fault(row, f"'{text[codes[row]][:40]}' in column '{column}' {cause}")
 
-    return _days(list(dates), day_first, refuse)[which][codes], seconds[codes]
+    # NONMEM's names give the order of typed dates. A program's own come with a time, or as objects.
+    is_typed = np.isnan(seconds).all() and not any(
+        isinstance(cell, dt.date) for cell in cells.frame[column].dropna().iloc[:1]
+    )
+    days = days_of(list(dates), column if is_typed else "", day_first, refuse)
+    return days[which][codes], seconds[codes]
 
 
 def _seconds(stamp: re.Match[str]) -> float:
@@ -114,33 +208,3 @@ def _seconds(stamp: re.Match[str]) -> float:
     zone = stamp["zone"] or "0"
     minutes = int(stamp["m"]) - 60 * int(zone) - int(zone[0] + (stamp["zm"] or "0"))
     return 3600 * hours + 60 * minutes + float((stamp["s"] or "0").replace(",", "."))
-
-
-def _days(dates: list[str], day_first: bool | None, refuse: Callable[[Mask, str], None]) -> Floats:
-    """All of a column's dates have the day and the month in one order."""
-    is_given = np.array([bool(date) for date in dates])
-    if all(re.fullmatch(r"\d{0,6}(\.0)?", date) for date in dates):  # numbered days
-        return np.array([float(date or "nan") for date in dates])
-    if day_first is None and any(re.fullmatch(r"\d\d?\.\s?\d\d?\.\s?\d+", date) for date in dates):
-        day_first = True  # nobody who writes dots puts the month first
-    readings = [
-        np.array([_day(date, _PLAIN + _ORDERS[order]) for date in dates])
-        for order in ((True, False) if day_first is None else (day_first,))
-    ]
-    fewest = min(np.isnan(days).sum() for days in readings)
-    days, *rivals = [days for days in readings if np.isnan(days).sum() == fewest]
-    refuse(np.isnan(days) & is_given, "is not a date like the others, or not a date at all.")
-    for rival in rivals:
-        advice = "Pass day_first=True or day_first=False (--day-first, --month-first)."
-        refuse((rival != days) & is_given, f"may have the day or the month first. {advice}")
-    return days
-
-
-def _day(date: str, forms: list[str]) -> float:
-    if compact := re.fullmatch(r"(\d{4})(\d\d)(\d\d)(\.0)?", date):
-        date = " ".join(compact.groups()[:3])
-    words = " ".join(re.findall(r"\d+|[^\W\d]{3,}", date)).lower().replace("sept ", "sep ")
-    for form in forms:
-        with suppress(ValueError):
-            return float(datetime.strptime(words, form).toordinal() - 730_000)
-    return np.nan

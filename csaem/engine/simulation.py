@@ -7,7 +7,7 @@ import pandas as pd
 
 from ..data.binding.covariates import occasions
 from ..data.binding.roles import Binding, DataSource
-from ..data.columns import ROLES, find_column
+from ..data.columns import ROLES, Choice, find_column, folded
 from ..model.model import Model
 from ..model.parameters import Values
 from ..runtime.arrays import Floats, Mask
@@ -61,11 +61,11 @@ def simulated(
         require_within_limits(problem, theta, eta)
         require_in_range(problem, theta, eta)
     columns = _measurements(problem, problem.timeline.to_table(arguments), root)
-    _censor(binding, columns, is_wanted=censor)
+    flags = _censor(binding, columns, is_wanted=censor)
     for name, values in _hidden(problem, states, theta, eta) if hidden else ():
         taken = name in columns or problem.data.find([name])
         columns[f"{name}_hidden" if taken else name] = problem.timeline.to_table(values)
-    return _readable(binding, columns)
+    return _readable(binding, columns, flags)
 
 
 def _measurements(problem: Problem, arguments: Floats, seed: Seed) -> dict[str, Floats]:
@@ -90,12 +90,14 @@ def _measurements(problem: Problem, arguments: Floats, seed: Seed) -> dict[str, 
     return columns
 
 
-def _censor(binding: Binding, columns: dict[str, Floats], *, is_wanted: bool) -> None:
-    """A row that was not censored takes the nearest of its output's limits that it lay beyond."""
-    data = binding.data
+def _censor(binding: Binding, columns: dict[str, Floats], *, is_wanted: bool) -> str | None:
+    """A row that was not censored takes the nearest of its output's limits that it lay beyond.
+    Returns the column that marks the censored rows."""
+    data, was = binding.data, binding.sides
     if not (flags := data.role("cens")):
-        return
-    was = binding.sides
+        if not (is_wanted and was.any()):
+            return None
+        flags = "CENS_simulated" if data.find(["CENS"]) else "CENS"
     columns[flags] = np.zeros(len(was))
     if (other_end := data.role("limit")) and is_wanted:
         columns[other_end] = np.full(len(was), np.nan)
@@ -111,6 +113,7 @@ def _censor(binding: Binding, columns: dict[str, Floats], *, is_wanted: bool) ->
             end = _other_end(binding, other_end, found.has_value & (was == side))
             columns[other_end][is_beyond & (side * drawn >= side * end)] = end
         drawn[is_beyond], columns[flags][is_beyond] = side * limit[is_beyond], side
+    return flags
 
 
 def _other_end(binding: Binding, column: str, rows: Mask) -> float:
@@ -140,8 +143,9 @@ def _hidden(
     return list(columns.items())
 
 
-def _readable(binding: Binding, columns: dict[str, Floats]) -> pd.DataFrame:
-    """The table with the new columns, and with every role where `read_data` finds it unaided."""
+def _readable(binding: Binding, columns: dict[str, Floats], flags: str | None) -> pd.DataFrame:
+    """The table with the new columns, and with every role where `read_data` finds it unaided. But
+    a column that the model uses keeps its name, and the table then remembers the role."""
     data = binding.data
     table = data.frame.reset_index(drop=True)
     table.attrs = {"covariates": data.covariates}
@@ -151,13 +155,23 @@ def _readable(binding: Binding, columns: dict[str, Floats]) -> pd.DataFrame:
         table[data.subject_column] = subjects
     for name, values in columns.items():
         table[name] = values
+    used = [*binding.columns.values(), *(m.output.name for m in binding.measurements.by_output)]
+    remembered: dict[str, Choice] = {}
     for role, names in reversed(ROLES.items()):
-        column = data.time_column if role == "time" else data.role(role)
-        if role == "date" or (column == data.find(names) and (column or role != "id")):
-            continue
-        values = table[column].to_numpy() if column else subjects
-        while rival := find_column(list(table.columns), names[:1] if column else names):
-            table = table.rename(columns={rival: f"{rival}_original"})
-        if column or role == "id":
-            table.insert(0, names[0].lower(), values)
+        column = {"time": data.time_column, "cens": flags}.get(role, data.role(role))
+        if role == "date":  # the times are numbers now
+            remembered |= {role: False} if data.role(role) not in (None, data.time_column) else {}
+        elif column == find_column(list(table.columns), names) and (column or role != "id"):
+            if column and role in data.confirmed and role != "cmt":  # which ADM may share
+                remembered[role] = column
+        elif {*map(folded, used)} & {*map(folded, names[:1] if column else names)}:
+            remembered[role] = column or False
+        else:
+            values = table[column].to_numpy() if column else subjects
+            while rival := find_column(list(table.columns), names[:1] if column else names):
+                table = table.rename(columns={rival: f"{rival}_original"})
+            if column or role == "id":
+                table.insert(0, names[0].lower(), values)
+                remembered[role] = names[0].lower()
+    table.attrs["columns"] = remembered
     return table

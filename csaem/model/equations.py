@@ -90,6 +90,7 @@ class Equations:
         self._scope = scope = Scope(self._statements, graph)
         self.declared_names = list(scope.declared)
         self.column_lines = scope.column_lines
+        self.levels = [*inputs_of((x for s in self._statements for x in s.args), "level").values()]
         self.time = graph.input("time")
         self.correlations: dict[tuple[str, str], Expr] = {}  # the later effect first
         self._mixes: dict[str, dict[Expr, Expr]] = {}

@@ -1,8 +1,11 @@
-"""Reads a model or a table from disk as text."""
+"""Reads a model or a table, from disk or from a stream, as text."""
 
 import gzip
 import os
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO
 
 from bs4 import UnicodeDammit
 
@@ -21,24 +24,45 @@ def require_modest_size(
         raise error(f"{name} unpacks to more than {MOST_EXPANSION} times its size.")
 
 
-def read_text(path: FilePath, error: type[ValueError], most: int = MOST_BYTES) -> str:
-    """The text of a file, which may be gzipped. Any failure is raised as `error`."""
-    name, pieces, size = os.fspath(path), list[bytes](), 0
+@contextmanager
+def opened(path: FilePath, error: type[ValueError], most: int = MOST_BYTES) -> Iterator[IO[bytes]]:
+    """Any failure to read is raised as `error`."""
+    name = os.fspath(path)
     try:
-        with open(name, "rb") as raw:
-            stored = os.fstat(raw.fileno()).st_size
+        with open(name, "rb") as file:
+            stored = os.fstat(file.fileno()).st_size
             require_modest_size(name, stored, stored, error, most)
-            is_packed = name.lower().endswith(".gz")
-            file = gzip.GzipFile(fileobj=raw) if is_packed else raw
-            while piece := file.read(2**22):
-                pieces.append(piece)
-                size += len(piece)
-                require_modest_size(name, size, raw.tell() if is_packed else size, error, most)
-    except (OSError, EOFError, zlib.error) as cause:
-        raise error(f"Cannot read {name}: {getattr(cause, 'strerror', None) or cause}.") from None
+            yield file
+    except OSError as cause:
+        raise error(f"Cannot read {name}: {cause.strerror or cause}.") from None
+
+
+def read_text(path: FilePath, error: type[ValueError], most: int = MOST_BYTES) -> str:
+    """The text of a file, which may be gzipped."""
+    name = os.fspath(path)
+    with opened(path, error, most) as file:
+        return text_of(file, name, error, most, is_packed=name.lower().endswith(".gz"))
+
+
+def text_of(
+    raw: IO[bytes], name: str, error: type[ValueError], most: int = MOST_BYTES, *, is_packed: bool
+) -> str:
+    pieces, size = list[bytes](), 0
+    file = gzip.GzipFile(fileobj=raw, mode="rb") if is_packed else raw
+    try:
+        while piece := file.read(2**22):
+            pieces.append(piece)
+            size += len(piece)
+            require_modest_size(name, size, raw.tell() if is_packed else size, error, most)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as cause:
+        raise error(f"Cannot read {name}: {cause}.") from None
     if not size:
         raise error(f"{name} is empty.")
     text = UnicodeDammit(b"".join(pieces), user_encodings=["utf-8", "cp1252"]).unicode_markup
     if text is None or "\0" in text:
-        raise error(f"{name} is not a text file. Save it as CSV or plain text, in UTF-8.")
+        line = (text or "").partition("\0")[0].count("\n") + 1
+        raise error(
+            f"{name} is not a text file, or is damaged: line {line} has a byte that is no "
+            "character. Save it as CSV or plain text, in UTF-8."
+        )
     return text

@@ -6,19 +6,19 @@ from typing import BinaryIO
 
 import pandas as pd
 
+from ..data.cells import NUMBER
 from ..runtime.errors import DataError
 from ..runtime.files import FilePath
 from .atomic import replacing
 
-_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
-
 
 def csv_text(table: pd.DataFrame) -> str:
-    """Text that begins as a formula does gets an apostrophe, which `read_data` takes off again."""
+    """Text that begins as a formula or a comment does gets an apostrophe, which `read_data` takes
+    off again."""
 
     def guarded(cell: object) -> object:
-        is_risky = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
-        return f"'{cell}" if is_risky and not _NUMBER.fullmatch(str(cell).strip()) else cell
+        is_risky = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@", "#"))
+        return f"'{cell}" if is_risky and not re.fullmatch(NUMBER, str(cell).strip()) else cell
 
     table = _with_labels(table)
     for k, dtype in enumerate(table.dtypes):
@@ -54,6 +54,8 @@ def _write_workbook(table: pd.DataFrame, file: BinaryIO) -> None:
             for cell in row:
                 if cell.data_type in ("f", "e"):
                     cell.data_type = "s"
+                if str(cell.value).startswith(("#", "@")):  # or it would pass for a comment
+                    cell.quotePrefix = True
 
 
 def _with_labels(table: pd.DataFrame) -> pd.DataFrame:

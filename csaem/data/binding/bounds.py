@@ -8,6 +8,24 @@ from ..table import Data
 from .outputs import Measured
 
 
+def censored_sides(data: Data, by_output: list[Measured]) -> Floats:
+    """1 where a value lies below its limit, -1 where above, and otherwise 0."""
+    coded = data.role_numbers("cens", np.logical_or.reduce([m.rows for m in by_output]))
+    sides = np.nan_to_num(coded)
+    for measured in by_output:
+        is_written = measured.sides != 0
+        if measured.column and (clash := is_written & (np.abs(coded - measured.sides) > 0)).any():
+            row = int(clash.argmax())
+            raise data.fault(
+                row,
+                f"'{data.frame[measured.column].iloc[row]}' in column '{measured.column}' is "
+                f"censored, but column '{data.role('cens')}' has {coded[row]:g}. Write "
+                f"{measured.sides[row]:g} there, or leave it empty.",
+            )
+        sides = np.where(is_written, measured.sides, sides)
+    return sides
+
+
 class Bounds:
     """In the table's order. `lower` and `upper` are on the scale that the family works on."""
 

@@ -21,6 +21,7 @@ class Measured:
     column: str | None  # None if a design lacks it
     rows: Mask  # the output's, even where the value is missing
     values: Floats  # NaN where there is none
+    sides: Floats  # 1 where the value was written as <0.5, -1 as >100, and otherwise 0
 
     @property
     def has_value(self) -> Mask:
@@ -64,13 +65,18 @@ class Measurements:
             cause = f"the data have no column '{output.name}'.{hint}"
             raise DataError(f"{fault(output.line, cause)} The columns are {listing(data.columns)}.")
         rows = records.may_measure & self._labelled(output, column)
-        values = data.numbers(column, rows) if column else np.full(len(rows), np.nan)
-        values[records.is_dose & (values == 0)] = np.nan  # a placeholder
+        values, sides = np.full(len(rows), np.nan), np.zeros(len(rows))
+        if column:
+            values, is_text, sides, is_strict = data.limits(column)
+            values, sides = data.checked(column, values, is_text, rows), sides * rows
+            if output.family.is_count:  # fewer than 5 is at most 4
+                values = np.where(is_strict, sides * (np.ceil(sides * values) - 1), values)
+        values[records.is_dose & (values == 0) & (sides == 0)] = np.nan  # a placeholder
         if column and column != data.find([output.name]) and not (self._labels or self._design):
             self.notes.append(f"No column is called {output.name}, so {column} was read for it.")
         if np.isnan(values).all() and not self._design:
             raise DataError(f"Column '{column}' holds no measurements of {output.name}.")
-        return Measured(output, column, rows & ~(records.is_dose & np.isnan(values)), values)
+        return Measured(output, column, rows & ~(records.is_dose & np.isnan(values)), values, sides)
 
     def _filled(self, column: str | None) -> Mask:
         """The rows with something in the column that may be a measurement."""

@@ -11,15 +11,16 @@ from ...model.model import Model, checked_model
 from ...model.parameters import Values
 from ...model.structure import System
 from ...runtime.errors import DataError, listing, nearest, suggestion
-from ...runtime.files import FilePath
 from ..records import Records
+from ..sources import Source
 from ..table import Data, read_data
-from .bounds import Bounds
+from .bounds import Bounds, censored_sides
+from .conflicts import as_the_model_reads, notes_on_roles
 from .conventions import Conventions
 from .dosing import dose_inputs, remarks_on_doses, states_turned_off
 from .outputs import Measurements, label_column
 
-DataSource = Data | pd.DataFrame | FilePath
+DataSource = Data | Source
 
 
 Purpose = Literal["fit", "design", "new design", "part"]
@@ -34,8 +35,9 @@ class Binding:
 
     def __init__(self, model: Model, data: DataSource, *, purpose: Purpose = "fit") -> None:
         self.model, self.is_lenient = checked_model(model), purpose not in ("fit", "design")
-        self.data = data = data if isinstance(data, Data) else read_data(data)
         equations = model.equations
+        data = data if isinstance(data, Data) else read_data(data)
+        self.data = data = as_the_model_reads(data, equations)
         self.columns = {name: self._covariate_column(name) for name in equations.column_lines}
         covariates = list(self.columns.values())
         self._takes_doses = bool(equations.doses or equations.uses_tad)
@@ -52,16 +54,16 @@ class Binding:
             is_lenient=self.is_lenient,
         )
         by_output = self.measurements.by_output
-        # 1 where a value lies below its limit, -1 where above, and otherwise 0.
-        rows = np.logical_or.reduce([m.rows for m in by_output])
-        self.sides = np.nan_to_num(data.role_numbers("cens", rows))
+        self.sides = censored_sides(data, by_output)
         self.bounds = None if purpose.endswith("design") else Bounds(data, by_output, self.sides)
         self._check_doses(is_covariate)
         self.doses = dose_inputs(self.records, equations.doses, is_lenient=self.is_lenient)
         self.order = self.records.in_order([m.has_value for m in by_output])
         self._check_occasions()
+        rows = np.logical_or.reduce([m.rows for m in by_output])
         self.is_off = states_turned_off(self.records, equations.doses, self.order, rows)
-        self.notes = [*data.notes, *equations.notes, *self.measurements.notes]
+        self.notes = [*data.notes, *self._notes_on_roles(), *equations.notes]
+        self.notes += self.measurements.notes
         conventions = Conventions(self.records, self.order, equations, self.columns)
         self.notes += conventions.checked(rows)
         self.start_time = conventions.start_time()
@@ -110,6 +112,22 @@ class Binding:
             raise fault(line, f"{cause} Did you mean '{meant}'?")
         hint = suggestion(name, columns) or f" The columns are {listing(columns)}."
         raise DataError(str(fault(line, cause + hint)))
+
+    def _notes_on_roles(self) -> list[str]:
+        data, records, measurements = self.data, self.records, self.measurements
+        acting = {"id": data.subject_column, "time": data.time_column}
+        if (labels := measurements.label_column) and data.labels(labels).among(
+            measurements.is_measured
+        ):
+            acting["dvid"] = labels
+            if any(m.column and not data.find([m.output.name]) for m in measurements.by_output):
+                acting["dv"] = data.role("dv")  # without labels, `Measurements` says so itself
+        if records.is_dose.any():
+            acting["amt"] = records.amount_column if self._takes_doses else None
+            acting["cmt"] = data.role("cmt") if self._takes_doses else None
+            given = {"rate": records.rate, "dur": records.duration, "ss": records.steady}
+            acting |= {role: data.role(role) for role, values in given.items() if values.any()}
+        return notes_on_roles(data, acting, records.is_dose)
 
     def _check_doses(self, is_covariate: bool) -> None:
         records, data, equations = self.records, self.data, self.model.equations

@@ -1,0 +1,107 @@
+"""Numbers a table's subjects, and refuses labels that may not be subjects of their own."""
+
+import re
+import unicodedata
+
+import numpy as np
+import pandas as pd
+
+from ..runtime.arrays import Indices
+from .cells import GUARD, SHEET_ERROR, Cells, is_text_column
+
+# 7, 007, 7.0, and as NONMEM and R print it. But 1.10 is not 1.1, and 1E3 may be a plate's well.
+_WHOLE = re.compile(r"[-+]?\d{1,18}(?:[.,]0*)?|[-+]?\d(?:[.,]\d*)?[eE]\+\d\d")
+
+
+def number_subjects(cells: Cells, column: str | None) -> tuple[Indices, pd.Index]:
+    """Each row's subject, and their labels in order of appearance."""
+    if column is None:
+        return np.zeros(len(cells.frame), dtype=np.int64), pd.Index([1], name="id")
+    cells.require_results(column)
+    codes, labels = pd.factorize(cells.frame[column])
+    if labels.dtype.kind in "iuf":
+        labels = pd.Index(labels.to_numpy())  # whichever library held them
+    if labels.dtype.kind == "f" and (labels % 1 == 0).all() and (np.abs(labels) < 2**53).all():
+        labels = labels.astype(np.int64)
+    elif is_text_column(cells.frame[column]):
+        merged, labels = _tidied(labels.tolist())
+        codes = np.append(merged, -1)[codes]
+    cells.refuse(
+        codes < 0, "the subject is missing. Fill it in or, if this is not data, remove it."
+    )
+    return codes.astype(np.int64), pd.Index(labels, name=column)
+
+
+def _tidied(labels: list[object]) -> tuple[Indices, pd.Index]:
+    """Texts lose their surrounding spaces, and become numbers if all are whole ones, each in one
+    spelling and none with zeros in front."""
+    if not any(isinstance(x, str) for x in labels):
+        return np.arange(len(labels)), pd.Index(labels)
+    texts = [str(x).strip() for x in labels]
+    if "'" in "".join(texts):
+        texts = [GUARD.sub("", x) for x in texts]
+    codes = np.arange(len(texts))
+    if texts != labels or "" in texts:
+        codes, distinct = pd.factorize(np.array([x or None for x in texts], object))
+        texts = distinct.tolist()
+    if all(_whole(x) is not None and not re.match(r"0\d|\+", x) for x in texts):
+        numbers = pd.Index([_whole(x) for x in texts])
+        if numbers.is_unique:
+            return codes, numbers
+    return codes, pd.Index(texts)
+
+
+def _whole(label: str) -> int | None:
+    if not _WHOLE.fullmatch(label):
+        return None
+    if "e" not in label.lower():
+        return int(re.split("[.,]", label)[0])
+    number = float(label.replace(",", "."))
+    return int(number) if number.is_integer() else None
+
+
+def check_subjects(
+    cells: Cells, subject_of_row: Indices, subjects: pd.Index, *, is_confirmed: bool
+) -> list[str]:
+    """Returns notes. If the column `is_confirmed`, an odd label is a subject like any other."""
+    if subjects.dtype.kind != "O" or not isinstance(subjects[0], str):
+        return []
+    labels, column = subjects.tolist(), subjects.name
+
+    def refuse(place: int, cause: str) -> None:
+        cells.refuse(subject_of_row == place, f"'{labels[place]}' in column '{column}' {cause}")
+
+    joined = "\0".join(labels)
+    keys: list[object] = [*unicodedata.normalize("NFKC", joined).casefold().split("\0")]
+    numbered = dict[int, int]()
+    if re.search(r"\0[-+\d]", "\0" + joined):
+        numbered = {k: n for k, x in enumerate(labels) if (n := _whole(x)) is not None}
+    for place, number in numbered.items():
+        keys[place] = number
+    if len(set(keys)) < len(keys):
+        place = int(pd.Index(keys, dtype=object).duplicated().argmax())
+        refuse(
+            place,
+            f"may be subject '{labels[keys.index(keys[place])]}' in another spelling. Spell them "
+            "alike or, if they are two subjects, give them names that differ by more.",
+        )
+    for place, label in enumerate(labels) if "#" in joined else ():
+        if SHEET_ERROR.fullmatch(label):
+            refuse(place, "is a spreadsheet's error, and not a subject. Fill the subject in.")
+    if 2 * len(numbered) < len(labels):
+        return []
+    numbers, notes = set(numbered.values()), list[str]()
+    for place, label in enumerate(labels):
+        # A word, or what may be a commented number, as C12 and *12 are.
+        found = None if place in numbered else re.fullmatch(r"(\D+?) *(\d{0,18})", label)
+        if not found or (found[2] and found[1] not in "Cc" and int(found[2]) not in numbers):
+            continue
+        if not is_confirmed:
+            refuse(
+                place,
+                "stands among numbered subjects, so it may mark a comment or a summary. Remove "
+                f"such rows, or leave them out with where='{column} != \"{label}\"'. If it is a "
+                f"subject, pass id='{column}' (--id).",
+            )
+        notes = notes or [f"'{label}' was read as a subject, although most are numbered."]
+    return notes
