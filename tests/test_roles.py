@@ -86,6 +86,7 @@ def test_an_output_with_a_roles_name(name):
         ("observe y ~ Normal(T, 1)", "ID,Visit,T,y\n1,1,20,1\n1,2,25,1", "uses column 'T'"),
         ("observe y ~ Normal(OBS, 1)", "ID,TIME,OBS\n1,1,3", "uses column 'OBS'.*the measurement"),
         ("observe y ~ Normal(0, 1)", "ID,TIME,y,MDV\n1,1,3,0\n1,2,3,7.5", "line 3: .*mdv=False"),
+        ("observe y ~ Normal(0, 1)", "ID,VisitDay,T,y\n1,1,18,2\n2,2,21,3", "time='VisitDay'"),
         ("observe y ~ Normal(0, 1)", "ID,Day,T,y\n1,1,18,2\n1,2,21,3", "time='T' or time='Day'"),
         ("observe y ~ Normal(0, 1)", "ID,Time (h),T,y\n1,1,8,2\n1,2,9,3", r"time='Time \(h\)'"),
     ],

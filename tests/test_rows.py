@@ -37,6 +37,8 @@ OTHER_ROWS = {
     "a subject's mean": (CLEAN.replace("7.5\n", "7.5\n1,Mean,.,7.5\n"), "left out: Mean"),
     "a total in front": (first_column("Site", "Lyon", "Total,,5,200,13.5"), "left out: Total"),
     "units": (CLEAN.replace("DV\n", "DV\n(-),[h],mg,10^9/L\n"), "units on line 2"),
+    "units in words": (CLEAN.replace("DV\n", "DV\n,hours after dose,mg,\n"), "units on line 2"),
+    "a covariate C": (last_column("C", "").replace("100,.,", "100,.,Control"), ""),
     "headers": (CLEAN.replace("2,0,", "id,Time,AMT,DV\n2,0,"), "1 repeated header"),
     "headers with units": (
         CLEAN.replace("2,0,", "ID,TIME,AMT,DV\n2,0,").replace("DV\n", "DV\n,h,mg,mg/L\n"),
@@ -118,6 +120,7 @@ def test_written_subjects_read_back(tmp_path, labels, ending):
         (CLEAN + "02,4,.,1", "line 6: '02'.*subject '2'"),
         ("ID,TIME\nab1,1\nAB1,2", "line 3: 'AB1'.*subject 'ab1'"),
         (CLEAN + "C2,4,.,1", "line 6: 'C2'.*where='ID != \"C2\"'.*id='ID'"),
+        ("ID,TIME\nS1,1\nS2,1\nCS2,2", "line 4: 'CS2'"),
         (CLEAN + "*2,4,.,1", r"line 6: '\*2'"),
         (CLEAN + "Mittelwert,4,.,1", "line 6: 'Mittelwert'"),
         (CLEAN + "#N/A,4,.,1", "line 6: '#N/A'.*spreadsheet's error"),

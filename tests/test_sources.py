@@ -42,6 +42,7 @@ CONTAINERS = {
     "lazy": lambda: polars.from_pandas(FRAME).lazy(),
     "categories": lambda: polars.from_pandas(FRAME).cast({"SEX": polars.Categorical}),
     "decimals": lambda: polars.from_pandas(FRAME).cast({"DV": polars.Decimal(9, 2)}),
+    "lists": lambda: polars.from_pandas(FRAME.assign(A_=[[1]] * 4)[["A_", *FRAME]]),
     "arrow": lambda: pyarrow.table(FRAME),
     "arrow in pandas": lambda: FRAME.convert_dtypes(dtype_backend="pyarrow"),
     "text": lambda: io.StringIO("\ufeff" + CSV),

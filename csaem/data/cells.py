@@ -107,6 +107,8 @@ class Cells:
         """The rows whose text, as typed, is of this pattern. A column of numbers has none."""
         if not is_text_column(cells := self.frame[column]):
             return np.zeros(len(cells), dtype=bool)
+        if cells.dtype == object:  # whose cells may be lists
+            cells = cells.map(str, na_action="ignore")
         (codes, distinct), matches = pd.factorize(cells), re.compile(pattern).fullmatch
         texts = [*distinct.tolist(), ""]
         return np.array([bool(matches(str(text).strip())) for text in texts])[codes]

@@ -66,13 +66,13 @@ def _find_header(lines: list[tuple[int, str]], marks: list[set[str]]) -> Header:
 
 def without_remarks(body: str, header: Header, names: Names) -> tuple[str, int]:
     """Empties the lines that are no rows, and counts those that are comments. Rows that are marked
-    in another way than by # are left for `rows.py`, which sees their whole column."""
+    by a C are left for `rows.py`, which sees their whole column."""
     if not any(mark in body for mark in "#@;`CT") or not _REMARK.search(body):
         return body, 0
     separator, width, count = header.separator, len(header.names), 0
-    firsts = set(re.findall(r'\n *"?([^\s#,;|"]+)', body))
+    has_others = re.search(r"\n *[^\s#@]", body)
     has_subjects_first = find_column(header.names, names["id"]) == header.names[0]
-    is_named = has_subjects_first and not any(x[0].isdigit() for x in firsts)
+    is_named = has_subjects_first and not re.search(r'\n *"?\d', body)
 
     def emptied(found: re.Match[str]) -> str:
         nonlocal count
@@ -83,9 +83,9 @@ def without_remarks(body: str, header: Header, names: Names) -> tuple[str, int]:
             return found[0]
         first, *rest = split(line, separator)
         is_row = len(rest) + 1 == width or (len(rest) == width and not rest[-1])
-        if line[0] == "#" and not SHEET_ERROR.fullmatch(first):
+        if line[0] in "#@" and not SHEET_ERROR.fullmatch(first):
             is_subject = is_named and first[1:].isdigit()
-            is_row &= is_subject or (not firsts and bool(re.match(r"#\w", first)))
+            is_row &= is_subject or (not has_others and bool(re.match(r".\w", first)))
         if is_row and line[0] != ";":
             return found[0]
         count += 1

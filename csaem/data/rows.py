@@ -42,13 +42,15 @@ def leave_out_other_rows(
     is_units = _units(cells, subject, time, is_header)
     drop(is_units, "The row of units on {place} was left out. No value was converted.")
     drop(is_header[~is_units], "{n:,} repeated header(s) were left out.")
-    is_comment = _comments(cells, subject)
+    # Looking at every label takes long, and most tables need none of it.
+    skipped = subject if subject and _are_all_plain(cells, subject) else None
+    is_comment = _comments(cells, subject, skipped)
     if len(is_comment) and is_comment.all():
         raise DataError(f"{cells.source} has no rows of data but those marked C.")
     if n_comments := n_comments + is_comment.sum():
         notes.append(f"{n_comments:,} commented row(s) were left out.")
         cells.frame = cells.frame[~is_comment]
-    is_summary, words = _summaries(cells, subject, time)
+    is_summary, words = _summaries(cells, subject, time, skipped)
     named = listing(words, 6).replace("{", "{{").replace("}", "}}")
     drop(is_summary, f"{{n:,}} summary row(s) were left out: {named}.")
     if len(cells.frame) < len(before):
@@ -78,25 +80,36 @@ def _repeated_headers(cells: Cells, subject: str | None, time: str, is_stacked: 
 
 
 def _units(cells: Cells, subject: str | None, time: str, is_header: Mask) -> Mask:
-    """A row below a header that has no number, and a unit or nothing for its time."""
+    """A row below a header that has no number, and a unit for its time or else no subject."""
     found = np.zeros(len(is_header), dtype=bool)
     for row in np.flatnonzero(np.append(True, is_header)[:-1]):
         texts = ["" if pd.isna(x) is True else str(x).strip() for x in cells.frame.iloc[row]]
         given = dict(zip(cells.columns, texts))
         found[row] = (
-            bool(re.fullmatch(_UNIT, given[time]))
+            bool(re.fullmatch(_UNIT, given[time]) or (subject and not given[subject]))
+            and not re.match(r"\d", given[time])
             and not any(re.fullmatch(NUMBER, text) for text in texts)
             and not (subject and re.search(r"\d", given[subject]))
         )
     return found & ~is_header
 
 
-def _comments(cells: Cells, subject: str | None) -> Mask:
+def _are_all_plain(cells: Cells, column: str) -> bool:
+    """Whether every label ends in a digit, and none has the mark of a comment."""
+    if not is_text_column(cells.frame[column]):
+        return True
+    labels = "\0".join(map(str, cells.frame[column].dropna().unique().tolist())) + "\0"
+    return "#" not in labels and "@" not in labels and not re.search(r"\0(?<!\d\0)", labels)
+
+
+def _comments(cells: Cells, subject: str | None, skipped: str | None) -> Mask:
     """NONMEM leaves out a row that begins with a chosen character, most often C."""
     found = np.zeros(len(cells.frame), dtype=bool)
     for place, column in enumerate(cells.columns):
         name, is_first = column.upper(), place == 0
-        if cells.columns.count(column) > 1 or not is_text_column(cells.frame[column]):
+        if column == skipped or cells.columns.count(column) > 1:
+            continue
+        if not is_text_column(cells.frame[column]):
             continue
         if column == subject:
             found |= _commented_subjects(cells, column)
@@ -122,7 +135,8 @@ def _flags(cells: Cells, column: str, subject: str | None, *, is_first: bool) ->
             )
         return marked & False
     if is_usual:
-        return flagged & (plain.any() or cells.holds(column, _MARK).all())
+        is_flag = plain.any() and (is_first or marked.any())
+        return flagged & (is_flag or cells.holds(column, _MARK).all())
     if not plain.any() or not marked[flagged].all():
         return marked & False
     if subject and not cells.frame[subject][marked].isin(cells.frame[subject][plain]).any():
@@ -146,12 +160,14 @@ def _commented_subjects(cells: Cells, column: str) -> Mask:
     return marked & labels.str[1:].str.strip().isin(labels[~marked]).to_numpy(bool)
 
 
-def _summaries(cells: Cells, subject: str | None, time: str) -> tuple[Mask, list[str]]:
+def _summaries(
+    cells: Cells, subject: str | None, time: str, skipped: str | None
+) -> tuple[Mask, list[str]]:
     """Those labelled in the place of the subject or the time or, if they have no subject, in the
     first column."""
     found, words = np.zeros(len(cells.frame), dtype=bool), list[str]()
     first = cells.columns[0] if cells.columns.count(cells.columns[0]) == 1 else None
-    for column in filter(None, dict.fromkeys([subject, time, first])):
+    for column in dict.fromkeys(x for x in (subject, time, first) if x and x != skipped):
         either = cells.holds(column, f"{_SUMMARY}|{_SHORT_SUMMARY}")
         if not either.any():
             continue

@@ -37,7 +37,7 @@ def _tidied(labels: list[object]) -> tuple[Indices, pd.Index]:
     spelling and none with zeros in front."""
     if not any(isinstance(x, str) for x in labels):
         return np.arange(len(labels)), pd.Index(labels)
-    texts = [str(x).strip() for x in labels]
+    texts = [*map(str.strip, map(str, labels))]
     if "'" in "".join(texts):
         texts = [GUARD.sub("", x) for x in texts]
     codes = np.arange(len(texts))
@@ -88,20 +88,27 @@ def check_subjects(
     for place, label in enumerate(labels) if "#" in joined else ():
         if SHEET_ERROR.fullmatch(label):
             refuse(place, "is a spreadsheet's error, and not a subject. Fill the subject in.")
-    if 2 * len(numbered) < len(labels):
+    if (place := _stray(labels, numbered)) is None:
         return []
-    numbers, notes = set(numbered.values()), list[str]()
+    if not is_confirmed:
+        refuse(
+            place,
+            "is unlike the other subjects, so it may mark a comment or a summary. Remove such "
+            f"rows, or leave them out with where='{column} != \"{labels[place]}\"'. If it is a "
+            f"subject, pass id='{column}' (--id).",
+        )
+    return [f"'{labels[place]}' was read as a subject, although it is unlike the others."]
+
+
+def _stray(labels: list[str], numbered: dict[int, int]) -> int | None:
+    """The place of another subject's name with a C in front or, if most are `numbered`, of a word
+    or of what may be a commented number, as C12 and *12 are."""
+    if 2 * len(numbered) < len(labels):
+        known = set(labels)
+        return next((k for k, x in enumerate(labels) if x[0] == "C" and x[1:] in known), None)
+    numbers = set(numbered.values())
     for place, label in enumerate(labels):
-        # A word, or what may be a commented number, as C12 and *12 are.
         found = None if place in numbered else re.fullmatch(r"(\D+?) *(\d{0,18})", label)
-        if not found or (found[2] and found[1] not in "Cc" and int(found[2]) not in numbers):
-            continue
-        if not is_confirmed:
-            refuse(
-                place,
-                "stands among numbered subjects, so it may mark a comment or a summary. Remove "
-                f"such rows, or leave them out with where='{column} != \"{label}\"'. If it is a "
-                f"subject, pass id='{column}' (--id).",
-            )
-        notes = notes or [f"'{label}' was read as a subject, although most are numbered."]
-    return notes
+        if found and (not found[2] or found[1] in "Cc" or int(found[2]) in numbers):
+            return place
+    return None

@@ -27,8 +27,7 @@ _STATE = (
     *("confirmed", "levels", "_has_formulas"),
 )
 _TIME_NAME = re.compile(
-    r"(study|nominal|actual)?[\W_]*(time|day|hour|hr|week|wk|month|year|minute|min|second|tafd|date)"
-    r"s?([\W_].*)?"
+    r"(.*(time|day|hour|week|month|year|minute|date)|hr|wk|min|sec|second|tafd)s?([\W_].*)?"
 )
 _ADVICE = {
     "id": "Name it with read_data(id=...) or --id; for one series, id=False or --single.",
@@ -266,7 +265,9 @@ class Data(Cells):
             is_settled = "date" in self.confirmed and folded(rival) in map(
                 folded, (*ROLES["date"], *self.names["date"])
             )
-            if not is_settled and labels.groupby(self.subject_of_row).nunique().max() > 1:
+            has_series = len(self.subjects) < len(labels)
+            changes = labels.groupby(self.subject_of_row * has_series).nunique().max() > 1
+            if changes and not is_settled:
                 raise DataError(
                     f"{self.source} has both '{column}' and '{rival}', and either may be the time. "
                     f"Pass time='{column}' or time='{rival}' (--time)."
