@@ -109,6 +109,8 @@ def _stray(labels: list[str], numbered: dict[int, int]) -> int | None:
     numbers = set(numbered.values())
     for place, label in enumerate(labels):
         found = None if place in numbered else re.fullmatch(r"(\D+?) *(\d{0,18})", label)
-        if found and (not found[2] or found[1] in "Cc" or int(found[2]) in numbers):
+        if found and not found[2] and 2 * len(numbered) > len(labels):
+            return place
+        if found and found[2] and (found[1] in "Cc" or int(found[2]) in numbers):
             return place
     return None
