@@ -88,16 +88,16 @@ def check_subjects(
     for place, label in enumerate(labels) if "#" in joined else ():
         if SHEET_ERROR.fullmatch(label):
             refuse(place, "is a spreadsheet's error, and not a subject. Fill the subject in.")
-    if (place := _stray(labels, numbered)) is None:
+    if (odd := _stray(labels, numbered)) is None:
         return []
     if not is_confirmed:
         refuse(
-            place,
+            odd,
             "is unlike the other subjects, so it may mark a comment or a summary. Remove such "
-            f"rows, or leave them out with where='{column} != \"{labels[place]}\"'. If it is a "
+            f"rows, or leave them out with where='{column} != \"{labels[odd]}\"'. If it is a "
             f"subject, pass id='{column}' (--id).",
         )
-    return [f"'{labels[place]}' was read as a subject, although it is unlike the others."]
+    return [f"'{labels[odd]}' was read as a subject, although it is unlike the others."]
 
 
 def _stray(labels: list[str], numbered: dict[int, int]) -> int | None:
