@@ -17,16 +17,16 @@ from ..runtime.seeds import Seed
 NEVER = 2**40
 PERIODS = (NEVER, 6, 2, 1)  # rows
 TRIALS = 24
-OWN_NOISE, SHARED_NOISE = 0.7, 1.0  # the variances aimed at
+OWN_NOISE, SHARED_NOISE, JUMP_NOISE = 0.7, 1.0, 2.0  # the variances aimed at
 MOST_PARTICLES = 2048
 
 Spot = tuple[Floats, Floats]  # parameters, and deviates[subjects][effects]
 
 
 def filters_for(
-    engine: Engine, here: Spot, moves: list[Spot], copies: int, seed: Seed
+    engine: Engine, here: Spot, moves: list[Spot], jumps: list[Spot], copies: int, seed: Seed
 ) -> Particles:
-    """`moves` are typical of where the chain goes from `here`."""
+    """`moves` are typical of where the chain goes from `here`, and `jumps` lead to other modes."""
     tuning, n = Filters.chosen(engine, *here, seed, 64), engine.n_subjects
     most, allowed = min(MOST_PARTICLES, room_for(engine)), SHARED_NOISE / copies
 
@@ -38,12 +38,14 @@ def filters_for(
     def noise(sizes: Indices, period: Indices) -> Floats:
         """[2][subjects]: the variances of an estimate, and of its change."""
         filtered = engine.using(particles(sizes, period))
-        base, *moved = (
+        found = np.array([
             filtered.conditional(theta, np.repeat(eta[:, None], TRIALS, axis=1)).clip(LOST)
-            for theta, eta in [here, *moves]
-        )
-        changes = (np.array(moved) - base).var(axis=2, ddof=1)
-        return np.array([base.var(axis=1, ddof=1), np.median(changes, axis=0)])
+            for theta, eta in [*moves, here, *jumps]
+        ])
+        own = found[len(moves) :].var(axis=2, ddof=1).max(axis=0)
+        changes = (found - found[len(moves)]).var(axis=2, ddof=1)
+        far = changes[len(moves) :].max(axis=0) * SHARED_NOISE / JUMP_NOISE
+        return np.array([own, np.maximum(np.median(changes[: len(moves)], axis=0), far)])
 
     def shortfall(variances: Floats) -> Floats:
         return np.maximum(variances[0] / OWN_NOISE, variances[1] * n / allowed)

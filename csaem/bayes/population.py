@@ -1,11 +1,13 @@
 """The posterior of a model's parameters, with every subject's effects drawn alongside."""
 
+from functools import partial
+
 import numpy as np
 
 from ..data.binding.roles import Binding
 from ..engine.engine import Engine
 from ..engine.problem import Problem
-from ..engine.structs import Mixtures, Particles, Shape, SweepBatch, Target, Walkers
+from ..engine.structs import Particles, Shape, SweepBatch, Target, TargetMode, Walkers
 from ..engine.substeps import COARSE, MODERATE, has_substeps, with_enough_steps, with_steps_like
 from ..estimation.choice import estimator_for
 from ..likelihood.discretisation import has_room
@@ -14,11 +16,19 @@ from ..likelihood.modes import follow, modes_near, required_effects
 from ..model.parameters import Values
 from ..model.ranges import Ranges
 from ..model.symbolic.program import Motion
-from ..runtime.arrays import Floats
+from ..runtime.arrays import Floats, Indices
+from ..runtime.progress import Progress
+from ..estimation.screening import MOST_STEPS
+from ..estimation.stages import Stages
+from ..estimation.trace import Trace
+from ..likelihood.space import Space
+from ..model.symbolic.expressions import Expr
+from .modes import Mode, failure_to_move, rotations, worth_visiting
+from .search import Peak, Search
 from .coordinates import Coordinates
 from .filters import Spot, filters_for
 from .running import Sampler
-from .shapes import learnt_shape, normal_shape, shifts, standardised
+from .shapes import learnt_shape, nearest, normal_shape, shifts, standardised
 from .shards import Part
 from .sketches import sketches
 from .start import Start
@@ -30,8 +40,8 @@ TAIL, BEYOND = 0.005, 1.3  # sub-steps must hold this far past the draws that cu
 
 
 class PopulationSampler(Sampler):
-    """The chains of src_c/mcmc/posterior.h. They start from a rough maximum-likelihood fit, which
-    also chooses and checks the sub-steps."""
+    """The chains of src_c/mcmc/posterior.h. The search for their modes starts from a rough
+    maximum-likelihood fit, which also chooses and checks the sub-steps."""
 
     def __init__(
         self,
@@ -42,7 +52,7 @@ class PopulationSampler(Sampler):
         part: Part,
     ) -> None:
         self.names, self.n_chains = list(bounds), part.chains
-        self._part, self._n_windows = part, 0
+        self._part = part
         system, equations = binding.system(fixed), binding.model.equations
         fit = estimator_for(system)(precision=0.5, max_iterations=60).estimate(
             binding,
@@ -65,21 +75,45 @@ class PopulationSampler(Sampler):
         orders = np.array([priors[name].order_at(ends[0]) for name, ends in bounds.items()], float)
         is_held = problem.population.is_scale & (np.array(list(fit.se.values())) < self._theta)
         self._coordinates = Coordinates(ranges, orders, part.prior_power, is_held[self._free])
-        first = Start(self._engine, fit, priors, ranges, part)
-        v = self._coordinates.from_unbounded(u := first.best())
-        steepness, anchor = self._coordinates.steepness(v), self._theta_at(v)
-        shape = normal_shape(v, first.covariance(u) * np.outer(steepness, steepness))
-        eta = required_effects(self._problem, self._engine, anchor, part.seed)
-        mixtures = self._settle(shape, np.concatenate([eta, first.guesses(anchor)], axis=1))
-        members = (part.chains, self._engine.n_subjects * part.copies)
+        start_near = partial(Start, self._engine, priors, ranges, self._free, part)
+        first = start_near(self._theta, fit.deviates)
+        peaks, self._shares = self._peaks(first, first.theta(first.best(fit)), prior)
+        self._modes = [self._first_guess(start_near(x.theta, x.eta), x.information) for x in peaks]
+        self.n_modes, members = len(peaks), (part.chains, self._engine.n_subjects * part.copies)
         self._walkers = Walkers(
+            mode=np.zeros(part.chains, np.int64),
             x=np.zeros((part.chains, len(self.names))),
-            eta=np.tile(np.repeat(mixtures.centre[:, 0], part.copies, axis=0), (part.chains, 1, 1)),
+            eta=np.zeros((*members, self._engine.n_effects)),
             seeds=part.seed.generator("filters").integers(0, 2**64, members, np.uint64),
-            stride=np.full((part.chains, members[1] + 1), 0.7),
+            stride=np.zeros((part.chains, members[1] + 1)),
             accepted=np.zeros((part.chains, members[1] + 1)),
         )
-        self._latest, self._n_sweeps = np.tile(shape.median, (part.chains, 1)), 0
+        self.restart(0)
+
+    def _peaks(self, first: Start, theta: Floats, prior: Expr) -> tuple[list[Peak], Floats]:
+        """The modes to visit, and their shares. This suits the sub-steps to them."""
+        problem, part = self._problem, self._part
+        eta = required_effects(problem, self._engine, theta, part.seed)
+        guesses = np.concatenate([eta, first.guesses(theta)], axis=1)
+        eta = modes_near(self._engine, theta, guesses).centre[:, 0].copy()
+        is_free = np.isin(np.arange(len(theta)), self._free)
+        space = Space(problem, theta, is_free, ~is_free, first.ranges)
+        with Progress(part.progress) as bar:
+            stages = Stages(problem, space, part.seed.branch("modes"), Trace(space, bar), MOST_STEPS)
+            peaks = Search(stages, eta, prior, part.prior_power, part.copies).peaks()
+        # Only particles can judge a model that the extended Kalman filter gets wrong.
+        if is_doubtful := not stages.is_nearly_gaussian(space.start, eta):
+            peaks = [x._replace(theta=theta, eta=eta) if x.is_own else x for x in peaks]
+        peaks, shares = worth_visiting(peaks, part, is_doubtful)
+        for peak in peaks:
+            self._refine(self._steps_at(peak.theta, peak.eta.copy()))
+        return peaks, shares
+
+    def _first_guess(self, start: Start, information: Floats) -> Mode:
+        u = start.ranges.unbounded(start.origin[self._free])
+        steepness = self._coordinates.steepness(v := self._coordinates.from_unbounded(u))
+        shape = normal_shape(v, start.covariance(u, information) * np.outer(steepness, steepness))
+        return self._mode(shape, start.guesses(start.origin))
 
     @property
     def _engine(self) -> Engine:
@@ -99,7 +133,7 @@ class PopulationSampler(Sampler):
     def advance(self, batch: SweepBatch, *, is_warming: bool) -> Floats:
         engine = self._engine.using(self._particles) if self._particles else self._engine
         rate = STRIDE_RATE * is_warming
-        draws = engine.sample_posterior(self._target, self._shape, self._walkers, rate, batch)
+        draws = engine.sample_posterior(self._target, self._walkers, rate, batch)
         self._latest = draws[:, -1]
         self._n_sweeps += batch.draws * batch.thin
         return draws
@@ -107,23 +141,36 @@ class PopulationSampler(Sampler):
     def declared(self, draws: Floats) -> Floats:
         return self._coordinates.declared(draws)
 
+    def restart(self, mode: int | None) -> None:
+        walkers, is_open = self._walkers, np.arange(self.n_modes) == mode
+        # The root gives a lesser mode more tries than its share, and so a closer estimate of it.
+        chances = np.sqrt(self._shares[: self.n_modes]) if mode is None else 1.0 * is_open
+        self._chances, self._n_windows, self._n_sweeps = chances / chances.sum(), 0, 0
+        walkers.mode[:] = np.resize(np.flatnonzero(chances), self.n_chains)
+        walkers.eta[:] = [self._modes[k].eta.repeat(self._part.copies, 0) for k in walkers.mode]
+        walkers.x[:], walkers.stride[:], walkers.accepted[:] = 0, 0.7, 0
+        self._particles = None
+        self._retarget()
+
     def adapt(self, draws: Floats, effective: float) -> None:
         walkers, self._n_windows = self._walkers, self._n_windows + 1
-        finer = self._problem.with_substeps(self._steps_for(draws))
-        if finer.engine.most_slots > self._engine.most_slots and has_room(finer):
-            self._problem, self._particles = finer, None
-        stride = float(np.median(walkers.stride[:, 0]))
-        shape = learnt_shape(draws, effective, self._shape, stride)
-        anchor, own = self._theta_at(shape.median), walkers.eta[:, :: self._part.copies, None]
-        guesses = [
-            self._engine.reexpress(self._theta_at(u), anchor, eta.copy())
-            for u, eta in zip(self._latest, own)
-        ]
-        self._settle(shape, np.concatenate(guesses, axis=1))
-        walkers.x[:], walkers.accepted[:] = standardised(shape, self._latest), 0
-        walkers.stride[:, 0], self._n_sweeps = max(stride, 0.3), 0
+        self._refine(self._steps_for(draws))
+        stride, visited = float(np.median(walkers.stride[:, 0])), self._visited(draws)
+        for k, old in enumerate(self._modes):
+            share = float((visited == k).mean())
+            if share > 0.9 or share * effective > max(old.effective, len(self.names)):
+                shape = learnt_shape(draws[visited == k], share * effective, old.shape, stride)
+                mode = self._mode(shape, self._guesses(k, self._theta_at(shape.median)))
+                self._modes[k] = mode._replace(effective=share * effective)
+        self._retarget()
+        walkers.mode[:] = self._visited(self._latest)
+        for x, k, v in zip(walkers.x, walkers.mode, self._latest):
+            x[:] = standardised(self._modes[k].shape, v[None])[0]
+        walkers.stride[:, 0], walkers.accepted[:], self._n_sweeps = max(stride, 0.3), 0, 0
 
     def failure(self, draws: Floats) -> str | None:
+        if failure := failure_to_move(self._visited(draws), self._shares):
+            return failure
         if (self._steps_for(draws) > self._engine.events.substeps).any():
             return "the posterior reaches values at which the sub-steps are too long"
         moves, strides = self._walkers.accepted[:, 1:] / self._n_sweeps, self._walkers.stride[:, 1:]
@@ -140,44 +187,68 @@ class PopulationSampler(Sampler):
         theta[..., self._free] = self._coordinates.declared(u)
         return theta
 
+    def _visited(self, draws: Floats) -> Indices:
+        return nearest([mode.shape for mode in self._modes], draws)
+
+    def _guesses(self, k: int, theta: Floats) -> Floats:
+        """At the deviates there: with the effects of each chain that is in mode k, or its own."""
+        walkers, mode = self._walkers, self._modes[k]
+        spots = [
+            (self._theta_at(self._latest[chain]), walkers.eta[chain, :: self._part.copies])
+            for chain in np.flatnonzero(walkers.mode == k)
+        ] or [(mode.anchor, mode.eta)]
+        return np.hstack([self._engine.reexpress(x, theta, eta[:, None].copy()) for x, eta in spots])
+
+    def _steps_at(self, theta: Floats, eta: Floats) -> Floats:
+        enough = with_enough_steps(self._problem, theta, eta, self._tolerance, self._part.seed)
+        return self._problem.from_rows_of(enough, enough.engine.events.substeps)
+
     def _steps_for(self, draws: Floats) -> Floats:
         """Steps that are unstable make a wall in the posterior, so its tails must be tried too."""
-        steps, median = self._engine.events.substeps, self._shape.median
-        if not has_substeps(self._problem):
-            return steps
-        flat, eta = (
-            draws.reshape(-1, len(median)),
-            self._walkers.eta[0, :: self._part.copies].copy(),
-        )
-        rank = int(TAIL * len(flat))
-        for v in flat[np.unique(np.argsort(flat, axis=0)[[rank, -1 - rank]])]:
-            theta = self._theta_at(v + self._coordinates.restrained(v, (BEYOND - 1) * (v - median)))
-            enough = with_enough_steps(self._problem, theta, eta, self._tolerance, self._part.seed)
-            found = self._problem.from_rows_of(enough, enough.engine.events.substeps)
-            steps = np.maximum(steps, found)
+        steps, visited = self._engine.events.substeps, self._visited(draws)
+        for k in np.unique(visited) if has_substeps(self._problem) else ():
+            flat, mode = draws[visited == k], self._modes[k]
+            rank, eta = int(TAIL * len(flat)), self._guesses(k, mode.anchor)[:, 0].copy()
+            for v in flat[np.unique(np.argsort(flat, axis=0)[[rank, -1 - rank]])]:
+                shift = self._coordinates.restrained(v, (BEYOND - 1) * (v - mode.shape.median))
+                steps = np.maximum(steps, self._steps_at(self._theta_at(v + shift), eta))
         return steps
 
-    def _settle(self, shape: Shape, guesses: Floats) -> Mixtures:
-        """Adopts a shape, and suits the sketches and the filters to it."""
+    def _refine(self, steps: Floats) -> None:
+        if (steps > self._engine.events.substeps).any():
+            finer = self._problem.with_substeps(steps)
+            if finer.engine.most_slots > self._engine.most_slots and has_room(finer):
+                self._problem, self._particles = finer, None
+
+    def _mode(self, shape: Shape, guesses: Floats) -> Mode:
+        """With sketches that suit the shape."""
         engine, anchor = self._engine, self._theta_at(shape.median)
         mixtures = modes_near(engine, anchor, guesses)
         down, up = (self._coordinates.restrained(shape.median, shifts(shape, y)) for y in (-1, 1))
         sides = self._theta_at(shape.median + np.stack([np.diag(down), np.diag(up)], axis=1))
         direct = self._problem.direct_at(anchor)
         sketch = sketches(engine, anchor, mixtures, sides, up - down, direct[self._free])
+        return Mode(shape, anchor, mixtures, sketch)
+
+    def _retarget(self) -> None:
+        """Suits the filters and the engine's target to the modes."""
+        modes, part, ranges = self._modes, self._part, self._coordinates.ranges
         is_due = not self._particles or self._n_windows in TUNING_WINDOWS
         if self._problem.system.needs_particles and is_due:
-            self._particles = self._filters(shape, mixtures)
+            self._particles = self._filters(*(modes[k] for k in np.flatnonzero(self._chances)))
         if self._particles:
             # Where the linearisation is of no use for twisting, its modes are of no use either.
-            sketch[self._particles.tempering == 0] = 0
-        part, ranges, self._shape = self._part, self._coordinates.ranges, shape
+            is_useful = self._particles.tempering[:, None] != 0
+            modes = [mode._replace(sketch=np.where(is_useful, mode.sketch, 0)) for mode in modes]
+        steering = [
+            TargetMode(mode.shape, mode.anchor, mode.sketch, rotation, chance)
+            for mode, rotation, chance in zip(modes, rotations(self._engine, modes), self._chances)
+        ]
         scales = ranges.lower, ranges.upper, self._coordinates.power
-        self._target = Target(self._free, *scales, part.copies, part.prior_power, anchor, sketch)
-        return mixtures
+        self._target = Target(self._free, *scales, part.copies, part.prior_power, steering)
 
-    def _filters(self, shape: Shape, mixtures: Mixtures) -> Particles:
-        engine, anchor = self._engine, self._theta_at(shape.median)
+    def _filters(self, main: Mode, *others: Mode) -> Particles:
+        engine, (shape, anchor, mixtures, *_) = self._engine, main
         seed = self._part.seed.branch("filters", self._n_windows)
         steps = seed.generator().standard_normal((3, len(self.names))) @ shape.root.T
         nothing = np.zeros(len(anchor), bool), np.zeros(engine.n_subjects, bool)
@@ -187,4 +258,5 @@ class PopulationSampler(Sampler):
 
         steps = self._coordinates.restrained(shape.median, 0.7 * shape.spread * steps)
         moves = [spot(theta) for theta in self._theta_at(shape.median + steps)]
-        return filters_for(engine, spot(anchor), moves, self._part.copies, seed)
+        jumps = [(mode.anchor, mode.eta) for mode in others]
+        return filters_for(engine, spot(anchor), moves, jumps, self._part.copies, seed)

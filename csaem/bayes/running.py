@@ -2,7 +2,8 @@
 
 The warm-up is a series of ever longer windows, after each of which the sampler adapts. Then as many
 sweeps are made for each draw as the last window showed to be needed. Budgets are in estimated work
-rather than time, so that a seed always gives the same draws.
+rather than time, so that a seed always gives the same draws. Where there are several modes, each
+first has a warm-up of its own, since jumps are accepted only between shapes that fit.
 """
 
 import math
@@ -28,6 +29,7 @@ class Sampler(ABC):
 
     names: list[str]
     n_chains: int
+    n_modes: int = 1
 
     @property
     @abstractmethod
@@ -41,6 +43,9 @@ class Sampler(ABC):
     @abstractmethod
     def declared(self, draws: Floats) -> Floats:
         """On the parameters' own scales."""
+
+    def restart(self, mode: int | None) -> None:  # noqa: B027
+        """Puts all chains in this mode and keeps them there; or with None, frees them to jump."""
 
     def adapt(self, draws: Floats, effective: float) -> None:  # noqa: B027
         """To the latest window."""
@@ -75,9 +80,9 @@ class _Runner:
         self.work += work * draws * thin
         return np.concatenate(parts, axis=1)
 
-    def warm_up(self) -> float:
+    def warm_up(self, budget: float) -> float:
         """Returns the sweeps that one chain takes for an effective draw."""
-        sampler, size = self.sampler, len(self.sampler.names)
+        sampler, size, limit = self.sampler, len(self.sampler.names), self.work + budget
         for window in range(MOST_WINDOWS):
             length, thin = FIRST_WINDOW * 2**window, 2 ** max(window - 5, 0)
             draws = self.advance(length // thin, thin, is_warming=True)
@@ -85,7 +90,7 @@ class _Runner:
             effective = max(float(effective_draws(draws).min()), 1)
             sampler.adapt(draws, effective)
             is_settled = window + 1 >= FEWEST_WINDOWS and effective > 100 + 10 * size
-            if is_settled or self.work + 2 * length * sampler.work > MOST_WORK / 4:
+            if is_settled or self.work + 2 * length * sampler.work > limit:
                 break
         self.advance(FIRST_WINDOW, 1, is_warming=True)  # for the strides to suit the last change
         return draws[..., 0].size * thin / effective
@@ -93,7 +98,12 @@ class _Runner:
 
 def run_chains(sampler: Sampler, draws: int, seed: Seed, progress: Progress) -> Run:
     runner, count = _Runner(sampler, seed, progress), draws * sampler.n_chains
-    memory, thin = runner.warm_up(), 0
+    if sampler.n_modes > 1:
+        for mode in range(sampler.n_modes):
+            sampler.restart(mode)
+            runner.warm_up(MOST_WORK / 4 / sampler.n_modes)
+        sampler.restart(None)
+    memory, thin = runner.warm_up(MOST_WORK / 4), 0
     for retries in range(RETRIES, -1, -1):
         work = sampler.work * draws
         needed = min(memory, math.ceil(memory * 2.5 * FEWEST_EFFECTIVE / count))
@@ -101,7 +111,7 @@ def run_chains(sampler: Sampler, draws: int, seed: Seed, progress: Progress) -> 
         thin = max(int(min(wanted, MOST_THINNING, max(MOST_WORK - runner.work, 0) / work)), 1)
         warm_up, drawn = runner.sweeps, runner.advance(draws, thin, is_warming=False)
         mixing = Mixing.of(values := sampler.declared(drawn))
-        failure = mixing.failure(sampler.names) or sampler.failure(drawn)
+        failure = sampler.failure(drawn) or mixing.failure(sampler.names)
         can_gain = count >= 2 * FEWEST_EFFECTIVE and 2 * thin <= MOST_THINNING
         if not (failure and retries and can_gain and runner.work + 2 * thin * work < MOST_WORK):
             break

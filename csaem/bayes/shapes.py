@@ -1,16 +1,17 @@
 """A guess at the posterior's shape: correlated normals, each transformed by a hyperbola.
 
 The map gives a parameter a longer tail on one side, as the log of a small SD has, and it
-straightens the curved ridge between two of those. See `cs_posterior` in src_c/runtime/engine.h.
+straightens the curved ridge between two of those. See `cs_posterior_mode` in src_c/runtime/engine.h.
 """
 
 import numpy as np
 
 from ..engine.structs import Shape
-from ..runtime.arrays import Floats
+from ..runtime.arrays import Floats, Indices
 
 SIDE = 1.645  # the normal quantile at which the two tails are compared
 LARGEST_SKEW = 0.85
+AFFINITY_FREEDOM = 8
 DRAWS_FOR_SKEW = 8  # effective ones, for each parameter
 
 
@@ -49,6 +50,16 @@ def scores(shape: Shape, u: Floats) -> Floats:
 
 def standardised(shape: Shape, u: Floats) -> Floats:
     return np.einsum("ij,cj->ci", np.linalg.inv(shape.root), scores(shape, u) - shape.offset)
+
+
+def nearest(shapes: list[Shape], u: Floats) -> Indices:
+    """For u[..., parameters], the shape under whose Student's t it is the most probable. This is
+    how src_c/mcmc/posterior.h divides the space."""
+    flat, heights = u.reshape(-1, u.shape[-1]), []
+    for shape in shapes:
+        lengths = (standardised(shape, flat) ** 2).sum(axis=1) / AFFINITY_FREEDOM
+        heights.append(-(AFFINITY_FREEDOM + u.shape[-1]) / 2 * np.log1p(lengths) - shape.log_volume)
+    return np.argmax(heights, axis=0).reshape(u.shape[:-1])
 
 
 def _root(covariance: Floats) -> Floats:

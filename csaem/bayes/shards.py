@@ -29,6 +29,10 @@ class Part(NamedTuple):
     prior_power: float = 1.0
     copies: int = 1
 
+    @property
+    def is_shard(self) -> bool:
+        return self.prior_power < 1 or self.copies > 1
+
 
 class Evidence(ABC):
     """A model with data that fall into independent units."""

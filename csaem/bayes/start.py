@@ -1,9 +1,11 @@
-"""Where the chains start, and a first guess at the posterior's shape there.
+"""Where the search for modes starts, and a first guess at the posterior's shape about one.
 
 The estimates of a fit serve where the data outweigh the prior. Elsewhere they may be at an edge, or
 where the prior is negligible. So each parameter also tries its starting value and its prior's
 centre, judged by Laplace's approximation to the posterior on the unconstrained scale.
 """
+
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,39 +14,42 @@ from ..estimation.estimates import Estimates
 from ..likelihood.modes import modes_near
 from ..model.families.priors import Prior
 from ..model.ranges import Ranges
-from ..runtime.arrays import Floats
+from ..runtime.arrays import Floats, Indices
 from .shards import Part
 
 BELOW_START = (3.0, 6.0)  # on the log or logit scale: tried for a parameter at an edge
 MOST_PROBES = 30
 
 
+@dataclass(frozen=True)
 class Start:
-    def __init__(
-        self, engine: Engine, fit: Estimates, priors: dict[str, Prior], ranges: Ranges, part: Part
-    ) -> None:
-        self._engine, self._fit, self._priors = engine, fit, priors
-        self._ranges, self._part = ranges, part
-        self._estimates = np.array(list(fit.estimates.values()))
-        self._free = [list(fit.estimates).index(name) for name in priors]
+    """Near `origin`, where the subjects' deviates are known."""
 
-    def _theta(self, u: Floats) -> Floats:
-        theta = self._estimates.copy()
-        theta[self._free] = self._ranges.bounded(u)
+    engine: Engine
+    priors: dict[str, Prior]
+    ranges: Ranges
+    free: Indices
+    part: Part
+    origin: Floats
+    deviates: Floats
+
+    def theta(self, u: Floats) -> Floats:
+        theta = self.origin.copy()
+        theta[self.free] = self.ranges.bounded(u)
         return theta
 
     def guesses(self, theta: Floats) -> Floats:
-        """At each subject's deviates: with the fit's effects, with its deviates, and at 0."""
-        own = self._fit.deviates[:, None].copy()
+        """At each subject's deviates: with the origin's effects, with its deviates, and at 0."""
+        own = self.deviates[:, None].copy()
         return np.concatenate(
-            [self._engine.reexpress(self._estimates, theta, own), own, 0 * own], 1
+            [self.engine.reexpress(self.origin, theta, own), own, 0 * own], 1
         )
 
-    def best(self) -> Floats:
-        fit, priors = self._fit, self._priors
+    def best(self, fit: Estimates) -> Floats:
+        priors = self.priors
         declared = fit.model.parameters | fit.settings["start"]
         values = [[fit.estimates[n], declared[n], p.centre] for n, p in priors.items()]
-        rows = self._ranges.unbounded(np.array(values, float).T)
+        rows = self.ranges.unbounded(np.array(values, float).T)
         inside = np.where(np.isfinite(rows[2]), rows[2], np.nan_to_num(rows[1], posinf=0, neginf=0))
         rows = np.where(np.isfinite(rows), rows, inside)
         height, u = max(((self._height(row), row) for row in rows), key=lambda pair: pair[0])
@@ -56,17 +61,12 @@ class Start:
                     height, u = own, rival
         return u
 
-    def covariance(self, u: Floats) -> Floats:
-        """The fit's, mended where the posterior's own curvature is far from it."""
-        names, n = list(self._priors), len(u)
-        steepness = self._ranges.steepness(self._estimates[self._free])
-        covariance = self._fit.covariance.loc[names, names].to_numpy() * np.outer(*[steepness] * 2)
-        sd = np.sqrt(covariance.diagonal() / self._part.copies)
-        known = (sd > 0) & np.isfinite(sd) & (steepness > 0)
-        sd, block, precision = np.where(known, sd, 1), np.ix_(known, known), np.eye(n)
-        precision[block] = np.linalg.inv((covariance / np.outer(sd, sd))[block]) * self._part.copies
-        widths, height = sd / np.sqrt(precision.diagonal()), self._height(u)
-        ratio = np.array([widths[k] / self._width(u, k, widths[k], height) for k in range(n)]) ** 2
+    def covariance(self, u: Floats, information: Floats) -> Floats:
+        """The information's inverse, mended where the posterior's own curvature is far from it."""
+        n, sd = len(u), information.diagonal() ** -0.5
+        precision = information * np.outer(sd, sd)
+        height = self._height(u)
+        ratio = np.array([sd[k] / self._width(u, k, sd[k], height) for k in range(n)]) ** 2
         ratio = np.where((ratio > 0.5) & (ratio < 2), 1, ratio)
         precision += np.diag(precision.diagonal() * np.maximum(ratio - 1, 0))
         sd = sd / np.sqrt(np.minimum(ratio, 1))
@@ -84,11 +84,11 @@ class Start:
         return width
 
     def _height(self, u: Floats) -> float:
-        theta, x = self._theta(u), self._ranges.bounded(u)
-        prior = sum(p.log_density(value) for p, value in zip(self._priors.values(), x.tolist()))
-        prior -= float(np.log(self._ranges.steepness(x)).sum())
+        theta, x = self.theta(u), self.ranges.bounded(u)
+        prior = sum(p.log_density(value) for p, value in zip(self.priors.values(), x.tolist()))
+        prior -= float(np.log(self.ranges.steepness(x)).sum())
         if not np.isfinite(prior):
             return -np.inf
-        loglik = modes_near(self._engine, theta, self.guesses(theta)).log_mass.sum()
-        height = self._part.prior_power * prior + self._part.copies * float(loglik)
+        loglik = modes_near(self.engine, theta, self.guesses(theta)).log_mass.sum()
+        height = self.part.prior_power * prior + self.part.copies * float(loglik)
         return height if np.isfinite(height) else -np.inf

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from ..data.layout import Events
 from ..model.symbolic.program import Program
 from ..runtime.arrays import Floats, Indices
-from .structs import Chains, Mixtures, Particles, Points, Rule, Shape, SweepBatch, Target, Walkers
+from .structs import Chains, Mixtures, Particles, Points, Rule, SweepBatch, Target, Walkers
 
 class Engine:
     program: Program
@@ -58,5 +58,5 @@ class Engine:
         self, points: Points, mixtures: Mixtures, moment_maps: Floats, rule: Rule, which: Indices
     ) -> tuple[Floats, Floats, Floats]: ...
     def sample_posterior(
-        self, target: Target, shape: Shape, walkers: Walkers, rate: float, batch: SweepBatch
+        self, target: Target, walkers: Walkers, rate: float, batch: SweepBatch
     ) -> Floats: ...

@@ -385,23 +385,32 @@ cdef class Engine:
         check(status)
         return loglik, moments[..., :-1].reshape(2, n, d + 1, d), moments[..., -1]
 
-    def sample_posterior(self, target, shape, walkers, double rate, batch):
+    def sample_posterior(self, target, walkers, double rate, batch):
         """Advances the walkers in place, and returns the draws[chains][draws][free]."""
         cdef cs_posterior p
+        cdef cs_posterior_mode *m
         cdef cs_walkers w
         cdef cs_sweep_batch s
         cdef int n = len(target.free), d = self.n_effects, status
         cdef int64_t chains = len(walkers.x), members = self.n_subjects * target.copies
-        if not (self.program.has_prior and n and members > 0):
-            raise ValueError("a posterior needs a prior, a free parameter and a subject")
+        if not (self.program.has_prior and n and members > 0 and target.modes):
+            raise ValueError("a posterior needs a prior, a free parameter, a subject and a mode")
         p.n_free, p.copies, p.prior_power = n, target.copies, target.prior_power
         p.free = indices(target.free, self.problem.program.n_parameters)
         p.lower, p.upper = doubles(target.lower, n), doubles(target.upper, n)
-        p.power, p.anchor = doubles(target.power, n), self.parameters(target.anchor)
-        p.sketch = doubles(target.sketch, self.n_subjects, d * (d + 2) + n * (d + 1))
-        p.median, p.spread = doubles(shape.median, n), doubles(shape.spread, n)
-        p.skew, p.offset = doubles(shape.skew, n), doubles(shape.offset, n)
-        p.root = doubles(shape.root, n, n)
+        p.power, p.n_modes = doubles(target.power, n), len(target.modes)
+        cdef double[::1] memory = np.zeros(p.n_modes * sizeof(cs_posterior_mode) // sizeof(double))
+        p.modes = m = <cs_posterior_mode *>&memory[0]
+        for shape, anchor, sketch, rotation, chance in target.modes:
+            m.median, m.spread = doubles(shape.median, n), doubles(shape.spread, n)
+            m.skew, m.offset = doubles(shape.skew, n), doubles(shape.offset, n)
+            m.root, m.anchor = doubles(shape.root, n, n), self.parameters(anchor)
+            m.sketch = doubles(sketch, self.n_subjects, d * (d + 2) + n * (d + 1))
+            m.rotation = doubles(rotation, self.n_subjects, d, d)
+            m.log_volume, m.chance = shape.log_volume, chance
+            m += 1
+        w.mode = <int64_t *>address(walkers.mode, np.int64, (chains,))
+        indices(walkers.mode, p.n_modes)
         w.x, w.eta = doubles(walkers.x, chains, n), doubles(walkers.eta, chains, members, d)
         w.seeds = <uint64_t *>address(walkers.seeds, np.uint64, (chains, members))
         w.stride = doubles(walkers.stride, chains, members + 1)

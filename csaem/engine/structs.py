@@ -94,19 +94,6 @@ class SweepBatch(NamedTuple):
     key: int
 
 
-class Target(NamedTuple):
-    """A posterior over the `free` parameters, with a sketch of each subject's likelihood."""
-
-    free: Indices
-    lower: Floats
-    upper: Floats
-    power: Floats
-    copies: int
-    prior_power: float
-    anchor: Floats
-    sketch: Floats
-
-
 class Shape(NamedTuple):
     """What turns about standard normal coordinates into those of a posterior."""
 
@@ -116,8 +103,35 @@ class Shape(NamedTuple):
     offset: Floats
     root: Floats
 
+    @property
+    def log_volume(self) -> float:
+        return float(np.log(self.spread * self.root.diagonal()).sum())
+
+
+class TargetMode(NamedTuple):
+    """What steers the proposals about one mode; see `cs_posterior_mode` in engine.h."""
+
+    shape: Shape
+    anchor: Floats
+    sketch: Floats
+    rotation: Floats
+    chance: float
+
+
+class Target(NamedTuple):
+    """A posterior over the `free` parameters."""
+
+    free: Indices
+    lower: Floats
+    upper: Floats
+    power: Floats
+    copies: int
+    prior_power: float
+    modes: list[TargetMode]
+
 
 class Walkers(NamedTuple):
+    mode: Indices
     x: Floats
     eta: Floats
     seeds: NDArray[np.uint64]

@@ -24,11 +24,14 @@ class Scatter:
     is_relative_sd: Mask
     generator: np.random.Generator
 
+    def hypercube(self, count: int) -> Floats:
+        """A Latin one, between 0 and 1."""
+        ranks = np.tile(np.arange(count), (len(self.space.start), 1))
+        strata = self.generator.permuted(ranks, axis=1).T
+        return np.asarray((strata + self.generator.random(strata.shape)) / max(count, 1))
+
     def about(self, centre: Floats, count: int, factors: tuple[float, ...] = FACTORS) -> Floats:
-        """A Latin hypercube."""
-        space, p = self.space, len(centre)
-        strata = self.generator.permuted(np.tile(np.arange(count), (p, 1)), axis=1).T
-        offsets = 2 * (strata + self.generator.random(strata.shape)) / max(count, 1) - 1
+        space, offsets = self.space, 2 * self.hypercube(count) - 1
         logs = offsets * np.log(np.resize(factors, count))[:, None]
         # An unbounded coordinate may be off by a factor, or else by a sum.
         is_factor = (self.generator.random(offsets.shape) < 0.5) & (centre != 0)
@@ -45,6 +48,19 @@ class Scatter:
         may come to trade places with another, as absorption and elimination can."""
         moved = np.eye(len(u), dtype=bool)[self.space.domain.is_rate].repeat(2, axis=0)
         return u + moved * np.resize([1, -1], len(moved))[:, None] * np.log(PROFILE_FACTOR), moved
+
+    def symmetric(self, u: Floats) -> tuple[Floats, Mask]:
+        """With one sign changed, or all; or two like parameters exchanged; and which have moved."""
+        space, unit = self.space, np.eye(len(u), dtype=bool)
+        x, kind = space.theta(u)[space.index], space.is_location + 2 * space.is_bounded
+        is_signed = (space.lower < -x) & (-x < space.upper) & ~space.is_correlation
+        flips = np.unique(np.vstack([unit, is_signed]) & is_signed, axis=0)
+        i, j = np.nonzero(np.triu((kind == kind[:, None]) & space.is_location, 1))
+        exchanged = np.where(unit[i], x[j, None], np.where(unit[j], x[i, None], x))
+        values = np.vstack([np.where(flips, -x, x), exchanged])
+        starts = np.where(moved := values != x, space.ranges.unbounded(values), u)
+        is_possible = moved.any(axis=1) & np.isfinite(starts).all(axis=1)
+        return starts[is_possible], moved[is_possible]
 
     def in_other_units(self, centre: Floats) -> Floats:
         return self.about(centre, len(UNITS)) + np.outer(np.log(UNITS), self.space.domain.is_rate)

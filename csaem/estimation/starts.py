@@ -37,8 +37,8 @@ class Multistart:
         is_relative = problem.population.is_relative_sd[space.index]
         self._scatter = Scatter(space, is_relative, seed.generator("starts"))
         order = seed.generator("screening").permutation(np.flatnonzero(problem.n_measurements))
-        self._few = _first_of(order, problem, FEW_SUBJECTS, FEW_ROWS, SHORT_SERIES)
-        self._many = _first_of(order, problem, MANY_SUBJECTS, MANY_ROWS, LONG_SERIES)
+        self._few = first_of(order, problem, FEW_SUBJECTS, FEW_ROWS, SHORT_SERIES)
+        self._many = first_of(order, problem, MANY_SUBJECTS, MANY_ROWS, LONG_SERIES)
         self._can_scatter = bool(space.start.size) and stages.max_iterations >= FEWEST_ITERATIONS
 
     def as_needed(self) -> list[Candidate]:
@@ -160,7 +160,7 @@ def _is_progress(before: Candidate, after: Candidate) -> bool:
     return after.value > before.value + (TOLERANCES.higher if is_new_kind else TOLERANCES.progress)
 
 
-def _first_of(order: Indices, problem: Problem, most: int, most_rows: int, longest: int) -> Part:
+def first_of(order: Indices, problem: Problem, most: int, most_rows: int, longest: int) -> Part:
     """Some of the subjects, or all if that would not take much longer."""
     engine = problem.engine
     count = np.clip(most_rows * engine.n_subjects // engine.n_rows, FEWEST_SUBJECTS, most)

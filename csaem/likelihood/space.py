@@ -18,9 +18,16 @@ WIDEST_SD = 2.5  # that an effect on a log or logit scale could sensibly have
 
 
 class Space:
-    def __init__(self, problem: Problem, theta: Floats, free: Mask, is_held: Mask) -> None:
+    def __init__(
+        self,
+        problem: Problem,
+        theta: Floats,
+        free: Mask,
+        is_held: Mask,
+        within: Ranges | None = None,
+    ) -> None:
         """Parameters that are not `free` keep their values in `theta`. Some of them are held by
-        the user's choice."""
+        the user's choice. The free ones may be kept `within` less than their declared ranges."""
         self.is_held, equations = is_held, problem.model.equations
         self._equations, self._theta = equations, theta
         self.index = np.flatnonzero(free)
@@ -28,6 +35,8 @@ class Space:
         self.names = [p.name for p in parameters]
         self.lower = np.array([p.lower for p in parameters], dtype=float)
         self.upper = np.array([p.upper for p in parameters], dtype=float)
+        if within:
+            self.lower, self.upper = within.lower.copy(), within.upper.copy()
 
         # Each correlation that is a free parameter, at its first place in the Cholesky factor.
         linked = {name for pair in equations.correlations for name in pair}

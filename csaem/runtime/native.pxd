@@ -102,13 +102,7 @@ cdef extern from "runtime/engine.h" nogil:
         uint64_t key
         double *u
 
-    ctypedef struct cs_posterior:
-        int32_t n_free, copies
-        double prior_power
-        const int64_t *free
-        const double *lower
-        const double *upper
-        const double *power
+    ctypedef struct cs_posterior_mode:
         const double *median
         const double *spread
         const double *skew
@@ -116,8 +110,20 @@ cdef extern from "runtime/engine.h" nogil:
         const double *root
         const double *anchor
         const double *sketch
+        const double *rotation
+        double log_volume, chance
+
+    ctypedef struct cs_posterior:
+        int32_t n_free, n_modes, copies
+        double prior_power
+        const int64_t *free
+        const double *lower
+        const double *upper
+        const double *power
+        const cs_posterior_mode *modes
 
     ctypedef struct cs_walkers:
+        int64_t *mode
         double *x
         double *eta
         uint64_t *seeds

@@ -4,6 +4,10 @@
  * frames.h). Under particles a member also owns the seed of its filter. That is renewed with its
  * deviates but held while the parameters move, so the errors of the two estimates mostly cancel:
  * a correlated pseudo-marginal chain, whose target is exact.
+ *
+ * Several modes divide the parameters' space between them, and those moves keep within one's part.
+ * A jump holds x, and the members' z up to a rotation, and reads them in another mode's shape and
+ * frames. That map is its own inverse, so Metropolis's rule needs only its Jacobian.
  */
 #pragma once
 #include "mcmc/crank_nicolson.h"
@@ -11,7 +15,9 @@
 #include "filters/likelihood.h"
 #include "simd/triangular.h"
 
-enum { FRESH_EVERY = 16 }; /* sweeps between draws from the population, to jump between modes */
+enum { FRESH_EVERY = 16 }; /* sweeps between draws from the population, for a member's modes */
+
+enum { AFFINITY_FREEDOM = 8 };
 
 /* Sweeps take turns: the adapted stride, a full one, the adapted again, and one for tight spots. */
 static const double STRIDE_FACTORS[4] = {1, INFINITY, 1, 0.35};
@@ -28,11 +34,17 @@ typedef struct {
     lanes *eta, *frame, *loglik;
 } standing;
 
+/* What a block of members has for each mode. `anchored` is the population at its anchor. */
+typedef struct {
+    lanes *sketch, *anchored, *rotation;
+} troop_mode;
+
 typedef struct {
     int64_t first;
     int count;
     streams random;
-    lanes *sketch, *anchored, stride, accepted;
+    troop_mode *modes;
+    lanes stride, accepted;
     standing now, next;
     uint64_t seeds[LANES];
 } troop;
@@ -40,6 +52,7 @@ typedef struct {
 typedef struct {
     double *theta, *shift, *score, height; /* the log of its prior density, in x */
     lanes *x;
+    int mode;
 } position;
 
 typedef struct {
@@ -53,6 +66,7 @@ typedef struct {
     uint64_t counter;
     lanes stride, accepted, *z, *moved, *read;
     vd *map;
+    double *work; /* [n_free] */
 } chain;
 
 static void read_troop(chain *c, const troop *t, const double *theta, lanes *to) {
@@ -66,13 +80,14 @@ static void read_troop(chain *c, const troop *t, const double *theta, lanes *to)
 }
 
 static void frame_troop(chain *c, const troop *t, const position *at, lanes *frame) {
+    const troop_mode *m = t->modes + at->mode;
     if (c->d) read_troop(c, t, at->theta, c->read);
     for (int v = 0; v < t->random.n_vectors; v++) {
         for (int i = 0; i < c->d; i++) /* an effect with an SD of 0 can only follow its mean */
-            c->read[i].v[v] = choose(MASK(t->anchored[c->d + i * (c->d + 1)].v[v] == 0),
-                                     t->anchored[i].v[v], c->read[i].v[v]);
-        find_eta_map(c->d, c->read, t->anchored, v, c->map);
-        find_frame(c->d, c->posterior->n_free, t->sketch, c->map, at->shift, at->score, v,
+            c->read[i].v[v] = choose(MASK(m->anchored[c->d + i * (c->d + 1)].v[v] == 0),
+                                     m->anchored[i].v[v], c->read[i].v[v]);
+        find_eta_map(c->d, c->read, m->anchored, v, c->map);
+        find_frame(c->d, c->posterior->n_free, m->sketch, c->map, at->shift, at->score, v,
                    c->map + c->d * (c->d + 1), frame);
     }
 }
@@ -103,18 +118,44 @@ static double declared(const cs_posterior *p, int k, double v, double *log_slope
     return u < 0 ? lower + near : upper - near;
 }
 
-/* Fills in a position from its x. */
+/* A position's log density under a Student's t of this mode's shape, as in bayes/shapes.py. */
+static double affinity(chain *c, const cs_posterior_mode *m, const position *at) {
+    int n = c->posterior->n_free;
+    const double *median = c->posterior->modes[at->mode].median;
+    double length = 0;
+    for (int k = 0; k < n; k++) {
+        double skew = m->skew[k], rest = 1 - skew * skew;
+        double y = (median[k] + at->shift[k] - m->median[k]) / m->spread[k] + skew;
+        c->work[k] = (y - skew * sqrt(y * y + rest)) / rest - m->offset[k];
+    }
+    solve_lower(n, m->root, c->work);
+    for (int k = 0; k < n; k++) length += c->work[k] * c->work[k];
+    return -0.5 * (AFFINITY_FREEDOM + n) * log1p(length / AFFINITY_FREEDOM) - m->log_volume;
+}
+
+/* Whether a position lies in its own mode's part of the space. */
+static int is_in_its_part(chain *c, const position *at) {
+    const cs_posterior *p = c->posterior;
+    if (p->n_modes == 1) return 1;
+    double own = affinity(c, p->modes + at->mode, at);
+    for (int k = 0; k < p->n_modes; k++)
+        if (k != at->mode && affinity(c, p->modes + k, at) > own) return 0;
+    return 1;
+}
+
+/* Fills in a position from its mode and x. */
 static void locate(chain *c, position *at) {
     const cs_posterior *p = c->posterior;
+    const cs_posterior_mode *m = p->modes + at->mode;
     double log_slope = 0, stretch = 1;
     for (int k = 0, n = p->n_free; k < n; k++) {
-        double y = p->offset[k];
-        for (int j = 0; j <= k; j++) y += p->root[k * n + j] * at->x[j].lane[0];
+        double y = m->offset[k];
+        for (int j = 0; j <= k; j++) y += m->root[k * n + j] * at->x[j].lane[0];
         double hyperbola = sqrt(y * y + 1);
         at->score[k] = y;
-        at->shift[k] = p->spread[k] * (y + p->skew[k] * (hyperbola - 1));
-        stretch *= 1 + p->skew[k] * y / hyperbola;
-        at->theta[p->free[k]] = declared(p, k, p->median[k] + at->shift[k], &log_slope);
+        at->shift[k] = m->spread[k] * (y + m->skew[k] * (hyperbola - 1));
+        stretch *= 1 + m->skew[k] * y / hyperbola;
+        at->theta[p->free[k]] = declared(p, k, m->median[k] + at->shift[k], &log_slope);
     }
     block *b = &c->population;
     clear_block(b);
@@ -156,12 +197,29 @@ static void move_members(chain *c, troop *t, double factor, int is_fresh, double
     }
 }
 
+/* Carries z from one mode to another, by way of the first. */
+static void rotate_members(chain *c, const lanes *from, const lanes *to, int n_vectors) {
+    for (int v = 0, d = c->d; v < n_vectors; v++) {
+        for (int i = 0; i < d; i++) {
+            c->moved[i].v[v] = splat(0);
+            for (int j = 0; j < d; j++) c->moved[i].v[v] += from[j * d + i].v[v] * c->z[j].v[v];
+        }
+        for (int i = 0; i < d; i++) {
+            c->z[i].v[v] = splat(0);
+            for (int j = 0; j < d; j++) c->z[i].v[v] += to[i * d + j].v[v] * c->moved[j].v[v];
+        }
+    }
+}
+
 /* The rise in the members' log density, in z, if the parameters take their next position. */
 static double try_next(chain *c, troop *t) {
     int d = c->d, n_vectors = t->random.n_vectors;
     lanes rises;
     frame_troop(c, t, &c->next, t->next.frame);
     standardise(d, t->now.frame, t->now.eta, n_vectors, c->z);
+    if (c->next.mode != c->now.mode)
+        rotate_members(c, t->modes[c->now.mode].rotation, t->modes[c->next.mode].rotation,
+                       n_vectors);
     place(d, t->next.frame, c->z, n_vectors, t->next.eta);
     evaluate_troop(c, t, c->next.theta, t->seeds, &t->next);
     for (int v = 0; v < n_vectors; v++)
@@ -173,10 +231,12 @@ static double try_next(chain *c, troop *t) {
     return rise;
 }
 
-/* Takes the next x, or not, and returns the chance that it had. */
-static vd consider(chain *c, double correction) {
+/* Takes the next x in this mode, or not, and returns the chance that it had. */
+static vd consider(chain *c, int mode, double correction) {
+    c->next.mode = mode;
     locate(c, &c->next);
     double log_ratio = c->next.height - c->now.height + correction;
+    if (!is_in_its_part(c, &c->next)) log_ratio = -INFINITY;
     for (int i = 0; i < c->n_troops && log_ratio > -INFINITY; i++)
         log_ratio += try_next(c, c->troops + i);
     vd chance = chance_of(splat(c->next.height < INFINITY ? log_ratio : NAN));
@@ -194,7 +254,7 @@ static void move_parameters(chain *c, double factor, double rate) {
     lanes stride, correction;
     stride.v[0] = vmin(c->stride.v[0] * factor, splat(1));
     crank_nicolson(&c->random, c->posterior->n_free, c->now.x, &stride, c->next.x, &correction);
-    vd chance = consider(c, correction.lane[0]);
+    vd chance = consider(c, c->now.mode, correction.lane[0]);
     if (rate) c->stride.v[0] = adapted_stride(c->stride.v[0], chance, rate);
 }
 
@@ -211,44 +271,68 @@ static void move_alone(chain *c, int k) {
     if (!(one_uniform(&c->random) < chance_alone(score))) return;
     double step = 1.5 * one_normal(&c->random);
     for (int j = 0; j < n; j++) change[j] = j == k ? step : 0;
-    solve_lower(n, c->posterior->root, change);
+    solve_lower(n, c->posterior->modes[c->now.mode].root, change);
     for (int j = 0; j < n; j++) c->next.x[j].v[0] = c->now.x[j].v[0] + change[j];
-    consider(c, log(chance_alone(score + step) / chance_alone(score)));
+    consider(c, c->now.mode, log(chance_alone(score + step) / chance_alone(score)));
+}
+
+/* The chain's own mode may be drawn too, or else it could alternate between two equal ones. */
+static void jump(chain *c) {
+    const cs_posterior *p = c->posterior;
+    const cs_posterior_mode *from = p->modes + c->now.mode, *to = p->modes;
+    double left = one_uniform(&c->random);
+    while (to < p->modes + p->n_modes - 1 && (left -= to->chance) >= 0) to++;
+    if (to == from) return;
+    for (int k = 0; k < p->n_free; k++) c->next.x[k].v[0] = c->now.x[k].v[0];
+    double correction = to->log_volume - from->log_volume + log(from->chance / to->chance);
+    consider(c, (int)(to - p->modes), correction);
 }
 
 static void open_position(position *at, const posterior_job *job, cs_worker *worker) {
     int n = job->posterior->n_free, size = job->problem->program.n_parameters;
     at->theta = SCRATCH(worker, double, size + 2 * n);
     at->shift = at->theta + size, at->score = at->shift + n;
-    memcpy(at->theta, job->posterior->anchor, sizeof(double) * (size_t)size);
+    memcpy(at->theta, job->posterior->modes->anchor, sizeof(double) * (size_t)size);
     at->x = SCRATCH(worker, lanes, n);
+}
+
+/* From values[subjects][size]. */
+static void gather_members(const chain *c, const troop *t, const double *values, int size,
+                           lanes *to) {
+    for (int i = 0; i < t->count; i++)
+        for (int k = 0; k < size; k++)
+            to[k].lane[i] = values[(t->first + i) / c->posterior->copies * size + k];
 }
 
 static void open_troops(chain *c, const posterior_job *job, int64_t index, cs_worker *worker) {
     const cs_posterior *p = c->posterior;
     int64_t n = job->problem->events.n_subjects * p->copies;
     int d = c->d, size = sketch_size(d, p->n_free), each = d + frame_size(d) + 1;
-    int64_t n_rows = size + d * (d + 1) + 2 * each;
+    int per_mode = size + d * (2 * d + 1);
+    int64_t n_rows = (int64_t)p->n_modes * per_mode + 2 * each;
     c->n_troops = (int)pieces(n, LANES);
     c->troops = SCRATCH(worker, troop, c->n_troops);
+    troop_mode *modes = SCRATCH(worker, troop_mode, (int64_t)c->n_troops * p->n_modes);
     lanes *rows = SCRATCH(worker, lanes, c->n_troops * n_rows);
     memset(rows, 0, sizeof(lanes) * (size_t)(c->n_troops * n_rows));
     for (troop *t = c->troops; t < c->troops + c->n_troops; t++, rows += n_rows) {
         t->first = (t - c->troops) * LANES, t->count = (int)smaller(LANES, n - t->first);
-        t->sketch = rows, t->anchored = rows + size;
-        lanes *own = t->anchored + d * (d + 1);
+        t->modes = modes + (t - c->troops) * p->n_modes;
+        lanes *own = rows;
+        for (int k = 0; k < p->n_modes; k++, own += per_mode) {
+            t->modes[k] = (troop_mode){own, own + size, own + size + d * (d + 1)};
+            gather_members(c, t, p->modes[k].sketch, size, t->modes[k].sketch);
+            gather_members(c, t, p->modes[k].rotation, d * d, t->modes[k].rotation);
+            read_troop(c, t, p->modes[k].anchor, t->modes[k].anchored);
+        }
         t->now = (standing){own, own + d, own + each - 1};
         t->next = (standing){own + each, own + each + d, own + 2 * each - 1};
         int64_t first = index * n + t->first;
         open_streams(&t->random, job->batch->key, first, t->count);
-        for (int i = 0; i < t->count; i++)
-            for (int k = 0; k < size; k++)
-                t->sketch[k].lane[i] = p->sketch[(t->first + i) / p->copies * size + k];
         to_lanes(job->walkers->eta + first * d, t->count, d, t->now.eta);
         to_lanes(job->walkers->stride + first + index + 1, t->count, 1, &t->stride);
         memcpy(t->seeds, job->walkers->seeds + first, sizeof(uint64_t) * (size_t)t->count);
         fill(t->accepted.lane, LANES, 0);
-        read_troop(c, t, p->anchor, t->anchored);
         frame_troop(c, t, &c->now, t->now.frame);
         evaluate_troop(c, t, c->now.theta, t->seeds, &t->now);
     }
@@ -265,12 +349,13 @@ static chain *open_chain(const posterior_job *job, int64_t index, cs_worker *wor
     c->z = SCRATCH(worker, lanes, d * (d + 3));
     c->moved = c->z + d, c->read = c->moved + d;
     c->map = SCRATCH(worker, vd, 2 * d * (d + 1));
+    c->work = SCRATCH(worker, double, p->n_free);
     open_streams(&c->random, ~job->batch->key, index, 1);
     c->counter = stream_counter(job->batch->key, ~(uint64_t)index);
     open_position(&c->now, job, worker), open_position(&c->next, job, worker);
     to_lanes(job->walkers->x + index * p->n_free, 1, p->n_free, c->now.x);
     to_lanes(job->walkers->stride + index * (n + 1), 1, 1, &c->stride);
-    c->accepted.lane[0] = 0;
+    c->accepted.lane[0] = 0, c->now.mode = (int)job->walkers->mode[index];
     locate(c, &c->now);
     open_troops(c, job, index, worker);
     return c;
@@ -280,6 +365,7 @@ static void store_chain(const chain *c, const posterior_job *job, int64_t index)
     const cs_walkers *w = job->walkers;
     int64_t n = job->problem->events.n_subjects * c->posterior->copies;
     from_lanes(c->now.x, 1, c->posterior->n_free, w->x + index * c->posterior->n_free);
+    w->mode[index] = c->now.mode;
     w->stride[index * (n + 1)] = c->stride.lane[0];
     w->accepted[index * (n + 1)] += c->accepted.lane[0];
     for (const troop *t = c->troops; t < c->troops + c->n_troops; t++) {
@@ -304,8 +390,10 @@ static void posterior_task(const void *shared, cs_worker *worker, int64_t index)
             move_members(c, c->troops + i, factor, sweep % FRESH_EVERY == 1, rate);
         move_parameters(c, factor, rate);
         for (int k = 0; k < n_free; k++) move_alone(c, k);
+        if (c->posterior->n_modes > 1) jump(c);
+        const double *median = c->posterior->modes[c->now.mode].median;
         double *u = batch->u + (index * batch->draws + done / batch->thin) * n_free;
-        for (int k = 0; k < n_free; k++) u[k] = c->posterior->median[k] + c->now.shift[k];
+        for (int k = 0; k < n_free; k++) u[k] = median[k] + c->now.shift[k];
         cs_checkpoint(worker);
     }
     store_chain(c, job, index);

@@ -206,23 +206,32 @@ typedef struct {
     double *u; /* [chains][draws][coordinates] */
 } cs_sweep_batch;
 
-/* A posterior, and guesses at its shape. Arrays are [n_free] unless they say otherwise. With
- * y = offset + root x, a free parameter's coordinate (see bayes/coordinates.py) is
+/* Guesses at a posterior's shape about one mode. Arrays are [n_free] unless they say otherwise.
+ * With y = offset + root x, a free parameter's coordinate (see bayes/coordinates.py) is
  * median + spread (y + skew (sqrt(y^2 + 1) - 1)), and x should be about standard normal. */
 typedef struct {
-    int32_t n_free;
+    const double *median, *spread, *skew, *offset;
+    const double *root;     /* [n_free][n_free], lower */
+    const double *anchor;   /* [n_parameters], at the medians */
+    const double *sketch;   /* [subjects][sketch_size]; see frames.h */
+    const double *rotation; /* [subjects][d][d], orthogonal: from the first mode's z to its own */
+    double log_volume;      /* of spread times root */
+    double chance;          /* that a jump is proposed to it; these add up to 1 */
+} cs_posterior_mode;
+
+typedef struct {
+    int32_t n_free, n_modes;
     int32_t
         copies; /* of each subject, each a member with its own effects: the likelihood's power */
     double prior_power;
     const int64_t *free;
-    const double *lower, *upper, *power, *median, *spread, *skew, *offset;
-    const double *root;   /* [n_free][n_free], lower */
-    const double *anchor; /* [n_parameters], at the medians */
-    const double *sketch; /* [subjects][sketch_size]; see frames.h */
+    const double *lower, *upper, *power; /* [n_free] */
+    const cs_posterior_mode *modes;
 } cs_posterior;
 
 typedef struct {
-    double *x;                 /* [chains][n_free] */
+    int64_t *mode;             /* [chains] */
+    double *x;                 /* [chains][n_free], in that mode's shape */
     double *eta;               /* [chains][members][d] */
     uint64_t *seeds;           /* [chains][members], of their particle filters */
     double *stride, *accepted; /* [chains][1 + members]: the parameters' first */
