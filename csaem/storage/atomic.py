@@ -1,13 +1,23 @@
-"""Writes a file whole or not at all."""
+"""Writes a file whole or not at all.
 
+On Linux a draft has no name until it is complete, so a killed save leaves nothing. Where the system
+cannot do that, it leaves a draft whose lock has lapsed, for the next save to clear.
+"""
+
+import fcntl
 import os
 import secrets
-import shutil
+import stat
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import BinaryIO
 
 from ..runtime.files import FilePath
+
+DRAFT, DIGITS = ".csaem-{}.part", 12
+SECONDS_TO_LOCK = 60  # an empty draft that is younger may be about to be locked
 
 
 @contextmanager
@@ -18,17 +28,42 @@ def replacing(path: FilePath) -> Iterator[BinaryIO]:
         raise OSError(None, "it is not a plain file", os.fspath(path))
     if os.path.exists(target) and not os.access(target, os.W_OK):
         raise OSError(None, "it is read-only", os.fspath(path))
-    draft = os.path.join(os.path.dirname(target), f".csaem-{secrets.token_hex(6)}.part")
+    folder = Path(target).parent
+    draft = folder / DRAFT.format(secrets.token_hex(DIGITS // 2))
     try:
-        with open(draft, "xb") as file:
+        _clear_drafts(folder)
+        nameless = _nameless(folder)
+        with nameless or open(draft, "xb") as file:
+            with suppress(OSError):  # without locks, nothing is cleared either
+                fcntl.flock(file, fcntl.LOCK_EX)
             with suppress(FileNotFoundError):
-                shutil.copymode(target, draft)
+                os.fchmod(file.fileno(), stat.S_IMODE(os.stat(target).st_mode))
             yield file
             file.flush()
             os.fsync(file.fileno())
-        os.replace(draft, target)
+            if nameless:  # any src_dir_fd makes Python call linkat, which can follow the link
+                os.link(f"/proc/self/fd/{file.fileno()}", draft, src_dir_fd=file.fileno())
+            os.replace(draft, target)
     except OSError as cause:
         raise OSError(cause.errno, cause.strerror, os.fspath(path)) from None
     finally:
         with suppress(OSError):
             os.remove(draft)
+
+
+def _nameless(folder: Path) -> BinaryIO | None:
+    with suppress(AttributeError, OSError):
+        os.stat("/proc/self/fd")
+        return open(os.open(folder, os.O_TMPFILE | os.O_WRONLY, 0o666), "wb")
+    return None
+
+
+def _clear_drafts(folder: Path) -> None:
+    for draft in folder.glob(DRAFT.format("[0-9a-f]" * DIGITS)):
+        with suppress(OSError):
+            status = draft.lstat()
+            is_begun = status.st_size or time.time() - status.st_mtime > SECONDS_TO_LOCK
+            if stat.S_ISREG(status.st_mode) and is_begun:
+                with open(draft, "r+b") as file:
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    draft.unlink()
