@@ -136,6 +136,12 @@ def test_measures_of_mixing_are_those_of_arviz(posterior):
     np.testing.assert_allclose(ours[["ess", "ess_tail"]], theirs[["ess_bulk", "ess_tail"]], 0.02)
 
 
+def test_draws_come_back_from_arviz(posterior):
+    with warnings.catch_warnings(action="ignore"):
+        theirs = posterior.to_arviz()
+    assert csaem.combine([theirs] * 2).to_frame().equals(csaem.combine([posterior] * 2).to_frame())
+
+
 def test_threads_change_nothing(posterior):
     assert csaem.sample(OU, DATA, seed=1, threads=1).to_frame().equals(posterior.to_frame())
 

@@ -37,7 +37,7 @@ def combine(
     """Combines draws that any sampler made of S shards.
 
     shards: for each, a mapping or DataFrame from names to draws[chain, draw] or draws[draw]; or
-        ArviZ's InferenceData.
+        ArviZ's DataTree or InferenceData.
     method: "consensus" if each was drawn under the prior to the power 1/S, taken on the
         unconstrained scale; or "lisa" if under the likelihood to the power S.
     ranges: (lower, upper) for the parameters that have a bound, such as {"sigma": (0, None)}.

@@ -100,12 +100,13 @@ class Posterior(Verdict):
         return pd.DataFrame(values.reshape(len(rows), -1), rows, list(self.draws))
 
     def to_arviz(self) -> Any:
-        """The draws for ArviZ, which must be installed."""
+        """A DataTree under ArviZ 1, or an InferenceData under earlier versions."""
         try:
             import arviz
         except ImportError:
             raise ImportError('This needs ArviZ: pip install "csaem[arviz]"') from None
-        return arviz.convert_to_inference_data(self.draws)
+        convert = getattr(arviz, "convert_to_datatree", None) or arviz.convert_to_inference_data
+        return convert(self.draws)
 
     def save(self, path: FilePath) -> None:
         """For `csaem.load`. The file holds the model and the data too."""
