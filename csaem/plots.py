@@ -42,17 +42,19 @@ def data(
 
 def convergence(fit: Fit, parameter: str | None = None, *, ax: Axes | None = None) -> Axes:
     """A parameter through the iterations, with the finish shaded. Without one, all of them, by how
-    many standard errors they were from their estimates."""
+    many standard errors they were from their estimates; or without those, SDs of the trace."""
     if parameter is not None:
         painting.course_of(ax := _axes(ax), fit.trace, *fit.estimated(parameter))
         return ax
-    ax, se = _axes(ax), fit.se
+    ax, values = _axes(ax), fit.trace.iloc[:, 2:]
+    se = fit.se if fit.has_errors else {name: values[name].std() for name in fit.estimated()}
     for k, name in enumerate(name for name in se if se[name] > 0):
-        distance = (fit.trace.iloc[:, 2:][name] - fit.estimates[name]) / se[name]
+        distance = (values[name] - fit.estimates[name]) / se[name]
         ax.plot(distance, ls=["-", "--", ":"][k // 10 % 3], label=f" {name}")
     ax.set_yscale("symlog")
     ax.yaxis.set_major_formatter("{x:.3g}")
-    painting.label(ax, "iteration", "standard errors from the estimate")
+    unit = "standard errors" if fit.has_errors else "SDs of the trace"
+    painting.label(ax, "iteration", f"{unit} from the estimate")
     if ax.lines:
         painting.legend(ax, columns=5)
     return ax

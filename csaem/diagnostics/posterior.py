@@ -71,6 +71,10 @@ def _effects(
 def parameter_draws(fit: Estimates, count: int, seed: Seed) -> Floats:
     """From the estimates' normal approximation, on the scales that the fit moved them on. One
     that is fixed or at an edge stays put. Draws come in opposite pairs."""
+    if not fit.has_errors:
+        raise ModelError(
+            f"uncertainty=True needs a standard error for each estimate. {fit.message}"
+        )
     if unsure := [n for n in fit.estimated() if n not in fit.at_edge and np.isnan(fit.se[n])]:
         raise ModelError(f"uncertainty=True needs a standard error for {listing(unsure)}.")
     theta, covariance = np.array(list(fit.estimates.values())), fit.covariance.to_numpy()

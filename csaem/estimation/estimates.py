@@ -46,10 +46,21 @@ class Estimates(Verdict):
     n_starts: int = 1
     others: list["Estimates"] = field(default_factory=list)  # the fits from the other starts
     threads: int | None = None  # that its diagnostics may use; this is not saved
+    is_near_maximum: bool = False  # by the evidence, though its settings claim no convergence
+
+    def __post_init__(self) -> None:
+        if not self.has_errors:  # here, so that it holds for the files of earlier versions too
+            object.__setattr__(self, "covariance", self.covariance * math.nan)
+
+    @property
+    def has_errors(self) -> bool:
+        """Whether it has standard errors. Away from a maximum, the curvature does not give them."""
+        return self.converged or self.is_near_maximum
 
     @property
     def se(self) -> dict[str, float]:
-        """Standard errors by name; NaN for a parameter that is fixed, at an edge or on a ridge."""
+        """Standard errors by name; NaN for a parameter that is fixed, at an edge or on a ridge,
+        and for all in a fit that has not reached a maximum."""
         variances = self.covariance.to_numpy().diagonal()
         return {name: math.sqrt(variance) for name, variance in zip(self.estimates, variances)}
 

@@ -34,7 +34,7 @@ class Estimator(ABC):
     max_iterations: int = 200
 
     def __post_init__(self) -> None:
-        whole_number(self.max_iterations, "max_iterations", least=0)
+        whole_number(self.max_iterations, "max_iterations", least=0, most=10**6)
 
     @abstractmethod
     def _from_candidate(self, stages: Stages, candidate: Candidate | None) -> Estimates:

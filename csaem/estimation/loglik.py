@@ -19,7 +19,7 @@ from ..model.model import Model
 from ..model.parameters import Values
 from ..model.symbolic.program import Motion
 from ..runtime.arrays import Floats
-from ..runtime.options import positive_number
+from ..runtime.options import checked_precision
 from ..runtime.progress import Progress
 from ..runtime.seeds import Seed
 
@@ -51,7 +51,7 @@ def loglik(
     """
     binding = Binding(model, data)
     problem, root = Problem(binding, threads, binding.system(params)), Seed.given(seed)
-    theta, precision = problem.theta(params), positive_number(precision, "precision")
+    theta, precision = problem.theta(params), checked_precision(precision)
     with np.errstate(all="ignore"), Progress(progress) as bar:
         found = _value(problem, theta, root, precision, bar)
         if found.value == -np.inf and problem.system.motion is Motion.ODE:

@@ -66,7 +66,12 @@ def step_failure(problem: Problem, check: StepCheck) -> str | None:
 
 
 def record(
-    stages: Stages, outcome: Outcome[Any], found: Evaluation, failure: str | None, estimator: str
+    stages: Stages,
+    outcome: Outcome[Any],
+    found: Evaluation,
+    failure: str | None,
+    estimator: str,
+    is_near_maximum: bool = False,
 ) -> Estimates:
     problem, space, theta = found.problem, stages.space, stages.space.theta(outcome.iterate.u)
     names = [p.name for p in problem.parameters]
@@ -101,6 +106,7 @@ def record(
         deviates=found.deviates,
         trace=stages.trace.table(names),
         substeps=typical_substeps(problem),
+        is_near_maximum=is_near_maximum,
     )
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from ..likelihood.tolerances import TOLERANCES
 from ..optimize.trust_region import Status
 from ..runtime.errors import DataError
-from ..runtime.options import positive_number, whole_number
+from ..runtime.options import checked_precision, whole_number
 from ..saem.chains import EffectChains, ParticleChains
 from ..saem.loop import SaemResult, Schedule, saem
 from ..saem.update import NewtonUpdate
@@ -44,10 +44,12 @@ class Saem(Estimator):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        positive_number(self.precision, "precision")
+        checked_precision(self.precision)
         object.__setattr__(self, "recipe", Recipe(*self.recipe))
         for name, value in self.recipe._asdict().items():
-            whole_number(value, name, least=0, most=10**9)
+            whole_number(value, name, least=0, most=10**6)
+        burn_in, averaging, sweeps = self.recipe
+        whole_number((burn_in + averaging) * sweeps, "(burn_in + averaging) * sweeps", least=0)
 
     @abstractmethod
     def _saem(self, stages: Stages, warm: WarmStart) -> SaemResult:
@@ -75,10 +77,10 @@ class Saem(Estimator):
         error = plan.whole_error(final.error)
         missed = max(final.error_ratios[0], plan.unreached / likelihood.aims(plan.levels)[0])
         is_accurate = missed <= TOLERANCES.failing_ratio and final.value > -np.inf
-        failure = failure or step_failure(plan.problem, plan.steps)
-        failure = failure or (None if is_accurate else INACCURATE)
+        fault = step_failure(plan.problem, plan.steps) or (None if is_accurate else INACCURATE)
+        is_near = not (self.finish or fault) and outcome.is_near_maximum
         found = Evaluation(plan.problem, by_subject, error, likelihood.individuals(plan))
-        return record(stages, outcome, found, failure, type(self).__name__)
+        return record(stages, outcome, found, failure or fault, type(self).__name__, is_near)
 
     def _warm_start(self, stages: Stages, candidate: Candidate) -> WarmStart:
         """Where particles disagree with the extended Kalman filter, only its place is taken."""

@@ -30,7 +30,7 @@ class SaemMcmc(Saem):
         super().__post_init__()
         one_of(self.sweep, "sweep", ["collapsed", "gibbs"])
         if self.chains is not None:
-            whole_number(self.chains, "chains", least=1)
+            whole_number(self.chains, "chains", least=1, most=1000)
 
     @classmethod
     def published(cls) -> Self:

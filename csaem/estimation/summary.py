@@ -10,6 +10,7 @@ APPROXIMATE = (
     "This fit is approximate: it maximises Laplace's approximation to the likelihood. For the "
     "exact answer, use csaem.fit."
 )
+NO_ERRORS = "There are no standard errors or intervals, since those hold only at a maximum."
 
 
 def headline(fit: Estimates) -> str:
@@ -68,6 +69,7 @@ def _aligned(rows: list[list[str]]) -> str:
 
 def remarks_on(fit: Estimates) -> list[str]:
     notes = [APPROXIMATE] * fit.is_approximate
+    notes += [NO_ERRORS] * (not fit.has_errors)
     for name, edge in fit.at_edge.items():
         place = {0: "zero", math.inf: "infinity"}.get(edge, f"{edge:g}")
         if math.isfinite(edge) and abs(fit.estimates[name] - edge) > 1e-3 * (

@@ -1,21 +1,42 @@
-"""Functions of the parameters, with standard errors by the delta method."""
+"""Functions of the parameters, with standard errors by the delta method where that holds.
 
+It fails at an edge and on a ridge. There the offending parameter is held at a few values and the
+rest are refitted, which leaves fits for which it does hold.
+"""
+
+import math
+from dataclasses import dataclass
 from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
 
 from ..estimation.estimates import Estimates, shifted
+from ..likelihood.tolerances import TOLERANCES
 from ..model.equations import Equations
 from ..model.language.grammar import expression_in
 from ..model.symbolic.calculus import jacobian
 from ..model.symbolic.expressions import Expr, evaluate, inputs_of, nodes_of, substitute
 from ..runtime.errors import ModelError, suggestion
 from ..runtime.options import probability
+from .profiles import profile
+from .refits import FAILURES, Refit
+
+# Of the way from an edge to the end of its interval. An ellipse's extent is then found within 1%.
+SHARES = np.sin(np.radians(np.arange(15, 91, 15))).tolist()
+MOST_EDGES = 2  # each multiplies the refits by about 12
+STRIDES = (2, 0.7, 0.2, 0.05)  # along a ridge, on the log scale; the longest level one is taken
+# What a determined function may change by along a ridge: in standard errors, since the refits have
+# errors of their own; and against the changes that its parameters would make one by one.
+LARGEST_DRIFT, LARGEST_REMAINDER = 0.3, 0.05
+UNKNOWN = math.nan, math.nan, math.nan
+
+Spread = tuple[float, float, float]  # a standard error, and the ends of an interval
 
 
 class Derived(NamedTuple):
-    """`lower` and `upper` make a Wald interval, on the log scale if the value must be positive."""
+    """`lower` and `upper` make a Wald interval, on the log scale if the value must be positive.
+    With a parameter at an edge, they are from the profile likelihood, and `se` is NaN."""
 
     value: float
     se: float
@@ -23,8 +44,128 @@ class Derived(NamedTuple):
     upper: float
 
 
+@dataclass(frozen=True)
+class _Function:
+    root: Expr
+    symbols: dict[str, Expr]
+
+    def __call__(self, values: dict[str, float]) -> float:
+        return self._of(self.root, values)
+
+    def _of(self, node: Expr, values: dict[str, float]) -> float:
+        return float(np.asarray(evaluate(node, {x: values[n] for n, x in self.symbols.items()})))
+
+    @property
+    def names(self) -> list[str]:
+        nodes = set(nodes_of([self.root]))
+        return [name for name, symbol in self.symbols.items() if symbol in nodes]
+
+    def wald(self, fit: Estimates, z: float) -> Spread:
+        """With the parameters at an edge taken as known."""
+        names = [name for name in self.names if name not in (*fit.fixed, *fit.at_edge)]
+        slopes = jacobian([self.root], [self.symbols[name] for name in names])
+        gradient = np.array([self._of(slope, fit.estimates) for slope in slopes])
+        se = float(np.sqrt(gradient @ fit.covariance.loc[names, names].to_numpy() @ gradient))
+        value, ranges = self(fit.estimates), {x: fit.ranges[n] for n, x in self.symbols.items()}
+        is_positive = value > 0 and _is_positive(self.root, ranges)
+        ends = ranges.get(self.root) or (0 if is_positive else -np.inf, np.inf)
+        return se, *(
+            (shifted(value, -z * se, *ends), shifted(value, z * se, *ends))
+            if se
+            else (value, value)
+        )
+
+
 def derive(fit: Estimates, expression: str, level: float) -> Derived:
     z = NormalDist().inv_cdf(0.5 + probability(level, "level") / 2)
+    function = _parsed(fit, expression)
+    if math.isnan(value := function(fit.estimates)):
+        raise ModelError(f"In derive: {expression} is undefined at the estimates.")
+    with np.errstate(all="ignore"):
+        return Derived(value, *_spread(function, fit, z, MOST_EDGES))
+
+
+def _spread(function: _Function, fit: Estimates | None, z: float, most_edges: int) -> Spread:
+    if fit is None or not fit.has_errors:
+        return UNKNOWN
+    edges = [name for name in function.names if name in fit.at_edge]
+    for group in fit.inseparable:
+        if members := [name for name in group if name in function.names]:
+            return _on_ridge(function, fit, members, z, most_edges) if members[1:] else UNKNOWN
+    if edges and (len(edges) > most_edges or not fit.converged):
+        return UNKNOWN
+    return _at_edge(function, fit, edges, z, most_edges) if edges else function.wald(fit, z)
+
+
+def _held(fit: Estimates, name: str, value: float) -> Estimates | None:
+    try:
+        refit = Refit.like(fit, fit.threads).holding({name: value}).estimates(fit.data, fit.seed)
+    except FAILURES:
+        return None
+    return refit if refit.converged else None
+
+
+def _at_edge(function: _Function, fit: Estimates, edges: list[str], z: float, most: int) -> Spread:
+    """The function's range over the likelihood region. Each value of the edge's parameter uses up
+    some of z squared, and leaves the rest for an interval in the other parameters."""
+    name, level = edges[0], 2 * NormalDist().cdf(z) - 1
+    value, edge, (lower, upper) = fit.estimates[name], fit.at_edge[name], fit.ranges[name]
+    ends = profile(fit, name, level, None, None, fit.threads, False).table
+    limit = float(ends["upper" if edge == lower else "lower"].iloc[0])
+    if not math.isfinite(limit):
+        return UNKNOWN
+    first = _spread(function, _held(fit, name, value), z, most - 1) if edges[1:] else None
+    found = [*(first or function.wald(fit, z))[1:]]
+    # A correlation may stop short of its edge, at the limit that the others allow.
+    if abs(value - edge) <= 1e-3 * (upper - lower):
+        found += [x for x in [function(fit.estimates | {name: edge})] if not math.isnan(x)]
+    for share in SHARES:
+        held = limit / share if math.isinf(edge) else value + share * (limit - value)
+        if (refit := _held(fit, name, held)) is None:
+            return UNKNOWN
+        left = z * z - 2 * max(fit.loglik - refit.loglik, 0)
+        if share == 1 or left <= 0:
+            found.append(function(refit.estimates))
+        else:
+            found += _spread(function, refit, math.sqrt(left), most - 1)[1:]
+    return math.nan, float(np.min(found)), float(np.max(found))
+
+
+def _on_ridge(
+    function: _Function, fit: Estimates, members: list[str], z: float, most: int
+) -> Spread:
+    """A determined function is the same wherever one of the ridge's parameters is held. Its slope
+    along the ridge would not show that, since the slope of a + b on a b = 1 vanishes at a = b."""
+    name = members[0]
+    here = _held(fit, name, fit.estimates[name])
+    se, lower, upper = spread = _spread(function, here, z, most)
+    if here is None or math.isnan(lower):
+        return UNKNOWN
+    value, others = function(here.estimates), [_along(here, name, side) for side in (-1, 1)]
+    allowed = LARGEST_DRIFT * ((upper - lower) / (2 * z) if math.isnan(se) else se)
+    for there in filter(None, others):
+        moved = {member: there.estimates[member] for member in members}
+        apart = sum(abs(function(here.estimates | {n: x}) - value) for n, x in moved.items())
+        change = abs(function(here.estimates | moved) - value)
+        if not change <= min(allowed, LARGEST_REMAINDER * apart):
+            return UNKNOWN
+    return spread if any(others) else UNKNOWN
+
+
+def _along(fit: Estimates, name: str, side: int) -> Estimates | None:
+    """A fit that is as high, with this parameter held well to one side."""
+    value, (lower, upper) = fit.estimates[name], fit.ranges[name]
+    steepness = 1 / (value - lower) + 1 / (upper - value)
+    unit = 1 / steepness if steepness else max(abs(value), 1)
+    for stride in STRIDES:
+        if there := _held(fit, name, shifted(value, side * stride * unit, lower, upper)):
+            noise = 4 * math.hypot(fit.loglik_se, there.loglik_se)
+            if there.loglik > fit.loglik - TOLERANCES.sampled_resolution - noise:
+                return there
+    return None
+
+
+def _parsed(fit: Estimates, expression: str) -> _Function:
     equations = Equations(fit.model.text)  # its own, since the graph grows
     root = expression_in(expression, equations.graph, "derive")
     symbols = equations.parameter_symbols
@@ -38,24 +179,7 @@ def derive(fit: Estimates, expression: str, level: float) -> Derived:
             raise ModelError(
                 f"In derive: '{name}' differs between subjects or times. Use parameters."
             )
-    (root,) = substitute([root], meanings)
-    at = dict(zip(symbols, fit.estimates.values()))
-    value, *slopes = (
-        float(np.asarray(evaluate(x, at))) for x in [root, *jacobian([root], symbols)]
-    )
-    is_known = [name in fit.fixed or name in fit.at_edge for name in fit.estimates]
-    varies = np.not_equal(slopes, 0) & ~np.array(is_known, bool)
-    gradient = np.array(slopes)[varies]
-    se = float(np.sqrt(gradient @ fit.covariance.to_numpy()[varies][:, varies] @ gradient))
-    if not varies.any() and any(
-        slope and name in fit.at_edge for slope, name in zip(slopes, fit.estimates)
-    ):
-        se = np.nan
-    if np.isnan(value):
-        raise ModelError(f"In derive: {expression} is undefined at the estimates.")
-    ranges = dict(zip(symbols, fit.ranges.values()))
-    ends = ranges.get(root) or (0 if value > 0 and _is_positive(root, ranges) else -np.inf, np.inf)
-    return Derived(value, se, *(shifted(value, side * z * se, *ends) for side in (-1, 1)))
+    return _Function(substitute([root], meanings)[0], dict(zip(fit.estimates, symbols)))
 
 
 def _is_positive(root: Expr, ranges: dict[Expr, tuple[float, float]]) -> bool:

@@ -3,7 +3,7 @@
 import math
 import textwrap
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from statistics import NormalDist
 
 import numpy as np
@@ -119,9 +119,7 @@ class _Search:
         for attempt in range(MOST_REFITS):
             if value == edge or (outside is None and attempt == MOST_STRIDES):
                 return found(edge)
-            start = {key: x for key, x in self.refit.start.items() if key != name}
-            refit = replace(self.refit, start=start, fixed=self.refit.fixed | {name: value})
-            result = refit(lambda: self.data, self.seed)
+            result = self.refit.holding({name: value})(lambda: self.data, self.seed)
             if result["failure"]:
                 return found(math.nan, f"at {value:.4g}, {result['failure']}.")
             points.append([value, result["loglik"]])

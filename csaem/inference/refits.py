@@ -1,7 +1,7 @@
 """Fits made by the hundred, each reduced to plain numbers that can travel and be kept."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from numpy.linalg import LinAlgError
@@ -16,6 +16,8 @@ from ..runtime.executors import Pool, completed
 from ..runtime.progress import Progress
 from ..storage.archive import Tree
 from ..storage.journal import Journal
+
+FAILURES = (DataError, ModelError, ArithmeticError, LinAlgError)  # of one refit among many
 
 
 @dataclass(frozen=True)
@@ -46,24 +48,25 @@ class Refit:
     def identity(self) -> Tree:
         return [self.model.text, repr(self.estimator), self.start, self.fixed]
 
+    def holding(self, values: dict[str, float]) -> "Refit":
+        start = {name: x for name, x in self.start.items() if name not in values}
+        return replace(self, start=start, fixed=self.fixed | values)
+
+    def estimates(self, data: DataSource, seed: int) -> Estimates:
+        binding = Binding(self.model, data)
+        estimator = self.estimator or estimator_for(binding.system(self.fixed))()
+        options = self.starts, self.threads
+        return estimator.estimate(binding, seed, self.start, self.fixed, *options, progress=False)
+
     def __call__(self, data: Callable[[], DataSource], seed: int) -> Tree:
         """`failure` is None for a result that can be used."""
         try:
-            binding = Binding(self.model, data())
-            estimator = self.estimator or estimator_for(binding.system(self.fixed))()
-            made = estimator.estimate(
-                binding,
-                seed,
-                self.start,
-                self.fixed,
-                starts=self.starts,
-                threads=self.threads,
-                progress=False,
-            )
-        except (DataError, ModelError, ArithmeticError, LinAlgError) as error:
+            made = self.estimates(data(), seed)
+        except FAILURES as error:
             return {"failure": f"{type(error).__name__}: {error}"}
+        is_judged = self.estimator is None or self.estimator.claims_a_maximum
         return {
-            "failure": made.failure if estimator.claims_a_maximum else None,
+            "failure": made.failure if is_judged else None,
             "loglik": made.loglik,
             "error": made.loglik_se,
             "table": made.table.to_numpy(),

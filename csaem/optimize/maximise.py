@@ -42,6 +42,20 @@ class Outcome(Generic[P]):
     findings: Findings
     is_informed: bool  # whether the iterate's curvature is the information there
 
+    @property
+    def is_near_maximum(self) -> bool:
+        """Whether the information is accurate, concave beyond doubt, and leaves next to nothing to
+        gain. This is the evidence that can be had without taking a step."""
+        here, model = self.iterate, self.iterate.model
+        worst = max(map(here.error_ratio, (Order.SCORE, Order.INFORMATION)))
+        return (
+            self.is_informed
+            and worst <= TOLERANCES.failing_ratio
+            and model.is_concave
+            and model.decrement < TOLERANCES.last_gain
+            and self.findings.determined.issuperset(model.doubtful(1, here.slopes))
+        )
+
 
 class _Stop(Exception):
     pass

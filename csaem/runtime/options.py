@@ -2,16 +2,45 @@
 
 import math
 import numbers
-import os
 from collections.abc import Collection
 
+from .cores import usable_cores
 
-def whole_number(value: object, name: str, *, least: int, most: float = math.inf) -> int:
+MOST_COUNT = 10**8  # of anything that has no limit of its own
+MOST_NUMBERS = 2 * 10**8  # in one result: 1.6 GB
+PRECISIONS = (0.001, 100)
+
+
+def whole_number(value: object, name: str, *, least: int, most: float = MOST_COUNT) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
         raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
     if int(value) > most:
         raise ValueError(f"{name} may be at most {most:,}.")
     return int(value)
+
+
+def require_size(numbers: int, name: str) -> None:
+    """For a result whose size is a product of counts."""
+    if numbers > MOST_NUMBERS:
+        raise ValueError(
+            f"So many {name} would make {numbers:,} numbers, and a result may have at most "
+            f"{MOST_NUMBERS:,}."
+        )
+
+
+def chain_length(draws: int, burn_in: int, thin: int) -> tuple[int, int, int]:
+    """The same three, once checked."""
+    draws, thin = whole_number(draws, "draws", least=1), whole_number(thin, "thin", least=1)
+    burn_in = whole_number(burn_in, "burn_in", least=0)
+    whole_number(burn_in + draws * thin, "burn_in + draws * thin", least=1)
+    return draws, burn_in, thin
+
+
+def checked_precision(value: object) -> float:
+    least, most = PRECISIONS
+    if not least <= (precision := positive_number(value, "precision")) <= most:
+        raise ValueError(f"precision must be at least {least} and at most {most}.")
+    return precision
 
 
 def positive_number(value: object, name: str) -> float:
@@ -38,5 +67,5 @@ def probability(value: object, name: str) -> float:
 
 def thread_count(threads: int | None) -> int:
     if threads is not None:
-        return min(whole_number(threads, "threads", least=1), 1024)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        return min(whole_number(threads, "threads", least=1, most=math.inf), 1024)
+    return usable_cores()

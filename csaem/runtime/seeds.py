@@ -1,6 +1,7 @@
 """Derives every random stream from one seed, by what the stream is for."""
 
 import hashlib
+import math
 import secrets
 from dataclasses import dataclass
 from typing import Self
@@ -19,7 +20,11 @@ class Seed:
 
     @classmethod
     def given(cls, seed: int | None) -> Self:
-        return cls(secrets.randbits(32) if seed is None else whole_number(seed, "seed", least=0))
+        return cls(
+            secrets.randbits(32)
+            if seed is None
+            else whole_number(seed, "seed", least=0, most=math.inf)
+        )
 
     def branch(self, *purpose: str | int) -> Self:
         return type(self)(self.number, (*self.path, *purpose))
