@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from .runtime import native
 from .runtime.arrays import Floats
-from .runtime.options import whole_number
+from .runtime.options import require_size, whole_number
 from .runtime.seeds import Seed
 
 __all__ = ["covariance", "mean", "simulate", "transition_logpdf"]
@@ -60,8 +60,11 @@ def simulate(
     gaps = np.diff(t[order], prepend=0.0)
     steps = _steps(gaps, k, tau, gamma)
     if euler_steps is not None:
-        steps = _euler_steps(gaps, k, tau, gamma, whole_number(euler_steps, "euler_steps", least=1))
+        steps = _euler_steps(
+            gaps, k, tau, gamma, whole_number(euler_steps, "euler_steps", least=1, most=10**6)
+        )
     count = 1 if paths is None else whole_number(paths, "paths", least=1)
+    require_size(count * len(t), "paths")
     drawn = native.scalar_paths(start, steps, Seed.given(seed).key("ou"), count)[np.argsort(order)]
     return drawn[:, 0] if paths is None else drawn.T
 

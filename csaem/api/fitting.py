@@ -35,7 +35,8 @@ def fit(
     precision: divides the Monte Carlo and integration errors that are aimed at. With particles, 2
         takes about four times as long, and 0.5 a third.
     max_iterations: limits SAEM's burn-in, and again the steps on each likelihood.
-    threads: by default one for each core. The result does not depend on it.
+    threads: by default one for each core, within a container's quota. The result does not
+        depend on it.
     progress: by default a bar appears after a second, in a terminal or a notebook.
     checkpoint: a file from which the same call resumes, to the same result, if this one is killed.
     """

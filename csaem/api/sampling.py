@@ -14,10 +14,8 @@ from ..model.model import Model
 from ..model.parameters import Values
 from ..runtime.errors import ModelError
 from ..runtime.executors import Pool
-from ..runtime.options import one_of, thread_count, whole_number
+from ..runtime.options import one_of, require_size, thread_count, whole_number
 from ..runtime.seeds import Seed
-
-MOST_NUMBERS = 10**9  # in the draws of all shards
 
 
 def sample(
@@ -48,7 +46,7 @@ def sample(
         run on threads. The result does not depend on it.
     """
     part = Part(
-        whole_number(draws, "draws", least=FEWEST_DRAWS),
+        whole_number(draws, "draws", least=FEWEST_DRAWS, most=10**7),
         whole_number(chains, "chains", least=1, most=1000),
         Seed.given(seed),
         threads if threads is None else thread_count(threads),
@@ -67,6 +65,5 @@ def sample(
         )
     else:
         evidence = Study.of(Binding(model, data), start, fixed)
-    if part.draws * part.chains * shards * len(evidence.ranges) > MOST_NUMBERS:
-        raise ValueError(f"The draws would be more than {MOST_NUMBERS:,} numbers.")
+    require_size(part.draws * part.chains * shards * len(evidence.ranges), "draws")
     return sample_in(evidence, part, shards, combine, executor)

@@ -38,10 +38,12 @@ def filters_for(
     def noise(sizes: Indices, period: Indices) -> Floats:
         """[2][subjects]: the variances of an estimate, and of its change."""
         filtered = engine.using(particles(sizes, period))
-        found = np.array([
-            filtered.conditional(theta, np.repeat(eta[:, None], TRIALS, axis=1)).clip(LOST)
-            for theta, eta in [*moves, here, *jumps]
-        ])
+        found = np.array(
+            [
+                filtered.conditional(theta, np.repeat(eta[:, None], TRIALS, axis=1)).clip(LOST)
+                for theta, eta in [*moves, here, *jumps]
+            ]
+        )
         own = found[len(moves) :].var(axis=2, ddof=1).max(axis=0)
         changes = (found - found[len(moves)]).var(axis=2, ddof=1)
         far = changes[len(moves) :].max(axis=0) * SHARED_NOISE / JUMP_NOISE

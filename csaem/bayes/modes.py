@@ -55,14 +55,16 @@ def rotations(engine: Engine, modes: list[Mode]) -> Floats:
         subject = np.repeat(np.arange(n), np.diff(engine.events.first_row))
         for rotation, mode in zip(result[1:], modes[1:]):
             cross = 1e-9 * rotation
-            np.add.at(cross, subject, np.einsum("irk,jrk->rij", _sensitivities(engine, mode), first))
+            np.add.at(
+                cross, subject, np.einsum("irk,jrk->rij", _sensitivities(engine, mode), first)
+            )
             left, _, right = np.linalg.svd(cross)
             rotation[:] = left @ right
     return result
 
 
 def _sensitivities(engine: Engine, mode: Mode) -> Floats:
-    """[d][rows][...]: of the measurements' means and SDs to z, in the metric of their information."""
+    """[d][rows][...]: of the measurements' means and SDs to z, scaled by their information."""
     d, changes = engine.n_effects, []
     curvature = mode.sketch[:, 2 * d : d * (d + 2)].reshape(-1, d, d)
     for axis in np.linalg.inv(np.linalg.cholesky(curvature + np.eye(d))).swapaxes(0, 1):

@@ -10,24 +10,24 @@ from ..engine.problem import Problem
 from ..engine.structs import Particles, Shape, SweepBatch, Target, TargetMode, Walkers
 from ..engine.substeps import COARSE, MODERATE, has_substeps, with_enough_steps, with_steps_like
 from ..estimation.choice import estimator_for
-from ..likelihood.discretisation import has_room
-from ..likelihood.filters import TWIST_COST
-from ..likelihood.modes import follow, modes_near, required_effects
-from ..model.parameters import Values
-from ..model.ranges import Ranges
-from ..model.symbolic.program import Motion
-from ..runtime.arrays import Floats, Indices
-from ..runtime.progress import Progress
 from ..estimation.screening import MOST_STEPS
 from ..estimation.stages import Stages
 from ..estimation.trace import Trace
+from ..likelihood.discretisation import has_room
+from ..likelihood.filters import TWIST_COST
+from ..likelihood.modes import follow, modes_near, required_effects
 from ..likelihood.space import Space
+from ..model.parameters import Values
+from ..model.ranges import Ranges
 from ..model.symbolic.expressions import Expr
-from .modes import Mode, failure_to_move, rotations, worth_visiting
-from .search import Peak, Search
+from ..model.symbolic.program import Motion
+from ..runtime.arrays import Floats, Indices
+from ..runtime.progress import Progress
 from .coordinates import Coordinates
 from .filters import Spot, filters_for
+from .modes import Mode, failure_to_move, rotations, worth_visiting
 from .running import Sampler
+from .search import Peak, Search
 from .shapes import learnt_shape, nearest, normal_shape, shifts, standardised
 from .shards import Part
 from .sketches import sketches
@@ -99,7 +99,9 @@ class PopulationSampler(Sampler):
         is_free = np.isin(np.arange(len(theta)), self._free)
         space = Space(problem, theta, is_free, ~is_free, first.ranges)
         with Progress(part.progress) as bar:
-            stages = Stages(problem, space, part.seed.branch("modes"), Trace(space, bar), MOST_STEPS)
+            stages = Stages(
+                problem, space, part.seed.branch("modes"), Trace(space, bar), MOST_STEPS
+            )
             peaks = Search(stages, eta, prior, part.prior_power, part.copies).peaks()
         # Only particles can judge a model that the extended Kalman filter gets wrong.
         if is_doubtful := not stages.is_nearly_gaussian(space.start, eta):
@@ -197,7 +199,9 @@ class PopulationSampler(Sampler):
             (self._theta_at(self._latest[chain]), walkers.eta[chain, :: self._part.copies])
             for chain in np.flatnonzero(walkers.mode == k)
         ] or [(mode.anchor, mode.eta)]
-        return np.hstack([self._engine.reexpress(x, theta, eta[:, None].copy()) for x, eta in spots])
+        return np.hstack(
+            [self._engine.reexpress(x, theta, eta[:, None].copy()) for x, eta in spots]
+        )
 
     def _steps_at(self, theta: Floats, eta: Floats) -> Floats:
         enough = with_enough_steps(self._problem, theta, eta, self._tolerance, self._part.seed)

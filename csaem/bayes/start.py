@@ -41,9 +41,7 @@ class Start:
     def guesses(self, theta: Floats) -> Floats:
         """At each subject's deviates: with the origin's effects, with its deviates, and at 0."""
         own = self.deviates[:, None].copy()
-        return np.concatenate(
-            [self.engine.reexpress(self.origin, theta, own), own, 0 * own], 1
-        )
+        return np.concatenate([self.engine.reexpress(self.origin, theta, own), own, 0 * own], 1)
 
     def best(self, fit: Estimates) -> Floats:
         priors = self.priors

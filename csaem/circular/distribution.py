@@ -9,7 +9,7 @@ from scipy.special import erfcx, ndtr
 
 from ..runtime.arrays import Floats
 from ..runtime.errors import DataError
-from ..runtime.options import one_of
+from ..runtime.options import one_of, require_size
 from .angles import TURN, from_radians, read_angles, to_radians, units_called
 
 COVARIANCES = ("identity", "general")
@@ -57,6 +57,7 @@ class projected_normal:
 
     def rvs(self, size: int | tuple[int, ...] | None = None, random_state: Any = None) -> Floats:
         """`random_state` is a seed or a NumPy generator."""
+        require_size(2 * math.prod(np.ravel(1 if size is None else size).tolist()), "angles")
         z = np.random.default_rng(random_state).multivariate_normal(self.mu, self.cov, size)
         return from_radians(np.arctan2(z[..., 1], z[..., 0]), self.units)
 

@@ -186,7 +186,7 @@ def _binned(x: Floats, bins: int | ArrayLike | None) -> Indices:
         if len(values) <= min(2 * MOST_BINS, len(x) / 8):  # a shared schedule
             return place
         bins = min(max(len(x) // LEAST_IN_A_BIN, 1), MOST_BINS)
-    count = whole_number(bins, "bins", least=1)
+    count = whole_number(bins, "bins", least=1, most=10_000)
     ordered, size, cuts = np.sort(x), len(x) / count, []
     gaps = np.diff(ordered, prepend=ordered[0])
     for k in range(1, min(count, len(x))):

@@ -12,7 +12,7 @@ from ..data.schedule import Grid
 from ..engine.simulation import simulated
 from ..estimation.estimates import Estimates
 from ..runtime.arrays import Floats, Indices
-from ..runtime.options import probability, whole_number
+from ..runtime.options import probability, require_size, whole_number
 from ..runtime.seeds import Seed
 from .new_tables import table_for
 from .posterior import parameter_draws, paths
@@ -69,8 +69,9 @@ def simulations(
     hidden: bool,
     seed: int | None,
 ) -> pd.DataFrame:
-    root, count = Seed.given(seed), whole_number(replicates, "replicates", least=1)
+    root, count = Seed.given(seed), whole_number(replicates, "replicates", least=1, most=MOST_DRAWS)
     binding = Binding(fit.model, table_for(fit, data), purpose="new design")
+    require_size(count * binding.data.frame.size, "replicates")
     thetas = parameter_draws(fit, count, root) if uncertainty else [fit.estimates.values()] * count
     tables = []
     for k, theta in enumerate(thetas):

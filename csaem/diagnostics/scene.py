@@ -17,6 +17,7 @@ from ..estimation.estimates import Estimates
 from ..model.symbolic.program import Program
 from ..runtime.arrays import Floats, Indices
 from ..runtime.errors import DataError
+from ..runtime.options import require_size
 from ..runtime.seeds import Seed
 from .new_tables import table_for
 
@@ -49,6 +50,7 @@ class Scene:
 
     def batches(self, draws: int) -> Iterator[Indices]:
         """The subjects, in runs small enough to be drawn so many times."""
+        require_size(draws * int(np.diff(self.timeline.first_row).max()), "draws of one subject")
         batch = self.timeline.first_row[:-1] * draws // NUMBERS_AT_ONCE
         yield from np.split(np.arange(len(batch)), np.flatnonzero(np.diff(batch)) + 1)
 

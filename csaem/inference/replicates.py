@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from typing import Literal
 
 import numpy as np
@@ -169,7 +170,10 @@ def _run(
     root = 0 if isinstance(seed, Iterable) else seed
     journal = Journal(checkpoint, lambda: [refit.identity, work[0].identity(), work[1:]], root)
     if isinstance(seed, Iterable):
-        seeds = [whole_number(each, "seed", least=0) for each in seed]
+        seeds = [
+            whole_number(each, "seed", least=0, most=np.inf)
+            for each in islice(seed, MOST_REPLICATES + 1)
+        ]
         whole_number(len(seeds), "The number of seeds", least=1, most=MOST_REPLICATES)
     else:
         count = whole_number(count, "replicates", least=1, most=MOST_REPLICATES)

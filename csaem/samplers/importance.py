@@ -46,7 +46,7 @@ def importance_sampling(
     log_density: LogDensity, proposal: Proposal, *, draws: int, seed: int | None = None
 ) -> WeightedDraws:
     """Weighs draws from the proposal, whose tails should be heavier than the density's."""
-    draws = whole_number(draws, "draws", least=1)
+    draws = whole_number(draws, "draws", least=1, most=10**7)
     drawn = proposal.rvs(size=draws, random_state=Seed.given(seed).generator("proposal"))
     values = np.array(drawn, dtype=float, order="C").reshape(draws, -1)
     log_weights = sweeps.Density(log_density).map(values) - np.ravel(proposal.logpdf(drawn))

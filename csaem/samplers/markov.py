@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from ..engine import sweeps
 from ..runtime.arrays import Floats
-from ..runtime.options import whole_number
+from ..runtime.options import chain_length, require_size
 from ..runtime.seeds import Seed
 
 if TYPE_CHECKING:
@@ -92,8 +92,9 @@ def gibbs(
             covered += len(root)
     if covered != len(x):
         raise ValueError(f"start has {len(x)} coordinates, but the updates cover {covered}.")
-    values = np.empty((whole_number(draws, "draws", least=1), len(x)))
-    burn_in, thin = whole_number(burn_in, "burn_in", least=0), whole_number(thin, "thin", least=1)
+    draws, burn_in, thin = chain_length(draws, burn_in, thin)
+    require_size(draws * len(x), "draws")
+    values = np.empty((draws, len(x)))
     chain = sweeps.Chain(x, log_density, Seed.given(seed))
     return Draws(values, chain.run(compiled, burn_in, thin, values))
 

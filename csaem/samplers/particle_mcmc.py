@@ -12,7 +12,7 @@ from ..model.parameters import Values, with_values
 from ..runtime import native
 from ..runtime.arrays import Floats
 from ..runtime.errors import ModelError
-from ..runtime.options import whole_number
+from ..runtime.options import chain_length, require_size
 from ..runtime.seeds import Seed
 from .filtering import ParticleFilter
 from .markov import metropolis
@@ -45,17 +45,18 @@ def pimh(
 
     Each run of the filter proposes a path, which each subject accepts or not for itself.
     """
-    draws, thin = whole_number(draws, "draws", least=1), whole_number(thin, "thin", least=1)
+    draws, burn_in, thin = chain_length(draws, burn_in, thin)
     theta, root = _problem_of(bound).theta(params), Seed.given(seed)
     bound.choose_steps(theta)
     problem, subject = bound.problem, bound.problem.timeline.subject
     path, proposed = bound.empty_path(), bound.empty_path()
+    require_size(draws * path.size, "draws")
     loglik = bound.sweep(theta, root.key("start"), path=path)
     if not np.isfinite(loglik).all():
         name = problem.data.subjects[int(np.isfinite(loglik).argmin())]
         raise ModelError(f"Every particle of subject {name} is impossible at these parameters.")
     kept, n_accepted = np.empty((*path.shape, draws)), 0.0
-    for step in range(-whole_number(burn_in, "burn_in", least=0), draws * thin):
+    for step in range(-burn_in, draws * thin):
         rival = bound.sweep(theta, root.key("filter", step), path=proposed)
         uniform = native.draw(root.key("choice", step), len(loglik), normal=False)
         accepted = np.log(uniform) < rival - loglik

@@ -10,7 +10,7 @@ from ..model.parameters import Values
 from ..model.symbolic.program import Motion
 from ..runtime.arrays import Floats
 from ..runtime.errors import ModelError
-from ..runtime.options import whole_number
+from ..runtime.options import require_size, whole_number
 from ..runtime.seeds import Seed
 from ..saem.chains import ADAPTATION, EffectChains
 
@@ -47,6 +47,7 @@ def ffbs(
             "Use pimh instead."
         )
     engine, theta = problem.engine, problem.theta(params)
+    require_size(draws * engine.n_rows * len(problem.system.states), "draws")
     steps = STEPS_PER_EFFECT * engine.n_effects
     chains = _SettlingChains(problem, theta, np.ones(len(theta), bool), draws, steps, root)
     paths = np.empty((engine.n_rows, len(problem.system.states), draws))
