@@ -102,6 +102,19 @@ def test_a_sign_under_system_noise(law):
     assert_share(m > 0, 1 / (1 + np.mean(np.exp(-m[m > 0]))))
 
 
+@pytest.mark.parametrize("declared, share", [("Positive", 1), ("Real", 0.5)])
+def test_the_false_maxima_of_a_poor_approximation_are_not_modes(declared, share):
+    """The extended Kalman filter has many on a double well."""
+    well = written(
+        f"a = Positive(1); g = {declared}(0.6); X(0) = 1; dX = a*(X - X^3)*dt + g*dW;"
+        "observe y ~ Normal(X, 0.3); prior a ~ LogNormal(0, 2); prior g ~ Normal(0, 3)"
+    )
+    data = csaem.simulate(well, design(4, range(1, 15)), **ONE)
+    drawn = csaem.sample(well, data, draws=500, **ONE)
+    assert drawn.converged
+    assert (drawn.draws["g"] > 0).mean() == pytest.approx(share, abs=4 * 0.5 / 400**0.5)
+
+
 def test_chains_that_cannot_jump_have_not_converged(monkeypatch):
     """A single chain, so that R-hat has nothing to show."""
     restart = population.PopulationSampler.restart

@@ -28,8 +28,8 @@ class Mode(NamedTuple):
         return self.mixtures.centre[:, 0].copy()
 
 
-def worth_visiting(peaks: list[Peak], part: Part, keeps_own: bool) -> tuple[list[Peak], Floats]:
-    """With their shares. `keeps_own` is for a start that knows better than the approximation."""
+def worth_visiting(peaks: list[Peak], part: Part) -> tuple[list[Peak], Floats]:
+    """With their shares."""
     ratios = np.nan_to_num(np.exp([peak.log_mass - peaks[0].log_mass for peak in peaks]), nan=1)
     if part.is_shard:
         # Combining multiplies the shards' densities, which leaves only the mode that they agree on.
@@ -39,9 +39,8 @@ def worth_visiting(peaks: list[Peak], part: Part, keeps_own: bool) -> tuple[list
                 "shards=1, or priors that leave one mode."
             )
         return peaks[:1], np.ones(1)
-    is_kept = (ratios > NEGLIGIBLE) | [keeps_own and peak.is_own for peak in peaks]
-    shares = ratios[is_kept].clip(NEGLIGIBLE)
-    return [x for x, keep in zip(peaks, is_kept) if keep][:MOST_MODES], shares / shares.sum()
+    ratios = ratios[ratios > NEGLIGIBLE]
+    return peaks[: min(len(ratios), MOST_MODES)], ratios / ratios.sum()
 
 
 def rotations(engine: Engine, modes: list[Mode]) -> Floats:

@@ -103,10 +103,7 @@ class PopulationSampler(Sampler):
                 problem, space, part.seed.branch("modes"), Trace(space, bar), MOST_STEPS
             )
             peaks = Search(stages, eta, prior, part.prior_power, part.copies).peaks()
-        # Only particles can judge a model that the extended Kalman filter gets wrong.
-        if is_doubtful := not stages.is_nearly_gaussian(space.start, eta):
-            peaks = [x._replace(theta=theta, eta=eta) if x.is_own else x for x in peaks]
-        peaks, shares = worth_visiting(peaks, part, is_doubtful)
+        peaks, shares = worth_visiting(peaks, part)
         for peak in peaks:
             self._refine(self._steps_at(peak.theta, peak.eta.copy()))
         return peaks, shares

@@ -1,7 +1,8 @@
 """Finds a posterior's modes: the fit's scattered starts, on Laplace's approximation with the prior.
 
 Densities are those of the parameters' logs and logits. Each mode that is found is a new centre for
-starts, since symmetries compose.
+starts, since symmetries compose. The approximation can be rough, and have maxima of its own, so the
+exact likelihood judges what it proposes.
 """
 
 from dataclasses import dataclass, replace
@@ -18,6 +19,7 @@ from ..likelihood.laplace import LaplaceLikelihood, Modes
 from ..likelihood.space import Space
 from ..model.symbolic.expressions import Expr, evaluate
 from ..runtime.arrays import Floats, Indices, Mask
+from ..runtime.errors import DataError
 
 MOST_ROUNDS, MOST_MODES = 12, 64
 # Scattered starts in a round: as many as this much work allows, in rows times differences.
@@ -25,6 +27,9 @@ WORK, FEWEST_STARTS, MOST_STARTS = 20_000, 4, 96
 DEEPEST = 25.0  # below the highest, a start may still lead to a mode that matters
 SAME_MODE = 4.5  # in log density: each lies within 3 SDs of the other
 NUDGE = 1e-3
+# Two modes have a valley between them: somewhere on the way, the log density is this far below its
+# chord. It is sought at uneven fractions, since a third mode may lie halfway.
+VALLEY, WAYPOINTS, NEIGHBOURS = 1.0, (0.45, 0.2, 0.75), 3
 
 
 class Peak(NamedTuple):
@@ -34,7 +39,6 @@ class Peak(NamedTuple):
     eta: Floats
     information: Floats  # on the log or logit scale
     log_mass: float
-    is_own: bool  # whether the first start led to it
 
 
 @dataclass(frozen=True)
@@ -95,23 +99,70 @@ class Search:
         self._scatter = Scatter(space, is_relative, stages.seed.generator("starts"))
 
     def peaks(self) -> list[Peak]:
-        """The heaviest first. One is the first start's own."""
+        """The heaviest first."""
         problem, space = self._stages.problem, self._stages.space
         order: Indices = np.flatnonzero(problem.n_measurements)
         order = self._stages.seed.generator("screening").permutation(order)
         few = first_of(order, problem, FEW_SUBJECTS, FEW_ROWS, SHORT_SERIES)
         screen, size = self._screen(few), int(problem.n_measurements.sum())
-        found = self._explored(screen, few)
+        # Where the extended Kalman filter is poor, every round would find more maxima of its own.
+        is_close = self._stages.is_nearly_gaussian(space.start, self._eta)
+        found = self._explored(screen, MOST_ROUNDS if is_close else 1)
         if few.size < size or len(few.subjects) < len(self._eta):
             screen = self._screen(Part(np.arange(len(self._eta)), size, size))
             found = screen.ascend([screen.adopted(x, x.u) for x in found], keeps_all=True)
         if len(found := _distinct(found)) > 1:
             found = _distinct(screen.with_higher_modes(found))
+        if not is_close:
+            found += self._images(screen)
+        found = self._confirmed(found) if len(found) > 1 else found
         peaks = [
-            Peak(space.theta(x.u), x.plan.eta[0], *_information_and_mass(x, space), x.is_own)
-            for x in found
+            Peak(space.theta(x.u), x.plan.eta[0], *_information_and_mass(x, space)) for x in found
         ]
         return sorted(peaks, key=lambda peak: -peak.log_mass)
+
+    def _images(self, screen: Screen) -> list[Candidate]:
+        """The first start and its images, as they are. Where the extended Kalman filter is poor, a
+        fit by particles knows better than an ascent."""
+        likelihood, given = screen.likelihood, screen.given()
+        u = np.vstack([given.u, self._scatter.symmetric(given.u)[0]])
+        first = likelihood.first_plan(u, self._eta)
+        values, _, plan = likelihood.evaluate_many(u, first, np.ones(u.shape[1], dtype=bool))
+        return [replace(given, u=u[k], value=x, plan=plan.take([k])) for k, x in enumerate(values)]
+
+    def _height(self, u: Floats, near: Candidate) -> tuple[float, float]:
+        """The log density by the exact likelihood, and its error."""
+        prior_power, copies = self._powers
+        try:
+            value, error = self._stages.rough_value(u, near.plan.eta[0])
+        except DataError:
+            return -np.inf, 0.0
+        height = copies * value + prior_power * float(self._prior(u))
+        return (height, copies * error) if np.isfinite(height + error) else (-np.inf, 0.0)
+
+    def _confirmed(self, found: list[Candidate]) -> list[Candidate]:
+        """With their exact heights, and without those that lie on the slope of a higher one."""
+        heights = [self._height(x.u, x) for x in found]
+        judged = [(replace(x, value=value), error) for x, (value, error) in zip(found, heights)]
+        (top, _), *rest = sorted(judged, key=lambda pair: -pair[0].value)
+        kept = [top]
+        for x, error in rest:
+            metric = x.plan.information[0]
+            nearest = sorted(kept, key=lambda y: float((y.u - x.u) @ metric @ (y.u - x.u)))
+            is_high = x.value + 3 * error > top.value - DEEPEST
+            if is_high and all(self._has_valley(x, y) for y in nearest[:NEIGHBOURS]):
+                kept.append(x)
+        return kept if top.value > -np.inf else found[:1]
+
+    def _has_valley(self, a: Candidate, b: Candidate) -> bool:
+        for share in WAYPOINTS:
+            height, error = self._height(a.u + share * (b.u - a.u), a)
+            if (
+                height + min(3 * error, DEEPEST / 3)
+                < a.value + share * (b.value - a.value) - VALLEY
+            ):
+                return True
+        return False
 
     def _screen(self, part: Part) -> Screen:
         """A part of the study has its share of the prior, so that the modes stay in place."""
@@ -123,13 +174,13 @@ class Search:
         )
         return replace(screen, likelihood=posterior)
 
-    def _explored(self, screen: Screen, part: Part) -> list[Candidate]:
+    def _explored(self, screen: Screen, rounds: int) -> list[Candidate]:
         """Takes rounds of starts until one finds no new mode."""
         scatter, engine = self._scatter, screen.likelihood.engine
         cost = engine.n_rows * (engine.n_effects + 1) * len(scatter.space.start)
         count = int(np.clip(WORK // cost, FEWEST_STARTS, MOST_STARTS))
         new = found = screen.ascend([screen.given()])
-        for _ in range(MOST_ROUNDS):
+        for _ in range(rounds):
             moved = [f(x.u) for x in new for f in (scatter.along_profiles, scatter.symmetric)]
             fresh, held = map(np.vstack, zip(*moved))
             drawn = self._prior.quantiles(scatter.hypercube(count - count // 4))
