@@ -131,6 +131,8 @@ def test_measures_of_mixing_are_those_of_arviz(posterior):
         import arviz
 
         theirs = arviz.summary(posterior.to_arviz(), round_to="none")
+        tails = arviz.ess(posterior.to_arviz(), method="tail", prob=(0.05, 0.95))
+    theirs["ess_tail"] = [float(tails[name]) for name in posterior.draws]
     ours = posterior.summary()
     np.testing.assert_allclose(ours.rhat, theirs.r_hat, rtol=1e-6)
     np.testing.assert_allclose(ours[["ess", "ess_tail"]], theirs[["ess_bulk", "ess_tail"]], 0.02)

@@ -62,7 +62,7 @@ class ParticleFilter:
         substeps: int | None = None,
         threads: int | None = None,
     ) -> None:
-        self._count = whole_number(particles, "particles", least=1)
+        self._count = whole_number(particles, "particles", least=1, most=np.inf)
         is_optimal = one_of(proposal, "proposal", ["bootstrap", "optimal"]) == "optimal"
         threshold = THRESHOLDS[one_of(resample, "resample", THRESHOLDS)]
         self.problem = problem = Problem(Binding(model, data), threads)
@@ -135,8 +135,9 @@ class ParticleFilter:
         return loglik + self.problem.log_jacobian
 
     def _check_memory(self, generations: int) -> None:
-        if generations * (self._width + 1) * self._count > MOST_NUMBERS:
-            raise DataError(f"{self._count:,} particles would need over 4 GB for one subject.")
+        if self._count > (most := MOST_NUMBERS // (generations * (self._width + 1))):
+            cause = f"{self._count:,} particles would need over 4 GB for one subject."
+            raise DataError(f"{cause} Use at most {most:,}.")
 
 
 def particle_filter(

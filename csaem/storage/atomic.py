@@ -8,7 +8,6 @@ import fcntl
 import os
 import secrets
 import stat
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -17,7 +16,6 @@ from typing import BinaryIO
 from ..runtime.files import FilePath
 
 DRAFT, DIGITS = ".csaem-{}.part", 12
-SECONDS_TO_LOCK = 60  # an empty draft that is younger may be about to be locked
 
 
 @contextmanager
@@ -33,9 +31,7 @@ def replacing(path: FilePath) -> Iterator[BinaryIO]:
     try:
         _clear_drafts(folder)
         nameless = _nameless(folder)
-        with nameless or open(draft, "xb") as file:
-            with suppress(OSError):  # without locks, nothing is cleared either
-                fcntl.flock(file, fcntl.LOCK_EX)
+        with nameless or _named(draft) as file:
             with suppress(FileNotFoundError):
                 os.fchmod(file.fileno(), stat.S_IMODE(os.stat(target).st_mode))
             yield file
@@ -51,19 +47,31 @@ def replacing(path: FilePath) -> Iterator[BinaryIO]:
             os.remove(draft)
 
 
+def _locked(descriptor: int) -> BinaryIO:
+    with suppress(OSError):  # without locks, nothing is cleared either
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+    return open(descriptor, "wb")
+
+
+def _named(draft: Path) -> BinaryIO:
+    while True:
+        file = _locked(os.open(draft, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o666))
+        if draft.exists():  # another save may have cleared it before it was locked
+            return file
+        file.close()
+
+
 def _nameless(folder: Path) -> BinaryIO | None:
     with suppress(AttributeError, OSError):
         os.stat("/proc/self/fd")
-        return open(os.open(folder, os.O_TMPFILE | os.O_WRONLY, 0o666), "wb")
+        return _locked(os.open(folder, os.O_TMPFILE | os.O_WRONLY, 0o666))
     return None
 
 
 def _clear_drafts(folder: Path) -> None:
     for draft in folder.glob(DRAFT.format("[0-9a-f]" * DIGITS)):
         with suppress(OSError):
-            status = draft.lstat()
-            is_begun = status.st_size or time.time() - status.st_mtime > SECONDS_TO_LOCK
-            if stat.S_ISREG(status.st_mode) and is_begun:
+            if stat.S_ISREG(draft.lstat().st_mode):
                 with open(draft, "r+b") as file:
                     fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
                     draft.unlink()
