@@ -86,6 +86,25 @@ def test_a_population_flips_as_a_whole():
     assert_share(ratio > 1, 1 / (1 + np.mean(ratio[ratio > 1] ** -0.5)))
 
 
+@pytest.mark.parametrize(
+    "law", ["Normal(f, 0.3)", "Normal(f + X, 0.2)", "StudentT(1e5, f + X, 0.2)"]
+)
+def test_modes_that_do_not_mirror_each_other_with_effects(law):
+    """The last law is the second, by particles."""
+    uneven = written(
+        "m = Real(1); b ~ Normal(m, 0.1); f = b*b + 0.1*b*b*b; prior m ~ Normal(0.3, 1);"
+        + "dX = sqrt(0.05)*dW;" * ("X" in law)
+        + f"observe y ~ {law}"
+    )
+    data = csaem.simulate(uneven, design(12, [1]), {"m": 1.5}, **ONE)
+    drawn = csaem.sample(uneven, data, **ONE)
+    m = b = np.linspace(-4, 4, 1601)
+    given = stats.norm.pdf(data.y.to_numpy(), (b * b + 0.1 * b**3)[:, None], 0.3)
+    density = (stats.norm.pdf(b, m[:, None], 0.1) @ given).prod(axis=1) * stats.norm.pdf(m, 0.3, 1)
+    assert drawn.converged
+    assert_share(drawn.draws["m"] > 0, density[m > 0].sum() / density.sum())
+
+
 MIRRORED = (
     "m = Real(1); w = Positive(0.1); b ~ Normal(m, w); dX = (b*b - X)*dt + 0.3*dW;"
     "prior m ~ Normal(0.5, 1); prior w ~ LogNormal(-2, 0.3); observe y ~ "

@@ -50,7 +50,7 @@ import os, signal, sys, threading, csaem
 signal.signal(signal.SIGINT, signal.default_int_handler)
 model, call = csaem.Model.from_file(sys.argv[1]), csaem.sample
 threading.Timer(2, os.kill, [os.getpid(), signal.SIGINT]).start()
-call(model, sys.argv[2], draws=10**7, shards=2, seed=1)
+call(model, sys.argv[2], draws=4 * 10**6, shards=2, seed=1)
 """
 
 
