@@ -55,6 +55,15 @@ def test_a_quantity_that_is_infinite_at_the_edge(groups):
     assert fit.derive("s/w")[2:] == pytest.approx([lower, np.inf], rel=0.03)
 
 
+def test_an_edge_at_infinity():
+    y = np.random.default_rng(1).uniform(-1, 1, 50)
+    tails = written("s = Positive(1); nu = Positive(5); observe y ~ StudentT(nu, 0, s)")
+    fit = csaem.fit(tails, SERIES.assign(y=y), **ONE)
+    found, s = fit.derive("1/nu"), np.linspace(0.3, 0.8, 2000)[:, None]
+    fall = fit.loglik - stats.t.logpdf(y, 1 / found.upper, 0, s).sum(axis=1).max()
+    assert found.lower == 0 and fall == pytest.approx(stats.chi2.ppf(0.95, 1) / 2, abs=0.02)
+
+
 @pytest.mark.parametrize("start", [1, 6**0.5])
 def test_only_a_determined_function_has_a_standard_error(start, tmp_path):
     """From equal starts, a + b has no slope along the ridge."""
@@ -73,14 +82,17 @@ def test_a_ridge_in_two_directions():
     assert np.isnan([fit.derive(x).se for x in ("a + b", "b + c", "a + c", "a + b + 2*c")]).all()
 
 
-def test_a_rate_is_known_without_the_bioavailability():
+@pytest.mark.parametrize("fraction", [0.1, 0.7, 0.97])
+def test_a_rate_is_known_without_the_bioavailability(fraction):
+    """The ridge ends where the fraction is 1."""
     text = (
         "CL = Positive(1); V = Positive(10); F = Between(0, 1, 0.7); w = Positive(0.3);"
         "s = Positive(0.1); e ~ Normal(0, w); observe y ~ LogNormal(log(100*F/V) - CL/V*t + e, s)"
     )
     times = np.array([1.0, 2, 4, 8, 12])
     data = csaem.simulate(written(text), design(20, times), **ONE)
-    fit = csaem.fit(written(text), data, **ONE)
+    start = {"F": fraction, "CL": fraction / 0.7, "V": fraction / 0.07}
+    fit = csaem.fit(written(text), data, start=start, **ONE)
     se = fit.estimates["s"] / np.sqrt(20 * 5 * times.var())  # of the slope in a balanced design
     assert fit.inseparable == [["CL", "V", "F"]]
     assert fit.derive("CL/V").se == pytest.approx(se, rel=0.01)

@@ -129,7 +129,7 @@ def test_the_false_maxima_of_a_poor_approximation_are_not_modes(declared, share)
         "observe y ~ Normal(X, 0.3); prior a ~ LogNormal(0, 2); prior g ~ Normal(0, 3)"
     )
     data = csaem.simulate(well, design(4, range(1, 15)), **ONE)
-    drawn = csaem.sample(well, data, draws=500, **ONE)
+    drawn = csaem.sample(well, data, draws=1000, chains=2, **ONE)
     assert drawn.converged
     assert (drawn.draws["g"] > 0).mean() == pytest.approx(share, abs=4 * 0.5 / 400**0.5)
 

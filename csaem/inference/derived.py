@@ -141,28 +141,35 @@ def _on_ridge(
     se, lower, upper = spread = _spread(function, here, z, most)
     if here is None or math.isnan(lower):
         return UNKNOWN
-    value, others = function(here.estimates), [_along(here, name, side) for side in (-1, 1)]
+    value, others = function(here.estimates), _along(here, name)
     allowed = LARGEST_DRIFT * ((upper - lower) / (2 * z) if math.isnan(se) else se)
-    for there in filter(None, others):
+    for there in others:
         moved = {member: there.estimates[member] for member in members}
         apart = sum(abs(function(here.estimates | {n: x}) - value) for n, x in moved.items())
         change = abs(function(here.estimates | moved) - value)
         if not change <= min(allowed, LARGEST_REMAINDER * apart):
             return UNKNOWN
-    return spread if any(others) else UNKNOWN
+    return spread if others else UNKNOWN
 
 
-def _along(fit: Estimates, name: str, side: int) -> Estimates | None:
-    """A fit that is as high, with this parameter held well to one side."""
+def _along(fit: Estimates, name: str) -> list[Estimates]:
+    """Fits on the same ridge, with this parameter held well to either side."""
     value, (lower, upper) = fit.estimates[name], fit.ranges[name]
     steepness = 1 / (value - lower) + 1 / (upper - value)
     unit = 1 / steepness if steepness else max(abs(value), 1)
+
+    def is_level(there: Estimates) -> bool:
+        """A further edge means that the ridge has ended, if only just."""
+        allowed = TOLERANCES.sampled_resolution + 4 * math.hypot(fit.loglik_se, there.loglik_se)
+        return there.loglik > fit.loglik - allowed and there.at_edge.keys() <= fit.at_edge.keys()
+
     for stride in STRIDES:
-        if there := _held(fit, name, shifted(value, side * stride * unit, lower, upper)):
-            noise = 4 * math.hypot(fit.loglik_se, there.loglik_se)
-            if there.loglik > fit.loglik - TOLERANCES.sampled_resolution - noise:
-                return there
-    return None
+        sides = (
+            _held(fit, name, shifted(value, x * unit, lower, upper)) for x in (-stride, stride)
+        )
+        if found := [there for there in sides if there and is_level(there)]:
+            return found
+    return []
 
 
 def _parsed(fit: Estimates, expression: str) -> _Function:

@@ -52,7 +52,9 @@ def profile(
         raise ModelError(f"A profile starts from a maximum. {fit.message}")
     z, wald = NormalDist().inv_cdf(0.5 + probability(level, "level") / 2), fit.intervals(level)
     refit = Refit.like(fit, threads_for(executor, threads))
-    search = _Search(refit, fit.data, fit.estimates, fit.ranges, fit.loglik, z, fit.seed)
+    search = _Search(
+        refit, fit.data, fit.estimates, fit.ranges, fit.at_edge, fit.loglik, z, fit.seed
+    )
     journal = Journal(
         checkpoint, lambda: [refit.identity, fit.data.identity(), fit.loglik, z], fit.seed
     )
@@ -104,6 +106,7 @@ class _Search:
     data: Data
     estimates: dict[str, float]
     ranges: dict[str, tuple[float, float]]
+    at_edge: dict[str, float]
     top: float
     z: float
     seed: int
@@ -128,14 +131,18 @@ class _Search:
                 inside = value, root
             else:
                 outside = value, root
-            value = self._between(inside, outside) if outside else self._beyond(name, inside)
+            value = self._between(name, inside, outside) if outside else self._beyond(name, inside)
             if abs(root - self.z) < NEAR + result["error"] / self.z:
                 return found(value)
         return found(math.nan, f"{MOST_REFITS} refits did not settle it; it is near {value:.4g}.")
 
-    def _between(self, inside: tuple[float, float], outside: tuple[float, float]) -> float:
+    def _between(
+        self, name: str, inside: tuple[float, float], outside: tuple[float, float]
+    ) -> float:
         share = (self.z - inside[1]) / (outside[1] - inside[1])
         share = share if inside[1] > 0.1 else max(share, 0.2)
+        if self.at_edge.get(name) == math.inf:  # the likelihood then depends on its inverse
+            return 1 / ((1 - share) / inside[0] + share / outside[0])
         return inside[0] + share * (outside[0] - inside[0])
 
     def _beyond(self, name: str, inside: tuple[float, float]) -> float:
