@@ -99,6 +99,21 @@ def test_a_rate_is_known_without_the_bioavailability(fraction):
     assert fit.derive("CL/F").se > 0 and np.isnan(fit.derive("CL*F").se)
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_the_bioavailability_does_not_drift_to_the_end_of_its_ridge(seed):
+    oral = written(
+        "ka = Positive(1); CL = Positive(1); V = Positive(10); F = Between(0, 1, 0.8);"
+        "s = Positive(0.1); u = Positive(0.2); w = Positive(0.2); C ~ LogNormal(log(CL), u);"
+        "W ~ LogNormal(log(V), w); A(0) = 100*F; dA = -ka*A*dt; dB = (ka*A - C/W*B)*dt;"
+        "observe y ~ LogNormal(log(B/W), s)"
+    )
+    data = csaem.simulate(oral, design(20, [0.5, 1, 2, 4, 8, 12, 24]), seed=seed)
+    free, held = (csaem.fit(oral, data, fixed=x, seed=seed) for x in ({}, {"F": 1}))
+    assert free.inseparable == [["CL", "V", "F"]] and np.isnan(free.derive("CL*V").se)
+    for text in "CL/V", "CL/F":
+        assert free.derive(text).se == pytest.approx(held.derive(text).se, rel=0.05)
+
+
 @pytest.mark.parametrize("steps", [0, 1, 3])
 def test_a_fit_that_has_not_converged_has_no_intervals(steps, tmp_path):
     fit = csaem.fit(model("ou"), table("ou"), max_iterations=steps, start={"k": 30}, **ONE)

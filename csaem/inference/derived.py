@@ -91,7 +91,11 @@ def _spread(function: _Function, fit: Estimates | None, z: float, most_edges: in
     edges = [name for name in function.names if name in fit.at_edge]
     for group in fit.inseparable:
         if members := [name for name in group if name in function.names]:
-            return _on_ridge(function, fit, members, z, most_edges) if members[1:] else UNKNOWN
+            # The one with the narrowest range is held, lest the refits push it to an edge.
+            name = min(group, key=lambda name: fit.ranges[name][1] - fit.ranges[name][0])
+            return (
+                _on_ridge(function, fit, name, members, z, most_edges) if members[1:] else UNKNOWN
+            )
     if edges and (len(edges) > most_edges or not fit.converged):
         return UNKNOWN
     return _at_edge(function, fit, edges, z, most_edges) if edges else function.wald(fit, z)
@@ -132,11 +136,10 @@ def _at_edge(function: _Function, fit: Estimates, edges: list[str], z: float, mo
 
 
 def _on_ridge(
-    function: _Function, fit: Estimates, members: list[str], z: float, most: int
+    function: _Function, fit: Estimates, name: str, members: list[str], z: float, most: int
 ) -> Spread:
     """A determined function is the same wherever one of the ridge's parameters is held. Its slope
     along the ridge would not show that, since the slope of a + b on a b = 1 vanishes at a = b."""
-    name = members[0]
     here = _held(fit, name, fit.estimates[name])
     se, lower, upper = spread = _spread(function, here, z, most)
     if here is None or math.isnan(lower):

@@ -76,8 +76,10 @@ class _Search(Generic[P]):
     def __init__(self, optimiser: Optimiser[P], start: Iterate[P], hints: Findings) -> None:
         self.optimiser, self.here = optimiser, start
         self.boundaries = dict(hints.boundaries)
-        # An SD or a fraction may only be near its boundary, which a short step cannot tell.
-        self.ridges = [ridge for ridge in hints.ridges if not start.domain.saturates[ridge.held]]
+        # An SD or a fraction may only be near its boundary, which a short step cannot tell. But
+        # one that trades against a rate stays held, or it drifts to its boundary and hides that.
+        saturates = start.domain.saturates
+        self.ridges = [ridge for ridge in hints.ridges if not saturates[list(ridge.members)].all()]
         self.determined = set(hints.determined)
         self.confirmed: set[int] = set()  # of the boundaries and ridges, near the present value
         self.confirmed_at, self.releases = -np.inf, Counter[int]()
