@@ -114,6 +114,16 @@ def test_the_bioavailability_does_not_drift_to_the_end_of_its_ridge(seed):
         assert free.derive(text).se == pytest.approx(held.derive(text).se, rel=0.05)
 
 
+def test_the_end_of_a_ridge_is_not_an_edge():
+    bolus = written(
+        "CL = Positive(1); V = Positive(10); F = Between(0, 1, 0.9999); s = Positive(0.1);"
+        "observe y ~ LogNormal(log(100*F/V) - CL/V*t, s)"
+    )
+    for seed in range(8):
+        data = csaem.simulate(bolus, design(20, [1, 2, 4, 8, 12]), seed=seed)
+        assert csaem.fit(bolus, data, seed=seed).inseparable == [["CL", "V", "F"]]
+
+
 @pytest.mark.parametrize("steps", [0, 1, 3])
 def test_a_fit_that_has_not_converged_has_no_intervals(steps, tmp_path):
     fit = csaem.fit(model("ou"), table("ou"), max_iterations=steps, start={"k": 30}, **ONE)

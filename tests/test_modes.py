@@ -134,6 +134,13 @@ def test_the_false_maxima_of_a_poor_approximation_are_not_modes(declared, share)
     assert (drawn.draws["g"] > 0).mean() == pytest.approx(share, abs=4 * 0.5 / 400**0.5)
 
 
+def test_jumps_are_the_same_on_any_number_of_threads():
+    mirrored = written(MIRRORED + "Normal(X, 0.2)")
+    data = csaem.simulate(mirrored, design(70, [1, 2]), **ONE)
+    one, three = (csaem.sample(mirrored, data, draws=100, seed=1, threads=k) for k in (1, 3))
+    assert one.to_frame().equals(three.to_frame())
+
+
 def test_chains_that_cannot_jump_have_not_converged(monkeypatch):
     """A single chain, so that R-hat has nothing to show."""
     restart = population.PopulationSampler.restart

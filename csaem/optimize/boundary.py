@@ -92,6 +92,8 @@ def way_in(
         if slope > least or there.value - edge.value > edge.resolution + 3 * there.estimate.jitter:
             return there if alone is opened else optimiser.at(opened, there.u)
         falls_at, level_at = (x, level_at) if slope < -least else (falls_at, x)
+        if level_at == x < 0 < boundary.side and edge.domain.saturates[k] and alone is opened:
+            return there  # a fraction that is level from 1 to below a half is on a ridge
         is_idle &= falls_at is None and np.array_equal(there.u, _with(edge.u, k, x))
         if level_at is not None and falls_at is not None:
             if abs(falls_at - level_at) <= STRIDE * 1.01:
