@@ -112,6 +112,7 @@ MIRRORED = (
 
 
 @pytest.mark.parametrize("law", ["Normal(X, 0.2)", "Poisson(10*exp(X))"])
+@pytest.mark.kernels
 def test_a_sign_under_system_noise(law):
     mirrored = written(MIRRORED + law)
     data = csaem.simulate(mirrored, design(10, [1, 2, 3, 4]), **ONE)
@@ -134,6 +135,7 @@ def test_the_false_maxima_of_a_poor_approximation_are_not_modes(declared, share)
     assert (drawn.draws["g"] > 0).mean() == pytest.approx(share, abs=4 * 0.5 / 400**0.5)
 
 
+@pytest.mark.kernels
 def test_jumps_are_the_same_on_any_number_of_threads():
     mirrored = written(MIRRORED + "Normal(X, 0.2)")
     data = csaem.simulate(mirrored, design(70, [1, 2]), **ONE)
