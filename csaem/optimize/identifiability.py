@@ -87,6 +87,8 @@ def is_level(optimiser: Optimiser[P], here: Iterate[P], ridge: Ridge) -> bool:
     here = profile(optimiser, here, ridge.held, here.value)
     there = profile(optimiser, optimiser.at(here, here.u + ridge.step), ridge.held, here.value)
     rise, error = rise_between(here, there)
+    if not here.estimate.is_stochastic:  # a differenced score has a bias that its error leaves out
+        rise = min(rise, there.value - here.value, key=abs)
     return abs(rise) <= 2 * (here.resolution + error)
 
 
