@@ -141,6 +141,34 @@ def test_the_start_of_a_subject_who_is_first_dosed_late(start, since, word):
     assert word in notes(text, rows)
 
 
+def fitted(text, rows):
+    text = f"k = Positive(0.1); s = Positive(0.1); {text}; observe DV ~ Normal(A, s)"
+    return csaem.fit(written(text), table(rows), seed=1)
+
+
+def test_a_subject_starts_where_it_did_in_the_whole_table():
+    rows = "ID TIME AMT DV; 1 24 10 .; 1 26 . 10.1; 1 30 . 9.9; 2 5 . 0.1; 2 8 . 2.5; 2 12 . 5.1"
+    fit = fitted("dose A; dA = (1 - k*A)*dt", rows)
+    k, own = fit.estimates["k"], table(rows).query("ID == 2")
+    wanted = (1 - exp(-k * np.array([0, 3, 7]))) / k
+    for found in fit.predict(subjects=[2]), fit.predict(own), fit.predict(csaem.read_data(own)):
+        assert found.population.tolist() == pytest.approx(wanted)
+
+
+def test_a_new_table_keeps_the_origin_of_the_fits_own():
+    rows = "TIME AMT RATE DV ADM; 0 100 25 . 1; 1 . . 12 .; 2 . . 22.5 .; 6 . . 34 ."
+    fit = fitted("dose A(fraction=0.5); dA = -k*A*dt", rows)
+    found = fit.predict(table(rows).drop(columns="ADM")).population
+    assert found.tolist() == pytest.approx(fit.predict().population.tolist())
+
+
+def test_one_subjects_ones_and_gaps_are_not_refused_after_the_fit():
+    rows = "ID TIME AMT DV F; 1 0 10 . 0; 1 2 . 8 .; 2 0 10 . 1; 2 2 . 6.6 1; 2 4 . 4.4 ."
+    fit = fitted("dose A; dA = -k*(1 + F)*A*dt", rows)
+    wanted = 10 * exp(-2 * fit.estimates["k"] * np.array([2, 4]))
+    assert fit.predict(subjects=[2]).population.tolist() == pytest.approx(wanted)
+
+
 def test_samples_before_a_dose_at_time_zero():
     found = predicted("dose A; dA = -0.1*A*dt", "TIME AMT DV; -1 . 1; 0 100 .; 2 . 1")
     assert found == pytest.approx([0, 10 * exp(-0.2)], abs=1e-8)

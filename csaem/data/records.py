@@ -54,7 +54,9 @@ class Records:
             return np.zeros(len(data.time), dtype=bool)
         rate = np.nan_to_num(data.role_numbers("rate"))
         is_bare = (data.role_numbers("mdv") == 1) & ~(data.role_numbers("ii") > 0)
-        is_given = (rate > 0) | (((rate == RATE_IS_MODELLED) | is_bare) & (data.rules > 1))
+        is_given = rate > 0
+        if not data.rules.is_first_edition:
+            is_given |= (rate == RATE_IS_MODELLED) | is_bare
         return (data.role_numbers("ss") > 0) & is_given
 
     def _check_doses(self) -> None:

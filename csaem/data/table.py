@@ -13,19 +13,20 @@ from ..runtime.errors import DataError, listing, suggestion
 from .cells import NUMBER, Cells, Sheet, is_text_column
 from .columns import ROLES, Choice, Names, find_column, folded, is_primary, names_for
 from .rows import leave_out_other_rows
+from .rules import Rules
 from .selection import kept_rows
 from .sources import Source, sheet_of
 from .subjects import check_subjects, number_subjects
 from .times import Clock, checked_unit, is_stamped, read_time
 
 Holding = Literal["previous", "next", "linear"]
-RULES = 2  # the edition of the rules for records; a saved table keeps the one that it was fitted by
 
 _STATE = (
     *("frame", "source", "_unit", "decimal", "names", "covariates", "notes", "time", "subjects"),
     *("subject_of_row", "subject_column", "time_column", "date_column", "clock", "rules"),
     *("confirmed", "levels", "_has_formulas"),
 )
+_MONOLIX_COLUMNS = {"adm", "obsid", "ytype", "tinf"}
 _TIME_NAME = re.compile(
     r"(.*(time|day|hour|week|month|year|minute|date)|hr|wk|min|sec|second|tafd)s?([\W_].*)?"
 )
@@ -61,8 +62,10 @@ def read_data(
         that has this role, if it is called something else; or False if none has. `id=False` reads
         a single series. Naming a column also confirms a role that would be in doubt.
     """
-    if covariates is None:  # a simulated table remembers its rule
-        covariates = getattr(source, "attrs", {}).get("covariates")
+    # A simulated table remembers how its design was read.
+    remembered = source.attrs if isinstance(source, pd.DataFrame) else {}
+    if covariates is None:
+        covariates = remembered.get("covariates")
     for option, value, allowed in (
         ("decimal", decimal, (".", ",", None)),
         ("covariates", covariates, ("previous", "next", "linear", None)),
@@ -71,13 +74,13 @@ def read_data(
         if value not in allowed:
             choices = " or ".join(map(repr, allowed[:-1]))
             raise DataError(f"{option} must be {choices}, not {value!r}.")
-    if isinstance(source, pd.DataFrame):  # a simulated table remembers its columns' roles
-        for role, choice in source.attrs.get("columns", {}).items():
-            if columns.get(role) is None and (choice is False or choice in source.columns):
-                columns[role] = choice
+    for role, choice in remembered.get("columns", {}).items():
+        if columns.get(role) is None and choice in (False, *getattr(source, "columns", ())):
+            columns[role] = choice
     names, clock = names_for(columns), Clock(checked_unit(time_unit), day_first)
     confirmed = [role for role, choice in columns.items() if choice is not None]
-    return Data(sheet_of(source, names, decimal, sheet), names, confirmed, clock, where, covariates)
+    data = Data(sheet_of(source, names, decimal, sheet), names, confirmed, clock, where, covariates)
+    return data.keeping(Rules(*remembered.get("rules", ())))
 
 
 class Data(Cells):
@@ -102,7 +105,8 @@ class Data(Cells):
         if self.frame.empty:
             raise DataError(f"{self.source} has no rows of data.")
         self.names, self.covariates, self.notes = names, covariates, list[str]()
-        self.rules, self.confirmed = RULES, sorted(confirmed)
+        self.confirmed, known = sorted(confirmed), {*map(folded, self.columns)}
+        self.rules = Rules(is_from_monolix=bool(known & _MONOLIX_COLUMNS) and "cmt" not in known)
         for role in ROLES:
             if len(names[role]) == 1 and names[role] != ROLES[role]:
                 self._require(role)
@@ -151,13 +155,11 @@ class Data(Cells):
     @classmethod
     def restored(cls, state: dict[str, Any]) -> Self:
         data = cls.__new__(cls)
-        # A table that was saved without these keeps the roles that its fit was made with.
-        settled = [role for role in ROLES if role != "date" or state["date_column"]]
-        state = {"rules": 1, "confirmed": settled, "levels": {}, "has_formulas": False} | state
+        state = state if "rules" in state else _from_format_1(state)
         for name in _STATE:
             setattr(data, name, state[name.strip("_")])
         data.names = ROLES | {role: tuple(names) for role, names in data.names.items()}
-        data.clock = Clock(*data.clock)
+        data.clock, data.rules = Clock(*data.clock), Rules(*data.rules)
         counts = np.bincount(data.subject_of_row, minlength=len(data.subjects))
         if not (
             len(data.frame) == len(data.time) == counts.sum()
@@ -168,10 +170,10 @@ class Data(Cells):
         return data
 
     def read_alike(self, source: "Source | Data") -> "Data":
-        """Another table, read with this one's options. If it has no subject column, and no column
-        that might be one, it is a single subject."""
+        """Another table, read with this one's options and rules. If it has no subject column, and
+        no column that might be one, it is a single subject."""
         if isinstance(source, Data):
-            return source
+            return source.keeping(self.rules)
         names = {role: (*own, *ROLES[role]) if own else own for role, own in self.names.items()}
         sheet = sheet_of(source, names, None, None)
         usual = [*self.columns, *(name for own in names.values() for name in own)]
@@ -183,7 +185,13 @@ class Data(Cells):
         for column, levels in self.levels.items():
             for level in levels if (twin := data.find([column])) else ():
                 data = data.with_level(str(twin), level)
-        return data
+        return data.keeping(self.rules)
+
+    def keeping(self, rules: Rules) -> Self:
+        """The table with these rules as well as its own."""
+        twin = copy.copy(self)
+        twin.rules = self.rules.keeping(rules)
+        return twin
 
     def with_level(self, column: str, level: str) -> Self:
         """The table in which this word, such as NA, is not a missing value of the column."""
@@ -313,3 +321,13 @@ class Data(Cells):
     def __repr__(self) -> str:
         size = f"{len(self.frame):,} rows, {len(self.subjects):,} subjects"
         return f"<Data: {size}; columns {', '.join(self.columns)}>"
+
+
+def _from_format_1(state: dict[str, Any]) -> dict[str, Any]:
+    """Such a table was fitted with the roles that it has, so none of them is in doubt."""
+    return state | {
+        "rules": Rules(is_first_edition=True),
+        "confirmed": sorted(role for role in ROLES if role != "date" or state["date_column"]),
+        "levels": {},
+        "has_formulas": False,
+    }

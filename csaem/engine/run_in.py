@@ -79,7 +79,9 @@ def _require_periodic_additions(problem: Problem, theta: Floats, eta: Floats) ->
     """No run-in can come before SS 2, since the rows before it would see those doses."""
     timeline, time = problem.timeline, problem.model.equations.time
     rows = np.flatnonzero(timeline.reinit == Reinit.ADD_STEADY)[:, None]
-    for rhythm in problem.system.rhythms if len(rows) and problem.data.rules > 1 else ():
+    if not len(rows) or problem.data.rules.is_first_edition:
+        return
+    for rhythm in problem.system.rhythms:
         inputs, period = problem.inputs(theta, eta, rows), timeline.gap[rows]
         phases = inputs[time] + period * np.linspace(0.013, 0.987, 17)
         now, before = (evaluate(rhythm, inputs | {time: phases - x}) for x in (0, period))

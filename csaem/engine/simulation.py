@@ -148,7 +148,7 @@ def _readable(binding: Binding, columns: dict[str, Floats], flags: str | None) -
     a column that the model uses keeps its name, and the table then remembers the role."""
     data = binding.data
     table = data.frame.reset_index(drop=True)
-    table.attrs = {"covariates": data.covariates}
+    table.attrs = {"covariates": data.covariates, "rules": data.rules}
     subjects = data.subjects[data.subject_of_row].to_numpy()
     table[data.time_column] = data.time
     if data.subject_column:

@@ -24,7 +24,8 @@ class Conventions:
         self._equations, self._columns = equations, columns
         self._subject, self._time = self._data.subject_of_row[order], self._data.time[order]
         self._is_first = np.diff(self._subject, prepend=-1) > 0
-        self._applies = bool(records.is_dose.any() and equations.states) and self._data.rules > 1
+        is_dosed = bool(records.is_dose.any() and equations.states)
+        self._applies = is_dosed and not self._data.rules.is_first_edition
 
     def checked(self, is_measured: Mask) -> list[str]:
         """The notes. `is_measured` marks the rows that are there for a measurement."""
@@ -93,16 +94,16 @@ class Conventions:
             "other.",
         )
 
-    def start_time(self) -> float | None:
-        """None for each subject's first row, which is where both tools start. So does a model that
-        names no time, if a subject has a row before 0, or would move before its first row's
-        dose."""
-        if not self._applies or self._equations.states_its_start:
-            return self._equations.start_time
+    def starts_at_first_row(self) -> bool:
+        """Both tools start each subject there. So does a model that states no start, if a subject
+        has a row before 0, or would move before its first row's dose."""
+        if self._equations.states_its_start:
+            return False
+        if self._data.rules.starts_at_first_row or not self._applies:
+            return self._data.rules.starts_at_first_row
         first = np.flatnonzero(self._is_first)[self._subject]
         is_late = self._late_starts()[first] & (self._time == self._time[first])
-        is_moved = (is_late & self._records.is_dose[self._order]).any() or self._time.min() < 0
-        return None if is_moved else self._equations.start_time
+        return bool((is_late & self._records.is_dose[self._order]).any() or self._time.min() < 0)
 
     def _late_starts(self) -> Mask:
         """The first rows that come after the model's start, if its states move meanwhile."""
@@ -119,7 +120,7 @@ class Conventions:
         name = equations.states[0].name
         if not count:
             return []
-        if self.start_time() is not None:
+        if not self.starts_at_first_row():
             return [
                 f"The model starts at time {equations.start_time:g}, before the first row of "
                 f"{count:,} subject(s). To start there instead, as NONMEM and Monolix do, write "

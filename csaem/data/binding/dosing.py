@@ -27,14 +27,14 @@ def dose_inputs(
     asks = {"rate": rate == RATE_IS_MODELLED, "duration": rate == DURATION_IS_MODELLED}
     span = np.divide(records.amount, rate, out=np.zeros(len(rate)), where=rate > 0)
     span = np.where(records.is_endless, records.interval, span)
-    keeps_span = records.is_endless | _is_from_monolix(records)  # whatever the fraction
-    is_whole = records.is_endless & (np.sum(takes, axis=0) == 1) & (data.rules > 1)
+    keeps_span = records.is_endless | data.rules.is_from_monolix  # whatever the fraction
+    is_endless = records.is_endless & (not data.rules.is_first_edition)
     given = {
         "amount": records.amount,
         "span": np.where(keeps_span, 0, span),
         "duration": np.where(span > 0, keeps_span * span, records.duration),
-        "endless": records.is_endless & (data.rules > 1),
-        "whole": is_whole,
+        "endless": is_endless,
+        "whole": is_endless & (np.sum(takes, axis=0) == 1),
     }
     inputs, is_answered = dict[tuple[int, str], Floats](), np.zeros(len(rate), dtype=bool)
     for number, (line, rows) in enumerate(zip(lines, takes)):
@@ -60,7 +60,7 @@ def states_turned_off(
     For each such state, in the table's order: 2 on a row that empties it for good, 1 on one that
     only empties it, 0 on one that turns it on, and NaN elsewhere."""
     data = records.data
-    if not ((column := data.role("cmt")) and lines) or data.rules < 2:
+    if not ((column := data.role("cmt")) and lines) or data.rules.is_first_edition:
         return {}
     number, found = data.numbers_or_text(column)[0], dict[str, Floats]()
     for value in np.unique(number[number < 0]):
@@ -84,7 +84,7 @@ def states_turned_off(
 
 
 def remarks_on_doses(records: Records, lines: list[Dose], features: Features) -> list[str]:
-    notes = []
+    notes, is_slowed = [], records.data.rules.is_from_monolix and (records.rate > 0).any()
     for number, line in enumerate(lines):
         if (number, "amount") in features.idle:
             if line.state not in features.emptied:
@@ -100,18 +100,12 @@ def remarks_on_doses(records: Records, lines: list[Dose], features: Features) ->
                 f"As in NONMEM, the fraction on model line {line.line} does not scale an infusion "
                 "at steady state that has no amount."
             )
-        if "fraction" in line.options and _is_from_monolix(records) and (records.rate > 0).any():
+        if "fraction" in line.options and is_slowed:
             notes.append(
                 "The table has Monolix's columns. As there, the fraction on model line "
                 f"{line.line} lowers an infusion's rate, and leaves its duration."
             )
     return notes
-
-
-def _is_from_monolix(records: Records) -> bool:
-    data = records.data
-    has_its_names = data.find(["ADM", "OBSID", "YTYPE", "TINF"]) and not data.find(["CMT"])
-    return bool(has_its_names) and data.rules > 1
 
 
 def _rows_taken(records: Records, lines: list[Dose]) -> list[Mask]:

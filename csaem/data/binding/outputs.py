@@ -44,7 +44,8 @@ class Measurements:
         self._is_lenient = is_lenient
         self.label_column, self.notes = label_column, list[str]()
         self._labels = self._data.labels(label_column) if label_column else None
-        if self._labels and label_column == self._data.role("cmt") and self._data.rules > 1:
+        is_signed = label_column == self._data.role("cmt") and not self._data.rules.is_first_edition
+        if self._labels and is_signed:
             self._labels = self._labels.unsigned()
         self._shared: list[Output] = [x for x in outputs if not self._data.find([x.name])]
         self.by_output = [self._read(output) for output in outputs]

@@ -12,6 +12,7 @@ from ...model.parameters import Values
 from ...model.structure import System
 from ...runtime.errors import DataError, listing, nearest, suggestion
 from ..records import Records
+from ..rules import Rules
 from ..sources import Source
 from ..table import Data, read_data
 from .bounds import Bounds, censored_sides
@@ -65,8 +66,11 @@ class Binding:
         self.notes = [*data.notes, *self._notes_on_roles(), *equations.notes]
         self.notes += self.measurements.notes
         conventions = Conventions(self.records, self.order, equations, self.columns)
-        self.notes += conventions.checked(rows)
-        self.start_time = conventions.start_time()
+        if purpose != "part":  # a few subjects may be ambiguous where the whole table was not
+            self.notes += conventions.checked(rows)
+        self.start_time = equations.start_time
+        if conventions.starts_at_first_row():
+            self.data, self.start_time = data.keeping(Rules(starts_at_first_row=True)), None
         is_censored = self.bounds.is_censored if self.bounds else False
         self.features = Features(
             censored=frozenset(
@@ -74,7 +78,7 @@ class Binding:
             ),
             idle=frozenset(key for key, values in self.doses.items() if not values.any()),
             has_repeats=bool(self.records.repeats.any())
-            and (data.covariates != "next" or data.rules < 2),
+            and (data.covariates != "next" or data.rules.is_first_edition),
             has_steady_state=bool(self.records.steady.any()),
             occasions=self._count_occasions(),
             interpolated=self._interpolated(),
