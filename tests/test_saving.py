@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 from studies import EXAMPLES, ROOT, design, model, table, written
 
 import csaem
+from csaem.data.rules import Rules
 
 FIRST_FORMAT = ROOT / "tests" / "saved" / "format_1.fit"
 
@@ -52,6 +53,29 @@ def test_a_file_of_the_first_format_opens_whole():
     pd.testing.assert_frame_equal(old.residuals(), new.residuals(), atol=0.05)
     assert old.data.time.tolist() == table("soybean").time.tolist()
     assert len(old.trace) > 1
+
+
+def test_a_dosing_fit_of_the_first_format_predicts_as_it_did():
+    """The values are those of 0.1.0. Today the table would be refused for its covariate, start at
+    its first row, and be read as Monolix's."""
+    old = csaem.load(FIRST_FORMAT.with_name("format_1_doses.fit"))
+    own = old.data.frame.query("ID == 1")
+    for found in old.predict(subjects=[1]), old.predict(own), old.predict(csaem.read_data(own)):
+        assert found.population.tolist() == pytest.approx([48.43850, 61.73356, 45.32218, 17.97456])
+    assert csaem.fit(old.model, old.data, seed=1).loglik == pytest.approx(-73.657, abs=0.02)
+    assert csaem.read_data(old.simulate()).rules == old.data.rules
+
+
+def test_a_file_of_the_second_format_opens_whole():
+    old = csaem.load(FIRST_FORMAT.with_name("format_2.fit"))
+    assert old.data.covariates == "linear" and len(old.trace) > 1
+    assert old.data.rules == Rules(is_from_monolix=True, starts_at_first_row=True)
+    found = old.predict(subjects=[1]).population.tolist()
+    assert found == pytest.approx([38.52194, 65.45979, 39.28453, 18.16680], rel=1e-4)
+    new = csaem.fit(old.model, old.data, seed=old.seed)
+    assert [old.loglik, new.loglik] == pytest.approx([-72.78, -72.78], abs=0.02)
+    pd.testing.assert_frame_equal(old.table, new.table, rtol=0.01)
+    pd.testing.assert_frame_equal(old.individuals, new.individuals, atol=0.01)
 
 
 def test_a_full_disk_leaves_the_old_file_whole(fit, tmp_path):
