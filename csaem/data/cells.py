@@ -126,6 +126,10 @@ class Cells:
         text = text.str.replace(GUARD, "", regex=True)
         return codes % len(text), text.mask(text.isin({*MISSING} - {*levels} | {*EMPTY}), "")
 
+    def add_level(self, column: str, level: str) -> None:
+        """This word, such as NA, is no longer a missing value of the column."""
+        self.levels = self.levels | {column: sorted({level, *self.levels.get(column, ())})}
+
     def labels(self, column: str) -> Labels:
         codes, text = self.texts(column, self.levels.get(column, ()))
         merged, names = pd.factorize(text.map(plain_label).mask(text == ""))
@@ -180,6 +184,12 @@ class Cells:
         codes, text = self.texts(column)
         values = np.array([self._number(cell) for cell in text])
         return values[codes], (np.isnan(values) & (text != "").to_numpy(bool))[codes]
+
+    def numbers_or_zero(self, column: str | None) -> Floats:
+        """0 for whatever is not a number, and throughout if there is no column."""
+        if column is None:
+            return np.zeros(len(self.frame))
+        return np.nan_to_num(self.numbers_or_text(column)[0])
 
     def limits(self, column: str) -> Limits:
         values, is_text = self.numbers_or_text(column)

@@ -36,9 +36,7 @@ def kept_rows(
             values[symbol] = np.where(is_event & (values[symbol] == 0), np.nan, values[symbol])
     for name, level in inputs_of([root], "level").values():
         if level in MISSING:
-            cells.levels = cells.levels | {
-                column_of(name): [level, *cells.levels.get(column_of(name), ())]
-            }
+            cells.add_level(column_of(name), level)
     for symbol, (name, level) in inputs_of([root], "level").items():
         values[symbol] = cells.indicator(column_of(name), level, "In where")
     values = {symbol: _by_subject(x, subject) for symbol, x in values.items()}

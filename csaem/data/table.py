@@ -184,19 +184,13 @@ class Data(Cells):
         data = Data(sheet, names, self.confirmed, self.clock, None, self.covariates)
         for column, levels in self.levels.items():
             for level in levels if (twin := data.find([column])) else ():
-                data = data.with_level(str(twin), level)
+                data.add_level(str(twin), level)
         return data.keeping(self.rules)
 
     def keeping(self, rules: Rules) -> Self:
         """The table with these rules as well as its own."""
         twin = copy.copy(self)
         twin.rules = self.rules.keeping(rules)
-        return twin
-
-    def with_level(self, column: str, level: str) -> Self:
-        """The table in which this word, such as NA, is not a missing value of the column."""
-        twin = copy.copy(self)
-        twin.levels = self.levels | {column: sorted({level, *self.levels.get(column, ())})}
         return twin
 
     def without_role(self, role: str) -> Self:
@@ -293,14 +287,12 @@ class Data(Cells):
             codes, names = self.labels(column)
             is_shared = np.isin(self.subject_of_row[codes >= 0], self.subject_of_row[rows]).any()
             if names and not is_shared and not any(re.search(NUMBER, x[:2]) for x in names):
-                self.levels[column] = ["NA"]
+                self.add_level(column, "NA")
                 self.notes.append(f'In column {column}, the text "NA" was read as a level.')
 
     def _select(self, where: str) -> None:
-        event, amount = (
-            np.nan_to_num(self.numbers_or_text(column)[0]) if column else np.zeros(len(self.time))
-            for column in (self.role("evid"), self.amount_column(may_be_dose=True))
-        )
+        event = self.numbers_or_zero(self.role("evid"))
+        amount = self.numbers_or_zero(self.amount_column(may_be_dose=True))
         is_event = (event > 0) | ((amount > 0) & ~(amount > 0).all())
         known = {"t": self.time, self.time_column: self.time}
         placeholders = [column for role in ("dv", "dvid") if (column := self.role(role))]

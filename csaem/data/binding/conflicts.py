@@ -1,11 +1,13 @@
 """Columns that a model uses while their names give them a role, and roles that were guessed."""
 
+import copy
+
 import numpy as np
 import pandas as pd
 
 from ...model.equations import Equations
 from ...model.symbolic.expressions import inputs_of
-from ...runtime.arrays import Floats, Mask
+from ...runtime.arrays import Mask
 from ...runtime.errors import listing
 from ..columns import MEANINGS, MISSING, is_primary
 from ..table import Data
@@ -15,9 +17,10 @@ _MDV_CODES = (0, 1, 2, 100, 101)  # those of NONMEM and Monolix
 
 def as_the_model_reads(data: Data, equations: Equations) -> Data:
     """The table with what the model settles about it. Raises an error for what stays in doubt."""
+    data = copy.copy(data)  # the user's table may serve other models
     for name, level in equations.levels:
         if level in MISSING and (column := data.find([name])):
-            data = data.with_level(column, level)
+            data.add_level(column, level)
     outputs = [column for x in equations.outputs if (column := data.find([x.name]))]
     used = [column for name in equations.column_lines if (column := data.find([name]))]
     for column in filter(None, [*used, data.role("dvid"), data.role("cmt")]):
@@ -25,25 +28,22 @@ def as_the_model_reads(data: Data, equations: Equations) -> Data:
     if "amt" not in data.confirmed and data.role("amt") in outputs:
         data = data.without_role("amt")
     takes_doses = bool(equations.doses or equations.uses_tad)
-    is_dose = _numbers(data, data.amount_column(may_be_dose=takes_doses)) > 0
-    is_dose |= np.isin(_numbers(data, data.role("evid")), (1, 4))
-    has_duration = is_dose & (_numbers(data, data.role("dur")) > 0)
-    is_modelled = _numbers(data, data.role("rate")) < 0 if has_duration.any() else has_duration
+    is_dose = data.numbers_or_zero(data.amount_column(may_be_dose=takes_doses)) > 0
+    is_dose |= np.isin(data.numbers_or_zero(data.role("evid")), (1, 4))
+    has_duration = is_dose & (data.numbers_or_zero(data.role("dur")) > 0)
+    is_modelled = (
+        data.numbers_or_zero(data.role("rate")) < 0 if has_duration.any() else has_duration
+    )
     if data.role("dur") in used and has_duration.any() and is_modelled[has_duration].all():
         data = data.without_role("dur")  # RATE leaves these doses to the model
     _refuse_second_roles(data, equations, outputs, used, is_dose)
     if "mdv" not in data.confirmed and (column := data.role("mdv")):
         data.refuse(
-            ~np.isin(_numbers(data, column), _MDV_CODES),
+            ~np.isin(data.numbers_or_zero(column), _MDV_CODES),
             f"column '{column}' must be 0, or 1 for a row that is not a measurement. If it is "
             f"something else, pass mdv=False; if all but 0 mark such rows, mdv='{column}'.",
         )
     return data
-
-
-def _numbers(data: Data, column: str | None) -> Floats:
-    """0 for whatever is not one."""
-    return np.nan_to_num(data.numbers_or_text(column)[0]) if column else np.zeros(len(data.time))
 
 
 def _refuse_second_roles(
@@ -54,7 +54,7 @@ def _refuse_second_roles(
     everywhere = np.ones(len(is_dose), dtype=bool)
     acts = {"rate": is_dose, "dur": is_dose, "ss": is_dose, "mdv": ~is_dose, "cens": ~is_dose}
     if data.role("limit") in (*used, *outputs):
-        acts["limit"] = _numbers(data, data.role("cens")) != 0
+        acts["limit"] = data.numbers_or_zero(data.role("cens")) != 0
         for measured in filter(None, [*outputs, data.role("dv")]):
             acts["limit"] |= data.limits(measured).sides != 0
     agreed = [
@@ -79,7 +79,7 @@ def _refuse_second_roles(
         if rows is None or role in data.confirmed or (role, column) in agreed:
             continue
         if column and (is_output or column in used):
-            values = _numbers(data, column)
+            values = data.numbers_or_zero(column)
             if (faulty := rows & (values != 0)).any():
                 row, other = int(faulty.argmax()), "'...'" if role in ("time", "dv") else "False"
                 raise data.fault(
@@ -95,7 +95,7 @@ def _has_another_clock(data: Data, taken: list[str]) -> bool:
     roles = [data.role(role) for role in data.names]
     for column in data.columns:
         if column and column not in (*taken, *roles) and data.columns.count(column) == 1:
-            steps = pd.Series(_numbers(data, column)).groupby(data.subject_of_row).diff()
+            steps = pd.Series(data.numbers_or_zero(column)).groupby(data.subject_of_row).diff()
             if steps.min() >= 0 and steps.max() > 0:
                 return True
     return False
@@ -114,5 +114,5 @@ def notes_on_roles(data: Data, acting: dict[str, str | None], is_dose: Mask) -> 
         f"Column {column} was read as {MEANINGS[role]}, although it is filled in on rows without "
         f"a dose too. If it is something else, pass {role}=False."
         for role, column in doubtful.items()
-        if role in ("rate", "dur", "ss") and (_numbers(data, column)[~is_dose] > 0).any()
+        if role in ("rate", "dur", "ss") and (data.numbers_or_zero(column)[~is_dose] > 0).any()
     ]
