@@ -10,6 +10,7 @@ from ...model.symbolic.expressions import Expr, inputs_of, nodes_of
 from ...runtime.arrays import Floats
 from ..events import Timeline
 from ..layout import Reinit
+from .dosing import EMPTIES, TURNS_OFF, TURNS_ON
 from .roles import Binding
 
 
@@ -68,13 +69,11 @@ def _values(binding: Binding, timeline: Timeline, symbol: Expr) -> Floats | None
         case "dose", int(number), str(name):
             return timeline.of_doses(binding.doses[number, name])
         case "is kept" | "is on" as kind, str(state):
-            marks = timeline.from_table(binding.is_off[state])
-            marks[timeline.is_first] = np.nan_to_num(marks[timeline.is_first])
-            marks[
-                timeline.gives_dose & np.isnan(marks) & (binding.is_off[state] == 0)[timeline.order]
-            ] = 0
-            is_on = pd.Series(marks).ffill().to_numpy() < 2
-            return (is_on & ((kind == "is on") | (marks != 1))).astype(float)
+            marks = timeline.from_table(binding.switches[state])
+            is_dosed = timeline.gives_dose & (binding.switches[state] == TURNS_ON)[timeline.order]
+            marks[np.isnan(marks) & (timeline.is_first | is_dosed)] = TURNS_ON
+            is_on = pd.Series(marks).ffill().to_numpy() != TURNS_OFF
+            return (is_on & ((kind == "is on") | (marks != EMPTIES))).astype(float)
         case ("dose time",):
             return timeline.dose_times()
         case ("is running in",):

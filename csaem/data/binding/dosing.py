@@ -11,6 +11,9 @@ from ...runtime.errors import DataError, listing
 from ..cells import plain_label
 from ..records import DURATION_IS_MODELLED, RATE_IS_MODELLED, Records
 
+# What a row does to a state that a negative CMT names.
+TURNS_ON, EMPTIES, TURNS_OFF = range(3)
+
 
 def dose_inputs(
     records: Records, lines: list[Dose], *, is_lenient: bool
@@ -57,8 +60,7 @@ def states_turned_off(
     """A negative CMT empties a compartment. It stays empty until an event names it again, or a
     reset. But if it is measured before that, the table can only mean it to fill again at once.
 
-    For each such state, in the table's order: 2 on a row that empties it for good, 1 on one that
-    only empties it, 0 on one that turns it on, and NaN elsewhere."""
+    For each such state, in the table's order: what each row does to it, or NaN."""
     data = records.data
     if not ((column := data.role("cmt")) and lines) or data.rules.is_first_edition:
         return {}
@@ -78,7 +80,9 @@ def states_turned_off(
         subject = pd.Series(data.subject_of_row[rows])
         is_read_next = pd.Series(is_measured[rows]).groupby(subject).shift(-1, fill_value=False)
         marks = np.full(len(number), np.nan)
-        marks[rows] = (number[rows] == value) * np.where(is_read_next, 1, 2)
+        marks[rows] = np.where(
+            number[rows] == value, np.where(is_read_next, EMPTIES, TURNS_OFF), TURNS_ON
+        )
         found |= dict.fromkeys((x.state for x in own), marks)
     return found
 

@@ -62,7 +62,7 @@ class Binding:
         self.order = self.records.in_order([m.has_value for m in by_output])
         self._check_occasions()
         rows = np.logical_or.reduce([m.rows for m in by_output])
-        self.is_off = states_turned_off(self.records, equations.doses, self.order, rows)
+        self.switches = states_turned_off(self.records, equations.doses, self.order, rows)
         self.notes = [*data.notes, *self._notes_on_roles(), *equations.notes]
         self.notes += self.measurements.notes
         conventions = Conventions(self.records, self.order, equations, self.columns)
@@ -82,7 +82,7 @@ class Binding:
             has_steady_state=bool(self.records.steady.any()),
             occasions=self._count_occasions(),
             interpolated=self._interpolated(),
-            emptied=frozenset(self.is_off),
+            emptied=frozenset(self.switches),
         )
         self.notes += remarks_on_doses(self.records, equations.doses, self.features)
 
