@@ -114,7 +114,7 @@ def test_guessed_roles_are_named():
 
 def test_a_table_saved_before_roles_were_confirmed_keeps_them():
     state = csaem.read_data(DOSED.assign(DUR=4)).state()
-    for key in "confirmed", "levels", "has_formulas":
+    for key in "rules", "confirmed", "levels", "has_formulas":
         del state[key]
     data, used = csaem.Data.restored(state), model("0.025*DUR")
     for table in data, data.read_alike(DOSED.assign(DUR=4)), csaem.simulate(used, data, seed=1):
