@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from . import plots as plots
     from . import samplers as samplers
     from .api.estimators import Laplace as Laplace
+    from .api.estimators import Quadrature as Quadrature
     from .api.estimators import SaemDa as SaemDa
     from .api.estimators import SaemMcmc as SaemMcmc
     from .api.estimators import SaemPmcmc as SaemPmcmc
@@ -54,6 +55,7 @@ _HOMES = {
     "Filtered": "samplers.filtering",
     "Fit": "api.fit",
     "Laplace": "api.estimators",
+    "Quadrature": "api.estimators",
     "Loglik": "estimation.loglik",
     "Model": "model.model",
     "ModelError": "runtime.errors",

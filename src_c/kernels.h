@@ -14,6 +14,7 @@
 #include "tape/population.h"
 #include "mcmc/posterior.h"
 #include "mcmc/radii.h"
+#include "quadrature/diagnostics.h"
 #include "simd/random.h"
 #include "simd/resample.h"
 #include "dynamics/scalar_paths.h"
@@ -34,6 +35,7 @@ const cs_kernels TABLE = {
     .particle_filter = particle_filter,
     .draw_paths = draw_paths,
     .predictive = predictive,
+    .quadrature_work = quadrature_work,
     .gibbs = gibbs,
     .effects = effects,
     .reexpress = reexpress,

@@ -62,7 +62,8 @@ def entries(module: ModuleType) -> Iterator[str]:
 
 # The classes that users make themselves; the others are results.
 CONSTRUCTED = (
-    "Laplace Model ParticleFilter ProjectedNormal RandomWalk Recipe SaemDa SaemMcmc SaemPmcmc"
+    "Laplace Model ParticleFilter ProjectedNormal Quadrature "
+    "RandomWalk Recipe SaemDa SaemMcmc SaemPmcmc"
 )
 CONSTRUCTED = {*CONSTRUCTED.split(), "projected_normal"}
 

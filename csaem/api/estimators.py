@@ -1,7 +1,7 @@
 """The estimators that users ask for by name, each with a `fit` method."""
 
 from ..data.binding.roles import Binding, DataSource
-from ..estimation import laplace, saem_da, saem_mcmc, saem_pmcmc
+from ..estimation import laplace, quadrature, saem_da, saem_mcmc, saem_pmcmc
 from ..estimation.estimator import Estimator
 from ..model.model import Model
 from ..model.parameters import Values
@@ -41,6 +41,10 @@ class SaemPmcmc(saem_pmcmc.SaemPmcmc, _Fitting):
 
 class SaemDa(saem_da.SaemDa, _Fitting):
     __doc__ = saem_da.SaemDa.__doc__
+
+
+class Quadrature(quadrature.Quadrature, _Fitting):
+    __doc__ = quadrature.Quadrature.__doc__
 
 
 class Laplace(laplace.Laplace, _Fitting):

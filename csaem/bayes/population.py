@@ -69,6 +69,7 @@ class PopulationSampler(Sampler):
         prior = equations.graph.total(p.expression(equations.meaning(n)) for n, p in priors.items())
         problem = Problem(binding, part.threads, system, prior=prior)
         self._problem = with_steps_like(problem, self._theta, fit.deviates, fit.substeps, part.seed)
+        self._problem = self._problem.with_mesh(fit.mesh_for(system))
         self._particles: Particles | None = None
 
         ranges = Ranges.of(bounds)
@@ -99,9 +100,8 @@ class PopulationSampler(Sampler):
         is_free = np.isin(np.arange(len(theta)), self._free)
         space = Space(problem, theta, is_free, ~is_free, first.ranges)
         with Progress(part.progress) as bar:
-            stages = Stages(
-                problem, space, part.seed.branch("modes"), Trace(space, bar), MOST_STEPS
-            )
+            settings = space, part.seed.branch("modes"), Trace(space, bar), MOST_STEPS
+            stages = Stages(problem.with_mesh(None), *settings, mesh=problem.engine.events.mesh)
             peaks = Search(stages, eta, prior, part.prior_power, part.copies).peaks()
         peaks, shares = worth_visiting(peaks, part)
         for peak in peaks:
@@ -122,6 +122,8 @@ class PopulationSampler(Sampler):
     def work(self) -> float:
         """Two likelihoods a sweep, at nanoseconds a step that were measured on the examples."""
         program, events = self._engine.program, self._engine.events
+        if events.mesh:
+            return 2e-9 * self.n_chains * self._part.copies * self._quadrature_work
         steps = np.add.reduceat(events.substeps, events.first_row[:-1])
         lanes = self._particles.sizes + TWIST_COST if self._particles else np.ones(len(steps))
         each = 5 + program.n_states**2 + program.n_registers / 20
@@ -235,12 +237,15 @@ class PopulationSampler(Sampler):
         """Suits the filters and the engine's target to the modes."""
         modes, part, ranges = self._modes, self._part, self._coordinates.ranges
         is_due = not self._particles or self._n_windows in TUNING_WINDOWS
-        if self._problem.system.needs_particles and is_due:
+        if self._problem.needs_particles and is_due:
             self._particles = self._filters(*(modes[k] for k in np.flatnonzero(self._chances)))
         if self._particles:
             # Where the linearisation is of no use for twisting, its modes are of no use either.
             is_useful = self._particles.tempering[:, None] != 0
             modes = [mode._replace(sketch=np.where(is_useful, mode.sketch, 0)) for mode in modes]
+        if self._engine.events.mesh:
+            work = self._engine.quadrature_work(modes[0].anchor, modes[0].eta.copy())
+            self._quadrature_work = float(work[np.isfinite(work)].sum()) + 1000
         steering = [
             TargetMode(mode.shape, mode.anchor, mode.sketch, rotation, chance)
             for mode, rotation, chance in zip(modes, rotations(self._engine, modes), self._chances)

@@ -212,6 +212,6 @@ def of_subjects(events: Events, subjects: Indices, most_measured: int | None = N
         "fixed": events.fixed[subjects],
     }
     by_subject["first_row"] = np.append(0, np.cumsum(lengths))
-    by_subject["solver"] = events.solver
+    by_subject |= {"solver": events.solver, "mesh": events.mesh}
     by_row = {name: x[rows] for name, x in vars(events).items() if name not in by_subject}
     return Events(**by_subject, **by_row)

@@ -28,6 +28,13 @@ class Solver(NamedTuple):
 TIGHT = Solver(1e-8)
 
 
+class Mesh(NamedTuple):
+    """How the quadrature filter lays its panels."""
+
+    width: float = 4.4  # in SDs of a step; an error of about 1e-5 in each
+    depth: float = 12.0  # masses below exp(-depth) / rows are dropped, unless the data need them
+
+
 @dataclass(frozen=True)
 class Events:
     first_row: Indices
@@ -41,6 +48,7 @@ class Events:
     segments: Floats
     substeps: Floats
     solver: Solver = TIGHT
+    mesh: Mesh | None = None  # with one, the quadrature filter is used
 
     @property
     def n_measurements(self) -> Indices:

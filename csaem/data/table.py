@@ -182,6 +182,7 @@ class Data(Cells):
         if not has_subjects and {*map(folded, columns)} <= {*map(folded, usual)}:
             names["id"] = ()
         data = Data(sheet, names, self.confirmed, self.clock, None, self.covariates)
+        data.rules = self.rules
         for column, levels in self.levels.items():
             for level in levels if (twin := data.find([column])) else ():
                 data.add_level(str(twin), level)

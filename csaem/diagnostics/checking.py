@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..data.binding.roles import Binding, DataSource
-from ..data.layout import Reinit
+from ..data.layout import Mesh, Reinit
 from ..engine.problem import Problem
 from ..engine.substeps import COARSE, with_enough_steps
 from ..estimation.choice import estimator_for
 from ..likelihood.filters import Filters, require_room
-from ..likelihood.modes import required_effects
+from ..likelihood.modes import possible_effects, required_effects
 from ..model.model import Model
 from ..model.structure import System
 from ..model.symbolic.program import Motion
@@ -58,7 +58,10 @@ def check(model: Model, data: DataSource) -> Check:
     with np.errstate(all="ignore"):
         stepped = with_enough_steps(problem, theta, None, COARSE, seed)
         engine = stepped.engine
-        if system.needs_particles:
+        if system.step_density:
+            engine = stepped.with_mesh(Mesh()).engine
+            engine = engine if possible_effects(engine, theta, seed)[1].all() else stepped.engine
+        if system.needs_particles and not engine.events.mesh:
             require_room(engine)
             engine = Filters.plain(engine.n_subjects, PARTICLES).applied(engine, seed.key())
         required_effects(stepped, engine, theta, seed)
@@ -70,6 +73,8 @@ def described(problem: Problem) -> Check:
     unused = [p.name for p, used in zip(problem.parameters, problem.population.used) if not used]
     notes = [*binding.notes, *(f"No measurement depends on {name}." for name in unused)]
     route = f"{estimator_for(system).__name__}, with {_route(system)}"
+    if system.step_density:
+        route = f"Quadrature, on a mesh; or, if they cost less, {_route(system)}"
     return Check(_roles(binding), _counts(problem), route, notes)
 
 

@@ -37,7 +37,9 @@ class _Slice:
         problem = with_enough_steps(problem, theta, None, COARSE, seed)
         problem = with_halved_steps(problem) if fit.substeps else problem
         free = np.isin(list(fit.estimates), names)
-        problem = self._problem = problem.with_tolerance(TOLERANCES.ode)
+        problem = self._problem = problem.with_tolerance(TOLERANCES.ode).with_mesh(
+            fit.mesh_for(problem.system)
+        )
         self._space = space = Space(problem, theta, free, ~free)
         self._likelihood = exact_likelihood(problem, space, seed)
         self._plan = self._likelihood.first_plan(space.start, fit.deviates[:, None].copy())

@@ -41,7 +41,7 @@ def paths(
 
 
 def _tuned(scene: Scene, theta: Floats, subjects: Indices, seed: Seed) -> Filters | None:
-    if not scene.problem.system.needs_particles:
+    if not scene.problem.needs_particles:
         return None
     found = first_modes(engine := scene.engine_of(subjects), theta, seed)
     eta = np.where(np.isfinite(found.log_mass), found.centre[:, 0], 0)

@@ -39,7 +39,7 @@ def _tails(scene: Scene, subjects: Indices) -> Floats:
     """The chances below and above, for each of the subjects' measurements in turn."""
     problem, theta = scene.problem, scene.theta
     program = problem.program_for(problem.system, tails=True)
-    by_particles = problem.system.needs_particles
+    by_particles = problem.needs_particles
 
     def judge(which: Indices, eta: Floats, seed: Seed) -> list[Floats]:
         engine = scene.engine_of(subjects[which], program)
@@ -49,8 +49,8 @@ def _tails(scene: Scene, subjects: Indices) -> Floats:
         chances = engine.predictive(theta, eta)[1][:, ~np.isnan(engine.events.values)]
         return np.split(chances, np.cumsum(problem.n_measurements[subjects[which]])[:-1], axis=1)
 
-    sizes = (WANTED, MOST) if program.n_effects else (1, 1)
-    sizes = (WANTED_FILTERS, MOST_FILTERS) if by_particles else sizes
+    sizes = (WANTED_FILTERS, MOST_FILTERS) if problem.system.needs_particles else (WANTED, MOST)
+    sizes = sizes if program.n_effects or by_particles else (1, 1)
     seed, found = scene.seed.branch("residuals", int(subjects[0])), []
     for cloud in weighed(scene.engine_of(subjects), theta, judge, *sizes, seed):
         tails = cloud.verdicts[..., 1:]

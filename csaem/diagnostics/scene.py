@@ -12,7 +12,7 @@ from ..data.events import of_subjects
 from ..data.schedule import Times
 from ..engine.engine import Engine
 from ..engine.problem import Problem
-from ..engine.substeps import MODERATE, with_enough_steps
+from ..engine.substeps import MODERATE, drawn_deviates, with_enough_steps, with_steps_like
 from ..estimation.estimates import Estimates
 from ..model.symbolic.program import Program
 from ..runtime.arrays import Floats, Indices
@@ -44,7 +44,12 @@ class Scene:
         held = {name: fit.estimates[name] for name in fit.fixed} | fit.at_zero
         problem = Problem(binding, fit.threads, binding.system(held), times=times)
         self.theta = problem.theta(fit.estimates)
-        self.problem = with_enough_steps(problem, self.theta, None, MODERATE, self.seed)
+        if mesh := fit.mesh_for(problem.system):  # whose work grows faster than its steps
+            eta = drawn_deviates(problem, self.seed)
+            problem = with_steps_like(problem, self.theta, eta, fit.substeps, self.seed)
+            self.problem = problem.with_mesh(mesh)
+        else:
+            self.problem = with_enough_steps(problem, self.theta, None, MODERATE, self.seed)
         self.timeline, self.data = self.problem.timeline, table
         self.outputs = [x for x in problem.system.outputs if not x.is_censored]
 

@@ -49,6 +49,8 @@ cdef class Engine:
 
     def using(self, particles):
         """The same engine, with likelihoods given the effects estimated by particle filters."""
+        if self.events.mesh:
+            raise ValueError("the engine has the quadrature filter already")
         cdef Engine twin = Engine.__new__(type(self))
         twin.run, twin.problem, twin.owners = self.run, self.problem, (self, particles)
         twin.program, twin.events, twin.threads = self.program, self.events, self.threads
@@ -81,6 +83,7 @@ cdef class Engine:
         p.n_doses, p.has_delays = len(program.targets), program.has_delays
         p.targets = <int32_t *>address(program.targets, np.int32, (p.n_doses,))
         p.has_varying_noise, p.is_defensive = program.has_varying_noise, program.is_defensive
+        p.step_shape, p.has_like_steps = program.step_shape or 0, program.has_like_steps
         p.n_constants, p.n_registers = len(program.constants), program.n_registers
         p.motion, p.steady, p.discrete = program.motion, program.steady, program.discrete
         p.constants = doubles(program.constants, p.n_constants)
@@ -108,6 +111,9 @@ cdef class Engine:
         e.values = doubles(events.values, self.n_rows, p.n_outputs)
         e.reinit = doubles(events.reinit, self.n_rows)
         e.tolerance, e.most_steps = events.solver
+        e.panel_width, e.panel_depth = events.mesh or (0, 0)
+        if events.mesh and (self.program.step_shape is None or not min(events.mesh) > 1):
+            raise ValueError("the quadrature filter cannot take this model or mesh")
         e.has_reinits = events.reinit.any()
         e.segments = doubles(events.segments, self.n_rows)
         e.substeps = doubles(events.substeps, self.n_rows)
@@ -251,6 +257,20 @@ cdef class Engine:
             status = self.run.predictive(&self.problem, at, count, effects, totals, out)
         check(status)
         return loglik, chances
+
+    def quadrature_work(self, theta, eta):
+        """Each subject's, in rough nanoseconds; infinite where it finds none of the likelihood."""
+        if not self.events.mesh:
+            raise ValueError("the engine has no quadrature filter")
+        cdef double *at = self.parameters(theta)
+        cdef double *effects = self.one_draw(eta)
+        work = np.empty(self.n_subjects)
+        cdef double *out = output(work)
+        cdef int status
+        with nogil:
+            status = self.run.quadrature_work(&self.problem, at, effects, out)
+        check(status)
+        return work
 
     def gibbs(self, theta, eta, walk, int sweeps, uint64_t key):
         """Renews `eta`, and the path that the events hold as their first output."""

@@ -9,7 +9,7 @@ import numpy as np
 from ..data.binding.covariates import read_covariates
 from ..data.binding.roles import Binding
 from ..data.events import Timeline
-from ..data.layout import Reinit, Solver
+from ..data.layout import Mesh, Reinit, Solver
 from ..data.schedule import Grid, Times, scheduled
 from ..model.equations import Output
 from ..model.parameters import Values, with_values
@@ -91,7 +91,8 @@ class Problem:
             self.binding, engine.threads, self.system, engine_type=type(engine), **settings
         )
         steps = twin.from_rows_of(self, engine.events.substeps)
-        return twin.with_substeps(steps).with_tolerance(*engine.events.solver)
+        events = engine.events
+        return twin.with_substeps(steps)._with_events(solver=events.solver, mesh=events.mesh)
 
     def from_rows_of(self, other: "Problem", values: Floats) -> Floats:
         """Values on the rows of the same problem with another run-in. A row of the run-in gets that
@@ -102,6 +103,14 @@ class Problem:
     def with_tolerance(self, tolerance: float, most_steps: int = 0) -> "Problem":
         """The same problem with this relative error in each step of an ODE."""
         return self._with_events(solver=Solver(tolerance, most_steps))
+
+    def with_mesh(self, mesh: Mesh | None) -> "Problem":
+        """The same problem under the quadrature filter, or without it."""
+        return self._with_events(mesh=mesh)
+
+    @property
+    def needs_particles(self) -> bool:
+        return self.system.needs_particles and not self.engine.events.mesh
 
     def _with_events(self, **changes: Any) -> "Problem":
         twin, engine = copy.copy(self), self.engine

@@ -16,6 +16,7 @@ from .limits import require_few_doses, require_within_limits
 from .problem import Problem
 from .pulses import pulse_widths
 from .run_in import with_enough_run_in
+from .stiffness import relaxations
 
 # How far the two paths may typically lie apart, against how far a path moves between rows.
 COARSE, MODERATE, FINE = 0.1, 0.02, 0.0005
@@ -57,6 +58,32 @@ def with_time_resolved(problem: Problem, theta: Floats, eta: Floats, seed: Seed)
         problem = _with_pulses_resolved(problem, theta, eta)
         longer = with_enough_run_in(problem, theta, eta, seed.key("run-in"))
         return longer if longer is problem else _with_pulses_resolved(longer, theta, eta)
+
+
+def with_stiffness_resolved(
+    problem: Problem,
+    theta: Floats,
+    eta: Floats,
+    seed: Seed,
+    fineness: float = 1,
+    most_growth: float = np.inf,
+) -> Problem:
+    """With so many steps, at least, in each time of relaxation."""
+    if not has_substeps(problem):
+        return problem
+    with np.errstate(all="ignore"):
+        wanted = fineness * relaxations(
+            problem, theta, np.ascontiguousarray(eta), seed.key("steps")
+        )
+    steps = problem.engine.events.substeps
+    wanted = np.minimum(wanted, most_growth * steps)
+    wanted = np.ceil(wanted * min(1, _budget(problem) / max(wanted.sum(), 1)))
+    return problem.with_substeps(np.maximum(steps, wanted)) if (wanted > steps).any() else problem
+
+
+def _budget(problem: Problem) -> int:
+    """Of steps, for all subjects."""
+    return max(STEPS_FOR_STABILITY * problem.engine.n_rows, MOST_SUBSTEPS)
 
 
 def _with_pulses_resolved(problem: Problem, theta: Floats, eta: Floats) -> Problem:
@@ -103,8 +130,7 @@ def _with_agreeing_paths(
     unstable."""
     gap, doublings = problem.engine.events.gap, 0
     tried: list[tuple[tuple[float, float], Problem]] = []
-    budget = max(STEPS_FOR_STABILITY * len(gap), MOST_SUBSTEPS)
-    while (steps := problem.engine.events.substeps).sum() <= budget or not tried:
+    while (steps := problem.engine.events.substeps).sum() <= _budget(problem) or not tried:
         coarse = problem.engine.simulate(theta, eta, key, 2)[0]
         finer = with_halved_steps(problem)
         distance = _distance(problem, coarse, finer.engine.simulate(theta, eta, key)[0])

@@ -8,8 +8,10 @@ from typing import Any
 
 import pandas as pd
 
+from ..data.layout import Mesh
 from ..data.table import Data
 from ..model.model import Model
+from ..model.structure import System
 from ..runtime.arrays import Floats
 from ..runtime.errors import ModelError, listing, suggestion
 from ..runtime.options import probability
@@ -68,6 +70,10 @@ class Estimates(Verdict):
     def is_approximate(self) -> bool:
         """Whether it maximises Laplace's approximation, and not the exact likelihood."""
         return self.estimator == "Laplace"
+
+    def mesh_for(self, system: System) -> Mesh | None:
+        """What else is computed from a fit goes by the quadrature filter, if the fit did."""
+        return Mesh() if self.estimator == "Quadrature" and system.step_density else None
 
     @property
     def n_parameters(self) -> int:

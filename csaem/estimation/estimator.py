@@ -25,6 +25,7 @@ from .rivals import chosen_from, notes_on
 from .stages import Candidate, Stages
 from .starts import Multistart
 from .trace import Trace
+from .unbounded import Unbounded
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,6 +48,10 @@ class Estimator(ABC):
     def _system(self, binding: Binding, fixed: Values | None) -> System:
         """How this estimator reads the model."""
         return binding.system(fixed)
+
+    def _routed(self, stages: Stages, leader: Candidate) -> "tuple[Estimator, Stages]":
+        """Who goes on from the scattered starts, now that the best of them is known."""
+        return self, stages
 
     def _value_of(self, stages: Stages, candidate: Candidate) -> tuple[float, float]:
         """By the likelihood that decides, roughly, and with its error."""
@@ -111,16 +116,32 @@ class Estimator(ABC):
             best = multistart.as_needed()[0]
             is_higher = best.value > found[0].value + TOLERANCES.much_higher
             found = [replace(best, count=1), *found] if is_higher else found
+        if found[0].value == -np.inf and not (possible.all() or problem.system.needs_particles):
+            raise impossibility(problem, theta, int(possible.argmin()))
+        if unbounded := Unbounded.found_in(stages):
+            own = next(x for x in found if x.is_own)
+            found = [x for x in found if not unbounded.has_run_off(x.u)]
+            found = (
+                found
+                if any(x.is_own for x in found)
+                else [replace(x, is_own=not k) for k, x in enumerate(found)]
+            )
+            if not found:
+                found = [replace(own, u=unbounded.stopped(own.u))]
+                stages = replace(stages, max_iterations=0)
+        estimator, stages = self._routed(stages, found[0])
+        fit = estimator._from_starts(stages, found, is_many)
+        return unbounded.explained(fit) if unbounded else fit
+
+    def _from_starts(self, stages: Stages, found: list[Candidate], is_many: bool) -> Estimates:
         if found[0].value == -np.inf:
-            if not (possible.all() or problem.system.needs_particles):
-                raise impossibility(problem, theta, int(possible.argmin()))
             return self._from_candidate(stages, None)
         if is_many:
             return best_of(self._from_each(stages, found), sum(x.count for x in found))
         value_of = partial(self._value_of, stages)
         chosen = chosen_from(found, stages, value_of)
         fit = self._from_candidate(stages, chosen if chosen.value > -np.inf else None)
-        notes = [*notes_on(found[0], chosen, space, value_of), *fit.notes]
+        notes = [*notes_on(found[0], chosen, stages.space, value_of), *fit.notes]
         return replace(fit, was_restarted=not chosen.is_own, notes=notes)
 
     def _from_each(self, stages: Stages, found: list[Candidate]) -> list[Estimates]:

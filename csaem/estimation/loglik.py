@@ -12,6 +12,7 @@ from ..likelihood.filters import require_room
 from ..likelihood.modes import possible_effects
 from ..likelihood.particle import exact_likelihood
 from ..likelihood.protocol import Order
+from ..likelihood.quadrature import routed
 from ..likelihood.rules import MOST_GRID_EFFECTS
 from ..likelihood.space import Space
 from ..likelihood.tolerances import TOLERANCES
@@ -65,8 +66,9 @@ def _value(problem: Problem, theta: Floats, seed: Seed, precision: float, bar: P
     if problem.engine.n_effects >= MOST_GRID_EFFECTS:  # with few nodes, tight solves cost little
         problem = problem.with_tolerance(TOLERANCES.ode)
     problem, none = with_enough_steps(problem, theta, None, COARSE, seed), np.zeros(0, dtype=bool)
+    problem = routed(problem, theta, seed)
     guesses, possible = possible_effects(problem.engine, theta, seed)
-    if problem.system.needs_particles:
+    if problem.needs_particles:
         require_room(problem.engine)
     elif not possible.all():
         return Loglik(-np.inf, 0.0)
@@ -84,6 +86,6 @@ def _value(problem: Problem, theta: Floats, seed: Seed, precision: float, bar: P
             break
         found = audited
     found = likelihood.conclude(u, found.plan, aim)
-    return Loglik(
-        found.value, found.plan.whole_error(found.error) if found.value > -np.inf else 0.0
-    )
+    if found.value == -np.inf:
+        return Loglik(-np.inf, 0.0)
+    return Loglik(float(found.plan.by_subject.sum()), found.plan.whole_error(found.error))

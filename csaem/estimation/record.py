@@ -8,7 +8,8 @@ import pandas as pd
 from ..data.binding.covariates import occasions
 from ..engine.problem import Problem
 from ..engine.substeps import has_substeps, typical_substeps
-from ..likelihood.plan import StepCheck, Steps
+from ..likelihood.plan import Plan, StepCheck, Steps
+from ..likelihood.protocol import Estimate
 from ..likelihood.space import Space
 from ..likelihood.tolerances import TOLERANCES
 from ..optimize.identifiability import groups_of
@@ -63,6 +64,22 @@ def step_failure(problem: Problem, check: StepCheck) -> str | None:
     if has_substeps(problem):
         return f"the sub-steps are too long: halving them {change}"
     return f"the equations cannot be solved accurately: tightening the tolerance still {change}"
+
+
+def concluded(
+    stages: Stages, outcome: Outcome[Plan], final: Estimate[Plan], estimator: str
+) -> Estimates:
+    """From the end of a search on the exact likelihood, and the value to report."""
+    likelihood, plan = stages.exact, final.plan
+    by_subject = np.full(stages.problem.engine.n_subjects, -np.inf)
+    by_subject = plan.by_subject if final.value > -np.inf and plan.integral else by_subject
+    missed = max(final.error_ratios[0], plan.unreached / likelihood.aims(plan.levels)[0])
+    is_accurate = missed <= TOLERANCES.failing_ratio and final.value > -np.inf
+    fault = step_failure(plan.problem, plan.steps) or (None if is_accurate else INACCURATE)
+    is_near = outcome.status is Status.NOT_ATTEMPTED and not fault and outcome.is_near_maximum
+    error = plan.whole_error(final.error)
+    found = Evaluation(plan.problem, by_subject, error, likelihood.individuals(plan))
+    return record(stages, outcome, found, stop_reason(outcome, stages) or fault, estimator, is_near)
 
 
 def record(

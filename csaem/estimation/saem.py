@@ -7,10 +7,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
-import numpy as np
-
-from ..likelihood.tolerances import TOLERANCES
-from ..optimize.trust_region import Status
 from ..runtime.errors import DataError
 from ..runtime.options import checked_precision, whole_number
 from ..saem.chains import EffectChains, ParticleChains
@@ -20,7 +16,7 @@ from ..thesis.recipe import PUBLISHED, Recipe, as_published
 from ..thesis.statistics import Variant
 from .estimates import Estimates
 from .estimator import Estimator
-from .record import INACCURATE, Evaluation, record, step_failure, stop_reason
+from .record import concluded
 from .stages import Candidate, Stages, WarmStart
 
 DRAWS_WANTED = 96  # with fewer, the effects' variances can collapse by chance
@@ -63,40 +59,14 @@ class Saem(Estimator):
         return replace(stages, precision=self.precision)
 
     def _from_candidate(self, stages: Stages, candidate: Candidate | None) -> Estimates:
-        warm = self._warm_start(stages, candidate) if candidate else WarmStart(stages.space.start)
+        warm = WarmStart(candidate.u if candidate else stages.space.start)
+        warm = stages.warm_start(candidate) if candidate and not self._is_published else warm
         stages = stages.suited_to(warm.u, warm.modes.eta[0]) if warm.modes else stages
         near = self._saem(stages, warm)
         if warm.curvature is None:
             stages = stages.suited_to(near.u, near.draws[:, 0])
-        outcome, final = stages.finish(warm, near, takes_steps=self.finish)
-        likelihood = stages.exact
-        plan, failure = final.plan, stop_reason(outcome, stages)
-        by_subject = plan.integral.by_subject if final.value > -np.inf and plan.integral else None
-        if by_subject is None:
-            by_subject = np.full(stages.problem.engine.n_subjects, -np.inf)
-        error = plan.whole_error(final.error)
-        missed = max(final.error_ratios[0], plan.unreached / likelihood.aims(plan.levels)[0])
-        is_accurate = missed <= TOLERANCES.failing_ratio and final.value > -np.inf
-        fault = step_failure(plan.problem, plan.steps) or (None if is_accurate else INACCURATE)
-        is_near = not (self.finish or fault) and outcome.is_near_maximum
-        found = Evaluation(plan.problem, by_subject, error, likelihood.individuals(plan))
-        return record(stages, outcome, found, failure or fault, type(self).__name__, is_near)
-
-    def _warm_start(self, stages: Stages, candidate: Candidate) -> WarmStart:
-        """Where particles disagree with the extended Kalman filter, only its place is taken."""
-        u, eta = candidate.u, candidate.plan.eta[0]
-        if self._is_published:
-            return WarmStart(u)
-        if not stages.is_nearly_gaussian(u, eta):
-            return WarmStart(u, candidate.plan)
-        outcome = stages.suited_to(u, eta).approximate(candidate, is_final=False)
-        best = outcome.iterate
-        if not (
-            best.value > -np.inf and stages.is_nearly_gaussian(best.u, best.estimate.plan.eta[0])
-        ):
-            return WarmStart(u, candidate.plan)
-        curvature = best.model.information if outcome.status is Status.CONVERGED else best.curvature
-        return WarmStart(best.u, best.estimate.plan, outcome.findings, curvature)
+        ending = stages.finish(warm, near, takes_steps=self.finish)
+        return concluded(stages, *ending, type(self).__name__)
 
     def _adaptive(self, stages: Stages, warm: WarmStart, count: int | None) -> SaemResult:
         """Several chains a subject, on the exact likelihood given the effects."""

@@ -94,6 +94,14 @@ class Screen:
         ]
         return sorted(found, key=lambda candidate: -candidate.value)
 
+    def with_modes(self, found: list[Candidate]) -> list[Candidate]:
+        """Adopted candidates with their subjects' modes, and no step taken."""
+        every = np.ones(len(self.stages.space.start), dtype=bool)
+        return [
+            replace(x, plan=self.likelihood.evaluate_many(x.u[None], x.plan, every)[2])
+            for x in found
+        ]
+
     def with_higher_modes(self, found: list[Candidate]) -> list[Candidate]:
         """One subject at a lesser mode can cost a start more than all that sets it apart."""
         checked, every = [], np.ones(len(self.stages.space.start), dtype=bool)

@@ -6,15 +6,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..data.layout import Mesh
 from ..engine.problem import Problem
 from ..engine.substeps import COARSE, with_enough_steps, with_equal_steps
 from ..likelihood.differences import metric_like
 from ..likelihood.filters import gaussian_errors, require_room
 from ..likelihood.laplace import LaplaceLikelihood, Modes
 from ..likelihood.marginal import MarginalLikelihood
+from ..likelihood.modes import modes_near
 from ..likelihood.particle import exact_likelihood
 from ..likelihood.plan import Plan
 from ..likelihood.protocol import Estimate, Order
+from ..likelihood.quadrature import values_at
 from ..likelihood.space import Space
 from ..likelihood.tolerances import TOLERANCES
 from ..optimize.maximise import Findings, Outcome, maximise
@@ -76,23 +79,33 @@ class Stages:
     precision: float = 1.0
     substeps: int | None = None
     particles: int | None = None
+    mesh: Mesh | None = None  # with one, the exact likelihood is the quadrature filter's
 
     def suited_to(self, u: Floats, eta: Floats | None) -> "Stages":
         """With sub-steps that will do there. Without eta[subjects][effects], they are drawn."""
         eta = eta if eta is None else np.ascontiguousarray(eta)
         problem = with_enough_steps(self.problem, self.space.theta(u), eta, COARSE, self.seed)
         problem = with_equal_steps(problem, self.substeps) if self.substeps else problem
-        if problem.system.needs_particles:
+        if problem.system.needs_particles and not self.mesh:
             require_room(problem.engine)
         return replace(self, problem=problem)
 
     @property
     def exact(self) -> MarginalLikelihood:
         settings = self.precision, bool(self.substeps), self.particles
-        return exact_likelihood(self.problem, self.space, self.seed, *settings)
+        return exact_likelihood(self.problem.with_mesh(self.mesh), self.space, self.seed, *settings)
 
     def rough_value(self, u: Floats, eta: Floats) -> tuple[float, float]:
-        """The exact likelihood on its coarsest rules, with its error."""
+        """The exact likelihood on its coarsest rules, with its error. Under the quadrature filter,
+        Laplace's approximation at the Gaussian filter's modes will do."""
+        if self.mesh:
+            problem, theta = self.suited_to(u, eta).problem, self.space.theta(u)
+            near = modes_near(problem.engine, theta, eta[:, None].copy())
+            centre = np.nan_to_num(near.centre[:, 0])
+            values = (
+                values_at(problem.with_mesh(self.mesh), theta, centre) - (centre**2).sum(axis=1) / 2
+            )
+            return float((values + np.nan_to_num(near.log_volume[:, 0])).sum()), 0.0
         likelihood = self.suited_to(u, eta).exact
         plan = likelihood.first_plan(u, eta[:, None].copy())
         found = likelihood.evaluate(u, plan, Order.VALUE, np.zeros(len(u), dtype=bool))
@@ -102,9 +115,29 @@ class Stages:
         """Whether the Kalman filter, or the extended one, is close to the truth here."""
         if not self.problem.system.needs_particles:
             return True
-        engine = self.suited_to(u, eta).problem.engine
-        errors = gaussian_errors(engine, self.space.theta(u), eta, self.seed.branch("agreement"))
-        return bool(np.mean(errors**2) < TOLERANCES.gaussian_error**2)
+        problem, theta = self.suited_to(u, eta).problem, self.space.theta(u)
+        if self.mesh:
+            errors = values_at(problem, theta, eta) - values_at(
+                problem.with_mesh(self.mesh), theta, eta
+            )
+        else:
+            errors = gaussian_errors(problem.engine, theta, eta, self.seed.branch("agreement"))
+        allowed = TOLERANCES.quadrature_error if self.mesh else TOLERANCES.gaussian_error
+        return bool(np.mean(errors**2) < allowed**2)
+
+    def warm_start(self, candidate: Candidate) -> WarmStart:
+        """Where the extended Kalman filter is far from the truth, only its place is taken."""
+        u, eta = candidate.u, candidate.plan.eta[0]
+        if not self.is_nearly_gaussian(u, eta):
+            return WarmStart(u, candidate.plan)
+        outcome = self.suited_to(u, eta).approximate(candidate, is_final=False)
+        best = outcome.iterate
+        if not (
+            best.value > -np.inf and self.is_nearly_gaussian(best.u, best.estimate.plan.eta[0])
+        ):
+            return WarmStart(u, candidate.plan)
+        curvature = best.model.information if outcome.status is Status.CONVERGED else best.curvature
+        return WarmStart(best.u, best.estimate.plan, outcome.findings, curvature)
 
     def approximate(self, candidate: Candidate, *, is_final: bool) -> Outcome[Modes]:
         """The maximum of Laplace's approximation, with its boundaries and ridges."""

@@ -39,6 +39,8 @@ class Multistart:
         order = seed.generator("screening").permutation(np.flatnonzero(problem.n_measurements))
         self._few = first_of(order, problem, FEW_SUBJECTS, FEW_ROWS, SHORT_SERIES)
         self._many = first_of(order, problem, MANY_SUBJECTS, MANY_ROWS, LONG_SERIES)
+        size = int(problem.n_measurements.sum())
+        self._everyone = Part(np.arange(len(eta)), size, size)
         self._can_scatter = bool(space.start.size) and stages.max_iterations >= FEWEST_ITERATIONS
 
     def as_needed(self) -> list[Candidate]:
@@ -47,6 +49,8 @@ class Multistart:
             return self.counted(1)
         screen, given = self._first_screen(self._few)
         found = screen.ascend(given, self._scatter.about(self._space.start, FIRST_STARTS))
+        if ended := self._where_misleading(screen, found):
+            return ended
         found = self._until_confirmed(screen, found)
         if self._many.size > self._few.size:
             leader = found[0]
@@ -87,10 +91,9 @@ class Multistart:
     def _on_everyone(
         self, screen: Screen, found: list[Candidate], *, keeps_all: bool = False
     ) -> list[Candidate]:
-        size = int(self._stages.problem.n_measurements.sum())
-        if self._many.size == size and len(self._many.subjects) == len(self._eta):
+        if self._many.size == self._everyone.size and len(self._many.subjects) == len(self._eta):
             return found
-        screen, found = self._moved(screen, Part(np.arange(len(self._eta)), size, size), found)
+        screen, found = self._moved(screen, self._everyone, found)
         found = screen.ascend(found, keeps_all=keeps_all)
         return found if keeps_all or self._is_good(found[0]) else screen.with_higher_modes(found)
 
@@ -124,6 +127,20 @@ class Multistart:
             found = screen.ascend(_contenders(found), fresh)
             n_fruitless += not _is_progress(best, found[0])
         return found
+
+    def _where_misleading(self, screen: Screen, found: list[Candidate]) -> list[Candidate] | None:
+        """The contenders as they are, if the approximation is far from the quadrature filter though
+        near the user's start. Further rounds would only find features of its error."""
+        leader, stages = found[0], self._stages
+        if not (
+            stages.mesh and leader.value > -np.inf and self._is_near(leader.u, self._space.start)
+        ):
+            return None
+        if (leader.undetermined & self._space.is_location).any():  # it may be on a plateau
+            return None
+        screen, found = self._moved(screen, self._everyone, _contenders(found))
+        found = screen.with_modes(found)
+        return None if stages.is_nearly_gaussian(leader.u, found[0].plan.eta[0]) else found
 
     def _to_confirm(self, found: list[Candidate]) -> Candidate:
         least = found[0].value - TOLERANCES.much_higher

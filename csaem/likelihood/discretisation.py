@@ -4,9 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from ..data.layout import Mesh
 from ..engine.problem import Problem
 from ..engine.run_in import needs_run_in
-from ..engine.substeps import has_substeps, with_halved_steps, with_time_resolved
+from ..engine.substeps import (
+    has_substeps,
+    with_halved_steps,
+    with_stiffness_resolved,
+    with_time_resolved,
+)
 from ..model.symbolic.program import Motion
 from ..runtime.arrays import Floats, Mask
 from ..runtime.seeds import Seed
@@ -18,20 +24,34 @@ from .tolerances import TOLERANCES
 
 LEFT_OVER = 1 / 3  # of a change, at the finer steps, since the scheme is of order 2
 MOST_HALVINGS = 6
+NARROWING, DEEPENING = 0.75, 10.0  # of the quadrature filter's mesh
 TIGHTENING, TIGHTEST = 0.05, 1e-10
 
 
 def is_discretised(problem: Problem) -> bool:
-    return has_substeps(problem) or problem.system.motion is Motion.ODE or needs_run_in(problem)
+    return (
+        has_substeps(problem)
+        or problem.system.motion is Motion.ODE
+        or needs_run_in(problem)
+        or bool(problem.engine.events.mesh)
+    )
 
 
 def has_room(problem: Problem, growth: int = 1) -> bool:
     """For so many times the steps. Only the particles' backward filter can outgrow the memory."""
-    return not problem.system.needs_particles or can_twist(problem.engine, growth)
+    return not problem.needs_particles or can_twist(problem.engine, growth)
 
 
 def finer(plan: Plan, theta: Floats, seed: Seed) -> Problem:
     problem = with_time_resolved(plan.problem, theta, plan.mixtures.centre[:, 0], seed)
+    problem = with_stiffness_resolved(problem, theta, plan.mixtures.centre[:, 0], seed)
+    if mesh := problem.engine.events.mesh:
+        closer = problem.with_mesh(Mesh(NARROWING * mesh.width, mesh.depth + DEEPENING))
+        values = [
+            x.engine.conditional(theta, plan.mixtures.centre[:, :1].copy())
+            for x in (problem, closer)
+        ]
+        problem = closer if np.abs(values[1] - values[0]).sum() > TOLERANCES.mesh else problem
     if not has_substeps(problem):
         return problem.with_tolerance(TIGHTENING * problem.engine.events.solver.tolerance)
     return with_halved_steps(problem)
@@ -58,11 +78,20 @@ def judged(
     is_slight = change.shift <= most_shift and size <= TOLERANCES.step_rise * aim
     is_negligible = change.shift <= most_shift / 50 and size <= aim / 2 and not coarse.filters
     verdict = Steps.SUFFICIENT if is_slight else Steps.TOO_LONG
-    if is_fixed or is_negligible:
+    # Richardson's extrapolation spares a fit the finer steps, if they would hardly move it.
+    extrapolates = (
+        is_slight and change.shift <= most_shift / 5 and np.ndim(change.rises) > 0 and not is_fixed
+    )
+    rises, change = change.rises, change._replace(rises=0.0)
+    if is_fixed or is_negligible or extrapolates:
         check = change._replace(verdict=verdict, error=(1 + LEFT_OVER) * size)
+        if extrapolates:
+            check = check._replace(error=LEFT_OVER * size, rises=(1 + LEFT_OVER) * rises)
         return replace(coarse, steps=check._replace(n_refinements=count - 1), work=fine.work)
     has_more = count < MOST_HALVINGS and fine.problem.engine.events.solver.tolerance > TIGHTEST
     if not is_slight and has_more and has_room(fine.problem, 2):
         verdict = Steps.UNCHECKED
     check = change._replace(verdict=verdict, error=LEFT_OVER * size, n_refinements=count)
+    if verdict is Steps.SUFFICIENT:
+        check = check._replace(rises=LEFT_OVER * rises)
     return replace(fine, steps=check)

@@ -44,7 +44,7 @@ def integrate(
 ) -> Integral:
     # Effects can make up for a change in a location, as in CL_pop*exp(eta), but not in a scale.
     mode_anchor = np.where(plan.problem.population.is_scale, points.anchor[0], points.anchor)
-    if (mode_anchor != mode_anchor[0]).any():
+    if (mode_anchor != mode_anchor[0]).any() and not rules.is_costly:
         points = points._replace(mode_anchor=mode_anchor)
     n, _, d = plan.mixtures.centre.shape
     by_subject, rises = plan.problem.log_jacobian.copy(), np.zeros(len(points.theta))

@@ -14,6 +14,7 @@ import numpy as np
 from ..engine.engine import Engine
 from ..engine.problem import Problem
 from ..engine.structs import Points
+from ..engine.substeps import has_substeps
 from ..model.symbolic.program import Motion
 from ..runtime.arrays import Floats, Indices, Mask
 from ..runtime.seeds import Seed
@@ -217,6 +218,9 @@ class MarginalLikelihood:
     def _engine(self, plan: Plan) -> Engine:
         return plan.problem.engine
 
+    def _step_aim(self, plan: Plan) -> float:
+        return float(self.aims(plan.levels)[0])
+
     def _spacing(self) -> Spacing:
         is_rough = self.problem.system.motion is Motion.ODE or not self.rules.first_sampled
         return LONG if is_rough else SHORT
@@ -349,16 +353,18 @@ class MarginalLikelihood:
             values.append(
                 self._integrate(each, point, least, ErrorNorm(self.aims(least))).by_subject
             )
-        if not np.abs(changes := values[1] - values[0]).sum() < aim / 2:
+        if not np.abs(changes := values[1] - values[0]).sum() < min(aim, self.aims(least)[0]) / 2:
             return None
         rise = float(changes.sum())
-        return plan.steps._replace(verdict=Steps.SUFFICIENT, rise=rise, shift=0, error=abs(rise))
+        return plan.steps._replace(
+            verdict=Steps.SUFFICIENT, rise=rise, shift=0, error=abs(rise), rises=0.0
+        )
 
     def _with_steps_checked(self, estimate: Estimate[Plan], among: Mask) -> Estimate[Plan]:
         """Smooth values on the same nodes differ by the steps alone, so the fewest nodes will do.
         Other values must be precise."""
         u, plan, coarse = estimate.u, estimate.plan, estimate
-        problem, aim = finer(plan, self.space.theta(u), self.seed), self.aims(plan.levels)[0]
+        problem, aim = finer(plan, self.space.theta(u), self.seed), self._step_aim(plan)
         if self.is_smooth and (check := self._negligible_change(plan, problem, aim)):
             return replace(estimate, plan=replace(plan, steps=check), information=None)
         if self.is_smooth and (plan.levels[1] > 0).any():
@@ -372,6 +378,10 @@ class MarginalLikelihood:
         if not (self.is_smooth or is_clear):
             rise = self.conclude(u, fine.plan, 1.3).value - self.conclude(u, plan, 1.3).value
         change, onward = StepCheck(rise=rise, shift=shift), replace(fine.plan, levels=plan.levels)
+        if self.is_smooth and has_substeps(problem) and fine.plan.integral and coarse.plan.integral:
+            change = change._replace(
+                rises=fine.plan.integral.by_subject - coarse.plan.integral.by_subject
+            )
         plan = judged(plan, onward, change, allowed, aim, self.has_fixed_steps)
         if plan.problem is problem and coarse is not estimate:
             return self.evaluate(u, plan, Order.SCORE, among)

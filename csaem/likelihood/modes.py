@@ -44,6 +44,8 @@ def required_effects(problem: Problem, engine: Engine, theta: Floats, seed: Seed
 def modes_near(engine: Engine, theta: Floats, guesses: Floats) -> Mixtures:
     """One mode a subject, found from the best of guesses[subjects][guesses][effects]."""
     n, _, d = guesses.shape
+    if not d:
+        return _unpenalised(np.zeros((n, 1, 0)), np.zeros((n, 1, 0, 0)))
     starts = _unpenalised(_best(engine, theta, guesses, 1), np.tile(0.3 * np.eye(d), (n, 1, 1, 1)))
     return _optimise_all(engine, theta, starts, np.ones((n, 1), dtype=bool))
 
@@ -61,6 +63,8 @@ def follow(
     Rich data hold a subject's effects in place, and poor data its deviates: both are tried. The
     subjects in `keep_shape` keep their roots.
     """
+    if not engine.n_effects:
+        return mixtures
     centred = engine.reexpress(np.where(direct, new, old), new, mixtures.centre)
     n, count, d = centred.shape
     guesses = np.stack([centred, mixtures.centre], axis=2).reshape(n, 2 * count, d)

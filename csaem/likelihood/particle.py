@@ -22,6 +22,7 @@ from .integration import ErrorNorm
 from .marginal import MarginalLikelihood
 from .plan import Integral, Plan
 from .protocol import Estimate, Order
+from .quadrature import QuadratureLikelihood
 from .rules import Rules
 from .space import Space
 from .tolerances import TOLERANCES
@@ -196,7 +197,9 @@ def exact_likelihood(
     has_fixed_steps: bool = False,
     particles: int | None = None,
 ) -> MarginalLikelihood:
-    """By particles if the model needs them."""
-    if problem.system.needs_particles:
+    """By the quadrature filter if the problem has a mesh, or by particles if it needs them."""
+    if problem.engine.events.mesh:
+        return QuadratureLikelihood(problem, space, seed, precision, has_fixed_steps)
+    if problem.needs_particles:
         return ParticleLikelihood(problem, space, seed, precision, has_fixed_steps, particles)
     return MarginalLikelihood(problem, space, seed, precision, has_fixed_steps)

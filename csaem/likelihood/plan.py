@@ -49,6 +49,7 @@ class StepCheck(NamedTuple):
     shift: float = 0.0
     error: float = 0.0  # that is thought to be left in the value
     n_refinements: int = 0
+    rises: Floats | float = 0.0  # for each subject, from the present steps to ones with no error
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ class Plan:
     metric: Floats  # for finite differences
     is_explored: Mask  # subjects whose tails have been followed
     filters: Filters | None = None
-    tuned_at: Floats | None = None  # where those were chosen
+    tuned_at: Floats | None = None  # where those were chosen, or under quadrature the modes found
     audited_at: Floats | None = None
     n_audits: int = 0
     steps: StepCheck = field(default_factory=StepCheck)
@@ -74,6 +75,12 @@ class Plan:
     def is_matched(self) -> Mask:
         """The subjects whose moments have been."""
         return np.asarray((self.moment_maps[..., -1] != 0).any(axis=1))
+
+    @property
+    def by_subject(self) -> Floats:
+        """The latest values, extrapolated to steps with no error where that has been measured."""
+        assert self.integral
+        return self.integral.by_subject + self.steps.rises
 
     def whole_error(self, error: float) -> float:
         """Adds those of the steps and of the unreached mass to the rules' own."""

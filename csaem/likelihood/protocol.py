@@ -62,6 +62,7 @@ class Estimate(Generic[P]):
     precision: float = 1.0  # by which those tolerances were divided
     is_stochastic: bool = False
     is_exhausted: bool = False  # the likelihood has used up its budget of work
+    resolution: float = 0.0  # a difference that errors of another kind may hide
 
 
 class Likelihood(Protocol[P]):

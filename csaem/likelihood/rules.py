@@ -27,6 +27,7 @@ class Rules:
     sides: tuple[int, ...]  # of the grids; the first only checks the second
     totals: tuple[int, ...]  # of the nodes in all of a sampled level's replicates
     replicates: int
+    is_costly: bool = False  # whether each node is, so that checks must be sparing
 
     @classmethod
     def smooth(cls, d: int, n_subjects: int) -> Self:
@@ -55,7 +56,7 @@ class Rules:
         last = self.first_sampled - 1
         if level == last:
             return min(level + 1, len(self.sizes) - 1)
-        return min(level + 2, last) if self.n_effects > 1 else last
+        return min(level + 2, last) if self.n_effects > 1 or self.is_costly else last
 
     def at(self, level: int, seed: Seed) -> list[Rule]:
         """A grid and the next coarser one, or replicates."""

@@ -29,6 +29,8 @@ class Tolerances(NamedTuple):
     laplace_ode: float = 1e-8  # for its own standard errors, whose differences magnify errors
     screening_ode: float = 3e-4  # enough to rank starts
     step_shift: float = 0.1  # the loss from the maximum's movement
+    mesh: float = 0.01  # the change that the quadrature filter's finer mesh may make, in all
+    first_step_rise: float = 0.3  # its height, in the steps that a fit by quadrature begins on
     step_rise: float = 4.0  # its height, in aims; a third of that is left at the finer steps
 
     # The optimiser.
@@ -50,6 +52,7 @@ class Tolerances(NamedTuple):
     subject_bias: float = 0.3  # and what each subject adds to that
     gaussian_error: float = 0.5  # of the extended Kalman filter in a subject's value, to follow it
     screened: float = 0.01  # the decrement at which starts can be ranked
+    quadrature_error: float = 0.15  # and to maximise it, where the exact one costs so little
     higher: float = 0.04  # beats a result with an undetermined parameter, which may be a plateau
     progress: float = 3.5  # earns another round; a rough approximation varies by less
     much_higher: float = 5.0  # beats any result; swapped rates seldom differ by so much

@@ -19,7 +19,8 @@ from itertools import combinations_with_replacement
 
 from .dynamics import driven_by
 from .equations import State
-from .positive import floored
+from .positive import FLOOR, floored
+from .symbolic.calculus import derivatives
 from .symbolic.expressions import Expr, affine, nodes_of, require_few_nodes, substitute
 
 
@@ -47,14 +48,14 @@ def weak_step(
     rates = [
         zero
         if (s.noise and is_explicit) or _is_entangled(s, states)
-        else _own_rate(s, noisy_symbols)
+        else _own_rate(s, noisy_symbols, h)
         for s in states
     ]
     # The root of the time over which a state's own noise lasts.
     lengths = [
-        root_h if rate is zero else (h * _first_phi(rate * h * 2)).then("sqrt") for rate in rates
+        root_h if rate is zero else (h * first_phi(rate * h * 2)).then("sqrt") for rate in rates
     ]
-    halves = [h * _second_phi(rate * h) for rate in rates]  # h/2 where there is no such rate
+    halves = [h * second_phi(rate * h) for rate in rates]  # h/2 where there is no such rate
     spans = [h + rate * h * half for rate, half in zip(rates, halves)]
     # What a fast state passes on must be what it loses. So the others see it start where the
     # trapezoid rule gives its true mean over the step.
@@ -86,7 +87,13 @@ def weak_step(
         x, total = states[i].symbol, both_ends(0, i)
         if rates[i] is zero:
             return x + total * halves[i]
-        return ahead[i] + (total - drifts[i] * 2 - rates[i] * (ahead[i] - x)) * halves[i]
+        rest = (total - drifts[i] * 2 - rates[i] * (ahead[i] - x)) * halves[i]
+        if not rates[i].uses([x]):
+            return ahead[i] + rest
+        # A long step overshoots, and its correction is tamed so as not to overshoot further.
+        spread = graph.total(g[i] * g[i] for g in fields[1:]) * (lengths[i] * lengths[i])
+        reach = (ahead[i] - x) * (ahead[i] - x) + spread + FLOOR
+        return ahead[i] + rest / (rest * rest / reach + 1).then("sqrt")
 
     def across(field: int, i: int, j: int) -> Expr:
         a, b = (side[field][i] for side in sides[j])
@@ -94,17 +101,21 @@ def weak_step(
 
     def passed_on(i: int, k: int) -> Expr:
         """What a noise does to a drift, besides the decay that `lengths` allow for."""
-        if states[i].drift.uses(x for x in noisy_symbols if x is not states[i].symbol):
+        others = [x for x in noisy_symbols if x is not states[i].symbol]
+        if states[i].drift.uses(others) or rates[i].uses([states[i].symbol]):
             return across(0, i, k) - rates[i] * fields[k + 1][i] * (lengths[i] * 2)
         return across(0, i, k) if rates[i] is zero else zero
 
+    def root_of(i: int, k: int) -> Expr:
+        own, passed = both_ends(k + 1, i) * (lengths[i] / 2), passed_on(i, k) * (halves[i] / 2)
+        if not rates[i].uses([states[i].symbol]):
+            return own + passed
+        # What is passed on is bounded, so that a long step's noise never passes through 0.
+        return own + passed * (own * own / (own * own + passed * passed + FLOOR))
+
     noisy, each = range(n_noisy), range(len(motions))
     mean = [mean_of(i) for i in range(len(states))]
-    root = [
-        both_ends(k + 1, i) * (lengths[i] / 2) + passed_on(i, k) * (halves[i] / 2)
-        for i in noisy
-        for k in each
-    ]
+    root = [root_of(i, k) for i in noisy for k in each]
     quadratic = [
         (across(k + 1, i, j) + (across(j + 1, i, k) if j < k else 0)) * (lengths[i] / 4)
         for i in noisy
@@ -118,20 +129,24 @@ def _is_entangled(state: State, states: list[State]) -> bool:
     return bool(driven and state.noise) or state.drift.uses(s.symbol for s in driven)
 
 
-def _own_rate(state: State, noisy: list[Expr]) -> Expr:
-    """A rate that is itself noisy would need further terms, where it damps a state's own noise."""
+def _own_rate(state: State, noisy: list[Expr], h: Expr) -> Expr:
+    """A rate that is itself noisy would need further terms, where it damps a state's own noise. The
+    only noisy state has its drift's slope at the step's start, as in local linearisation, wherever
+    that damps it."""
     symbol = state.symbol
     drift = substitute([state.drift], {floored(symbol): symbol})[0] if state.noise else state.drift
     terms = affine(drift, [symbol])
+    if not terms and noisy == [symbol] and state.noise:
+        return derivatives([drift], symbol)[0].then("min", 0).then("max", -1e6 / h)
     return terms[0] if terms and not (state.noise and terms[0].uses(noisy)) else symbol.graph.zero
 
 
-def _first_phi(z: Expr) -> Expr:
+def first_phi(z: Expr) -> Expr:
     """(exp(z) - 1) / z."""
     return z.then("eq", 0).then("where", 1, z.then("expm1") / z)
 
 
-def _second_phi(z: Expr) -> Expr:
+def second_phi(z: Expr) -> Expr:
     """(exp(z) - 1 - z) / z^2."""
     return (
         z.then("abs").then("lt", 1e-5).then("where", z / 6 + 0.5, (z.then("expm1") - z) / (z * z))

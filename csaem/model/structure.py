@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 
 from .doses import Intake, intake
 from .dynamics import (
@@ -27,9 +27,10 @@ from .occasions import on_occasions
 from .positive import on_log_scales, truncated
 from .pseudo_observations import Measurement, measurement_of
 from .scheme import weak_step
+from .step_density import StepDensity, step_density
 from .symbolic.calculus import by_reciprocals, quotient
 from .symbolic.expressions import Expr, affine, rewrite, substitute
-from .symbolic.program import Kind, Motion
+from .symbolic.program import Kind, Motion, StepShape
 
 MOST_DEVIATES = 100
 
@@ -76,6 +77,15 @@ class System:
     def needs_particles(self) -> bool:
         is_general = any(m.kind is Kind.GENERAL for m in self.measurements)
         return self.n_noisy > 0 and (is_general or not self.is_gaussian)
+
+    @cached_property
+    def step_density(self) -> StepDensity | None:
+        """None unless the quadrature filter can stand in for particles."""
+        if not (self.n_noisy == 1 and self.needs_particles):
+            return None
+        if self.motion is not Motion.STEPPED:
+            return StepDensity(StepShape.GAUSSIAN, [])
+        return step_density(self.states, self.dynamics, self.n_noises)
 
     @property
     def results(self) -> list[Expr]:
@@ -200,7 +210,10 @@ def _with_occasions(system: System, features: Features) -> System:
     return replace(
         system,
         effects=effects,
-        states=[replace(s, value=moved([s.value])[0]) for s in system.states],
+        states=[
+            replace(s.rewritten(lambda x: moved([x])[0]), value=moved([s.value])[0])
+            for s in system.states
+        ],
         measurements=[
             m._replace(
                 normal=moved(m.normal), density=moved(m.density), arguments=moved(m.arguments)

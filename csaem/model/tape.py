@@ -6,7 +6,7 @@ its own, and runs once.
 
 from collections import Counter
 from collections.abc import Collection
-from itertools import count
+from itertools import chain, count
 from typing import NamedTuple
 
 import numpy as np
@@ -57,20 +57,21 @@ def build_program(
         system.dose_results,
     ]
     after = [
-        part
+        [m.normal, m.density, m.arguments, chances(output, m.arguments) if tails else []]
         for output, m in zip(system.outputs, system.measurements)
-        for part in (
-            m.normal,
-            m.density,
-            m.arguments,
-            chances(output, m.arguments) if tails else [],
-        )
     ]
+    density = system.step_density
+    factors = [
+        [*(logged or [graph.zero]), *(x.then("log") for x in tail)] if density else []
+        for _, logged, _, tail in after
+    ]
+    at_nodes = [density.results if density else [], *factors]
     moving = [*system.dynamics, *system.slopes]
     free, forced = responses(*_closed_system(system), origins, step)
     n_stepped = len(states) - system.n_closed
     stepped = [*system.dynamics[:n_stepped], *system.dynamics[len(states) :]]
-    roots = [*moving, *free, *forced, *(x for results in [*before, *after] for x in results)]
+    roots = [*moving, *free, *forced, *(x for results in chain(before, *after) for x in results)]
+    roots += chain(*at_nodes)
 
     priors = [prior] if prior else []
     nodes = nodes_of([*population, *priors, *roots])
@@ -83,6 +84,14 @@ def build_program(
     by_subject = {node for node in nodes_of(roots) if not node.uses(changing)}
     by_segment = {node for node in nodes_of(moving) if not node.uses([clock, *normals, *states])}
     by_segment |= {node for node in nodes_of([*free, *forced]) if not node.uses([step])}
+
+    def split(wanted: list[Expr], done: Collection[Expr]) -> list[_Listing]:
+        """The part that is free of the noisy state, and then the rest."""
+        moved = [node for node in nodes_of(wanted) if node.uses(states[:1])]
+        read = dict.fromkeys([*wanted, *(x for node in moved for x in node.args)])
+        given = [x for x in read if not x.uses(states[:1]) and x.value is None]
+        return [section(given, done), section(wanted, given)]
+
     listings = [
         section(list(by_subject), (), is_read=False),
         section(population, ()),
@@ -94,8 +103,13 @@ def build_program(
         section(stepped if system.motion is Motion.ODE else [], by_segment),
         section(free, by_segment),
         section(forced, by_segment),
-        *(section(results, by_subject) for results in after),
+        *split(at_nodes[0], by_subject | by_segment),
     ]
+    for parts, factor in zip(after, factors):
+        listings += [
+            *(section(results, by_subject) for results in parts),
+            *split(factor, by_subject),
+        ]
     sections, n_registers = _with_registers(listings, [*inputs, *constants])
     return Program(
         n_parameters=len(equations.parameters),
@@ -111,6 +125,8 @@ def build_program(
         motion=system.motion,
         steady=not any(x.uses(changing) for x in system.dynamics),
         discrete=equations.is_discrete,
+        step_shape=density and density.shape,
+        has_like_steps=len(states) == 1 and not any(x.uses([clock]) for x in at_nodes[0]),
         kinds=np.array([m.kind for m in system.measurements], np.int32),
         has_tails=tails,
         has_prior=bool(priors),

@@ -56,7 +56,8 @@ class Iterate(Generic[P]):
     @property
     def resolution(self) -> float:
         is_stochastic = self.estimate.is_stochastic
-        return TOLERANCES.sampled_resolution if is_stochastic else TOLERANCES.resolution
+        usual = TOLERANCES.sampled_resolution if is_stochastic else TOLERANCES.resolution
+        return max(usual, self.estimate.resolution)
 
     @cached_property
     def model(self) -> Quadratic:

@@ -16,7 +16,8 @@ cdef extern from "runtime/engine.h" nogil:
     ctypedef struct cs_program:
         int32_t n_parameters, n_effects, n_fixed, n_varying, n_states, n_noisy, n_noises, n_outputs
         int32_t n_constants, n_registers, motion, steady, discrete, has_varying_noise
-        int32_t is_defensive, n_closed, n_transit, n_doses, has_delays
+        int32_t is_defensive, n_closed, n_transit, n_doses, has_delays, step_shape
+        int32_t has_like_steps
         const int32_t *kinds
         const int32_t *targets
         const int32_t *leads
@@ -35,7 +36,7 @@ cdef extern from "runtime/engine.h" nogil:
         const double *reinit
         const double *segments
         const double *substeps
-        double tolerance
+        double tolerance, panel_width, panel_depth
         int32_t most_steps, has_reinits
         int64_t most_rows, most_slots
 
@@ -159,6 +160,7 @@ cdef extern from "runtime/engine.h" nogil:
                           double *, double *, double *) nogil
         int (*predictive)(const cs_problem *, const double *, int32_t, const double *, double *,
                        double *) nogil
+        int (*quadrature_work)(const cs_problem *, const double *, const double *, double *) nogil
         int (*gibbs)(const cs_problem *, const double *, double *, const double *, int32_t,
                      uint64_t,
                      double *) nogil

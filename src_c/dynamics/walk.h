@@ -258,5 +258,6 @@ static double walk_nanoseconds(const cs_problem *problem, double n_lanes) {
     double steps = (double)e->first_row[e->n_subjects] / (double)e->n_subjects;
     if (problem->program.motion == CS_STEPPED) steps = (double)e->most_slots;
     if (problem->program.motion == CS_ODE) steps *= 20;
+    if (e->panel_width) steps *= 50;
     return n_lanes * (2 + n * n * n) * steps * (1 + 2. * problem->particles.most);
 }

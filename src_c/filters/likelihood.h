@@ -5,6 +5,7 @@
  */
 #pragma once
 #include "filters/replay.h"
+#include "quadrature/filter.h"
 
 /* Effect k of lane i is at[i * lane_stride + k * effect_stride], plus shift[k] if there is one. */
 typedef struct {
@@ -26,6 +27,7 @@ typedef struct {
     int n_orders, capacity;
     order orders[LANES];
     const cs_points *points; /* those of every request in groups; NULL if they have just one */
+    quadrature *quadrature;  /* NULL unless the problem asks for that filter */
     /* With particles: */
     filters *filters;
     const double *theta;
@@ -34,12 +36,14 @@ typedef struct {
     int64_t subject; /* whose streams `counter` is giving out */
 } queue;
 
-/* The queue answers with the Gaussian filter, until it is readied. */
+/* The queue answers with the quadrature filter or the Gaussian one, until it is readied. */
 static queue *open_queue(const cs_problem *problem, cs_worker *worker) {
     queue *q = SCRATCH(worker, queue, 1);
     open_mover(&q->twist.mover, problem, worker);
     q->block = block_of(steps_of(&q->twist.mover));
     q->n_orders = 0, q->capacity = LANES, q->points = NULL, q->filters = NULL, q->path = NULL;
+    q->quadrature = problem->events.panel_width ? open_quadrature(steps_of(&q->twist.mover)) : NULL;
+    if (q->quadrature) q->capacity = QUADRATURE_LANES;
     return q;
 }
 
@@ -143,10 +147,19 @@ static void answer_by_filter(queue *q) {
     }
 }
 
+static void answer_by_quadrature(queue *q) {
+    lanes loglik;
+    quadrature_filter(q->quadrature);
+    for (int i = 0; i < q->block->n_lanes; i++) loglik.lane[i] = q->quadrature->mixtures[i].loglik;
+    deliver(q, 0, &loglik);
+}
+
 /* Answers every request so far. */
 static void flush(queue *q) {
     if (!q->n_orders) return;
-    q->filters ? answer_by_particles(q) : answer_by_filter(q);
+    q->filters      ? answer_by_particles(q)
+    : q->quadrature ? answer_by_quadrature(q)
+                    : answer_by_filter(q);
     q->n_orders = 0;
     clear_block(q->block);
     cs_checkpoint(q->block->worker);

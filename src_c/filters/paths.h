@@ -4,6 +4,7 @@
 #include "filters/ffbs.h"
 #include "filters/likelihood.h"
 #include "dynamics/simulate.h"
+#include "quadrature/diagnostics.h"
 
 typedef struct {
     const cs_problem *problem;
@@ -38,8 +39,12 @@ static void paths_task(const void *shared, cs_worker *worker, int64_t index) {
     const paths_job *job = shared;
     int n = job->problem->program.n_states;
     int count = (int)smaller(LANES, job->problem->events.n_subjects - index * LANES);
-    (job->problem->particles.most ? paths_by_particles : paths_backwards)(job, worker,
-                                                                          index * LANES, count);
+    if (job->problem->events.panel_width)
+        paths_by_quadrature(job->problem, worker, job->theta, job->eta, job->key, index * LANES,
+                            index * LANES + count, job->loglik, job->states);
+    else
+        (job->problem->particles.most ? paths_by_particles : paths_backwards)(job, worker,
+                                                                              index * LANES, count);
     block *b = SCRATCH(worker, block, 1);
     open_block(b, job->problem, worker);
     add_subjects(b, index, job->theta, job->eta);

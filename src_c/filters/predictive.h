@@ -6,6 +6,7 @@
  */
 #pragma once
 #include "filters/batch.h"
+#include "quadrature/diagnostics.h"
 
 typedef struct {
     const cs_problem *problem;
@@ -79,6 +80,24 @@ static void predictive_exactly(const void *shared, cs_worker *worker, int64_t in
             filter_loglik(&s->filter, i / WIDTH)[i % WIDTH];
 }
 
+static void predictive_by_quadrature(const void *shared, cs_worker *worker, int64_t index) {
+    const predictive_job *job = shared;
+    int64_t blocks = pieces(job->count, QUADRATURE_LANES), subject = index / blocks;
+    int first = (int)(index % blocks) * QUADRATURE_LANES, d = job->problem->program.n_effects;
+    int count = (int)smaller(QUADRATURE_LANES, job->count - first);
+    quadrature *q = open_plain_quadrature(job->problem, worker);
+    double *chances[QUADRATURE_LANES];
+    for (int i = 0; i < count; i++) {
+        add_lane(block_of(q->steps), subject, job->theta,
+                 job->eta + (subject * job->count + first + i) * d);
+        chances[i] = chances_at(job, subject, first + i, 0, 0);
+    }
+    q->witness = witness_by_quadrature, q->testimony = chances;
+    quadrature_filter(q);
+    for (int i = 0; i < count; i++)
+        job->loglik[subject * job->count + first + i] = q->mixtures[i].loglik;
+}
+
 /* Sums over a row's particles, in units of exp(top). */
 typedef struct {
     double top, weight, below, above;
@@ -143,6 +162,9 @@ static int predictive(const cs_problem *problem, const double *theta, int32_t co
     int64_t n = problem->events.n_subjects;
     predictive_job job = {problem, theta, eta, count, loglik, chances};
     double cost = walk_nanoseconds(problem, 4. * (double)n * count);
+    if (problem->events.panel_width)
+        return cs_run(&problem->pool, predictive_by_quadrature, &job,
+                      n * pieces(count, QUADRATURE_LANES), cost);
     if (problem->particles.most)
         return cs_run(&problem->pool, predictive_by_particles, &job, n * count, cost);
     return cs_run(&problem->pool, predictive_exactly, &job, n * pieces(count, LANES), cost);

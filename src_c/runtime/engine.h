@@ -49,6 +49,9 @@ enum {
     CS_GENERAL, /* any other */
 };
 
+/* The law of a step, under the quadrature filter. */
+enum { CS_GAUSSIAN, CS_LOG_NORMAL, CS_CHI_SQUARE };
+
 /* With d effects, the sections' results are: */
 enum {
     CS_SUBJECT,    /* none: the work that every later section shares */
@@ -64,15 +67,19 @@ enum {
     CS_DYNAMICS,
     CS_SLOPES,        /* follows CS_DYNAMICS */
     CS_STEPPED_DRIFT, /* an ODE's CS_DYNAMICS, without the states that have a closed form */
-    CS_FREE,    /* [n_closed][2]: where their origins lead in a step, and its terms' total size */
-    CS_FORCED,  /* the same for what the offsets add, and then those offsets; none if all are 0 */
-    CS_OUTPUTS, /* the first of each output's own, which are: */
+    CS_FREE,   /* [n_closed][2]: where their origins lead in a step, and its terms' total size */
+    CS_FORCED, /* the same for what the offsets add, and then those offsets; none if all are 0 */
+    CS_STEP_INPUTS,   /* for the quadrature filter: see node_tape.h */
+    CS_STEP_AT_NODES, /* a step's mean and scale; and its skew, or its degrees of freedom */
+    CS_OUTPUTS,       /* the first of each output's own, which are: */
 };
 enum {
     CS_AS_NORMAL, /* location, scale and gradient[m], exact or approximate; perhaps a wider scale */
     CS_DENSITY,   /* its log density; none if it is exact */
     CS_ARGUMENTS, /* those of its distribution */
     CS_TAILS,     /* the chances of a value below and above it; only for `predictive` */
+    CS_FACTOR_INPUTS,
+    CS_FACTOR_AT_NODES, /* for the quadrature filter: its log density, and the logs of any tails */
     CS_SECTIONS_PER_OUTPUT,
 };
 
@@ -90,9 +97,11 @@ typedef struct {
     int32_t has_varying_noise; /* the slopes use the normals */
     int32_t is_defensive;      /* some output may have longer tails than its pseudo-observation */
     int32_t has_delays;        /* some dose has a lag or a duration */
-    const int32_t *kinds;      /* [n_outputs] */
-    const int32_t *targets;    /* [n_doses]: the state that each line's doses enter */
-    const int32_t *leads;      /* [n_noises]: a state that each normal moves directly, or -1 */
+    int32_t step_shape;
+    int32_t has_like_steps; /* with one state and no clock, those of a segment are all the same */
+    const int32_t *kinds;   /* [n_outputs] */
+    const int32_t *targets; /* [n_doses]: the state that each line's doses enter */
+    const int32_t *leads;   /* [n_noises]: a state that each normal moves directly, or -1 */
     const double *constants;
     const cs_section *sections;
 } cs_program;
@@ -120,6 +129,8 @@ typedef struct {
     const double *substeps;   /* [rows], in each segment towards the row; an ODE's fewest */
     double tolerance;         /* relative, of each step of an ODE */
     int32_t most_steps;       /* of an ODE in one segment, or 0 to go on while there is hope */
+    double panel_width;       /* of the quadrature filter, in a step's SDs; 0 if that is not used */
+    double panel_depth;       /* it drops masses below exp(-depth), over a subject's rows */
     int32_t has_reinits;
     int64_t most_rows;  /* of a subject */
     int64_t most_slots; /* see `lay_slots` */
@@ -141,7 +152,7 @@ typedef struct {
 typedef struct {
     cs_program program;
     cs_events events;
-    cs_particles particles; /* if `most` is 0, the likelihood is the Gaussian filter's */
+    cs_particles particles; /* if `most` is 0, the likelihood is another filter's */
     cs_thread_pool pool;
 } cs_problem;
 
@@ -274,6 +285,8 @@ typedef struct {
                       double *loglik, double *states, double *arguments);
     int (*predictive)(const cs_problem *, const double *theta, int32_t count, const double *eta,
                       double *loglik, double *chances);
+    int (*quadrature_work)(const cs_problem *, const double *theta, const double *eta,
+                           double *work);
     int (*gibbs)(const cs_problem *, const double *theta, double *eta, const double *walk,
                  int32_t sweeps, uint64_t key, double *values);
     int (*effects)(const cs_problem *, const double *theta, const double *eta, double *values);

@@ -1,4 +1,4 @@
-/* Logs of tail probabilities, one number at a time, that stay finite far out. */
+/* Logs of tail probabilities that stay finite far out. */
 #pragma once
 #include "simd/maths.h"
 
@@ -10,13 +10,15 @@ static double log_complement(double log_p) {
     return log_p > -LOG_2 ? log(-expm1(log_p)) : log1p(-exp(log_p));
 }
 
-/* Of the standard normal below x. */
-static double log_ndtr(double x) {
-    if (x > 0) return log1p(-0.5 * erfc(x * sqrt(0.5)));
-    if (!(x < -30)) return log(0.5 * erfc(-x * sqrt(0.5)));
-    double fraction = -x; /* Laplace's, for the density over the tail */
-    for (int k = 8; k > 0; k--) fraction = -x + k / fraction;
-    return -0.5 * (x * x + LOG_2PI) - log(fraction);
+/* Of the standard normal below x. With t = 2 / (2 + z), the series is a Chebyshev fit of
+ * log(erfc(z) / t) + z^2 in 2 t - 1. */
+static vd log_ndtr(vd x) {
+    static const double series[] = {-0.67179408405669215, 0.67264322397765672, 0.047343306841863752, -0.046895610231160821, -0.0098726893641084612, 0.0088249385561138294, 0.0017589335075480397, -0.0023458124784660516, -0.00014624628859718251, 0.00067367853713699214, -9.3738942091802613e-5, -0.00017430116360991256, 7.1418087672045428e-5, 3.1737328155349399e-5, -3.0237808255729663e-5, 1.6080205095438631e-7, 8.6624944829869654e-6, -2.9942941183632981e-6, -1.4094127307024032e-6, 1.3137199073509628e-6, -4.1484920834137308e-8, -3.0865598204020785e-7, 7.7460013453608426e-8, 3.6758785381833511e-8, -1.277650623749424e-8, -1.114146642189226e-9};
+    vd t = 2 / (2 + vabs(x) * sqrt(0.5));
+    vd far = vlog(0.5 * t) + polynomial(2 * t - 1, series, 26) - 0.5 * x * x;
+    if (!any(MASK(x > 0))) return far;
+    vd tail = vexp(far), rest = 1 - tail; /* log1p, with the rounding of `rest` undone */
+    return choose(MASK(x > 0), vlog(rest) - (tail - (1 - rest)) / rest, far);
 }
 
 /* Lentz's way through b0 + a1 / (b1 + a2 / (b2 + ...)). */

@@ -93,6 +93,7 @@ INLINE void run_code(const cs_instruction *code, int n_code, lanes *registers, v
             VECTOR_CASE(expm1, vexpm1(x))
             VECTOR_CASE(log, vlog(x))
             VECTOR_CASE(lgamma, vlgamma(x))
+            VECTOR_CASE(log_ndtr, log_ndtr(x))
             SCALAR_CASE(log1p)
             SCALAR_CASE(sin)
             SCALAR_CASE(cos)
@@ -105,7 +106,6 @@ INLINE void run_code(const cs_instruction *code, int n_code, lanes *registers, v
             SCALAR_CASE(tanh)
             SCALAR_CASE(erf)
             SCALAR_CASE(floor)
-            SCALAR_CASE(log_ndtr)
             TRIPLE_CASE(log_beta_below)
             TRIPLE_CASE(log_gamma_tail)
             case OP_pow:

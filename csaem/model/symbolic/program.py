@@ -25,6 +25,14 @@ class Kind(IntEnum):
     GENERAL = 2
 
 
+class StepShape(IntEnum):
+    """The law of a step, under the quadrature filter."""
+
+    GAUSSIAN = 0
+    LOG_NORMAL = 1
+    CHI_SQUARE = 2
+
+
 class Section(NamedTuple):
     """Instructions (operation, result, three operands) and the registers of their results."""
 
@@ -52,6 +60,8 @@ class Program:
     has_delays: bool
     has_tails: bool
     has_prior: bool
+    step_shape: StepShape | None  # None unless the quadrature filter can take the model
+    has_like_steps: bool
     kinds: NDArray[np.int32]
     targets: NDArray[np.int32]
     leads: NDArray[np.int32]

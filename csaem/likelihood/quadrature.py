@@ -1,0 +1,178 @@
+"""The marginal log-likelihood where that given the effects comes from the quadrature filter.
+
+It is smooth, and has no Monte Carlo error, so the effects are integrated out as they are under the
+Kalman filter. Its mesh is checked by refining it, along with the sub-steps.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from ..data.layout import Mesh
+from ..engine.problem import Problem
+from ..engine.substeps import (
+    MOST_SUBSTEPS,
+    has_substeps,
+    with_halved_steps,
+    with_stiffness_resolved,
+)
+from ..runtime.arrays import Floats, Mask
+from ..runtime.seeds import Seed
+from .differences import Spacing
+from .filters import FEWEST, Filters, can_twist
+from .marginal import MarginalLikelihood
+from .modes import first_modes
+from .plan import Plan, StepCheck, Steps
+from .protocol import Estimate, Order
+from .rules import Rules
+from .tolerances import TOLERANCES
+
+SPACING = Spacing(0.05, 0.05)  # long enough to see past the changes of an adaptive mesh
+MESH_ERROR = 3e-5  # typically, in each row
+MOST_SETTLINGS = 3
+MOST_GROWTH = 8  # of the steps in one move; a longer move only probes a boundary
+FEW_ROWS = (
+    300  # with more, the steps' error may grow in step, since the likelihood's curvature does
+)
+MOST_TRIAL_PARTICLES = 512
+# Rough costs of whole fits, measured on the trial of nonlinear models. Work is in nanoseconds.
+QUADRATURE_PASSES = 80  # over all the nodes of the first rule
+PARTICLE_STEP = 50_000  # for each step, and each particle that its filter needs
+SPARE = 1e8  # that may go on steps that are finer than they need be
+QUICK = 1e9  # so little that the choice does not matter
+
+
+@dataclass(frozen=True)
+class QuadratureLikelihood(MarginalLikelihood):
+    @cached_property
+    def rules(self) -> Rules:
+        return _rules(self.problem)
+
+    def first_plan(self, u: Floats, guesses: Floats, metric: Floats | None = None) -> Plan:
+        return self._settled(super().first_plan(u, guesses, metric))
+
+    def evaluate(self, u: Floats, plan: Plan, order: Order, among: Mask) -> Estimate[Plan]:
+        """The steps' error changes with the parameters by about its own size. That is slight beside
+        a curvature, but along a ridge it would pass for a slope."""
+        found = super().evaluate(u, plan, order, among)
+        if not has_substeps(plan.problem):
+            return found
+        found = replace(found, resolution=TOLERANCES.sampled_resolution)
+        if found.score_covariance is None:
+            return found
+        error = min(plan.steps.error, TOLERANCES.sampled_value)
+        slopes = 2 * error * among / self.space.domain.reach(u, found.plan.metric)
+        covariance = found.score_covariance + np.diag(slopes**2)
+        return replace(found, score_covariance=covariance, jitter=found.jitter + error / 4)
+
+    def _spacing(self) -> Spacing:
+        return SPACING
+
+    def _solver_error(self, plan: Plan) -> float:
+        # Grids over the effects move with the parameters too, and their error with them.
+        rough = 3 if self.rules.n_effects else 1
+        return rough * MESH_ERROR * float(self.problem.n_measurements.sum()) ** 0.5
+
+    def _step_aim(self, plan: Plan) -> float:
+        """Finer steps cost this filter much more than they do Kalman's."""
+        usual = self._usual_aims(plan.levels)[0]
+        return super()._step_aim(plan) * max(TOLERANCES.sampled_value / usual, 1)
+
+    def _moved(self, plan: Plan, u: Floats) -> Plan:
+        """The steps shorten as the drift stiffens, so that a fit cannot climb on their error."""
+        if not self.has_fixed_steps:
+            at = self.space.theta(u), plan.mixtures.centre[:, 0], self.seed
+            fineness = 2**plan.steps.n_refinements
+            plan = replace(
+                plan, problem=with_stiffness_resolved(plan.problem, *at, fineness, MOST_GROWTH)
+            )
+        if plan.tuned_at is not None and self._is_near(plan, u - plan.tuned_at):
+            old, new = self.space.theta(np.array([plan.u, u]))
+            old = np.where(self.space.mask(self._direct(plan)), new, old)
+            centre = plan.problem.engine.reexpress(old, new, plan.mixtures.centre)
+            return replace(plan, u=u, mixtures=plan.mixtures._replace(centre=centre))
+        return replace(super()._moved(plan, u), tuned_at=u)
+
+    def _is_near(self, plan: Plan, step: Floats) -> bool:
+        """Whether the modes will have moved by so little that they need not be found again."""
+        is_short = (
+            np.abs(step / self.space.domain.reach(plan.u, plan.metric)) < TOLERANCES.last_length
+        )
+        return bool(is_short.all() and step @ plan.metric @ step < len(plan.is_explored) / 4)
+
+    def _settled(self, plan: Plan) -> Plan:
+        """Halves the steps until that changes the likelihood little. It would be a waste to
+        maximise on longer ones."""
+        problem, theta, eta = plan.problem, self.space.theta(plan.u), plan.mixtures.centre[:, 0]
+        if not has_substeps(problem) or self.has_fixed_steps:
+            return plan
+        allowed = TOLERANCES.first_step_rise * max(problem.n_measurements.sum() / FEW_ROWS, 1)
+        problem = with_stiffness_resolved(problem, theta, eta, self.seed)
+        coarse, count, rise = values_at(problem, theta, eta), 0, 0.0
+        work = problem.engine.quadrature_work(theta, eta.copy()).sum() * _nodes(problem)
+        while count < MOST_SETTLINGS:
+            finer = with_halved_steps(problem)
+            if finer.engine.most_slots > MOST_SUBSTEPS:
+                break
+            fine = values_at(finer, theta, eta)
+            is_cheap = (work := 2 * work) * QUADRATURE_PASSES < SPARE
+            if not (rise := abs(np.nan_to_num(fine - coarse, posinf=1e9).sum())) > (
+                TOLERANCES.mesh if is_cheap else allowed
+            ):
+                break
+            problem, coarse, count, rise = finer, fine, count + 1, rise / 4
+        return replace(
+            plan, problem=problem, steps=StepCheck(error=rise, n_refinements=count), tuned_at=plan.u
+        )
+
+    def _negligible_change(self, plan: Plan, problem: Problem, aim: float) -> StepCheck | None:
+        """Only where the modes alone show no change is it worth asking all the nodes."""
+        at = self.space.theta(plan.u), plan.mixtures.centre[:, 0]
+        changes = values_at(problem, *at) - values_at(plan.problem, *at)
+        if not np.abs(changes).sum() < TOLERANCES.mesh:
+            return None
+        rise = float(changes.sum())
+        return plan.steps._replace(
+            verdict=Steps.SUFFICIENT, rise=rise, shift=0, error=abs(rise), rises=0.0
+        )
+
+
+def _rules(problem: Problem) -> Rules:
+    rules = Rules.smooth(problem.engine.n_effects, problem.engine.n_subjects)
+    return replace(rules, is_costly=True)
+
+
+def _nodes(problem: Problem) -> float:
+    """For each subject, in a typical pass."""
+    rules = _rules(problem)
+    return float(sum(side**rules.n_effects for side in rules.sides[:2]) or rules.sizes[0])
+
+
+def values_at(problem: Problem, theta: Floats, eta: Floats) -> Floats:
+    return problem.engine.conditional(theta, eta[:, None].copy())[:, 0]
+
+
+def is_cheaper(problem: Problem, theta: Floats, eta: Floats, seed: Seed) -> bool:
+    """Whether a fit by quadrature would take less work than one by particles. Both are tried on the
+    data, and their operations are counted, so that a seed always makes the same choice."""
+    engine = problem.with_mesh(None).engine
+    work = float(problem.with_mesh(Mesh()).engine.quadrature_work(theta, eta).sum())
+    by_quadrature = work * _nodes(problem) * QUADRATURE_PASSES
+    steps = np.add.reduceat(engine.events.substeps + 1, engine.events.first_row[:-1])
+    if by_quadrature < max(PARTICLE_STEP * FEWEST * steps.sum(), QUICK) or work == np.inf:
+        return work < np.inf
+    if not can_twist(engine, 2):
+        return True
+    sizes = Filters.chosen(engine, theta, eta, seed, MOST_TRIAL_PARTICLES).sizes
+    return bool(by_quadrature < PARTICLE_STEP * float(steps @ sizes))
+
+
+def routed(problem: Problem, theta: Floats, seed: Seed) -> Problem:
+    """With a mesh, if the quadrature filter can take the problem and is the cheaper."""
+    if not problem.system.step_density:
+        return problem
+    eta = np.nan_to_num(first_modes(problem.engine, theta, seed).centre[:, 0]).copy()
+    if not is_cheaper(problem, theta, eta, seed.branch("route")):
+        return problem
+    return problem.with_mesh(Mesh())

@@ -1,0 +1,94 @@
+"""The law of one step of a single noisy state, as the quadrature filter takes it.
+
+That filter needs a density. A step with additive noise is normal. Otherwise it is given the law
+that has the scheme's first three moments, and so the same weak order. But where the variance is in
+proportion to the state, the state can come arbitrarily near 0, or reach it, and no such law is
+right there. The step is then that of a Cox-Ingersoll-Ross process with the drift's local slope.
+"""
+
+import math
+from itertools import combinations_with_replacement
+from typing import NamedTuple
+
+from .equations import State
+from .positive import FLOOR, floored
+from .scheme import first_phi, second_phi
+from .symbolic.calculus import derivatives, quotient
+from .symbolic.expressions import Expr, rebuilt, substitute
+from .symbolic.program import StepShape
+
+LARGEST_SKEW, LEAST_SKEW = 0.5, 1e-5  # of a log-normal: its SD on the log scale
+RUNAWAY = 2.5  # a path whose drift has this slope, times a step, is taken to have blown up
+LEAST_FREEDOM = 1e-9  # with none, 0 absorbs, and the density has an atom there
+
+
+class StepDensity(NamedTuple):
+    shape: StepShape
+    results: list[Expr]  # the mean and the scale; then a skew, or the degrees of freedom
+
+
+def step_density(states: list[State], dynamics: list[Expr], n_noises: int) -> StepDensity:
+    """The noisy state is the first, and `dynamics` are those of a stepped system."""
+    graph, n = states[0].symbol.graph, len(states)
+    mean, root, terms = dynamics[0], dynamics[n : n + n_noises], dynamics[n + n_noises :]
+    (slope,) = derivatives([states[0].drift], states[0].symbol)
+    if slope.uses([states[0].symbol]) and not states[0].is_discrete:
+        mean = (slope * graph.input("step")).then("lt", RUNAWAY).then("where", mean, math.nan)
+    root_terms = [x for x in root if x is not graph.zero]
+    if not states[0].is_discrete and (found := _square_root_step(states, dynamics[:n])):
+        return StepDensity(StepShape.CHI_SQUARE, found)
+    variance = graph.total(x * x for x in root)
+    if not terms:
+        sd = root_terms[0].then("abs") if len(root_terms) == 1 else variance.then("sqrt")
+        return StepDensity(StepShape.GAUSSIAN, [mean, sd])
+    pairs = list(zip(combinations_with_replacement(range(n_noises), 2), terms))
+    third = graph.total(root[j] * root[k] * x for (j, k), x in pairs) * 6
+    variance += graph.total(x * x * (1 + (j == k)) for (j, k), x in pairs)
+    sd = variance.then("sqrt")
+    size = (third.then("abs") / (variance * sd * 3 + FLOOR)).then("min", LARGEST_SKEW)
+    size = size.then("max", LEAST_SKEW)
+    scale = sd * (1 - size * size / 4)  # which leaves the variance as it is, to this order
+    return StepDensity(
+        StepShape.LOG_NORMAL, [mean, scale, third.then("lt", 0).then("where", -size, size)]
+    )
+
+
+def _square_root_step(states: list[State], means: list[Expr]) -> list[Expr] | None:
+    """The mean, the scale and the degrees of freedom of a noncentral chi-square. Time and the other
+    states are read at mid-step."""
+    graph, x = states[0].symbol.graph, states[0].symbol
+    clock, h, floor = graph.input("clock"), graph.input("step"), floored(x)
+
+    def unfloored(node: Expr) -> Expr | None:
+        return node.args[0] if node.op == "max" and node.args[1].value == FLOOR else None
+
+    drift, *noise = rebuilt([states[0].drift, *states[0].noise.values()], unfloored)
+    rate = quotient(graph.total(map(_square, noise)), x)  # the variance over the state
+    if states[0].value is not floor or rate is None or quotient(rate, x):
+        return None
+    middle = {s.symbol: (s.symbol + mean) / 2 for s, mean in zip(states[1:], means[1:])}
+    drift, rate = substitute([drift, rate], middle | {clock: clock + h / 2})
+    (slope,) = derivatives([drift], x)
+    (bend,) = derivatives([slope], x)
+    least = graph.constant(1e-100)
+    inflow, first_rate = substitute([drift, rate], {x: least})
+    drift, slope, bend, rate = substitute([drift, slope, bend, rate], {x: x.then("max", least)})
+    slope = slope.then("min", 1 / h)
+    mean = (
+        x + drift * h * first_phi(slope * h) + rate * x * bend * (h * h / 2) * second_phi(slope * h)
+    )
+    growth = (slope + x * bend / 2).then("min", 1 / h)  # with which the variance is of order 2
+    scale = rate.then("max", 0) * (h / 4) * first_phi(growth * h)
+    return [mean, scale, (inflow * 4 / first_rate).then("max", LEAST_FREEDOM)]
+
+
+def _square(x: Expr) -> Expr:
+    """Without the roots that it can shed."""
+    match x.op:
+        case "sqrt":
+            return x.args[0]
+        case "neg":
+            return _square(x.args[0])
+        case "mul" | "div":
+            return _square(x.args[0]).then(x.op, _square(x.args[1]))
+    return x * x
