@@ -177,3 +177,26 @@ def test_samples_before_a_dose_at_time_zero():
 def test_measurements_at_a_repeated_dose_are_counted():
     rows = "TIME AMT ADDL II DV; 0 100 2 12 .; 12 . . . 1; 13 . . . 1; 24 . . . 1; 36 . . . 1"
     assert "2 measurement(s) fall at" in notes("dose A; dA = -A*dt", rows)
+
+
+def test_an_equilibrium_needs_no_evid():
+    rows = "TIME AMT SS DV; 0 0 1 .; 2 0 0 1; 3 5 0 ."
+    assert predicted("dose A; dA = (5 - 0.1*A)*dt", rows) == pytest.approx([5])
+
+
+def test_a_collection_begins_when_its_compartment_is_first_turned_on():
+    rows = "TIME EVID AMT DV CMT; 0 1 100 . 1; 2 2 . . 2; 4 0 . 1 -2"
+    assert predicted(URINE, rows) == pytest.approx([100 * (exp(-0.2) - exp(-0.4))])
+
+
+def test_a_covariate_that_changes_on_a_missed_sample_needs_a_rule():
+    with pytest.raises(csaem.DataError, match="row 1: 'CRCL' changes"):
+        predicted(RENAL, "TIME EVID MDV AMT DV CRCL; 0 1 1 9 . 90; 5 0 1 . . 45; 10 0 0 . 1 45")
+
+
+def test_a_new_table_without_a_rule_takes_the_fits():
+    own = written(f"s = Positive(1); {RENAL}; observe DV ~ Normal(A, s)")
+    rows = table("TIME AMT DV CRCL; 0 100 . 90; 10 . 50 45; 20 . 40 45")
+    fit = csaem.fit(own, csaem.read_data(rows, covariates="next"), seed=1)
+    found = fit.predict(csaem.read_data(rows), times=[5]).population
+    assert found.tolist() == pytest.approx([100 * exp(-0.25)])

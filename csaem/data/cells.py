@@ -235,7 +235,7 @@ class Cells:
             return f"{cause} The table's decimal mark is '{self.decimal}', with no other marks."
         if self._limit(cell)[1]:
             return f"{cause} Only a measurement can be censored, so give a number here."
-        if re.match(r"[<>≤≥]|(B?LO?Q|BQL|[LU]LOQ|B?LOD|BDL|N\.?D\.?)$", cell.upper()):
+        if re.match(r"[<>≤≥]|(B?LO?Q|BQL|[LU]LOQ|B?LOD|BDL|N\.?D\.?)\b", cell.upper()):
             return (
                 f"{cause} For a censored value, write its limit, as in <0.5 or >100; or write the "
                 "limit alone, with 1 (below) or -1 (above) in a column CENS."

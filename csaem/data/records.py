@@ -53,7 +53,10 @@ class Records:
         if not (self.amount_column and data.role("ss")):
             return np.zeros(len(data.time), dtype=bool)
         rate = np.nan_to_num(data.role_numbers("rate"))
-        is_bare = (data.role_numbers("mdv") == 1) & ~(data.role_numbers("ii") > 0)
+        is_bare = data.role_numbers("mdv") == 1
+        if column := data.role("dv"):
+            is_bare |= data.labels(column).codes < 0
+        is_bare &= ~(data.role_numbers("ii") > 0)
         is_given = rate > 0
         if not data.rules.is_first_edition:
             is_given |= (rate == RATE_IS_MODELLED) | is_bare

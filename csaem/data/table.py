@@ -173,7 +173,9 @@ class Data(Cells):
         """Another table, read with this one's options and rules. If it has no subject column, and
         no column that might be one, it is a single subject."""
         if isinstance(source, Data):
-            return source.keeping(self.rules)
+            data = source.keeping(self.rules)
+            data.covariates = source.covariates or self.covariates
+            return data
         names = {role: (*own, *ROLES[role]) if own else own for role, own in self.names.items()}
         sheet = sheet_of(source, names, None, None)
         usual = [*self.columns, *(name for own in names.values() for name in own)]
@@ -182,7 +184,6 @@ class Data(Cells):
         if not has_subjects and {*map(folded, columns)} <= {*map(folded, usual)}:
             names["id"] = ()
         data = Data(sheet, names, self.confirmed, self.clock, None, self.covariates)
-        data.rules = self.rules
         for column, levels in self.levels.items():
             for level in levels if (twin := data.find([column])) else ():
                 data.add_level(str(twin), level)
@@ -295,6 +296,7 @@ class Data(Cells):
         event = self.numbers_or_zero(self.role("evid"))
         amount = self.numbers_or_zero(self.amount_column(may_be_dose=True))
         is_event = (event > 0) | ((amount > 0) & ~(amount > 0).all())
+        is_event |= self.numbers_or_zero(self.role("cmt")) < 0
         known = {"t": self.time, self.time_column: self.time}
         placeholders = [column for role in ("dv", "dvid") if (column := self.role(role))]
         kept = kept_rows(self, where, self.subject_of_row, known, is_event, placeholders)

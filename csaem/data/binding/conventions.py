@@ -83,7 +83,8 @@ class Conventions:
         last = (
             pd.Series(values[order]).groupby(self._subject).ffill().groupby(self._subject).shift()
         )
-        is_plain = (is_measured & ~records.is_dose & ~records.is_reset)[order]
+        is_sample = is_measured | (self._data.role_numbers("evid") == 0)  # even a missed one
+        is_plain = (is_sample & ~records.is_dose & ~records.is_reset)[order]
         is_later = np.diff(self._time, prepend=np.inf) > 0
         self._refuse(
             (np.abs(values[order] - last.to_numpy()) > 0) & is_plain & is_later,

@@ -83,6 +83,10 @@ def states_turned_off(
         marks[rows] = np.where(
             number[rows] == value, np.where(is_read_next, EMPTIES, TURNS_OFF), TURNS_ON
         )
+        if not records.is_dose[rows][~records.is_reset[rows]].any():
+            # NONMEM's output compartment is off until it is first turned on.
+            firsts = rows[~subject.duplicated().to_numpy()]
+            marks[firsts[(number[firsts] > 0) & ~is_measured[firsts]]] = EMPTIES
         found |= dict.fromkeys((x.state for x in own), marks)
     return found
 
