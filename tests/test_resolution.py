@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from numpy import exp
-from scipy import integrate, stats
+from scipy import integrate, special, stats
 from studies import written
 from test_conventions import predicted
 from test_doses import table
@@ -72,6 +72,11 @@ PULSES = {
         "30*exp(900*(cos(pi*(t - 9)/12) - 1))",
         lambda t: 30 * exp(900 * (np.cos(np.pi * (t - 9) / 12) - 1)),
         9,
+    ),
+    "lagged": (
+        "max(t - 13.7, 0)*exp(-max(t - 13.7, 0)/0.002)/0.002^2",
+        lambda t: max(t - 13.7, 0) * exp(-max(t - 13.7, 0) / 0.002) / 0.002**2,
+        13.7,
     ),
     "on a slope": (
         "t/50 + 9/(1 + (80*(t - 3))^4)",
@@ -172,3 +177,42 @@ def test_what_a_noisy_state_drives_out_of_range_is_cut():
     wanted = integrate.quad(lambda x: min(x, 1) * stats.norm.pdf(x, 1), 0, 12, points=[1])[0]
     found = csaem.loglik(own, table("TIME DV; 1 1"), seed=1)
     assert found.value == pytest.approx(np.log(wanted), abs=4 * found.se + 1e-3)
+
+
+def test_a_pulse_into_an_empty_state_whose_tails_are_rounding_error():
+    text = "dA = (1 - tanh((t - 2)/0.1)^2 - 0.001*A)*dt"
+    assert predicted(text, "TIME DV; 24 1") == pytest.approx([0.02 * exp(-0.022)], rel=1e-5)
+
+
+@pytest.mark.parametrize("power", [1.5, 5])
+@pytest.mark.parametrize("rows", ["0 100 1 24 .", "-72 100 0 0 .; 0 100 0 0 ."])
+def test_transit_absorption_begins_again_from_next_to_nothing(power, rows):
+    """Savic's input, a gamma density in the time since the last dose."""
+    law = stats.gamma(power + 1, scale=1 / 6)
+    ages = 4 + (24 * np.arange(40) if rows.startswith("0") else np.array([0, 72]))
+    wanted = sum(
+        integrate.quad(
+            lambda u, age=age: law.pdf(u) * (exp(0.05 * (u - age)) - exp(u - age)) / 0.95,
+            0,
+            min(age, 24),
+        )[0]
+        for age in ages
+    )
+    own = written(
+        f"k = Positive(6); dose G(fraction=0); dA = (G - 0.05*A)*dt; observe DV ~ Normal(A, 0.01);"
+        f"dG = (k*(k*tad)^{power}*exp(-k*tad)/{special.gamma(power + 1)} - G)*dt"
+    )
+    found = csaem.loglik(own, table(f"TIME AMT SS II DV; {rows}; 4 0 0 0 {wanted + 0.01}"), seed=1)
+    assert found.value == pytest.approx(stats.norm.logpdf(0.01, scale=0.01), abs=1e-3)
+
+
+@pytest.mark.parametrize("trend", ["exp(0.002*t)", "(1 + t/200)", "(1 + t/(50 + t))"])
+def test_a_trend_is_not_traced_back_past_time_zero(trend):
+    def rate(t):
+        return 0.02 * eval(trend, {"exp": exp, "t": t})
+
+    wanted = 10 / (1 - exp(-0.24)) * exp(-integrate.quad(rate, 0, 6)[0])
+    found = predicted(
+        f"dose A; dA = -0.02*{trend}*A*dt", "TIME AMT SS II DV; 0 100 1 12 .; 6 . . . 1"
+    )
+    assert found == pytest.approx([wanted], rel=1e-4)

@@ -55,7 +55,8 @@ class _Gaps:
         crossings = [self._crossing(x) for x in self._probes(forcing)]
         extremes = [_GRID[values.argmax(axis=1)], _GRID[values.argmin(axis=1)]]
         places = np.sort(np.column_stack([*crossings, *extremes]), axis=1)
-        places = np.hstack([places, (places[:, 1:] + places[:, :-1]) / 2])  # between two edges
+        between = (places[:, 1:] + places[:, :-1]) / 2  # two edges
+        places = np.hstack([places, between, *(self._beside(forcing, x) for x in crossings)])
         tops, widths, heights = self._at(forcing, places), [], []
         for place, top in zip(places.T[..., None], tops.T[..., None]):
             before, after = (top - self._at(forcing, place + x * _DISTANCES) for x in (-1, 1))
@@ -65,6 +66,13 @@ class _Gaps:
             widths.append(_DISTANCES[(falls >= heights[-1][:, None] / 2).argmax(axis=1)])
         sizes = np.abs(np.hstack([values, np.nan_to_num(tops, posinf=0, neginf=0)]))
         return np.column_stack(widths), np.column_stack(heights), sizes.max(axis=1)
+
+    def _beside(self, forcing: Expr, edge: Floats) -> Floats:
+        """The place near an edge at which the function differs most from its value there."""
+        places = np.minimum(edge[:, None] + _DISTANCES, 1)
+        values = self._at(forcing, places)
+        apart = np.nan_to_num(np.abs(values - values[:, :1]), posinf=0)
+        return np.take_along_axis(places, apart.argmax(axis=1, keepdims=True), 1)
 
     def _probes(self, forcing: Expr) -> list[Expr]:
         nodes = [x for x in nodes_of([forcing]) if x.uses([self._clock])]

@@ -83,7 +83,7 @@ def _measurements(problem: Problem, arguments: Floats, seed: Seed) -> dict[str, 
             wanted & ~np.isfinite(values),
             f"{output.name} (model line {output.line}) cannot be drawn, since an argument of its "
             "distribution is not a finite number or is out of range (such as an SD that follows a "
-            "state below zero), or the path blew up.",
+            "state below zero), or the path blew up or has no steady state.",
         )
         name = found.column or output.name
         columns[name] = np.where(wanted, values, columns.get(name, np.nan))

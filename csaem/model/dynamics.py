@@ -6,7 +6,7 @@ from .closed_form import solvable_states
 from .equations import Equations, State
 from .language.tokens import fault
 from .symbolic.calculus import jacobian
-from .symbolic.expressions import Expr, affine, nodes_of, rewrite, substitute
+from .symbolic.expressions import Expr, affine, nodes_of, rebuilt, rewrite, substitute
 from .symbolic.program import Motion
 
 _JUMPS = ("lt", "le", "eq", "floor")
@@ -85,6 +85,27 @@ def rhythms_of(equations: Equations, states: list[State]) -> list[Expr]:
     roots += [x for dose in equations.doses for x in dose.options.values()]
     roots = substitute(roots, {time - graph.input("dose time"): graph.input("row time")})
     return _free_of_states(roots, states, time)
+
+
+def with_trends_held(equations: Equations, states: list[State]) -> list[State]:
+    """For a steady state, which looks back for ever: a trend in a rate, traced back past time 0,
+    would take it to 0 or beyond. So it is held there. Cycles, comparisons and tad are left as they
+    are."""
+    graph, time, symbols = equations.graph, equations.time, [s.symbol for s in states]
+    tad, held = time - graph.input("dose time"), time.then("max", graph.input("earliest time"))
+
+    def in_trend(node: Expr) -> Expr | None:
+        is_kept = node is tad or node.op in ("sin", "cos", "tan", *_JUMPS)
+        return node if is_kept else held if node is time else None
+
+    def in_rate(node: Expr) -> Expr | None:
+        if node.op in ("input", "add", "sub", "where", *_JUMPS) or not node.uses(symbols):
+            return None
+        return graph.apply(
+            node.op, *(x if x.uses(symbols) else rewrite(x, in_trend) for x in node.args)
+        )
+
+    return [s.rewritten(lambda x: rebuilt([x], in_rate)[0]) for s in states]
 
 
 def linear_terms(states: list[State], n_noisy: int, motions: list[str]) -> list[Expr] | None:

@@ -19,6 +19,7 @@ from .dynamics import (
     slopes_of,
     with_clock,
     with_closed_form,
+    with_trends_held,
 )
 from .equations import Effect, Equations, Output, State
 from .features import Features
@@ -134,6 +135,9 @@ def system_of(
         for s in equations.states
     ]
     rhythms = rhythms_of(equations, states)
+    states = (
+        with_trends_held(equations, states) if rhythms and features.has_steady_state else states
+    )
     states = _as_the_table_asks(equations, states, features)
     states, outputs = on_log_scales(equations, states)
     outputs += [replace(x, is_censored=True) for x in outputs if x.name in features.censored]

@@ -11,6 +11,7 @@
 
 #define STABLE_STEP 3       /* the most that an explicit step times the fastest rate can be */
 #define SHORTEST_STEP 1e-15 /* as a share of the segment */
+#define BRIEF_STEP 1e-8     /* in a shorter one, the clock's rounding shows in the drift */
 #define JUMP_STEP 1e-12     /* the longest share that may cross a jump in the drift */
 enum { MOST_GROWTH = 8, FIRST_WAIT = 3, LONGEST_WAIT = 48, MOST_PERIODS = 64 };
 
@@ -87,10 +88,37 @@ static void try_closed_form(solver *o, block *b) {
     copy_lanes(b, n_closed, b->origins, closed_states(b));
 }
 
+/* A state that is still 0 has no scale for its errors, and until a pulse arrives its drift may be
+ * all rounding error. So its peak is taken from what the pulse will bring. */
+static void foresee_peaks(solver *o, block *b) {
+    int n = b->program->n_states;
+    vd shortest = splat(1);
+    vu is_wanted = {0};
+    EACH_VECTOR (b, v) {
+        shortest = vmin(shortest, o->longest.v[v]);
+        for (int i = 0; i < n; i++)
+            is_wanted |=
+                MASK(o->longest.v[v] < 1) & MASK(o->peak[i].v[v] + vabs(b->states[i].v[v]) == 0);
+    }
+    if (!any(is_wanted)) return;
+    lanes start = *b->clock;
+    for (double step = -largest_lane(-shortest) / 2, share = step; share < 1; share += step) {
+        EACH_VECTOR (b, v) b->clock->v[v] = start.v[v] + share * o->span.v[v];
+        const int32_t *drift = run_section(b, CS_DYNAMICS);
+        for (int i = 0; i < n; i++)
+            EACH_VECTOR (b, v) {
+                vd gain = vabs(b->registers[drift[i]].v[v]) * (step * o->span.v[v]);
+                o->peak[i].v[v] = vmax(o->peak[i].v[v], keep(is_finite(gain), gain));
+            }
+    }
+    *b->clock = start;
+}
+
 static void start_segment(solver *o, block *b, const lanes *span) {
     stages *k = &o->stages;
     int all = b->program->n_states;
     copy_lanes(b, 1, span, &o->span);
+    foresee_peaks(o, b);
     try_closed_form(o, b);
     const int32_t *drift = run_section(b, CS_DYNAMICS);
     for (int v = 0; v < b->n_vectors; v++) {
@@ -196,7 +224,8 @@ INLINE vd size_ahead(const solver *o, int i, int v, vd size, vd largest) {
 
 /* Errors are relative however far a state has decayed, since it may grow back or be measured by its
  * log. But that accuracy cannot be had from a drift that is mostly rounding error, so a segment
- * that `is_slow` is excused from it. Transit states always are: what they feed shows their error.
+ * that `is_slow` is excused from it, and a brief step. Transit states always are: what they feed
+ * shows their error.
  */
 static void find_ode_errors(solver *o, const block *b, int is_slow) {
     const stages *k = &o->stages;
@@ -213,7 +242,8 @@ static void find_ode_errors(solver *o, const block *b, int is_slow) {
             if (any(MASK(o->first[i].v[v] == 0) | MASK(origin == 0)))
                 size += size_ahead(o, i, v, size + estimate, largest);
             size += 1e-30 * peak + 1e-280;
-            if (is_slow) size += 1e-5 * peak + 1e-14 * largest;
+            vu is_excused = is_slow ? ~(vu){0} : MASK(o->share.v[v] < BRIEF_STEP);
+            size += keep(is_excused, 1e-5 * peak + 1e-14 * largest);
             if (i >= transit && i < closed) size += 1e-3 * peak;
             vd part = estimate / size;
             error = vmax(error, part), total += part + size;

@@ -78,6 +78,8 @@ def _values(binding: Binding, timeline: Timeline, symbol: Expr) -> Floats | None
             return timeline.dose_times()
         case ("is running in",):
             return (timeline.is_run_in | (timeline.reinit == Reinit.ADD_STEADY)).astype(float)
+        case ("earliest time",):
+            return np.where(timeline.is_run_in, np.minimum(data.time[timeline.order], 0), -1e300)
         case ("row time",):
             return timeline.time
     return None
