@@ -1,4 +1,4 @@
-"""Twisted particle filters, against closed forms, grids and linear models in disguise."""
+"""Nonlinear SDEs on both routes, against closed forms, grids and linear models in disguise."""
 
 from dataclasses import replace
 
@@ -35,15 +35,15 @@ def undisguised(table, p):
 
 
 @pytest.mark.parametrize("fixed", [{}, {"s": 1e-4}], ids=["noisy", "precise"])
-def test_a_linear_model_in_disguise(fixed):
+def test_a_linear_model_in_disguise(fixed, either_route):
     model = studies.written(DISGUISED)
     table = csaem.simulate(model, studies.design(25, 0.4 * np.arange(1, 21)), fixed, seed=1)
     fit = csaem.fit(model, table, seed=1, fixed=fixed, start={"k": 2, "m": 0, "w": 1, "g": 1})
-    assert fit.estimator == "SaemDa"
+    assert fit.estimator == {"particles": "SaemDa", "quadrature": "Quadrature"}[either_route]
     grids.assert_near_maximum(fit, lambda p: undisguised(table, p))
 
 
-@pytest.mark.usefixtures("instruction_set")
+@pytest.mark.usefixtures("instruction_set", "either_route")
 def test_the_log_likelihood_has_its_stated_error():
     model = studies.written(DISGUISED)
     table = csaem.simulate(model, studies.design(6, np.arange(1, 9)), seed=1)
@@ -52,12 +52,14 @@ def test_the_log_likelihood_has_its_stated_error():
     assert np.sum(np.square(z)) < stats.chi2(len(z)).isf(1e-3)
 
 
+@pytest.mark.usefixtures("by_particles")
 def test_precision_trades_time_for_error():
     model, table = studies.model("double_well"), studies.table("double_well").query("id <= 5")
     errors = [csaem.loglik(model, table, seed=1, precision=p).se for p in (1, 4)]
     assert errors[1] < min(errors[0], 0.05)
 
 
+@pytest.mark.usefixtures("either_route")
 def test_a_double_well_against_a_grid():
     table, x = (
         studies.table("double_well").query("id <= 20 and time <= 10"),
@@ -81,6 +83,7 @@ def test_a_double_well_against_a_grid():
 CIR = "k = Positive(0.8); m = Positive(2); g = Positive(0.6); dX = k*(m - X)*dt + g*sqrt(X)*dW;"
 
 
+@pytest.mark.usefixtures("either_route")
 def test_one_series_measured_exactly_against_its_closed_form():
     model = studies.written(CIR + "X(first) = y; observe y = X")
     generator, y = np.random.default_rng(1), [1.0]
@@ -93,6 +96,7 @@ def test_one_series_measured_exactly_against_its_closed_form():
     )
 
 
+@pytest.mark.usefixtures("either_route")
 def test_a_state_that_keeps_touching_zero():
     """Feller's condition fails, so steps overshoot and are truncated."""
     model, truth = (
@@ -177,6 +181,7 @@ def test_a_geometric_state_measured_exactly_keeps_its_sign():
     assert csaem.loglik(model, table).value == pytest.approx(expected)
 
 
+@pytest.mark.usefixtures("either_route")
 def test_a_path_that_blows_up_costs_only_its_own_weight():
     """Beyond 1 the drift runs away, and in these times about one path in six does."""
     model = studies.written("dX = (X^3 - X)*dt + 0.8*dW; observe y ~ Normal(X, 0.5)")
@@ -187,6 +192,7 @@ def test_a_path_that_blows_up_costs_only_its_own_weight():
     grids.assert_loglik(csaem.loglik(model, table, seed=1, precision=5), expected)
 
 
+@pytest.mark.usefixtures("either_route")
 def test_a_measurement_that_cannot_tell_the_sign():
     """The twisted proposal can follow only one sign, which would halve the likelihood."""
     model = studies.written("dX = -X*dt + dW; observe y ~ Normal(X^2, 0.4)")
@@ -200,6 +206,7 @@ def test_a_measurement_that_cannot_tell_the_sign():
     grids.assert_loglik(csaem.loglik(model, table, seed=1), expected)
 
 
+@pytest.mark.usefixtures("either_route")
 def test_the_growth_model_against_a_grid():
     model = studies.model("growth")
     table = csaem.simulate(model, studies.design(1, np.arange(1, 41)), seed=1).astype({"time": int})
@@ -207,6 +214,7 @@ def test_the_growth_model_against_a_grid():
     grids.assert_near_maximum(fit, lambda p: grids.growth(table, *p.values())[0])
 
 
+@pytest.mark.usefixtures("either_route")
 def test_noise_that_the_data_put_at_zero_is_an_edge():
     model = studies.written(
         "v = Positive(1); g = Positive(0.3); s = Positive(0.2); C(0) = 10;"
@@ -220,6 +228,7 @@ def test_noise_that_the_data_put_at_zero_is_an_edge():
     assert fit.loglik == pytest.approx(ode.loglik, abs=0.1)
 
 
+@pytest.mark.usefixtures("either_route")
 def test_the_same_bits_on_any_number_of_threads():
     model = studies.written(DISGUISED)
     table = csaem.simulate(model, studies.design(14, np.arange(1, 9)), seed=1).sample(
@@ -234,6 +243,7 @@ def test_the_same_bits_on_any_number_of_threads():
             )
 
 
+@pytest.mark.usefixtures("either_route")
 def test_individuals_are_posterior_means():
     model = studies.written(DISGUISED)
     table = csaem.simulate(model, studies.design(12, np.arange(1, 9)), seed=1)
@@ -337,6 +347,7 @@ def test_an_exact_measurement_that_the_last_step_cannot_meet_is_refused(equation
         )
 
 
+@pytest.mark.usefixtures("either_route")
 def test_impossible_data_have_no_likelihood():
     model = studies.written("dX = -X^3*dt + dW; observe y ~ Binomial(5, expit(X))")
     assert csaem.loglik(model, studies.design(1, [1, 2]).assign(y=[2, 7])).value == -np.inf
@@ -354,6 +365,7 @@ def test_the_gaussian_filter_is_close_under_proportional_error(share):
     assert found == pytest.approx(np.log(expected), abs=0.025)
 
 
+@pytest.mark.usefixtures("either_route")
 def test_standard_errors_when_a_precise_measurement_is_nonlinear_in_the_state():
     """The path is as good as seen, so its increments are a normal sample."""
     model = studies.written(

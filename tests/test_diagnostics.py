@@ -22,6 +22,7 @@ ROUTES = {
     "doses": EFFECT + DECAY + "observe y ~ Normal(A, s); observe z ~ StudentT(4, A/2, s)",
     "counts": EFFECT + WANDER + "observe y ~ Poisson(3*exp(X))",
     "nonlinear": EFFECT + "g = Positive(0.5); dX = (b - X^3)*dt + g*dW; observe y ~ Normal(X, s)",
+    "two noises": EFFECT + WANDER + "dZ = -Z^3*dt + s*dW2; observe y ~ Poisson(3*exp(X + Z))",
     "censored": EFFECT + WANDER + "observe y ~ Normal(X, s)",
 }
 Z = 4  # standard errors; the file makes about 100 such checks
@@ -98,15 +99,16 @@ def test_the_predictive_check_shows_a_wrong_model_and_takes_strata():
     assert check.groupby("stratum")["count"].sum().to_dict() == {"0": 2250, "1": 2250}
 
 
-@pytest.mark.parametrize("by_particles", [False, True])
-def test_smoothed_states_are_the_kalman_smoothers(by_particles):
-    # A Student's t of a million degrees of freedom is normal, but is left to particles.
-    error = "StudentT(1e6, X, 0.3)" if by_particles else "Normal(X, 0.3)"
+@pytest.mark.parametrize("estimator", ["SaemMcmc", "SaemPmcmc", "Quadrature"])
+def test_smoothed_states_are_the_kalman_smoothers(estimator, request):
+    # A Student's t of a million degrees of freedom is normal, but the Kalman filter cannot know.
+    error = "Normal(X, 0.3)" if estimator == "SaemMcmc" else "StudentT(1e6, X, 0.3)"
+    request.getfixturevalue("by_particles" if estimator == "SaemPmcmc" else "by_quadrature")
     sde = written(f"g = Positive(0.5); dX = -X*dt + g*dW; observe y ~ {error}")
     seen, times, draws = np.array([1, 2, 2.5, 4]), np.array([0.5, 1, 2.2, 4, 6]), 4000
     data = csaem.simulate(sde, design(1, seen), seed=3)
     fit = at(sde, data)
-    assert (fit.estimator == "SaemPmcmc") == by_particles
+    assert fit.estimator == estimator
     joint = exact.ou_covariance(np.append(times, seen), 1, 0.5)
     gain = joint[:5, 5:] @ np.linalg.inv(joint[5:, 5:] + 0.09 * np.eye(4))
     sd = np.sqrt((joint[:5, :5] - gain @ joint[5:, :5]).diagonal())

@@ -294,12 +294,14 @@ def noisy_model(route, lag):
 
 
 @pytest.mark.parametrize("route", ["kalman", "particles", "sub-steps"])
+@pytest.mark.usefixtures("either_route")
 def test_system_noise_through_a_steady_state_and_a_reset(route):
     found = csaem.loglik(noisy_model(route, "L = 1.5"), NOISY, seed=1, precision=4)
     assert found.value == pytest.approx(noisy_loglik(1.5), abs=4 * found.se + 1e-6)
 
 
 @pytest.mark.parametrize("route", ["kalman", "particles", "sub-steps"])
+@pytest.mark.usefixtures("either_route")
 def test_a_random_lag_is_integrated_out(route):
     deviates = np.linspace(-6, 6, 2401)
     heights = np.exp([noisy_loglik(1.5 * np.exp(0.2 * z)) for z in deviates])

@@ -194,11 +194,11 @@ def test_a_wide_effect_does_not_make_up_for_a_start_that_is_far_off():
     assert_gets_as_high_as_from_the_truth(model, table, {"V_pop": 0.04})
 
 
-def test_particles_leave_a_plateau_where_the_process_is_white_noise():
+def test_a_fit_leaves_a_plateau_where_the_process_is_white_noise(either_route):
     model = csaem.Model.builtin("cir")
     table = csaem.simulate(model, studies.design(12, np.arange(1, 11)), seed=1)
     fit = assert_gets_as_high_as_from_the_truth(model, table, {"rate": 30, "X0": 10, "gamma": 0.1})
-    assert fit.estimator == "SaemDa"
+    assert fit.estimator == {"particles": "SaemDa", "quadrature": "Quadrature"}[either_route]
 
 
 def test_standard_errors_with_many_parameters_that_have_no_effects():

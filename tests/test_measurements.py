@@ -60,16 +60,17 @@ def test_densities_and_draws_match_scipy(form):
 
 
 @pytest.mark.parametrize("form", LAWS)
+@pytest.mark.usefixtures("either_route")
 def test_the_likelihood_over_a_hidden_state(form):
     model, table = hidden_state(form, 10)
     grids.assert_loglik(csaem.loglik(model, table, seed=1), on_the_grid(LAWS[form], table))
 
 
-def test_outliers_do_not_mislead_the_twisted_proposal():
+def test_outliers_do_not_mislead(either_route):
     model, table = hidden_state("StudentT(3, X, 0.2)", 20)
     table.loc[::17, "y"] += np.resize([3, -8, 50, 1.5], len(table.y[::17]))
     fit = csaem.fit(model, table, seed=1, start={"k": 2, "g": 2})
-    assert fit.estimator == "SaemPmcmc"
+    assert fit.estimator == {"particles": "SaemPmcmc", "quadrature": "Quadrature"}[either_route]
     grids.assert_near_maximum(fit, lambda p: on_the_grid(LAWS["StudentT(3, X, 0.2)"], table, **p))
 
 

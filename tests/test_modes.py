@@ -89,6 +89,7 @@ def test_a_population_flips_as_a_whole():
 @pytest.mark.parametrize(
     "law", ["Normal(f, 0.3)", "Normal(f + X, 0.2)", "StudentT(1e5, f + X, 0.2)"]
 )
+@pytest.mark.usefixtures("by_particles")
 def test_modes_that_do_not_mirror_each_other_with_effects(law):
     """The last law is the second, by particles."""
     uneven = written(

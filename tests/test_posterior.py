@@ -43,9 +43,9 @@ def test_the_exact_route_agrees_with_importance_sampling(posterior, answer):
     assert_matches(posterior, *answer)
 
 
-def test_so_do_particles(answer):
+def test_so_do_the_other_filters(answer, either_route):
     same = csaem.Model(OU.text.replace("Normal(X, sigma)", "StudentT(1e5, X, sigma)"))
-    assert "particle" in str(csaem.check(same, DATA)).lower()
+    assert either_route[:8] in str(csaem.check(same, DATA)).lower()
     assert_matches(csaem.sample(same, DATA, draws=700, chains=2, seed=1), *answer)
 
 
@@ -92,11 +92,13 @@ ROUTES = {
     "kalman": ("dX = (b - X)*dt + g*dW; observe y ~ Normal(X, 0.3)", 120),
     "ode": ("dX = (b - g*X**3)*dt; observe y ~ Normal(X, 0.3)", 40),
     "particles": ("dX = (b - X)*dt + g*dW; observe y ~ Poisson(exp(X))", 40),
+    "quadrature": ("dX = (b - X)*dt + g*dW; observe y ~ Poisson(exp(X))", 40),
 }
 
 
 @pytest.mark.parametrize("route", ROUTES)
-def test_ranks_are_calibrated(route):
+def test_ranks_are_calibrated(route, request):
+    request.getfixturevalue("by_particles" if route == "particles" else "by_quadrature")
     (text, count), random, shares = ROUTES[route], np.random.default_rng(1), []
     small = written(
         f"m = Real(1); w = Positive(0.5); g = Positive(0.5); b ~ Normal(m, w); {text};"

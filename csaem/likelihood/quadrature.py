@@ -66,6 +66,10 @@ class QuadratureLikelihood(MarginalLikelihood):
         covariance = found.score_covariance + np.diag(slopes**2)
         return replace(found, score_covariance=covariance, jitter=found.jitter + error / 4)
 
+    def conclude(self, u: Floats, plan: Plan, aim: float = 1) -> Estimate[Plan]:
+        found = super().conclude(u, plan, aim)
+        return replace(found, error=float(np.hypot(found.error, self._solver_error(plan))))
+
     def _spacing(self) -> Spacing:
         return SPACING
 
