@@ -171,3 +171,12 @@ def test_a_design_of_intervals_is_not_simulated_as_another():
     binned = DATA.assign(y=np.ceil(DATA.y), limit=np.ceil(DATA.y) - 1, cens=1)
     with pytest.raises(csaem.DataError, match="within intervals"):
         csaem.fit(PLAIN, binned, seed=1).bootstrap(5, kind="parametric")
+
+
+def test_the_interval_of_an_sd_between_subjects_is_that_of_its_mean_square():
+    model = written("m = Real(0); w = Positive(0.7); b ~ Normal(m, w); observe y ~ Normal(b, 1)")
+    data = csaem.simulate(model, design(40, [1, 2]), seed=1)
+    square = data.groupby("id").y.mean().var(ddof=0)
+    ends = square * np.exp(stats.norm.ppf([0.025, 0.975]) * np.sqrt(2 / 40)) - 1 / 2
+    found = csaem.fit(model, data, seed=1).intervals().loc["w"]
+    assert found.tolist() == pytest.approx(np.sqrt(ends.clip(0)), rel=1e-3)

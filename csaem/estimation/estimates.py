@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from statistics import NormalDist
 from typing import Any
 
@@ -113,13 +114,24 @@ class Estimates(Verdict):
         return math.log(size) * self.n_parameters - 2 * self.loglik
 
     def intervals(self, level: float = 0.95) -> pd.DataFrame:
-        """Wald intervals, made on the log or logit scale so that they stay within range."""
-        z, se = NormalDist().inv_cdf(0.5 + probability(level, "level") / 2), self.se
-        rows = [
-            [shifted(value, side * z * se[name], *self.ranges[name]) for side in (-1, 1)]
-            for name, value in self.estimates.items()
-        ]
+        """Wald intervals, made on the log or logit scale so that they stay within range. That of
+        an SD allows for the other noise that it must be told from, and so can reach 0."""
+        z = NormalDist().inv_cdf(0.5 + probability(level, "level") / 2)
+        rows = [self.interval(name, z) for name in self.estimates]
         return pd.DataFrame(rows, list(self.estimates), ["lower", "upper"], dtype=float)
+
+    def interval(self, name: str, z: float) -> list[float]:
+        """So many standard errors either way."""
+        value, se, ends = self.estimates[name], self.se[name], self.ranges[name]
+        if (size := self._sample_sizes.get(name)) and tuple(ends) == (0, math.inf) and se > 0:
+            return [_shifted_sd(value, se, size, side * z) for side in (-1, 1)]
+        return [shifted(value, side * z * se, *ends) for side in (-1, 1)]
+
+    @cached_property
+    def _sample_sizes(self) -> dict[str, int]:
+        """Of each SD."""
+        between, within = self.model.equations.variance_components()
+        return dict.fromkeys(between, self.n_subjects) | dict.fromkeys(within, self.n_measurements)
 
     @property
     def table(self) -> pd.DataFrame:
@@ -150,6 +162,14 @@ def _same_maximum(a: Estimates, b: Estimates) -> bool:
     level = abs(a.loglik - b.loglik) < 0.01 + 4 * (a.loglik_se + b.loglik_se)
     se = a.se
     return level and not any(abs(x - b.estimates[n]) > se[n] for n, x in a.estimates.items())
+
+
+def _shifted_sd(value: float, se: float, size: int, z: float) -> float:
+    """The log of a sample variance has the standard error sqrt(2 / size). An SD that is known less
+    well is taken for one share of such a variance, whose remainder stays as it is."""
+    relative = min(se / value, (2 * size) ** -0.5)
+    share = relative / (se / value)
+    return value * math.sqrt(max(1 + math.expm1(2 * z * relative) / share, 0))
 
 
 def shifted(value: float, shift: float, lower: float, upper: float) -> float:

@@ -118,7 +118,7 @@ class Estimator(ABC):
             found = [replace(best, count=1), *found] if is_higher else found
         if found[0].value == -np.inf and not (possible.all() or problem.system.needs_particles):
             raise impossibility(problem, theta, int(possible.argmin()))
-        if unbounded := Unbounded.found_in(stages):
+        if unbounded := Unbounded.found_in(stages, [space.start, *(x.u for x in found[:2])]):
             own = next(x for x in found if x.is_own)
             found = [x for x in found if not unbounded.has_run_off(x.u)]
             found = (
@@ -131,6 +131,8 @@ class Estimator(ABC):
                 stages = replace(stages, max_iterations=0)
         estimator, stages = self._routed(stages, found[0])
         fit = estimator._from_starts(stages, found, is_many)
+        reached = space.coordinates(np.array(list(fit.estimates.values())))
+        unbounded = unbounded or Unbounded.found_in(stages, [reached])
         return unbounded.explained(fit) if unbounded else fit
 
     def _from_starts(self, stages: Stages, found: list[Candidate], is_many: bool) -> Estimates:

@@ -1,7 +1,7 @@
 """Likelihoods that have no maximum, because an SD can shrink onto a value that is known exactly.
 
-That happens where a start equals the first measurement, and system noise can explain the others.
-There may still be a local maximum, which is then the answer that people want.
+That happens where a start equals the first measurement, or can move to it, and system noise can
+explain the others. There may still be a local maximum, which is then the answer that people want.
 """
 
 from dataclasses import replace
@@ -24,14 +24,21 @@ class Unbounded(NamedTuple):
     place: str  # of the first measurement that is met exactly
 
     @classmethod
-    def found_in(cls, stages: Stages) -> "Unbounded | None":
+    def found_in(cls, stages: Stages, places: list[Floats]) -> "Unbounded | None":
+        """At the start, or at one of these places where something has shrunk."""
+        start = stages.space.start
+        places = [u for u in places if u is start or (u - start < np.log(10 * SHRINKING)).any()]
+        found = (cls._found_at(stages, u) for u in places if stages.problem.system.n_noisy)
+        return next(filter(None, found), None)
+
+    @classmethod
+    def _found_at(cls, stages: Stages, u: Floats) -> "Unbounded | None":
         problem, space = stages.problem, stages.space
-        engine, theta = problem.engine, space.theta(space.start)
-        if not problem.system.n_noisy:
-            return None
+        u = np.where(problem.population.is_scale[space.index], space.start, u)
+        engine, theta = problem.engine, space.theta(u)
         eta = drawn_deviates(problem, stages.seed)
         mean, sd, _ = np.moveaxis(engine.predict(theta, eta), -1, 0)
-        is_met = (np.abs(mean - engine.events.values) <= 1e-12 * np.abs(mean)) & (sd > 0)
+        is_met = (np.abs(mean - engine.events.values) <= SHRINKING / 3 * sd) & (sd > 0)
         if not is_met.any():
             return None
         spreads = [x for output in problem.system.outputs for x in output.args[1:]]
@@ -41,10 +48,10 @@ class Unbounded(NamedTuple):
         for chosen in [*scales[:, None], scales]:
             shift = np.isin(np.arange(len(symbols)), chosen) * np.log(SHRINKING)
             near, far = (
-                engine.conditional(space.theta(space.start + k * shift), eta[:, None].copy()).sum()
-                for k in (1, 2)
+                engine.conditional(space.theta(u + k * shift), eta[:, None].copy()).sum()
+                for k in (0.5, 1)
             )
-            if far - near > -0.9 * np.log(SHRINKING):
+            if far - near > -0.45 * np.log(SHRINKING):
                 row = int(problem.timeline.order[is_met.any(axis=1)].min())
                 return cls(stages, chosen, str(problem.data.fault(row, "")).rstrip(": "))
         return None
@@ -67,7 +74,7 @@ class Unbounded(NamedTuple):
             "MDV 1, make the start random, or write the output as exact"
         )
         starts = space.theta(space.start)[space.index[self.coordinates]]
-        if all(fit.estimates[name] < SHRINKING * x for name, x in zip(names, starts)):
+        if all(fit.estimates[name] < 10 * SHRINKING * x for name, x in zip(names, starts)):
             lost = fit.covariance * np.nan
             return replace(fit, failure=f"the likelihood has no maximum: {cause}", covariance=lost)
         return replace(

@@ -67,6 +67,10 @@ class _Function:
         gradient = np.array([self._of(slope, fit.estimates) for slope in slopes])
         se = float(np.sqrt(gradient @ fit.covariance.loc[names, names].to_numpy() @ gradient))
         value, ranges = self(fit.estimates), {x: fit.ranges[n] for n, x in self.symbols.items()}
+        if len(names) == 1 and se > 0:
+            limits = [self(fit.estimates | {names[0]: x}) for x in fit.interval(names[0], z)]
+            if min(limits) < value < max(limits) and not any(map(math.isnan, limits)):
+                return se, min(limits), max(limits)
         is_positive = value > 0 and _is_positive(self.root, ranges)
         ends = ranges.get(self.root) or (0 if is_positive else -np.inf, np.inf)
         return se, *(

@@ -83,6 +83,8 @@ def judged(
         is_slight and change.shift <= most_shift / 5 and np.ndim(change.rises) > 0 and not is_fixed
     )
     rises, change = change.rises, change._replace(rises=0.0)
+    # The subjects' changes may cancel by chance, and what is left of them need not.
+    size = max(size, float(np.linalg.norm(rises)))
     if is_fixed or is_negligible or extrapolates:
         check = change._replace(verdict=verdict, error=(1 + LEFT_OVER) * size)
         if extrapolates:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from ..runtime.errors import ModelError, suggestion
 from .doses import Dose
 from .families.distributions import EFFECTS, STARTS, as_scale
-from .families.measurements import MEASUREMENTS, NORMAL, POSITIVE, Family
+from .families.measurements import MEASUREMENTS, NORMAL, POSITIVE, SDS, Family
 from .families.priors import LAWS, Prior
 from .features import RESETS
 from .language.scope import Scope, by_name, in_order
@@ -125,6 +125,21 @@ class Equations:
         return any(
             quotient(x, self.meaning(name)) and x.uses([self.meaning(name)]) for x in spreads
         )
+
+    def variance_components(self) -> tuple[list[str], list[str]]:
+        """The parameters that scale a term of some SD: between subjects, and within them."""
+
+        def among(sds: list[Expr]) -> list[str]:
+            for x in sds:
+                terms = {"div": x.args[:1], "where": x.args[1:]}.get(x.op, ())
+                terms = x.args if x.op in ("add", "mul", "sqrt") else terms
+                sds += [term for term in terms if term not in sds]
+            return [p.name for p in self.parameters if self.meaning(p.name) in sds]
+
+        within = [g for state in self.states for g in state.noise.values()]
+        within += [x for y in self.outputs for k, x in zip(y.family.arguments, y.args) if k in SDS]
+        between = [x for e in [*self.effects, *self.random_starts] for x in e.root.values()]
+        return among(between), among(within)
 
     def meaning(self, name: str) -> Expr:
         return self._scope.meanings[name]

@@ -10,21 +10,40 @@ import math
 from itertools import combinations_with_replacement
 from typing import NamedTuple
 
-from .equations import State
+import numpy as np
+
+from .equations import Output, State
+from .families.measurements import SDS
 from .positive import FLOOR, floored
+from .pseudo_observations import Measurement
 from .scheme import first_phi, second_phi
-from .symbolic.calculus import derivatives, quotient
+from .symbolic.calculus import by_reciprocals, derivatives, quotient
 from .symbolic.expressions import Expr, rebuilt, substitute
 from .symbolic.program import StepShape
 
 LARGEST_SKEW, LEAST_SKEW = 0.5, 1e-5  # of a log-normal: its SD on the log scale
 RUNAWAY = 2.5  # a path whose drift has this slope, times a step, is taken to have blown up
+FINEST_SD = 1e-8  # of a measurement, against its value
 LEAST_FREEDOM = 1e-9  # with none, 0 absorbs, and the density has an atom there
 
 
 class StepDensity(NamedTuple):
     shape: StepShape
     results: list[Expr]  # the mean and the scale; then a skew, or the degrees of freedom
+
+
+def log_factor(output: Output, measurement: Measurement, state: Expr) -> Expr:
+    """A measurement's log density, with an SD no smaller than doubles can resolve about the state.
+    A smaller one would give the same likelihood, but for rounding errors."""
+    family, y = output.family, state.graph.input("measured")
+    pairs = list(zip(family.arguments, measurement.arguments))
+    if output.is_exact:
+        return state.graph.zero
+    if output.is_censored or not any(x.uses([state]) for name, x in pairs if name not in SDS):
+        return measurement.density[0]
+    least = (y.then("abs") + (family.transform is not np.asarray)) * FINEST_SD
+    args = [x.then("lt", least).then("where", least, x) if k in SDS else x for k, x in pairs]
+    return by_reciprocals([family.log_density(y, *args)], [state])[0]
 
 
 def step_density(states: list[State], dynamics: list[Expr], n_noises: int) -> StepDensity:

@@ -15,6 +15,7 @@ from ..runtime import native
 from .closed_form import responses
 from .equations import Equations
 from .families.censoring import chances
+from .step_density import log_factor
 from .structure import System
 from .symbolic.expressions import Expr, affine, nodes_of
 from .symbolic.program import Motion, Program, Section
@@ -62,8 +63,8 @@ def build_program(
     ]
     density = system.step_density
     factors = [
-        [*(logged or [graph.zero]), *(x.then("log") for x in tail)] if density else []
-        for _, logged, _, tail in after
+        [log_factor(output, m, states[0]), *(x.then("log") for x in tail)] if density else []
+        for output, m, (*_, tail) in zip(system.outputs, system.measurements, after)
     ]
     at_nodes = [density.results if density else [], *factors]
     moving = [*system.dynamics, *system.slopes]

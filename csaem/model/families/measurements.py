@@ -102,7 +102,8 @@ class Family:
         return np.asarray(evaluate(formula(*symbols), values), np.float64)
 
 
-POSITIVE = ("sd", "scale", "df", "size")
+SDS = ("sd", "scale")
+POSITIVE = (*SDS, "df", "size")
 COUNT_RANGES = {"p": (0.0, 1.0), "mean": (0.0, math.inf)}
 
 
