@@ -173,10 +173,9 @@ def test_a_design_of_intervals_is_not_simulated_as_another():
         csaem.fit(PLAIN, binned, seed=1).bootstrap(5, kind="parametric")
 
 
-def test_the_interval_of_an_sd_between_subjects_is_that_of_its_mean_square():
+@pytest.mark.parametrize("share", [0.98, 1.02])
+def test_an_sd_has_an_interval_from_zero_if_that_of_its_mean_square_holds_the_error(share):
     model = written("m = Real(0); w = Positive(0.7); b ~ Normal(m, w); observe y ~ Normal(b, 1)")
-    data = csaem.simulate(model, design(40, [1, 2]), seed=1)
-    square = data.groupby("id").y.mean().var(ddof=0)
-    ends = square * np.exp(stats.norm.ppf([0.025, 0.975]) * np.sqrt(2 / 40)) - 1 / 2
-    found = csaem.fit(model, data, seed=1).intervals().loc["w"]
-    assert found.tolist() == pytest.approx(np.sqrt(ends.clip(0)), rel=1e-3)
+    data, reach = design(40, [1]), np.exp(stats.norm.ppf(0.975) * np.sqrt(2 / 40))
+    data["y"] = (-1.0) ** data.id * np.sqrt(share * reach)
+    assert (csaem.fit(model, data, seed=1).table.lower.w == 0) == (share < 1)

@@ -115,7 +115,7 @@ class Estimates(Verdict):
 
     def intervals(self, level: float = 0.95) -> pd.DataFrame:
         """Wald intervals, made on the log or logit scale so that they stay within range. That of
-        an SD allows for the other noise that it must be told from, and so can reach 0."""
+        an SD begins at 0 if the data cannot tell it from the other noise."""
         z = NormalDist().inv_cdf(0.5 + probability(level, "level") / 2)
         rows = [self.interval(name, z) for name in self.estimates]
         return pd.DataFrame(rows, list(self.estimates), ["lower", "upper"], dtype=float)
@@ -123,9 +123,9 @@ class Estimates(Verdict):
     def interval(self, name: str, z: float) -> list[float]:
         """So many standard errors either way."""
         value, se, ends = self.estimates[name], self.se[name], self.ranges[name]
-        if (size := self._sample_sizes.get(name)) and tuple(ends) == (0, math.inf) and se > 0:
-            return [_shifted_sd(value, se, size, side * z) for side in (-1, 1)]
-        return [shifted(value, side * z * se, *ends) for side in (-1, 1)]
+        lower, upper = (shifted(value, side * z * se, *ends) for side in (-1, 1))
+        size = self._sample_sizes.get(name) if tuple(ends) == (0, math.inf) else None
+        return [0.0 if size and se > 0 and _is_swamped(se / value, size, z) else lower, upper]
 
     @cached_property
     def _sample_sizes(self) -> dict[str, int]:
@@ -164,12 +164,11 @@ def _same_maximum(a: Estimates, b: Estimates) -> bool:
     return level and not any(abs(x - b.estimates[n]) > se[n] for n, x in a.estimates.items())
 
 
-def _shifted_sd(value: float, se: float, size: int, z: float) -> float:
+def _is_swamped(relative_se: float, size: int, z: float) -> bool:
     """The log of a sample variance has the standard error sqrt(2 / size). An SD that is known less
-    well is taken for one share of such a variance, whose remainder stays as it is."""
-    relative = min(se / value, (2 * size) ** -0.5)
-    share = relative / (se / value)
-    return value * math.sqrt(max(1 + math.expm1(2 * z * relative) / share, 0))
+    well makes up only a share of such a variance, whose interval may reach below the remainder."""
+    least = (2 * size) ** -0.5
+    return least / relative_se < -math.expm1(-2 * z * least)
 
 
 def shifted(value: float, shift: float, lower: float, upper: float) -> float:
