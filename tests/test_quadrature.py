@@ -4,6 +4,7 @@ import grids
 import numpy as np
 import pandas as pd
 import pytest
+import studies
 from scipy import special, stats
 from studies import design, written
 
@@ -153,3 +154,11 @@ def test_the_particle_methods_agree_with_it(estimator, rest):
     assert abs(fit.loglik - oracle.loglik) < 4 * np.hypot(fit.loglik_se, oracle.loglik_se)
     assert (abs(fit.table.estimate - oracle.table.estimate) < 0.35 * oracle.table.se).all()
     pd.testing.assert_series_equal(fit.table.se, oracle.table.se, rtol=0.15)
+
+
+def test_more_precision_shortens_the_steps_and_spares_the_nodes():
+    model, table = studies.model("double_well"), studies.table("double_well").query("id <= 12")
+    fit = csaem.fit(model, table, **ONE)
+    closer = csaem.fit(model, table, start=fit.estimates, precision=6, **ONE)
+    assert closer.converged and closer.loglik_se < fit.loglik_se / 3
+    assert closer.loglik == pytest.approx(fit.loglik, abs=3 * fit.loglik_se)

@@ -58,6 +58,7 @@ class Estimate(Generic[P]):
     error: float = 0.0  # of the value
     jitter: float = 0.0  # the part of that error which may differ between nearby points
     score_covariance: Floats | None = None  # of its error
+    step_covariance: Floats | float = 0.0  # the part of that which finer rules cannot lessen
     error_ratios: tuple[float, float, float] = (0, 0, 0)  # each order's error over its tolerance
     precision: float = 1.0  # by which those tolerances were divided
     is_stochastic: bool = False

@@ -63,8 +63,12 @@ class QuadratureLikelihood(MarginalLikelihood):
             return found
         error = min(plan.steps.error, TOLERANCES.sampled_value)
         slopes = 2 * error * among / self.space.domain.reach(u, found.plan.metric)
-        covariance = found.score_covariance + np.diag(slopes**2)
-        return replace(found, score_covariance=covariance, jitter=found.jitter + error / 4)
+        return replace(
+            found,
+            score_covariance=found.score_covariance + np.diag(slopes**2),
+            step_covariance=np.diag(slopes**2),
+            jitter=found.jitter + error / 4,
+        )
 
     def conclude(self, u: Floats, plan: Plan, aim: float = 1) -> Estimate[Plan]:
         found = super().conclude(u, plan, aim)

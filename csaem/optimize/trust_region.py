@@ -82,15 +82,21 @@ class Iterate(Generic[P]):
         return self.model.noise(self.estimate.score_covariance)
 
     @cached_property
+    def _within_reach(self) -> Quadratic:
+        return replace(self.model, floor=1.0)
+
+    @cached_property
     def at_stake(self) -> tuple[float, float]:
         """The decrement and the noise, counting only what lies within a step's reach."""
-        model = replace(self.model, floor=1.0)
+        model = self._within_reach
         return model.decrement, model.noise(self.estimate.score_covariance)
 
     def error_ratio(self, order: Order) -> float:
         """The error over its tolerance. A score's is also held against what it would cost."""
         allowed = TOLERANCES.score_loss * max(self.among.sum(), 1) / self.estimate.precision**2
-        cost = self.at_stake[1] / allowed if order is Order.SCORE else 0
+        covariance, cost = self.estimate.score_covariance, 0.0
+        if order is Order.SCORE and covariance is not None:
+            cost = self._within_reach.noise(covariance - self.estimate.step_covariance) / allowed
         return max(self.estimate.error_ratios[order], float(np.sqrt(max(cost, 0))))
 
     def error_along(self, step: Floats) -> float:
