@@ -58,6 +58,8 @@ class Multistart:
             # The user's start is run afresh, so that no draw of subjects decides where it leads.
             found = screen.ascend([screen.given(), *(replace(x, is_own=False) for x in found)])
             if not self._is_good(found[0]):
+                if ended := self._where_misleading(screen, found):
+                    return ended
                 if not (leader.is_regular and self._is_near(found[0].u, leader.u)):
                     found = self._until_confirmed(screen, found)
                 found = screen.with_higher_modes(found)

@@ -31,6 +31,7 @@ from .tolerances import TOLERANCES
 SPACING = Spacing(0.05, 0.05)  # long enough to see past the changes of an adaptive mesh
 MESH_ERROR = 3e-5  # typically, in each row
 MOST_SETTLINGS = 3
+FINENESS = 2  # steps in a time of relaxation; with fewer, their error has a slope of its own
 MOST_GROWTH = 8  # of the steps in one move; a longer move only probes a boundary
 FEW_ROWS = (
     300  # with more, the steps' error may grow in step, since the likelihood's curvature does
@@ -70,6 +71,14 @@ class QuadratureLikelihood(MarginalLikelihood):
             jitter=found.jitter + error / 4,
         )
 
+    def audit(self, estimate: Estimate[Plan], among: Mask) -> Estimate[Plan] | None:
+        """An ascent that stalls here has mostly met the steps' error, so they are checked at
+        once."""
+        found = super().audit(estimate, among)
+        if found and found.plan.has_rules_of(estimate.plan):
+            return super().audit(found, among) or found
+        return found
+
     def conclude(self, u: Floats, plan: Plan, aim: float = 1) -> Estimate[Plan]:
         found = super().conclude(u, plan, aim)
         return replace(found, error=float(np.hypot(found.error, self._solver_error(plan))))
@@ -91,7 +100,7 @@ class QuadratureLikelihood(MarginalLikelihood):
         """The steps shorten as the drift stiffens, so that a fit cannot climb on their error."""
         if not self.has_fixed_steps:
             at = self.space.theta(u), plan.mixtures.centre[:, 0], self.seed
-            fineness = 2**plan.steps.n_refinements
+            fineness = FINENESS * 2**plan.steps.n_refinements
             plan = replace(
                 plan, problem=with_stiffness_resolved(plan.problem, *at, fineness, MOST_GROWTH)
             )
@@ -116,7 +125,7 @@ class QuadratureLikelihood(MarginalLikelihood):
         if not has_substeps(problem) or self.has_fixed_steps:
             return plan
         allowed = TOLERANCES.first_step_rise * max(problem.n_measurements.sum() / FEW_ROWS, 1)
-        problem = with_stiffness_resolved(problem, theta, eta, self.seed)
+        problem = with_stiffness_resolved(problem, theta, eta, self.seed, FINENESS)
         coarse, count, rise = values_at(problem, theta, eta), 0, 0.0
         work = problem.engine.quadrature_work(theta, eta.copy()).sum() * _nodes(problem)
         while count < MOST_SETTLINGS:
