@@ -212,3 +212,35 @@ def test_a_low_peak_just_inside_a_level_boundary_is_found(probe):
     formula = Formula(lambda u: 0.45 * np.exp(4 * u[0]) - 0.3 * np.exp(6 * u[0]) - 9 * u[1] ** 2)
     outcome = maximum(formula, [-20, 0], [1, 0], hints=hints)
     assert outcome.iterate.value == pytest.approx(0.15, abs=1e-4)
+
+
+def test_misleading_scores_do_not_lead_downhill():
+    """Each step falls by less than the values' noise, and the scores promise a rise throughout."""
+
+    class Misleading(Formula):
+        def score(self, u):
+            return super().score(u) + 5 + 10 * u
+
+        def information(self, u):
+            return np.array([[100.0]])
+
+        def refine(self, estimate, order, aim):
+            return None
+
+    def loglik(u):
+        return -5 * u[0] ** 2
+
+    outcome = maximum(Misleading(loglik, 0.1), [0])
+    assert outcome.status is not Status.CONVERGED
+    assert loglik(outcome.iterate.u) > -(TOLERANCES.surprise + 10 * 0.1)
+
+
+def test_a_lopsided_peak_under_noise_is_no_ridge():
+    """Its profile falls fast on one side, and on the other by less than noisy scores can show."""
+
+    def loglik(u):
+        return -10 * (np.exp(2 * u[0]) - 0.1) ** 2 - 20 * (u[1] - np.exp(u[0])) ** 2
+
+    for seed in range(10):
+        outcome = maximum(Formula(loglik, 0.1, np.random.default_rng(seed)), [-1, 0], [1, 0])
+        assert (outcome.status, outcome.findings.ridges) == (Status.CONVERGED, ())

@@ -60,7 +60,9 @@ cdef class Engine:
         s.proposal, s.threshold, s.key = particles.proposal, particles.threshold, particles.key
         s.count = <int64_t *>address(particles.sizes, np.int64, (self.n_subjects,))
         s.tempering = doubles(particles.tempering, self.n_subjects)
-        s.period = NULL
+        s.period, s.islands, s.window = NULL, particles.islands, particles.window
+        if s.islands not in (0, 2, 4, 8, 16, 32) or (s.islands and s.window < 1):
+            raise ValueError("islands must be a power of 2 up to 32, and have a window")
         if particles.period is not None:
             s.period = <int64_t *>address(particles.period, np.int64, (self.n_subjects,))
         for subject in range(self.n_subjects):
@@ -380,7 +382,8 @@ cdef class Engine:
 
     def integrate(self, points, mixtures, moment_maps, rule, which):
         """Each listed component's log-likelihood at each point; and at the first, its moments and
-        effective sample size. Along the first axis, the control variate's follow."""
+        effective sample size. The axes are [replicates][2][components], where the second of the two
+        is the control variate."""
         cdef cs_points p
         cdef cs_mixtures k
         cdef cs_rule r
@@ -390,20 +393,24 @@ cdef class Engine:
         k.root = doubles(mixtures.root, self.n_subjects, k.count, d, d)
         k.log_mass = doubles(mixtures.log_mass, self.n_subjects, k.count)
         cdef double *maps = doubles(moment_maps, self.n_subjects, d, d + 1)
-        r.count, r.key = rule.nodes.shape[1], rule.key
-        if not r.count:
+        keys = np.array(rule.keys, np.uint64)
+        r.count, r.replicates, r.n_filters = rule.nodes.shape[1], len(keys), rule.n_filters
+        r.keys = <uint64_t *>address(keys, np.uint64, (r.replicates,))
+        if not (r.count and r.replicates and r.n_filters >= 0):
             raise ValueError("a rule needs a node")
         r.nodes = doubles(rule.nodes, d + (rule.log_weight is None), r.count)
         r.log_weight = NULL if rule.log_weight is None else doubles(rule.log_weight, r.count)
         cdef int64_t *listed = indices(which, self.n_subjects * k.count)
         cdef int64_t n = len(which)
-        loglik, moments = np.zeros((2, n, p.count)), np.zeros((2, n, d * (d + 1) + 1))
+        shape = 2, n, r.replicates
+        loglik, moments = np.zeros((*shape, p.count)), np.zeros((*shape, d * (d + 1) + 1))
         cdef double *out = output(loglik)
         cdef double *sums = output(moments)
         with nogil:
             status = self.run.integrate(&self.problem, &p, &k, maps, &r, n, listed, out, sums)
         check(status)
-        return loglik, moments[..., :-1].reshape(2, n, d + 1, d), moments[..., -1]
+        found = loglik, moments[..., :-1].reshape(*shape, d + 1, d), moments[..., -1]
+        return tuple([np.moveaxis(x, 2, 0) for x in found])
 
     def sample_posterior(self, target, walkers, double rate, batch):
         """Advances the walkers in place, and returns the draws[chains][draws][free]."""

@@ -24,6 +24,8 @@ class Particles(NamedTuple):
     threshold: float
     key: int
     period: Indices | None = None
+    islands: int = 0
+    window: int = 0
 
 
 class Points(NamedTuple):
@@ -75,7 +77,8 @@ class Rule(NamedTuple):
 
     nodes: Floats
     log_weight: Floats | None
-    key: int = 0
+    keys: tuple[int, ...] = (0,)  # one for each replicate
+    n_filters: int = 0
 
 
 class Chains(NamedTuple):

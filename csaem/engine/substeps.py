@@ -19,8 +19,14 @@ from .run_in import with_enough_run_in
 from .stiffness import relaxations
 
 # How far the two paths may typically lie apart, against how far a path moves between rows.
-COARSE, MODERATE, FINE = 0.1, 0.02, 0.0005
-MOST_DOUBLINGS = {COARSE: 2, MODERATE: 6, FINE: 10}  # for accuracy; stability may take more
+STABLE, ROUGH, COARSE, MODERATE, FINE = 1.0, 0.25, 0.1, 0.02, 0.0005
+MOST_DOUBLINGS = {
+    STABLE: 0,
+    ROUGH: 2,
+    COARSE: 2,
+    MODERATE: 6,
+    FINE: 10,
+}  # for accuracy; stability may take more
 STEPS_FOR_STABILITY = 2048  # for each row, on average
 PULSE_STEP, SOLVER_PULSE_STEP = 0.5, 3.0  # the longest, in a pulse's widths
 LONGEST_GAP = 32  # in typical gaps; a longer one starts with no more steps than this
@@ -123,6 +129,11 @@ def with_enough_steps(
     return with_time_resolved(problem, theta, eta, seed)
 
 
+def with_stable_steps(problem: Problem, theta: Floats, eta: Floats, seed: Seed) -> Problem:
+    """With its present steps, unless they are unstable at these values."""
+    return _with_agreeing_paths(problem, theta, eta, STABLE, seed.key("steps"))
+
+
 def _with_agreeing_paths(
     problem: Problem, theta: Floats, eta: Floats, tolerance: float, key: int
 ) -> Problem:
@@ -135,7 +146,7 @@ def _with_agreeing_paths(
         finer = with_halved_steps(problem)
         distance = _distance(problem, coarse, finer.engine.simulate(theta, eta, key)[0])
         tried.append((distance, problem))
-        if distance <= (0, tolerance if doublings < MOST_DOUBLINGS[tolerance] else 1):
+        if distance <= (0, tolerance if doublings < MOST_DOUBLINGS[tolerance] else STABLE):
             break
         is_halved = (gap / steps > (gap / steps).max() / 4) | (distance[0] == 0)
         problem = problem.with_substeps(steps * (1 + is_halved))

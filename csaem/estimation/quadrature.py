@@ -51,10 +51,6 @@ class Quadrature(Estimator):
         warm = stages.warm_start(candidate) if candidate else WarmStart(stages.space.start)
         engine = stages.problem.engine
         zeros = np.zeros((engine.n_subjects, engine.n_effects))
-        if warm.modes and warm.curvature is None:  # the extended Kalman filter may have misled
-            own = stages.rough_value(stages.space.start, zeros)[0]
-            if own > stages.rough_value(warm.u, warm.modes.eta[0])[0]:
-                warm = WarmStart(stages.space.start)
         eta = warm.modes.eta[0] if warm.modes else zeros
         stages = stages.suited_to(warm.u, eta)
         near = SaemResult(warm.u, eta[:, None].copy())

@@ -7,7 +7,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
-from ..runtime.errors import DataError
+import numpy as np
+
+from ..likelihood.particle import CorrectedLikelihood
+from ..optimize.trust_region import Status
 from ..runtime.options import checked_precision, whole_number
 from ..saem.chains import EffectChains, ParticleChains
 from ..saem.loop import SaemResult, Schedule, saem
@@ -23,6 +26,8 @@ DRAWS_WANTED = 96  # with fewer, the effects' variances can collapse by chance
 ROWS_WANTED = 30_000  # long series hold their effects in place without more chains
 MOST_CHAINS = 16
 AVERAGING = 3
+# These may be the fault of the extended Kalman filter, which can be erratic away from its modes.
+NUMERICAL_FAILURES = Status.NO_ASCENT, Status.UNDEFINED, Status.INACCURATE, Status.NOT_CONCAVE
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,37 +70,30 @@ class Saem(Estimator):
         near = self._saem(stages, warm)
         if warm.curvature is None:
             stages = stages.suited_to(near.u, near.draws[:, 0])
-        ending = stages.finish(warm, near, takes_steps=self.finish)
-        return concluded(stages, *ending, type(self).__name__)
+        stages = replace(stages, trusts_gaussian=warm.curvature is not None)
+        outcome, final = stages.finish(warm, near, takes_steps=self.finish)
+        if isinstance(stages.exact, CorrectedLikelihood) and outcome.status in NUMERICAL_FAILURES:
+            stages = replace(stages, trusts_gaussian=False)
+            outcome, final = stages.finish(warm, near, takes_steps=self.finish)
+        return concluded(stages, outcome, final, type(self).__name__)
 
     def _adaptive(self, stages: Stages, warm: WarmStart, count: int | None) -> SaemResult:
         """Several chains a subject, on the exact likelihood given the effects."""
         return self._run(stages, warm, _chains(stages, warm, EffectChains, count))
 
     def _by_particles(self, stages: Stages, warm: WarmStart) -> SaemResult:
-        """The same by PMMH. It follows a doubtful warm start only if particles prefer it to the
-        start."""
+        """The same by PMMH. With no effects to draw, an iteration is a Newton step on a particle
+        score, and the finish takes those with their errors under control."""
         stages.problem.system.require_reach()
-        is_doubtful = warm.modes and warm.curvature is None
-        options = [warm, WarmStart(stages.space.start)] if is_doubtful else [warm]
-        tried, refusals = [], []
-        for each in options:
-            try:
-                own = stages if each is warm else stages.suited_to(each.u, None)
-                chains = _chains(
-                    own, each, partial(ParticleChains, particles=stages.particles), None
-                )
-                chains.draw(stages.space.theta(each.u), 0)
-                tried.append((chains.loglik, each, chains))
-            except DataError as error:
-                refusals.append(error)
-        if not tried:
-            raise refusals[-1]
-        return self._run(stages, *max(tried, key=lambda entry: entry[0])[1:])
+        if self.finish and not stages.problem.engine.n_effects:
+            if not warm.modes:
+                _particle_chains(stages, warm)  # which refuses impossible data
+            return SaemResult(warm.u, np.empty((stages.problem.engine.n_subjects, 1, 0)))
+        return self._run(stages, warm, _particle_chains(stages, warm))
 
     def _run(self, stages: Stages, warm: WarmStart, chains: EffectChains) -> SaemResult:
-        """From the maximum of a close approximation, there is nothing to burn in."""
-        space, is_near = stages.space, warm.curvature is not None and self.finish
+        """From the maximum of an approximation, there is nothing to burn in."""
+        space, is_near = stages.space, warm.modes is not None and self.finish
         update = NewtonUpdate(chains, space, warm.u, warm.among, warm.metric)
         theta = space.theta(warm.u)
         theta = theta if warm.modes else update.widen(chains.at(theta))
@@ -126,7 +124,12 @@ def _chains(
     )
     wanted = min(DRAWS_WANTED / engine.n_subjects, ROWS_WANTED / engine.n_rows, MOST_CHAINS)
     enough = math.ceil(wanted) if engine.n_effects or make is not EffectChains else 1
-    chains = make(problem, theta, direct, count or enough, 4 + 3 * engine.n_effects, stages.seed)
+    steps = 4 + 3 * engine.n_effects if engine.n_effects else 1
+    chains = make(problem, theta, direct, count or enough, steps, stages.seed)
     if warm.modes and warm.curvature is not None:
         chains.start_near(warm.modes.eta[0], warm.modes.root[0])
     return chains
+
+
+def _particle_chains(stages: Stages, warm: WarmStart) -> EffectChains:
+    return _chains(stages, warm, partial(ParticleChains, particles=stages.particles), None)

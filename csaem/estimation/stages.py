@@ -8,7 +8,7 @@ import numpy as np
 
 from ..data.layout import Mesh
 from ..engine.problem import Problem
-from ..engine.substeps import COARSE, with_enough_steps, with_equal_steps
+from ..engine.substeps import COARSE, ROUGH, with_enough_steps, with_equal_steps
 from ..likelihood.differences import metric_like
 from ..likelihood.filters import gaussian_errors, require_room
 from ..likelihood.laplace import LaplaceLikelihood, Modes
@@ -23,10 +23,12 @@ from ..likelihood.tolerances import TOLERANCES
 from ..optimize.maximise import Findings, Outcome, maximise
 from ..optimize.trust_region import Iterate, Optimiser, Status
 from ..runtime.arrays import Floats, Mask
+from ..runtime.errors import DataError
 from ..runtime.seeds import Seed
 from ..saem.loop import SaemResult
 from .trace import Trace
 
+ROUGH_PARTICLES = 32  # to compare two starts
 MOST_LAPLACE_STEPS = 60  # where it only leads the way
 LEADING_CAUTION = 3.0  # so that it settles the doubts that would cost the exact likelihood far more
 
@@ -80,19 +82,22 @@ class Stages:
     substeps: int | None = None
     particles: int | None = None
     mesh: Mesh | None = None  # with one, the exact likelihood is the quadrature filter's
+    trusts_gaussian: bool = False  # whether particles need only correct the extended Kalman filter
 
     def suited_to(self, u: Floats, eta: Floats | None) -> "Stages":
         """With sub-steps that will do there. Without eta[subjects][effects], they are drawn."""
         eta = eta if eta is None else np.ascontiguousarray(eta)
-        problem = with_enough_steps(self.problem, self.space.theta(u), eta, COARSE, self.seed)
+        has_particles = self.problem.system.needs_particles and not self.mesh
+        tolerance = ROUGH if has_particles else COARSE  # a fit checks its steps in the end
+        problem = with_enough_steps(self.problem, self.space.theta(u), eta, tolerance, self.seed)
         problem = with_equal_steps(problem, self.substeps) if self.substeps else problem
-        if problem.system.needs_particles and not self.mesh:
+        if has_particles:
             require_room(problem.engine)
         return replace(self, problem=problem)
 
     @property
     def exact(self) -> MarginalLikelihood:
-        settings = self.precision, bool(self.substeps), self.particles
+        settings = self.precision, bool(self.substeps), self.particles, self.trusts_gaussian
         return exact_likelihood(self.problem.with_mesh(self.mesh), self.space, self.seed, *settings)
 
     def rough_value(self, u: Floats, eta: Floats) -> tuple[float, float]:
@@ -129,15 +134,33 @@ class Stages:
         """Where the extended Kalman filter is far from the truth, only its place is taken."""
         u, eta = candidate.u, candidate.plan.eta[0]
         if not self.is_nearly_gaussian(u, eta):
-            return WarmStart(u, candidate.plan)
+            return self._preferred(candidate)
         outcome = self.suited_to(u, eta).approximate(candidate, is_final=False)
         best = outcome.iterate
         if not (
             best.value > -np.inf and self.is_nearly_gaussian(best.u, best.estimate.plan.eta[0])
         ):
-            return WarmStart(u, candidate.plan)
+            return self._preferred(candidate)
         curvature = best.model.information if outcome.status is Status.CONVERGED else best.curvature
         return WarmStart(best.u, best.estimate.plan, outcome.findings, curvature)
+
+    def _preferred(self, candidate: Candidate) -> WarmStart:
+        """That filter may have misled, so its maximum must beat the given start."""
+        warm, eta = WarmStart(candidate.u, candidate.plan), candidate.plan.eta[0]
+        if not self.problem.system.needs_particles:
+            return warm
+        if not self.mesh:
+            self.problem.system.require_reach()
+        rough = replace(self, particles=self.particles or ROUGH_PARTICLES)
+
+        def value_at(u: Floats, eta: Floats) -> float:
+            try:
+                return rough.rough_value(u, eta)[0]
+            except DataError:  # if both fail, the next stage will say why
+                return -np.inf
+
+        is_lower = value_at(candidate.u, eta) < value_at(self.space.start, np.zeros_like(eta))
+        return WarmStart(self.space.start) if is_lower else warm
 
     def approximate(self, candidate: Candidate, *, is_final: bool) -> Outcome[Modes]:
         """The maximum of Laplace's approximation, with its boundaries and ridges."""
@@ -159,8 +182,12 @@ class Stages:
         likelihood, among, curvature = self.exact, warm.among, warm.curvature
         plan = likelihood.first_plan(near.u, near.draws, warm.metric)
         plan = plan if curvature is None else likelihood.adapted(plan)
-        order = Order.SCORE if takes_steps and curvature is not None else Order.INFORMATION
+        # The information costs particles so much that even a doubtful metric does for first steps.
+        is_curved = curvature is not None or (warm.modes and plan.filters)
+        order = Order.SCORE if takes_steps and is_curved else Order.INFORMATION
         first = likelihood.evaluate(near.u, plan, order, among)
+        if curvature is None and first.information is None:  # a guess, to be renewed after a rise
+            first = replace(first, information=first.plan.metric)
         curvature = first.plan.metric if curvature is None else curvature
         start = Iterate(first, self.space.domain, among, ~among, curvature).having(first)
         observe = partial(self.trace.add_iterate, "finish")

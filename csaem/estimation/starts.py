@@ -11,8 +11,9 @@ import numpy as np
 
 from ..engine.problem import Problem
 from ..engine.substeps import has_substeps
+from ..likelihood.rules import MOST_GRID_EFFECTS
 from ..likelihood.tolerances import TOLERANCES
-from ..runtime.arrays import Floats, Indices
+from ..runtime.arrays import Floats, Indices, Mask
 from .rivals import rivals_in
 from .scatter import NAMED_FACTORS, WIDE_FACTOR, Scatter
 from .screening import Part, Screen
@@ -25,6 +26,7 @@ REDRAWS = 64  # of undetermined coordinates, of which the most promising become 
 # larger part of the study, where plateaus are searched, and then to the whole.
 FEW_SUBJECTS, FEW_ROWS, MANY_SUBJECTS, MANY_ROWS, FEWEST_SUBJECTS = 40, 260, 100, 20_000, 6
 SHORT_SERIES, LONG_SERIES = 200, 1000  # the measured rows of one subject that those two take
+QUIET = np.log(0.01)  # of the noise, in the start that does without it
 NEAR = np.log(10)  # a result that is further from where the starts were centred needs more
 
 
@@ -48,7 +50,9 @@ class Multistart:
         if not self._can_scatter:
             return self.counted(1)
         screen, given = self._first_screen(self._few)
-        found = screen.ascend(given, self._scatter.about(self._space.start, FIRST_STARTS))
+        quiet, held = self._without_noise()
+        fresh = np.vstack([quiet, self._scatter.about(self._space.start, FIRST_STARTS)])
+        found = screen.ascend(given, fresh, held)
         if ended := self._where_misleading(screen, found):
             return ended
         found = self._until_confirmed(screen, found)
@@ -56,14 +60,19 @@ class Multistart:
             leader = found[0]
             screen, found = self._moved(screen, self._many, _contenders(found))
             # The user's start is run afresh, so that no draw of subjects decides where it leads.
-            found = screen.ascend([screen.given(), *(replace(x, is_own=False) for x in found)])
+            known = [screen.given(), *(replace(x, is_own=False) for x in found)]
+            found = screen.ascend(known, *self._without_noise())
             if not self._is_good(found[0]):
                 if ended := self._where_misleading(screen, found):
                     return ended
                 if not (leader.is_regular and self._is_near(found[0].u, leader.u)):
                     found = self._until_confirmed(screen, found)
                 found = screen.with_higher_modes(found)
-        return self._on_everyone(screen, _contenders(self._until_regular(screen, found)))
+        found = _contenders(self._until_regular(screen, found))
+        # System noise can make up for a subject at a lesser mode, and so trap the parameters too.
+        if len(found) > 1 and self._stages.problem.system.needs_particles:
+            found = _contenders(screen.with_higher_modes(found))
+        return self._on_everyone(screen, found)
 
     def counted(self, starts: int) -> list[Candidate]:
         """Follows each of so many to its end. A single one is joined by others only if it
@@ -74,6 +83,17 @@ class Multistart:
         if starts == 1 and self._can_scatter:
             found = _contenders(self._until_regular(screen, found))
         return self._on_everyone(screen, found, keeps_all=True)
+
+    def _without_noise(self) -> tuple[Floats, Mask]:
+        """The user's start with the system's noise held near 0 at first, and which coordinates
+        that takes. Adding noise to a model should never make it fit worse."""
+        problem, space = self._stages.problem, self._space
+        noises = [x for state in problem.system.states for x in state.noise.values()]
+        symbols = problem.model.equations.parameter_symbols
+        is_noise = np.array([any(x.uses([s]) for x in noises) for s in symbols], dtype=bool)
+        held = (is_noise & problem.population.is_scale)[space.index]
+        count = int(held.any() and problem.system.needs_particles)
+        return np.tile(space.start + held * QUIET, (count, 1)), np.tile(held, (count, 1))
 
     def _first_screen(self, part: Part) -> tuple[Screen, list[Candidate]]:
         screen = Screen.on(self._stages, part, self._eta, self._space.start)
@@ -137,6 +157,8 @@ class Multistart:
         if not (
             stages.mesh and leader.value > -np.inf and self._is_near(leader.u, self._space.start)
         ):
+            return None
+        if stages.problem.engine.n_effects > MOST_GRID_EFFECTS:  # rounds cost little beside the fit
             return None
         if (leader.undetermined & self._space.is_location).any():  # it may be on a plateau
             return None

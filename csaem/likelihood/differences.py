@@ -33,10 +33,11 @@ SHORT = Spacing(1e-3, 0.02)
 LONG = Spacing(0.02, 0.05)  # to see past an ODE solver's error, and corners in a node's likelihood
 
 
-def replay_spacing(n_subjects: int) -> Spacing:
-    """Replayed paths have corners, which longer axes smooth over. But each subject's share of the
-    curvature must stay small, or its paths' weights become uneven."""
-    return Spacing(min(0.2, 0.02 * n_subjects), 0.07, is_central=True)
+def replay_spacing(n_subjects: int, is_twisted: bool = False) -> Spacing:
+    """Replayed paths have corners, which longer axes smooth over. But a path that is held says more
+    about the parameters than the data do, so each subject's share of the curvature must then stay
+    small, or its paths' weights become uneven."""
+    return Spacing(0.4 if is_twisted else min(0.4, 0.05 * n_subjects), 0.15, is_central=True)
 
 
 class _Pattern(NamedTuple):

@@ -13,6 +13,7 @@ from ..engine.substeps import (
     with_stiffness_resolved,
     with_time_resolved,
 )
+from ..model.scheme import may_not_commute
 from ..model.symbolic.program import Motion
 from ..runtime.arrays import Floats, Mask
 from ..runtime.seeds import Seed
@@ -75,7 +76,11 @@ def judged(
 ) -> Plan:
     """The plan to go on with. `aim` is that of the value."""
     count, size = coarse.steps.n_refinements + 1, abs(change.rise)
-    is_slight = change.shift <= most_shift and size <= TOLERANCES.step_rise * aim
+    is_first_order = has_substeps(coarse.problem) and may_not_commute(coarse.problem.system.states)
+    left = 1 if is_first_order else LEFT_OVER
+    is_slight = (
+        change.shift <= most_shift and size * max(1, 1.5 * left) <= TOLERANCES.step_rise * aim
+    )
     is_negligible = change.shift <= most_shift / 50 and size <= aim / 2 and not coarse.filters
     verdict = Steps.SUFFICIENT if is_slight else Steps.TOO_LONG
     # Richardson's extrapolation spares a fit the finer steps, if they would hardly move it.
@@ -86,14 +91,14 @@ def judged(
     # The subjects' changes may cancel by chance, and what is left of them need not.
     size = max(size, float(np.linalg.norm(rises)))
     if is_fixed or is_negligible or extrapolates:
-        check = change._replace(verdict=verdict, error=(1 + LEFT_OVER) * size)
+        check = change._replace(verdict=verdict, error=(1 + left) * size)
         if extrapolates:
-            check = check._replace(error=LEFT_OVER * size, rises=(1 + LEFT_OVER) * rises)
+            check = check._replace(error=left * size, rises=(1 + left) * rises)
         return replace(coarse, steps=check._replace(n_refinements=count - 1), work=fine.work)
     has_more = count < MOST_HALVINGS and fine.problem.engine.events.solver.tolerance > TIGHTEST
     if not is_slight and has_more and has_room(fine.problem, 2):
         verdict = Steps.UNCHECKED
-    check = change._replace(verdict=verdict, error=LEFT_OVER * size, n_refinements=count)
+    check = change._replace(verdict=verdict, error=left * size, n_refinements=count)
     if verdict is Steps.SUFFICIENT:
-        check = check._replace(rises=LEFT_OVER * rises)
+        check = check._replace(rises=left * rises)
     return replace(fine, steps=check)

@@ -9,6 +9,7 @@ from typing import Self
 
 import numpy as np
 
+from ..data.events import of_subjects
 from ..engine.engine import Engine
 from ..engine.structs import Particles, Proposal
 from ..runtime.arrays import Floats, Indices, Mask
@@ -18,10 +19,20 @@ from ..runtime.seeds import Seed
 FEWEST = 8  # particles
 TWIST_COST = 10  # in particles
 TRIALS = 16
+TRIAL_ROWS = 150  # a much longer series is tried out on so many
+WINDOW, MOST_WINDOWS = (
+    50,
+    64,
+)  # rows over which islands are averaged; many times what a filter recalls
+ISLAND, MOST_ISLANDS = 8, 32  # the fewest particles in one; the most of them in a filter
 LOWER_POWERS = (0.5, 0.15, 0.0)  # powers to try when the twisted proposal does poorly
 ROUGH, MILD_POWER = 0.15, 0.8  # one particle's variance for each row; the tempering beyond that
 POOR = 1.0  # variance with the fewest particles
-SECOND_OPINION = 128  # particles
+ENLARGED = 1024  # particles
+FIRST_ISLANDS = 8  # the most, until the score must be precise
+SECOND_OPINION = 128  # particles, at first
+AUDIT_WORK, SUSPICION = 4e6, 8  # steps of a particle; so many times more once any subject is misled
+NEGLIGIBLE = 0.02  # of a subject's log-likelihood
 RESAMPLE_BELOW = 0.8
 LOST = -1e9  # stands for the log of an estimate of 0
 MOST_BYTES = 2**30  # for one thread's backward filter, and again for its particles
@@ -35,6 +46,7 @@ class Filters:
     tempering: Floats
     is_misled: Mask  # by the twisted proposal, which follows just one of several paths
     has_fixed_sizes: bool
+    islands: int = 0  # into which each filter is split for replays
 
     @classmethod
     def plain(cls, n_subjects: int, sizes: int | None = None) -> Self:
@@ -51,30 +63,47 @@ class Filters:
         return warned.tuned(*at, seed.branch("again"), TWIST_COST, most) if warned else found
 
     def applied(self, engine: Engine, key: int) -> Engine:
-        return _filters(engine, np.minimum(self.sizes, room_for(engine)), self.tempering, key)
+        if not self.islands:
+            return _filters(engine, np.minimum(self.sizes, room_for(engine)), self.tempering, key)
+        rows = np.diff(engine.events.first_row)
+        window = max(WINDOW, -(-int(rows.max()) // MOST_WINDOWS))
+        each = ISLAND * np.ceil(self.sizes * np.minimum(window / rows, 1) / ISLAND).astype(int)
+        sizes = self.islands * np.minimum(each, room_for(engine))
+        settings = Proposal.TWISTED, sizes, self.tempering, RESAMPLE_BELOW, key
+        return engine.using(Particles(*settings, islands=self.islands, window=window))
+
+    def fewest_islands(self, engine: Engine) -> int:
+        """For replays; 0 unless a series is long, and twisting leaves its rows unrelated."""
+        is_long = np.diff(engine.events.first_row).max() >= 4 * WINDOW
+        if self.has_fixed_sizes or not is_long or self.tempering.min() < MILD_POWER:
+            return 0
+        return int(np.clip(2 ** np.ceil(np.log2(self.sizes.max() / ISLAND)), 2, FIRST_ISLANDS))
 
     def of(self, subjects: Indices, least: int = 1) -> Self:
         """For an engine with these subjects, each with at least so many particles."""
         sizes = np.maximum(self.sizes[subjects], least)
         return type(self)(sizes, self.tempering[subjects], self.is_misled[subjects], True)
 
-    def enlarged(self) -> Self:
-        grows = (self.sizes < 64) & (not self.has_fixed_sizes)
-        return replace(self, sizes=np.where(grows, 4 * self.sizes, self.sizes))
+    def enlarged(self, factor: int) -> Self:
+        """For values alone, whose filters cost nothing in replays."""
+        larger = np.maximum(np.minimum(factor * self.sizes, ENLARGED), self.sizes)
+        return self if self.has_fixed_sizes else replace(self, sizes=larger)
 
     def tuned(
         self, engine: Engine, theta: Floats, eta: Floats, seed: Seed, overhead: float, most: int
     ) -> Self:
         """At eta[subjects][effects]. `overhead` is what else a filter costs, in particles."""
+        whole, engine = engine, _shortened(engine)
         trials = _Trials(engine, theta, eta, seed)
         sizes, tempering = np.full(len(eta), FEWEST), np.where(self.is_misled, 0.0, 1.0)
         logs = trials.run(sizes, tempering)
         # A twisted proposal that is plainly imperfect does better when it is tempered a little.
-        is_rough = FEWEST * _spread(logs) > ROUGH * np.diff(engine.events.first_row)
-        if (is_rough := is_rough | (_spread(logs) > POOR)).any():
+        rows = np.diff(engine.events.first_row)
+        poor = POOR * np.maximum(rows / WINDOW, 1)  # a long series is judged by the window
+        if (is_rough := _spread(logs) > np.minimum(ROUGH * rows / FEWEST, poor)).any():
             tempering[is_rough] *= MILD_POWER
             logs[is_rough] = trials.run(sizes * is_rough, tempering)[is_rough]
-        if (is_poor := (_spread(logs) > POOR) & ~self.is_misled).any():
+        if (is_poor := (_spread(logs) > poor) & ~self.is_misled).any():
             sizes[is_poor] *= 4
             logs[is_poor] = trials.run(sizes * is_poor, tempering)[is_poor]
             for power in LOWER_POWERS:
@@ -82,17 +111,19 @@ class Filters:
                 noise = np.sqrt(rival.var(axis=1) / TRIALS)
                 is_better = is_poor & (rival.mean(axis=1) - noise > logs.mean(axis=1))
                 logs[is_better], tempering[is_better] = rival[is_better], power
-        most = min(most, room_for(engine))
+        most = min(most, room_for(whole))
         while not self.has_fixed_sizes:
-            # Precision for the work, 1 / ((N + overhead) exp(v / N)), peaks at this N.
             v, is_lost = sizes * _spread(logs), (logs == LOST).all(axis=1)
-            factor = 2 ** np.floor(np.log2((v + np.sqrt(v * (v + 4 * overhead))) / 2 / sizes) + 0.3)
+            factor = _best_size(v, overhead) / sizes
             if not (
                 short := (factor > 1) & (sizes < np.where(is_lost, min(most, 512), most))
             ).any():
                 break
             sizes[short] = np.minimum(sizes * factor.clip(1, 4), most)[short]
             logs[short] = trials.run(sizes * short, tempering)[short]
+        if not self.has_fixed_sizes and engine is not whole:
+            v = sizes * _spread(logs) * np.diff(whole.events.first_row) / rows
+            sizes = np.clip(_best_size(v, overhead), sizes, most).astype(int)
         return replace(
             self, sizes=self.sizes if self.has_fixed_sizes else sizes, tempering=tempering
         )
@@ -101,13 +132,21 @@ class Filters:
         """A twisted proposal that follows one of several possible paths gives an estimate that
         looks precise, but is too low. If bootstrap filters clearly find more for any subjects, the
         result marks them as misled."""
-        trials, is_twisted = _Trials(engine, theta, eta, seed), self.tempering > 0
-        own = trials.run(self.sizes * is_twisted, self.tempering)
-        sizes = np.maximum(self.sizes, SECOND_OPINION)
-        rival = trials.run(sizes * is_twisted, np.zeros(len(eta)))
-        noise = np.sqrt((own.var(axis=1) + rival.var(axis=1)) / TRIALS)
-        lead = rival.mean(axis=1) - own.mean(axis=1) - own.var(axis=1) / 2
-        is_misled = is_twisted & (lead > 0.02 + 4.5 * noise)
+        engine = _shortened(engine)
+        trials, is_open = _Trials(engine, theta, eta, seed), self.tempering > 0
+        own, own_noise = _log_mean(trials.run(self.sizes * is_open, self.tempering))
+        sizes, is_misled = np.maximum(self.sizes, SECOND_OPINION), np.zeros_like(is_open)
+        steps = np.add.reduceat(engine.events.substeps + 1, engine.events.first_row[:-1])
+        while is_open.any():
+            rival, rival_noise = _log_mean(trials.run(sizes * is_open, np.zeros(len(eta))))
+            lead, noise = rival - own, np.hypot(own_noise, rival_noise)
+            is_misled |= is_open & (lead > NEGLIGIBLE + 4.5 * noise)
+            # More particles can settle a doubt, unless it is the twisted filters that are noisy.
+            is_open &= ~is_misled & (rival_noise > np.maximum(own_noise, NEGLIGIBLE))
+            sizes *= 4
+            work = TRIALS * (sizes * steps) @ is_open
+            if work > AUDIT_WORK * SUSPICION ** is_misled.any() * engine.program.is_defensive:
+                break
         return replace(self, is_misled=self.is_misled | is_misled) if is_misled.any() else None
 
 
@@ -128,8 +167,26 @@ def gaussian_errors(engine: Engine, theta: Floats, eta: Floats, seed: Seed) -> F
     """Each subject's log-likelihood given eta[subjects][effects], by the Gaussian filter, less that
     by particles."""
     logs = _Trials(engine, theta, eta, seed).run(np.full(len(eta), FEWEST), np.ones(len(eta)))
-    by_particles = np.logaddexp.reduce(logs, axis=1) - np.log(TRIALS)
-    return engine.conditional(theta, eta[:, None].copy())[:, 0] - by_particles
+    return engine.conditional(theta, eta[:, None].copy())[:, 0] - _log_mean(logs)[0]
+
+
+def _best_size(variance: Floats, overhead: float) -> Floats:
+    """A power of 2 near the peak of the precision for the work, 1 / ((N + overhead) exp(v / N))."""
+    best = (variance + np.sqrt(variance * (variance + 4 * overhead))) / 2
+    return np.asarray(2 ** np.floor(np.log2(best) + 0.3))
+
+
+def _shortened(engine: Engine) -> Engine:
+    if np.diff(engine.events.first_row).max() <= 2 * TRIAL_ROWS:
+        return engine
+    events = of_subjects(engine.events, np.arange(engine.n_subjects), TRIAL_ROWS)
+    return type(engine)(engine.program, events, engine.threads)
+
+
+def _log_mean(logs: Floats) -> tuple[Floats, Floats]:
+    """Of each subject's estimates, with its error."""
+    mean = np.logaddexp.reduce(logs, axis=1) - np.log(TRIALS)
+    return mean, np.sqrt(_spread(logs) / TRIALS)
 
 
 def _spread(logs: Floats) -> Floats:

@@ -109,22 +109,24 @@ def _batches(levels: Indices, numbers_each: int) -> Iterator[tuple[Indices, int]
 def _apply(
     engine: Engine, plan: Plan, rules: list[Rule], points: Points, subjects: Indices
 ) -> tuple[Floats, Floats, Floats]:
-    """loglik[rules][subjects][points], summed over components. Then the main ones' moments and
-    effective sample sizes, [rules][2][subjects], where the second is the control variate's."""
+    """loglik[replicates][subjects][points], summed over components. Then the main ones' moments and
+    effective sample sizes, [replicates][2][subjects], where the second is the control variate's."""
     mixtures, maps = plan.mixtures, plan.moment_maps
     present = np.isfinite(mixtures.log_mass[subjects])
     present[:, 0] = True
     row, rank = np.nonzero(present)
     which, main = subjects[row] * present.shape[1] + rank, np.flatnonzero(rank == 0)
-    loglik = np.empty((len(rules), 2, len(which), len(points.theta)))
-    moments = np.empty((len(rules), 2, len(which), maps.shape[2], maps.shape[1]))
+    count = len(rules[0].keys)
+    loglik = np.empty((count * len(rules), 2, len(which), len(points.theta)))
+    moments = np.empty((len(loglik), 2, len(which), maps.shape[2], maps.shape[1]))
     sizes = np.empty(loglik.shape[:3])
     thinning = thinning_of(mixtures.take(subjects))[present] if len(row) > len(main) else rank + 1
     for factor in np.flatnonzero(np.bincount(thinning)).tolist():
         alike = thinning == factor
         for k, rule in enumerate(rules):
             found = engine.integrate(points, mixtures, maps, thinned(rule, factor), which[alike])
-            loglik[k][:, alike], moments[k][:, alike], sizes[k][:, alike] = found
+            for whole, part in zip((loglik, moments, sizes), found):
+                whole[k * count : (k + 1) * count, :, alike] = part
     own, control = loglik[:, 0], loglik[:, 1]
     if rules[0].log_weight is None:
         # The ratio is taken of the replicates' means, which has the least bias.

@@ -162,8 +162,9 @@ class MarginalLikelihood:
             levels = np.maximum(
                 levels, self._levels_for(plan, Order.VALUE, plan.integral.error_ratios[0] / aim)
             )
+        if found := self._known_value(u, plan):
+            levels = levels.clip(max=1)
         plan = replace(plan, levels=np.vstack([levels, plan.levels[1:]]))
-        found: Estimate[Plan] | None = None
         for _ in range(MOST_ROUNDS):
             fresh = self.evaluate(u, replace(plan, draw=plan.draw + 1), Order.VALUE, nothing)
             found = self._pooled(found, fresh) if found else fresh
@@ -190,6 +191,10 @@ class MarginalLikelihood:
             return t.quadrature_value, t.score, t.variance
         value = min(max(t.subject_value * n**0.5, t.quadrature_value), t.sampled_value)
         return value, t.sampled_score, t.sampled_variance
+
+    def _known_value(self, u: Floats, plan: Plan) -> Estimate[Plan] | None:
+        """An earlier one, with which fresh ones are to be pooled."""
+        return None
 
     def _pooled(self, earlier: Estimate[Plan], fresh: Estimate[Plan]) -> Estimate[Plan]:
         """The earlier rules may have missed mass, so here their value is dropped."""
@@ -221,7 +226,7 @@ class MarginalLikelihood:
     def _step_aim(self, plan: Plan) -> float:
         return float(self.aims(plan.levels)[0])
 
-    def _spacing(self) -> Spacing:
+    def _spacing(self, plan: Plan) -> Spacing:
         is_rough = self.problem.system.motion is Motion.ODE or not self.rules.first_sampled
         return LONG if is_rough else SHORT
 
@@ -231,7 +236,7 @@ class MarginalLikelihood:
         is_error = population.is_error[self.space.index] & (is_short and self.is_smooth)
         direct = self._direct(plan)
         moving = non_centred(self.space, plan, among, direct) if self._is_smoothly_sampled else None
-        return Stencil(self.space, self._spacing(), direct, is_error, moving)
+        return Stencil(self.space, self._spacing(plan), direct, is_error, moving)
 
     def _direct(self, plan: Plan) -> Mask:
         """An effect with high shrinkage is taken in its non-centred form, at the price of running
@@ -360,14 +365,20 @@ class MarginalLikelihood:
             verdict=Steps.SUFFICIENT, rise=rise, shift=0, error=abs(rise), rises=0.0
         )
 
+    def _precise_rise(
+        self, coarse: Estimate[Plan], fine: Estimate[Plan], is_unmoved: bool
+    ) -> tuple[float, Plan]:
+        """With the finer steps, and the plan for going on with those."""
+        return fine.value - coarse.value, fine.plan
+
     def _with_steps_checked(self, estimate: Estimate[Plan], among: Mask) -> Estimate[Plan]:
         """Smooth values on the same nodes differ by the steps alone, so the fewest nodes will do.
         Other values must be precise."""
         u, plan, coarse = estimate.u, estimate.plan, estimate
         problem, aim = finer(plan, self.space.theta(u), self.seed), self._step_aim(plan)
-        if self.is_smooth and (check := self._negligible_change(plan, problem, aim)):
+        if not plan.filters and (check := self._negligible_change(plan, problem, aim)):
             return replace(estimate, plan=replace(plan, steps=check), information=None)
-        if self.is_smooth and (plan.levels[1] > 0).any():
+        if not plan.filters and (plan.levels[1] > 0).any():
             coarse = self.evaluate(
                 u, replace(plan, levels=plan.levels.clip(max=0)), Order.SCORE, among
             )
@@ -375,10 +386,16 @@ class MarginalLikelihood:
         shift = shift_between(coarse, fine, self.space.domain.reach(u, plan.metric), among)
         rise, allowed = fine.value - coarse.value, TOLERANCES.step_shift / self.precision**2
         is_clear = shift > allowed or abs(rise) > 4 * (aim + fine.error + coarse.error)
-        if not (self.is_smooth or is_clear):
-            rise = self.conclude(u, fine.plan, 1.3).value - self.conclude(u, plan, 1.3).value
+        if not is_clear:
+            rise, onward = self._precise_rise(coarse, fine, shift < allowed / 3)
+            fine = replace(fine, plan=onward)
         change, onward = StepCheck(rise=rise, shift=shift), replace(fine.plan, levels=plan.levels)
-        if self.is_smooth and has_substeps(problem) and fine.plan.integral and coarse.plan.integral:
+        if (
+            not plan.filters
+            and has_substeps(problem)
+            and fine.plan.integral
+            and coarse.plan.integral
+        ):
             change = change._replace(
                 rises=fine.plan.integral.by_subject - coarse.plan.integral.by_subject
             )

@@ -1,7 +1,8 @@
 """The marginal log-likelihood where that given the effects is estimated by particles.
 
-The extended Kalman filter's modes show where to lay nodes, each of which gets a particle filter of
-its own. Replicates then measure the error from both sources together.
+The extended Kalman filter's modes show where to lay nodes. Each of those gets a particle filter of
+its own, or only a few do, where the extended filter is close. Replicates then measure the error
+from both sources together.
 """
 
 from dataclasses import dataclass, replace
@@ -12,15 +13,17 @@ import numpy as np
 from ..engine.engine import Engine
 from ..engine.problem import Problem
 from ..engine.structs import Mixtures, Points
+from ..engine.substeps import has_substeps, with_stable_steps
 from ..model.symbolic.expressions import nodes_of
 from ..runtime.arrays import Floats, Indices, Mask
 from ..runtime.seeds import Seed
 from . import modes
 from .differences import Spacing, replay_spacing
-from .filters import TWIST_COST, Filters
-from .integration import ErrorNorm
+from .discretisation import has_room
+from .filters import MOST_ISLANDS, TWIST_COST, Filters
+from .integration import ErrorNorm, integrate, single
 from .marginal import MarginalLikelihood
-from .plan import Integral, Plan
+from .plan import Integral, Plan, Steps
 from .protocol import Estimate, Order
 from .quadrature import QuadratureLikelihood
 from .rules import Rules
@@ -31,66 +34,132 @@ MOST_PARTICLES = 4096
 REPLAY_COST = 6  # for each of a node's groups, in particles
 TYPICAL_GROUPS = 10
 # Work is counted in the tape's operations on one lane, for 50 subjects at a precision of 1.
-WORK_FOR_A_PASS, WORK_FOR_A_FIT = 1e11, 1.2e12
+SLIGHT_WORK, WORK_FOR_A_PASS, WORK_FOR_A_FIT = 6e9, 1e11, 1.2e12
 OVERHEAD = 20  # of a step for each noisy state, besides the tape
 NARROWEST_MODE = 1e-8
+USUAL_AXES, MOST_LEEWAY = 5, 1.5  # the aim for the score is set for so many that err alike
 
 
 @dataclass(frozen=True)
-class ParticleLikelihood(MarginalLikelihood):
+class FilteredLikelihood(MarginalLikelihood):
+    """What the two ways of placing filters share: their tuning, and the count of their work."""
+
     particles: int | None = None
 
-    is_smooth = False
     most_growth = 4  # one unlucky filter can overstate the error by far
 
-    @cached_property
-    def rules(self) -> Rules:
-        return Rules.for_particles(self.problem.engine.n_effects, self.problem.engine.n_subjects)
-
     def _usual_aims(self, levels: Indices) -> tuple[float, float, float]:
-        return TOLERANCES.sampled_value, TOLERANCES.particle_score, TOLERANCES.variance
+        counts = self.problem.n_measurements / TOLERANCES.long_series
+        in_all = counts.sum() / max(1, len(counts) / TOLERANCES.large_study)
+        growth = max(1, counts.max(), min(in_all, 4)) ** 0.5
+        return (
+            TOLERANCES.sampled_value * growth,
+            TOLERANCES.particle_score,
+            TOLERANCES.particle_variance,
+        )
 
     def first_plan(self, u: Floats, guesses: Floats, metric: Floats | None = None) -> Plan:
         plan = super().first_plan(u, guesses, metric)
         return self._tuned(replace(plan, filters=Filters.plain(len(guesses), self.particles)))
 
     def evaluate(self, u: Floats, plan: Plan, order: Order, among: Mask) -> Estimate[Plan]:
+        if order is Order.INFORMATION and plan.coarser and plan.steps.verdict is Steps.SUFFICIENT:
+            found = self.evaluate(
+                u, replace(plan, problem=plan.coarser, coarser=None), order, among
+            )
+            value, _, information = found.error_ratios  # its score must not pass for the finer one
+            return replace(
+                found,
+                plan=replace(found.plan, problem=plan.problem, coarser=plan.coarser),
+                value=found.value + plan.steps.rise,
+                error_ratios=(value, np.inf, information),
+            )
         found = super().evaluate(u, plan, order, among)
         if not (integral := found.plan.integral):
             return found
-        work = plan.work + float(self._node_cost(found.plan) @ self._nodes(integral.levels))
-        is_exhausted = work > WORK_FOR_A_FIT * self._allowance
-        return replace(found, plan=replace(found.plan, work=work), is_exhausted=is_exhausted)
+        work = float(self._node_cost(found.plan) @ self._nodes(integral.levels))
+        return replace(
+            found,
+            plan=replace(found.plan, work=plan.work + work),
+            is_exhausted=plan.work + work > WORK_FOR_A_FIT * self._allowance,
+            spare=SLIGHT_WORK / max(work, 1),
+        )
+
+    def refine(self, estimate: Estimate[Plan], order: Order, aim: float) -> Plan | None:
+        return super().refine(
+            estimate, order, aim * _leeway(estimate.plan) ** (order is Order.SCORE)
+        )
 
     def conclude(self, u: Floats, plan: Plan, aim: float = 1) -> Estimate[Plan]:
         """A value needs no replays, so more of the work goes into particles."""
         assert plan.filters
-        return super().conclude(u, replace(plan, filters=plan.filters.enlarged()), aim)
+        draw = max(plan.draw, (plan.concluded or plan).draw)
+        filters = plan.filters.enlarged(2 if self.rules.is_corrected else 4)
+        return super().conclude(u, replace(plan, filters=filters, draw=draw), aim)
 
     def individuals(self, plan: Plan) -> Floats:
         """Posterior means, since the modes are only the extended filter's."""
         means = plan.integral.moments[:, 0] if plan.integral else 0 * plan.mixtures.centre[:, 0]
         return _placed(plan, np.nan_to_num(means))
 
+    def _precise_rise(
+        self, coarse: Estimate[Plan], fine: Estimate[Plan], is_unmoved: bool
+    ) -> tuple[float, Plan]:
+        precise = self.conclude(fine.u, fine.plan)
+        coarser = coarse.plan.problem if is_unmoved else None
+        onward = replace(fine.plan, coarser=coarser, concluded=precise.plan)
+        return self._rise_to(precise, coarse, fine), onward
+
+    def _rise_to(
+        self, precise: Estimate[Plan], coarse: Estimate[Plan], fine: Estimate[Plan]
+    ) -> float:
+        return precise.value - self.conclude(coarse.u, coarse.plan, 1.3).value
+
+    def _estimate(self, plan: Plan) -> Estimate[Plan]:
+        found = super()._estimate(plan)
+        value, score, information = found.error_ratios
+        return replace(found, error_ratios=(value, score / _leeway(plan), information))
+
+    def _known_value(self, u: Floats, plan: Plan) -> Estimate[Plan] | None:
+        """That from the check of the steps, if the maximum has turned out to be no higher."""
+        if not (known := plan.concluded) or plan.steps.verdict is not Steps.SUFFICIENT:
+            return None
+        step = u - known.u
+        length = np.abs(step / self.space.domain.reach(u, plan.metric)).max(initial=0)
+        is_level = step @ plan.metric @ step < self.aims(plan.levels)[0]
+        is_same = known.problem is plan.problem and known.integral
+        is_near = is_level and length < TOLERANCES.last_length
+        return self._estimate(known) if is_same and is_near else None
+
     def _pooled(self, earlier: Estimate[Plan], fresh: Estimate[Plan]) -> Estimate[Plan]:
-        """Averages each subject's likelihoods, weighted by their nodes."""
+        """Averages each subject's likelihoods, weighted by their nodes so far."""
         old, new = earlier.plan.integral, fresh.plan.integral
         if not (old and new and earlier.value + fresh.value > -np.inf):
             return fresh
-        before, now = self._nodes(old.levels).clip(1), self._nodes(new.levels).clip(1)
+        before, now = (self._nodes(x.levels).clip(1) + x.pooled for x in (old, new))
         weight = before / (before + now)
         values = np.logaddexp(old.by_subject + np.log(weight), new.by_subject + np.log1p(-weight))
         shares = weight**2 * old.shares + (1 - weight) ** 2 * new.shares
         variances = [shares[0].sum(keepdims=True), *new.variances[1:]]
         totals = values.sum(keepdims=True)
-        pooled = new._replace(totals=totals, by_subject=values, shares=shares, variances=variances)
+        pooled = new._replace(
+            totals=totals, by_subject=values, shares=shares, variances=variances, pooled=before
+        )
         return self._estimate(replace(fresh.plan, integral=pooled))
 
     def _integrate(self, plan: Plan, points: Points, levels: Indices, norm: ErrorNorm) -> Integral:
-        if len(points.theta) > 1:
-            # As in truncated importance sampling: the bias falls along with the error.
-            points = points._replace(largest_gain=0.5 * np.log(2 * self._nodes(levels).mean()))
-        return super()._integrate(plan, points, levels, norm)
+        assert plan.filters
+        if len(points.theta) == 1:
+            return super()._integrate(plan, points, levels, norm)
+        # As in truncated importance sampling: the bias falls along with the error.
+        count = self.rules.filters[levels[levels >= 0]].mean()
+        points = points._replace(largest_gain=0.5 * np.log(2 * count))
+        islands, spent = plan.filters.fewest_islands(plan.problem.engine), 0
+        if islands and not self.rules.n_effects:  # more islands cost less than more nodes
+            spent = min(int(levels.max()), (MOST_ISLANDS // islands).bit_length() - 1)
+        plan = replace(plan, filters=replace(plan.filters, islands=islands << spent))
+        lower = np.maximum(levels - spent, np.minimum(levels, 0))
+        return super()._integrate(plan, points, lower, norm)._replace(levels=levels)
 
     @property
     def _allowance(self) -> float:
@@ -100,17 +169,20 @@ class ParticleLikelihood(MarginalLikelihood):
         assert plan.filters
         return plan.filters.applied(plan.problem.engine, self.seed.key("particles", plan.draw))
 
-    def _spacing(self) -> Spacing:
-        return replay_spacing(self.problem.engine.n_subjects)
-
-    def _shrinkage(self, root: Floats) -> Floats:
-        """Nodes also suffer when a held deviate drags its effect off a thin ridge, so its variance
-        given the others counts as much."""
-        return np.asarray((root**2).sum(axis=2) + 1 / (np.linalg.inv(root) ** 2).sum(axis=1))
-
     def _moved(self, plan: Plan, u: Floats) -> Plan:
         plan = super()._moved(plan, u)
-        return self._tuned(plan) if self._is_far(plan, plan.tuned_at) else _adopted(plan)
+        if not self._is_far(plan, plan.tuned_at):
+            return plan
+        return self._tuned(self._with_stable_steps(plan))
+
+    def _with_stable_steps(self, plan: Plan) -> Plan:
+        """Or else the ascent could head for where long steps overstate the likelihood."""
+        if self.has_fixed_steps or plan.tuned_at is None or not has_substeps(plan.problem):
+            return plan
+        problem = with_stable_steps(
+            plan.problem, self.space.theta(plan.u), _typical(plan), self.seed
+        )
+        return replace(plan, problem=problem) if has_room(problem, 2) else plan
 
     def _with_problem(self, plan: Plan, problem: Problem) -> Plan:
         return self._moved(replace(plan, problem=problem, tuned_at=None), plan.u)
@@ -120,16 +192,19 @@ class ParticleLikelihood(MarginalLikelihood):
         filters = plan.filters.tuned(
             plan.problem.engine,
             self.space.theta(plan.u),
-            _placed(_adopted(plan), 0 * plan.mixtures.centre[:, 0]),
+            _typical(plan),
             self.seed.branch("tuning", plan.draw),
             TWIST_COST + REPLAY_COST * TYPICAL_GROUPS,
             MOST_PARTICLES,
         )
-        is_changed = (filters.tempering > 0) != (plan.filters.tempering > 0)
-        maps = np.where(
-            is_changed[:, None, None], np.eye(*plan.moment_maps.shape[1:]), plan.moment_maps
-        )
-        return _adopted(replace(plan, filters=filters, tuned_at=plan.u, moment_maps=maps))
+        return replace(plan, filters=filters, tuned_at=plan.u)
+
+    def _with_filters_audited(self, plan: Plan, seed: Seed) -> Plan:
+        """Looks for paths that the twisted proposal misses."""
+        assert plan.filters
+        engine, theta = plan.problem.engine, self.space.theta(plan.u)
+        warned = plan.filters.audited(engine, theta, _typical(plan), seed)
+        return self._tuned(replace(plan, filters=warned)) if warned else plan
 
     def _nodes(self, levels: Indices) -> Floats:
         return np.where(levels < 0, 0.0, self.rules.sizes[levels])
@@ -140,32 +215,104 @@ class ParticleLikelihood(MarginalLikelihood):
         steps = np.add.reduceat(events.substeps + 1, events.first_row[:-1])
         step_cost = len(nodes_of(system.dynamics)) / 2 + OVERHEAD * system.n_noisy
         groups = plan.integral.n_groups
-        replays = (REPLAY_COST + np.clip(sizes / 8, 2, 32) - 2) * groups * (groups > 1)
-        return np.asarray(steps * (sizes + TWIST_COST + replays) * step_cost, float)
+        replays = (REPLAY_COST + np.sqrt(sizes / 2).clip(2, 32) - 2) * groups * (groups > 1)
+        each = (sizes + TWIST_COST + replays) * self.rules.filters[-1] / self.rules.sizes[-1]
+        return np.asarray(steps * (each + groups * self.rules.is_corrected) * step_cost, float)
 
     def _affordable(self, plan: Plan, nodes: Floats) -> Floats:
         return nodes * min(
             1, WORK_FOR_A_PASS * self._allowance / float(nodes @ self._node_cost(plan))
         )
 
+
+@dataclass(frozen=True)
+class CorrectedLikelihood(FilteredLikelihood):
+    """Where the extended Kalman filter is close, it is integrated as if it were exact, and
+    particles at a few of its nodes correct it."""
+
+    @cached_property
+    def rules(self) -> Rules:
+        return Rules.corrected(self.problem.engine.n_effects, self.problem.engine.n_subjects)
+
+    def _precise_rise(
+        self, coarse: Estimate[Plan], fine: Estimate[Plan], is_unmoved: bool
+    ) -> tuple[float, Plan]:
+        rise = self._gaussian_rise(coarse.plan, fine.plan)
+        if abs(rise) > TOLERANCES.step_rise * self.aims(coarse.plan.levels)[0]:
+            return rise, fine.plan
+        return super()._precise_rise(coarse, fine, is_unmoved)
+
+    def _rise_to(
+        self, precise: Estimate[Plan], coarse: Estimate[Plan], fine: Estimate[Plan]
+    ) -> float:
+        """The extended filter's rise has no noise, so it stands unless particles contradict it."""
+        rough = self.conclude(coarse.u, coarse.plan, 1.5)
+        rise, foreseen = precise.value - rough.value, self._gaussian_rise(coarse.plan, fine.plan)
+        return rise if abs(rise - foreseen) > 2 * np.hypot(precise.error, rough.error) else foreseen
+
+    def _gaussian_rise(self, coarse: Plan, fine: Plan) -> float:
+        point, levels = single(self.space.theta(coarse.u)), coarse.levels[0].clip(max=0)
+        rest = coarse, self.rules, self.seed, point, levels, ErrorNorm(self.aims(levels))
+        before, after = (integrate(x.problem.engine, *rest).totals[0] for x in (coarse, fine))
+        return float(after - before)
+
+    def _audited(self, plan: Plan, seed: Seed) -> Plan:
+        return self._with_filters_audited(super()._audited(plan, seed), seed)
+
+
+@dataclass(frozen=True)
+class ParticleLikelihood(FilteredLikelihood):
+    """Every node gets a particle filter, so it asks nothing of the extended one."""
+
+    is_smooth = False
+
+    @cached_property
+    def rules(self) -> Rules:
+        return Rules.for_particles(self.problem.engine.n_effects, self.problem.engine.n_subjects)
+
+    def _spacing(self, plan: Plan) -> Spacing:
+        assert plan.filters
+        return replay_spacing(self.problem.engine.n_subjects, plan.filters.tempering.min() >= 0.5)
+
+    def _shrinkage(self, root: Floats) -> Floats:
+        """Nodes also suffer when a held deviate drags its effect off a thin ridge, so its variance
+        given the others counts as much."""
+        return np.asarray((root**2).sum(axis=2) + 1 / (np.linalg.inv(root) ** 2).sum(axis=1))
+
+    def _moved(self, plan: Plan, u: Floats) -> Plan:
+        return _adopted(super()._moved(plan, u))
+
+    def _tuned(self, plan: Plan) -> Plan:
+        found = super()._tuned(_adopted(plan))
+        assert plan.filters and found.filters
+        is_changed = (found.filters.tempering > 0) != (plan.filters.tempering > 0)
+        maps = np.where(
+            is_changed[:, None, None], np.eye(*plan.moment_maps.shape[1:]), plan.moment_maps
+        )
+        return _adopted(replace(found, moment_maps=maps))
+
     def _value_levels(self, plan: Plan) -> Indices:
-        return np.where(plan.levels[1] < 0, -1, np.maximum(plan.levels[1] - 3, 1))
+        least = min(self.rules.n_effects, 1)
+        return np.where(plan.levels[1] < 0, -1, np.maximum(plan.levels[1] - 3, least))
 
     def _explored(self, plan: Plan, subjects: Mask) -> Plan:
         return plan  # the extended filter's tails may be false
 
     def _audited(self, plan: Plan, seed: Seed) -> Plan:
-        """Looks for further modes, and for paths that the twisted proposal misses."""
-        assert plan.filters
         engine, theta = plan.problem.engine, self.space.theta(plan.u)
         found = modes.with_further_modes(engine, theta, plan.mixtures, seed)
         if found.centre.shape[1] > plan.mixtures.centre.shape[1]:
             plan = _adopted(replace(plan, mixtures=found))
-        assert plan.filters
-        typical = _placed(plan, 0 * plan.mixtures.centre[:, 0])
-        if warned := plan.filters.audited(engine, theta, typical, seed):
-            return self._tuned(replace(plan, filters=warned))
-        return plan
+        return self._with_filters_audited(plan, seed)
+
+
+def _leeway(plan: Plan) -> float:
+    """For the score's error. What it costs adds up over the axes, so the worst may err by more if
+    the others hardly do."""
+    if not (plan.integral and (variances := plan.integral.variances[Order.SCORE]).any()):
+        return 1.0
+    n_noisy = 4 * variances[: len(variances) // 2].sum() / variances.max()
+    return float(np.clip(np.sqrt(USUAL_AXES / max(n_noisy, 1)), 1, MOST_LEEWAY))
 
 
 def _adopted(plan: Plan) -> Plan:
@@ -189,6 +336,10 @@ def _placed(plan: Plan, z: Floats) -> Floats:
     return plan.mixtures.centre[:, 0] + np.einsum("sij,sj->si", plan.mixtures.root[:, 0], z)
 
 
+def _typical(plan: Plan) -> Floats:
+    return _placed(plan, 0 * plan.mixtures.centre[:, 0])
+
+
 def exact_likelihood(
     problem: Problem,
     space: Space,
@@ -196,10 +347,13 @@ def exact_likelihood(
     precision: float = 1.0,
     has_fixed_steps: bool = False,
     particles: int | None = None,
+    is_nearly_gaussian: bool = False,
 ) -> MarginalLikelihood:
     """By the quadrature filter if the problem has a mesh, or by particles if it needs them."""
     if problem.engine.events.mesh:
         return QuadratureLikelihood(problem, space, seed, precision, has_fixed_steps)
     if problem.needs_particles:
-        return ParticleLikelihood(problem, space, seed, precision, has_fixed_steps, particles)
+        is_corrected = is_nearly_gaussian and problem.engine.n_effects
+        kind = CorrectedLikelihood if is_corrected else ParticleLikelihood
+        return kind(problem, space, seed, precision, has_fixed_steps, particles)
     return MarginalLikelihood(problem, space, seed, precision, has_fixed_steps)

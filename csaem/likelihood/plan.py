@@ -24,6 +24,7 @@ class Integral(NamedTuple):
     shares: Floats  # [orders][subjects]: each one's part in those
     levels: Indices  # that were used
     n_groups: int  # of the points, each of which ran the filter
+    pooled: Floats | float = 0.0  # each subject's nodes in earlier uses, whose values count too
 
     @property
     def error_ratios(self) -> tuple[float, float, float]:
@@ -63,6 +64,8 @@ class Plan:
     is_explored: Mask  # subjects whose tails have been followed
     filters: Filters | None = None
     tuned_at: Floats | None = None  # where those were chosen, or under quadrature the modes found
+    coarser: Problem | None = None  # whose steps will do for the information, under particles
+    concluded: "Plan | None" = None  # that gave a precise value, when the steps were checked
     audited_at: Floats | None = None
     n_audits: int = 0
     steps: StepCheck = field(default_factory=StepCheck)

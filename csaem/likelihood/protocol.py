@@ -64,6 +64,7 @@ class Estimate(Generic[P]):
     is_stochastic: bool = False
     is_exhausted: bool = False  # the likelihood has used up its budget of work
     resolution: float = 0.0  # a difference that errors of another kind may hide
+    spare: float = 0.0  # so many times this estimate's work would still cost next to nothing
 
 
 class Likelihood(Protocol[P]):

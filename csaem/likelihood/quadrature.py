@@ -83,7 +83,7 @@ class QuadratureLikelihood(MarginalLikelihood):
         found = super().conclude(u, plan, aim)
         return replace(found, error=float(np.hypot(found.error, self._solver_error(plan))))
 
-    def _spacing(self) -> Spacing:
+    def _spacing(self, plan: Plan) -> Spacing:
         return SPACING
 
     def _solver_error(self, plan: Plan) -> float:

@@ -19,6 +19,7 @@ from .sobol import sobol
 GRID_SIDES = (3, 5, 7, 11, 17, 27, 43)
 LARGEST_GRID, MOST_GRID_EFFECTS = 800, 3
 SMALLEST_THINNED = 64
+NODES_PER_FILTER, FEWEST_FILTERS = 16, 4  # the latter in a replicate
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Rules:
     totals: tuple[int, ...]  # of the nodes in all of a sampled level's replicates
     replicates: int
     is_costly: bool = False  # whether each node is, so that checks must be sparing
+    is_corrected: bool = False  # only a few nodes get particles, to correct the Gaussian filter
 
     @classmethod
     def smooth(cls, d: int, n_subjects: int) -> Self:
@@ -40,7 +42,18 @@ class Rules:
     @classmethod
     def for_particles(cls, d: int, n_subjects: int) -> Self:
         """A filter's estimate is random, so only sampling will do."""
-        return cls(d, (), tuple(2**k for k in range(6, 16)), _replicates(n_subjects))
+        totals = tuple(2**k for k in range(6 if d else 4, 16))
+        return cls(d, (), totals, _replicates(n_subjects) if d else totals[0])
+
+    @classmethod
+    def corrected(cls, d: int, n_subjects: int) -> Self:
+        return cls(
+            d,
+            (),
+            tuple(2**k for k in range(8, 18)),
+            min(_replicates(n_subjects), 8),
+            is_corrected=True,
+        )
 
     @property
     def first_sampled(self) -> int:
@@ -51,6 +64,13 @@ class Rules:
         """The nodes at each level."""
         return np.array([*(side**self.n_effects for side in self.sides[1:]), *self.totals])
 
+    @cached_property
+    def filters(self) -> Indices:
+        """The nodes at each level that get a particle filter."""
+        if not self.is_corrected:
+            return self.sizes
+        return np.maximum(self.sizes // NODES_PER_FILTER, FEWEST_FILTERS * self.replicates)
+
     def much_wider(self, level: int) -> int:
         """Than a grid: one that reaches about twice as far, or along one axis the widest."""
         last = self.first_sampled - 1
@@ -59,11 +79,14 @@ class Rules:
         return min(level + 2, last) if self.n_effects > 1 or self.is_costly else last
 
     def at(self, level: int, seed: Seed) -> list[Rule]:
-        """A grid and the next coarser one, or replicates."""
+        """A grid and the next coarser one, or one rule with replicates."""
         if level < self.first_sampled:
             return [_gauss_hermite(self.sides[k], self.n_effects) for k in (level + 1, level)]
         nodes = sobol(int(self.sizes[level]) // self.replicates, self.n_effects + 1)
-        return [Rule(nodes, None, seed.key(level, k)) for k in range(self.replicates)]
+        keys = tuple(seed.key(level, k) for k in range(self.replicates))
+        return [
+            Rule(nodes, None, keys, int(self.filters[level]) // self.replicates * self.is_corrected)
+        ]
 
 
 def thinned(rule: Rule, factor: int) -> Rule:

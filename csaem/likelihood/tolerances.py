@@ -13,11 +13,13 @@ class Tolerances(NamedTuple):
     sampled_value: float = 0.1  # a twentieth of a likelihood-ratio test's threshold, 1.92
     subject_value: float = 0.01  # with more for each subject, the weights are too uneven to trust
     large_study: int = 200  # subjects, past which the value's aim grows with their root
+    long_series: int = 1000  # measurements, past which it grows likewise under particles
     score: float = 0.05  # of the worst estimate, in standard errors; it costs half its square
     sampled_score: float = 0.06  # sampling costs far more for each digit
     particle_score: float = 0.08  # and particles more again
     variance: float = 0.05  # relative, of the worst estimate; half as much in its standard error
-    sampled_variance: float = 0.08  # not for particles, whose errors are skewed
+    sampled_variance: float = 0.08  # sampling again costs more
+    particle_variance: float = 0.07  # a little less, since the errors of particles are skewed
     firm_se: float = 0.25  # past this, a Wald interval is rough anyway, and that aim grows in step
     widest_se: float = 0.63  # errors in a less determined direction are judged as if it had this
     slack: float = 1.25  # errors are themselves estimated, so one just over its aim passes

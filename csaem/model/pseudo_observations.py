@@ -61,14 +61,23 @@ def measurement_of(output: Output, symbols: list[Expr]) -> Measurement:
         mean, variance = y - residual * share, variance * share
     normal = [mean, variance.then("sqrt"), *slopes]
     if family.is_normal and variance.uses(symbols):
-        # An SD that follows the states gives the likelihood a long tail for proposals to cover.
-        normal.append((variance * 2 + (y - mean) * (y - mean) / 10).then("sqrt"))
+        normal.append(_wider_sd(y - mean, args[1], slopes, symbols))
     if is_known:
         return Measurement(Kind.KNOWN, normal, density, args)
     exponent, factor = split_exponential(args[0], symbols)
     is_log_linear = affine(exponent, symbols) and not factor.uses(symbols)
     is_tame = link_slope and is_log_linear and not any(x.uses(symbols) for x in args[1:])
     return Measurement(Kind.GENERAL, normal, density, args, has_long_tails=not is_tame)
+
+
+def _wider_sd(residual: Expr, sd: Expr, slopes: list[Expr], symbols: list[Expr]) -> Expr:
+    """An SD that follows the states skews the likelihood, by more the faster it follows the mean.
+    Proposals must cover the long tail, and an SD read far from the measurement means little."""
+    total, variance = sd.graph.total, sd * sd
+    spread, signal = (total(x * x for x in each) for each in (jacobian([sd], symbols), slopes))
+    widening = ((spread / (signal + 1e-300)).then("sqrt") * 4).then("min", 1)
+    far = (residual * residual - variance * 4).then("max", 0)
+    return (variance * (widening + 1) + far / 10).then("sqrt")
 
 
 def _censored(output: Output, symbols: list[Expr]) -> Measurement:

@@ -10,15 +10,16 @@ proposal can shift it.
 
 A state may decay far faster than the rest, as a dose in the gut does. Explicit steps would then
 make it decay slowly or even grow, which a fit could take for a feature of the model. So if its
-drift is linear in itself, that part is integrated exactly (exponential time differencing). That is
-not done where long steps would be wrong and yet look stable: in a loop of states, whose exchange
-would freeze, or where a state passes its own noise on.
+drift is linear in itself, that part is integrated exactly (exponential time differencing). A loop
+of states, or one that passes its own noise on, cannot be taken state by state. If it is linear, as
+compartments are, it is integrated as a block; see exponential.py.
 """
 
 from itertools import combinations_with_replacement
 
 from .dynamics import driven_by
 from .equations import State
+from .exponential import linear_block
 from .positive import FLOOR, floored
 from .symbolic.calculus import derivatives
 from .symbolic.expressions import Expr, affine, nodes_of, require_few_nodes, substitute
@@ -66,6 +67,10 @@ def weak_step(
     }
     drifts = [substitute([s.drift], seen | {s.symbol: s.symbol})[0] for s in states]
     ahead = [s.symbol + drift * span for s, drift, span in zip(states, drifts, spans)]
+    entangled = [i for i, s in enumerate(states) if _is_entangled(s, states) and not is_explicit]
+    block = linear_block(states, entangled, noisy_symbols, h)
+    for i, move in block.first(drifts).items():
+        ahead[i] = states[i].symbol + move * h
     centre = read_at(ahead)
     sides = [
         [
@@ -116,12 +121,32 @@ def weak_step(
     noisy, each = range(n_noisy), range(len(motions))
     mean = [mean_of(i) for i in range(len(states))]
     root = [root_of(i, k) for i in noisy for k in each]
+    moves = block.times([x - s.symbol for x, s in zip(ahead, states)])
+    rests = {i: both_ends(0, i) - drifts[i] * 2 - move for i, move in moves.items()}
+    for i, rest in block.second(rests).items():
+        mean[i] = ahead[i] + rest * h
+    for k in each:
+        own = block.first({i: both_ends(k + 1, i) * (root_h / 2) for i in block.members})
+        within = block.times(fields[k + 1])
+        passed = block.second({i: across(0, i, k) - x * (root_h * 2) for i, x in within.items()})
+        for i in (i for i in block.members if i < n_noisy):
+            root[i * q + k] = own[i] + passed[i] * (h / 2)
     quadratic = [
         (across(k + 1, i, j) + (across(j + 1, i, k) if j < k else 0)) * (lengths[i] / 4)
         for i in noisy
         for j, k in combinations_with_replacement(each, 2)
     ]
     return mean + root + (quadratic if any(x is not zero for x in quadratic) else [])
+
+
+def may_not_commute(states: list[State]) -> bool:
+    """Whether one noise moves a state on which another's size depends. The step has no Lévy areas,
+    so part of it is then only of order 1."""
+    return any(
+        size.uses(s.symbol for s in states if s.noise.keys() - {name})
+        for state in states
+        for name, size in state.noise.items()
+    )
 
 
 def _is_entangled(state: State, states: list[State]) -> bool:

@@ -14,6 +14,7 @@ from typing import Generic, NamedTuple
 import numpy as np
 
 from ..likelihood.protocol import Order, P
+from ..likelihood.tolerances import TOLERANCES
 from ..runtime.arrays import Floats
 from .profile import profile
 from .trust_region import Iterate, Optimiser
@@ -60,7 +61,10 @@ def pinned(optimiser: Optimiser[P], here: Iterate[P], k: int, side: int) -> Iter
     if here.estimate.is_stochastic and optimiser.at(origin, u, Order.VALUE).value < lowest - 5:
         return None  # without the cost of a score
     there = optimiser.at(origin, u)
-    return there if there.value > lowest else None
+    # Under noise the profile towards the boundary cannot be followed, so its gain is foreseen.
+    decrement, noise = there.at_stake if there.estimate.is_stochastic else (0, 0)
+    gain = min(max(decrement - 2 * noise, 0), TOLERANCES.last_gain)
+    return there if there.value + gain > lowest else None
 
 
 def way_in(
@@ -70,12 +74,12 @@ def way_in(
     is none, the boundary with the probe that showed it."""
     unit = -boundary.side * (np.arange(len(edge.u)) == k)
     opened = replace(edge, among=edge.among | (unit != 0), secants=())
-    # Under noise, what the others would gain by adapting cannot be seen, so it is not asked for.
+    # Under noise, what the others would gain by adapting is asked for only at the last probe.
     alone = replace(opened, among=unit != 0) if edge.estimate.is_stochastic else opened
 
-    def probe(x: float) -> tuple[Iterate[P], float, float]:
+    def probe(x: float, origin: Iterate[P]) -> tuple[Iterate[P], float, float]:
         """The profile's slope inwards, and the least that can be told from none."""
-        there = optimiser.at(alone, _with(edge.u, k, x))
+        there = optimiser.at(origin, _with(edge.u, k, x))
         least = 2 * (edge.resolution + there.error_along(unit))
         if there.value == -np.inf:
             return there, -np.inf, least
@@ -86,10 +90,13 @@ def way_in(
             there = profile(optimiser, there, k, there.value)
         return there, float(there.estimate.score @ unit), least
 
+    def is_higher(there: Iterate[P]) -> bool:
+        return there.value - edge.value > edge.resolution + 3 * there.estimate.jitter
+
     x, falls_at, level_at, is_idle = boundary.probe, None, None, True
     for _ in range(MOST_PROBES):
-        there, slope, least = probe(x)
-        if slope > least or there.value - edge.value > edge.resolution + 3 * there.estimate.jitter:
+        there, slope, least = probe(x, alone)
+        if slope > least or is_higher(there):
             return there if alone is opened else optimiser.at(opened, there.u)
         falls_at, level_at = (x, level_at) if slope < -least else (falls_at, x)
         if level_at == x < 0 < boundary.side and edge.domain.saturates[k] and alone is opened:
@@ -97,6 +104,10 @@ def way_in(
         is_idle &= falls_at is None and np.array_equal(there.u, _with(edge.u, k, x))
         if level_at is not None and falls_at is not None:
             if abs(falls_at - level_at) <= STRIDE * 1.01:
+                if alone is not opened:
+                    there, slope, least = probe(level_at, opened)
+                    if slope > least or is_higher(there):
+                        return there
                 return Boundary(boundary.side, falls_at)
             x = (falls_at + level_at) / 2  # a low peak may lie between them
             continue
@@ -105,7 +116,7 @@ def way_in(
         x += boundary.side * np.sign(change) * np.clip(abs(change), STRIDE, LONGEST_STRIDE)
         if boundary.side * (x - edge.u[k]) >= 0:  # it is still steep out here
             return optimiser.at(opened, edge.u)
-        if x > max(edge.domain.highest[k], boundary.probe):
+        if x > np.clip(edge.domain.highest[k], boundary.probe, boundary.probe + FAR):
             inside = optimiser.at(opened, _with(edge.u, k, boundary.probe))
             return Idle(inside) if is_idle else inside
     return optimiser.at(opened, _with(edge.u, k, boundary.probe))

@@ -39,11 +39,16 @@ def along_profile(optimiser: Optimiser[P], here: Iterate[P], k: int) -> Iterate[
     waypoints = BOUNDED_WAYPOINTS if is_bounded else UNBOUNDED_WAYPOINTS
     further = FURTHER_WAYPOINTS if here.domain.saturates[k] else ()
     step, unit = tangent, np.sqrt(np.abs(model.information.diagonal())) * ~own
+
+    def has_moved(there: Iterate[P]) -> bool:
+        return bool((np.abs(there.u - here.u) * unit).max() > CLEAR_MOVE)
+
+    n_sides = n_vague = 0  # that seemed level; and those whose noise might hide a gentle fall
     for side in 1, -1:
-        last, heading, rise, error = here, tangent, 0.0, 0.0
+        last, heading, rise, error, n_level = here, tangent, 0.0, 0.0, len(level)
         for waypoint in (*waypoints, *further):
-            has_moved = (np.abs(last.u - here.u) * unit).max() > CLEAR_MOVE
-            if waypoint in further and (has_moved or last.u[k] > here.domain.highest[k]):
+            is_over = last.u[k] > here.domain.highest[k] or (side < 0 and _has_faded(last, k))
+            if waypoint in further and (has_moved(last) or is_over):
                 break
             distance = here.u[k] + side * waypoint * model.reach[k] - last.u[k]
             there = optimiser.at(last, last.u + distance * heading)
@@ -71,7 +76,12 @@ def along_profile(optimiser: Optimiser[P], here: Iterate[P], k: int) -> Iterate[
                     break
         if rise > tolerance:
             return there
-    if not level:
+        if len(level) > n_level:
+            n_sides += 1
+            n_vague += (
+                here.estimate.is_stochastic and error > here.resolution and not has_moved(last)
+            )
+    if not level or (is_bounded and n_sides == n_vague == 1):  # on a log scale, peaks are lopsided
         return None
     # The ridge may bend away before a member has moved far, so its tangent counts too.
     steps = np.array([2 * model.reach[k] * tangent, *(there.u - here.u for there in level)])
@@ -80,6 +90,12 @@ def along_profile(optimiser: Optimiser[P], here: Iterate[P], k: int) -> Iterate[
     is_member = steps**2 * np.abs(model.information.diagonal()) > 1 + 4 * losses[:, None]
     members = frozenset([k, *np.flatnonzero(is_member.any(axis=0) & here.among).tolist()])
     return Ridge(k, members, step)
+
+
+def _has_faded(there: Iterate[P], k: int) -> bool:
+    """Whether an SD matters so little that sampling could show no more."""
+    curvature = abs(there.curvature[k, k]) + abs(there.estimate.score[k])
+    return there.estimate.is_stochastic and curvature < there.resolution
 
 
 def is_level(optimiser: Optimiser[P], here: Iterate[P], ridge: Ridge) -> bool:

@@ -20,8 +20,9 @@ from .trust_region import Iterate, Optimiser, Status
 
 MOST_RELEASES = 2  # of one coordinate from a boundary, after which it stays free
 MOST_MISSES = 2  # by unchecked steps, after which all are checked
-MOST_AUDITS = 25
+MOST_AUDITS, MOST_SHARP_STEPS = 25, 2
 STEPS_PER_INFORMATION, STALE_RISE = 10, 3.0
+SHARP_SCORE = 0.25  # an error ratio that fixes even large standard errors
 ROUGH_INFORMATION = 5.0  # an error ratio that will do for choosing steps
 
 
@@ -72,6 +73,12 @@ def maximise(optimiser: Optimiser[P], start: Iterate[P], hints: Findings) -> Out
     return Outcome(status, search.here, findings, search.is_informed())
 
 
+def _is_below(iterate: Iterate[P], other: Iterate[P]) -> bool:
+    """Beyond what their noise explains."""
+    noise = 3 * (iterate.estimate.jitter + other.estimate.jitter)
+    return iterate.value < other.value - noise - TOLERANCES.surprise
+
+
 class _Search(Generic[P]):
     def __init__(self, optimiser: Optimiser[P], start: Iterate[P], hints: Findings) -> None:
         self.optimiser, self.here = optimiser, start
@@ -85,7 +92,7 @@ class _Search(Generic[P]):
         self.confirmed_at, self.releases = -np.inf, Counter[int]()
         self.informed_at: Iterate[P] | None = None
         self.curved_at = np.inf if start.estimate.information is None else start.value
-        self.n_misses = 0
+        self.n_misses, self.n_sharp_steps = 0, 0
         self._hold_ridges()
 
     def run(self) -> Status:
@@ -98,12 +105,21 @@ class _Search(Generic[P]):
                 if self.confirmed_at > -np.inf:
                     self.determined.clear()
                 self.confirmed, self.confirmed_at = set(), self.here.value
+            # An audit may make each probe of a boundary cost far more.
+            if self.here.estimate.is_stochastic and self._review_boundaries():
+                continue
             if audited := self.optimiser.likelihood.audit(self.here.estimate, self.here.among):
                 if (n_audits := n_audits + 1) > MOST_AUDITS:
                     return Status.INACCURATE
-                self._go_to(self.here.having(audited))
+                before = self.here
+                self._go_to(before.having(audited))
+                has_changed = _is_below(self.here, before) or self._has_much_left()
+                if before.estimate.is_stochastic and has_changed:
+                    self.confirmed -= self.boundaries.keys()
             elif not self._review_boundaries():
                 has_more = self._last_step()
+                while self._sharpen():
+                    has_more = self._has_much_left()
                 if not (self._review_doubts() or has_more):
                     break
         self._polish()
@@ -144,7 +160,7 @@ class _Search(Generic[P]):
         return is_small and model.length(model.step(np.inf)) < TOLERANCES.last_length
 
     def _ascend(self) -> None:
-        optimiser, radius, n_stalls = self.optimiser, 1.0, 0
+        optimiser, radius, n_stalls, best = self.optimiser, 1.0, 0, self.here
         for count in itertools.count(1):
             # Stale curvature slows the steps, and biases the scores.
             has_risen = self.here.value > self.curved_at + STALE_RISE
@@ -155,7 +171,15 @@ class _Search(Generic[P]):
             if self._is_near():
                 return
             self._spend()
-            if taken := optimiser.step(before, radius):
+            taken = optimiser.step(before, radius)
+            if before.value > best.value or not np.array_equal(before.among, best.among):
+                best = before
+            if taken and before.estimate.is_stochastic and _is_below(taken[0], best):
+                # Steps that each seemed no worse have added up to a fall, so the scores mislead.
+                self._go_to(optimiser.at(before, best.u))
+                self._mend_stall(n_stalls := n_stalls + 1)
+                radius, best = 1.0, self.here
+            elif taken:
                 self.here, radius = taken
                 for k, side in headed_for(before, self.here):
                     self._pin(k, side)
@@ -163,7 +187,8 @@ class _Search(Generic[P]):
                 return
             else:
                 self._mend_stall(n_stalls := n_stalls + 1)
-                radius = 1.0
+                # An audit may have found that all the values so far were too high.
+                radius, best = 1.0, self.here if _is_below(self.here, before) else best
 
     def _mend_stall(self, count: int) -> None:
         """Either the curvature or the score is wrong, or else the function is not smooth."""
@@ -219,11 +244,35 @@ class _Search(Generic[P]):
         self._spend()
         return True
 
+    def _sharpen(self) -> bool:
+        """A large standard error changes fast with the estimate, so it needs a more precise score
+        than the estimate does. Returns whether that cost little, and so was had."""
+        optimiser, here = self.optimiser, self.here
+        is_weak = here.domain.is_bounded & (here.model.variances() > TOLERANCES.firm_se**2)
+        if self.n_sharp_steps >= MOST_SHARP_STEPS or here.estimate.spare < 2 or not is_weak.any():
+            return False
+        before = optimiser.at(here, here.u)
+        ratio = before.estimate.error_ratios[Order.SCORE]
+        aim = max(SHARP_SCORE, ratio / max(before.estimate.spare, 1) ** 0.5)
+        if not TOLERANCES.slack * aim < ratio:
+            self.n_sharp_steps = MOST_SHARP_STEPS
+            return False
+        sharp = optimiser.accurate(before, Order.SCORE, aim)
+        step = sharp.unchecked_step(TOLERANCES.last_length)
+        is_last = here.model.length(step) < TOLERANCES.last_length / 2
+        self.n_sharp_steps = MOST_SHARP_STEPS if is_last else self.n_sharp_steps + 1
+        # Whatever follows needs no such precision, so it goes on with the earlier plan.
+        kept = replace(sharp.predicted(step).estimate, plan=before.estimate.plan)
+        there = optimiser.informed(sharp.having(replace(kept, spare=here.estimate.spare)), 1)
+        if there.value == -np.inf:
+            return False
+        self.here = self.informed_at = replace(there, slopes=there.estimate.score)
+        return True
+
     def _polish(self) -> None:
         """What is left costs nothing to gain, now that the curvature is known."""
-        model = self.here.model
-        if model.decrement < 3 * self._settled():
-            self.here = self.here.predicted(model.step(TOLERANCES.last_length / 2))
+        if self.here.model.decrement < 3 * self._settled():
+            self.here = self.here.predicted(self.here.unchecked_step(TOLERANCES.last_length / 2))
             self.informed_at = self.informed_at and self.here
             self.optimiser.observe(self.here)
 

@@ -106,6 +106,16 @@ class Iterate(Generic[P]):
             0.0 if covariance is None else float(np.sqrt(max(float(step @ covariance @ step), 0)))
         )
 
+    def unchecked_step(self, radius: float) -> Floats:
+        """Newton's, shrunk in the directions where the score's noise would make up most of it."""
+        model, covariance = self.model, self.estimate.score_covariance
+        if not self.estimate.is_stochastic or covariance is None:
+            return model.step(radius)
+        inverse = model.inverse / model.reach[:, None] / TOLERANCES.last_length
+        noise = np.eye(len(self.u)) + inverse @ covariance @ inverse.T
+        step = model.reach * np.linalg.solve(noise, model.step(np.inf) / model.reach)
+        return step if model.length(step) <= radius else model.step(radius)
+
     def having(self, estimate: Estimate[P]) -> "Iterate[P]":
         if estimate.information is None:
             return replace(self, estimate=estimate)

@@ -41,7 +41,7 @@ cdef extern from "runtime/engine.h" nogil:
         int64_t most_rows, most_slots
 
     ctypedef struct cs_particles:
-        int32_t proposal, most
+        int32_t proposal, most, islands, window
         const int64_t *count
         const double *tempering
         double threshold
@@ -78,7 +78,8 @@ cdef extern from "runtime/engine.h" nogil:
         int32_t count
         const double *nodes
         const double *log_weight
-        uint64_t key
+        int32_t replicates, n_filters
+        const uint64_t *keys
 
     ctypedef struct cs_chains:
         int32_t count

@@ -36,12 +36,15 @@ typedef struct stepper {
     ((s)->m == 1 && (s)->q == 1   ? f(__VA_ARGS__, 1, 1) \
      : (s)->m == 2 && (s)->q == 1 ? f(__VA_ARGS__, 2, 1) \
      : (s)->m == 2 && (s)->q == 2 ? f(__VA_ARGS__, 2, 2) \
+     : (s)->m == 3 && (s)->q == 1 ? f(__VA_ARGS__, 3, 1) \
+     : (s)->m == 3 && (s)->q == 2 ? f(__VA_ARGS__, 3, 2) \
+     : (s)->m == 3 && (s)->q == 3 ? f(__VA_ARGS__, 3, 3) \
                                   : f(__VA_ARGS__, (s)->m, (s)->q))
 
 /* Room for a few matrices of these sizes: on the stack, where the sizes are small and known. */
 #define WORKSPACE(name, s, m, q)        \
     vd name##_local[8 * SMALL * SMALL]; \
-    vd *name = (m) <= 2 && (q) <= 2 ? name##_local : (s)->scratch
+    vd *name = (m) <= 3 && (q) <= 3 ? name##_local : (s)->scratch
 
 static block *block_of(stepper *s) { return &s->filter.walk.block; }
 

@@ -10,7 +10,7 @@
  * mean interaction: a few nodes drawn by their weights are enough for that.
  */
 #pragma once
-#include "effects/control.h"
+#include "effects/correction.h"
 
 enum { NODES_PER_PICK = 8, FURTHER_GRID_PICKS = 32, LANES_WORTH_THINNING = 3000 };
 #define SLIGHT 1e-4 /* of the mean weight */
@@ -19,7 +19,7 @@ static int is_thinned(const integrate_job *job) {
     int n_groups = job->points->n_groups, n_runs = 0;
     for (int g = 0; g < n_groups; g++) n_runs += !is_follower(job->points, g);
     int is_large = !job->rule->log_weight || job->rule->count * n_runs > LANES_WORTH_THINNING;
-    return n_runs > 3 && is_large && !job->problem->particles.most;
+    return n_runs > 3 && is_large && !has_filter_at_each_node(job);
 }
 
 /* NULL unless the group is evaluated only at picked nodes. */
@@ -62,19 +62,6 @@ static void find_shift(const integrate_job *job, node_set *c, int g) {
     }
 }
 
-/* Sets each node's log weight in the posterior at point 0, and returns the largest. */
-static double weigh_nodes(const node_set *c, double *posterior) {
-    double top = -INFINITY;
-    for (int k = 0; k < c->count; k++) {
-        double square = 0;
-        for (int i = 0; i < c->d; i++)
-            square += c->eta[i * c->stride + k] * c->eta[i * c->stride + k];
-        posterior[k] = c->log_weight[k] + c->loglik[k] - 0.5 * square;
-        if (posterior[k] > top) top = posterior[k];
-    }
-    return top;
-}
-
 static void drop_slight_nodes(node_set *c, double *posterior) {
     double top = weigh_nodes(c, posterior), total = 0, kept = 0;
     for (int k = 0; k < c->count; k++) total += posterior[k] = exp(posterior[k] - top);
@@ -91,7 +78,7 @@ static void drop_slight_nodes(node_set *c, double *posterior) {
 /* Picks nodes by their weights, and asks for them in the groups that have parents. */
 static void request_picks(const integrate_job *job, queue *q, node_set *c, double *posterior) {
     int d = c->d, size = job->problem->program.n_parameters;
-    uint64_t counter = stream_counter(~job->rule->key, (uint64_t)c->component);
+    uint64_t counter = stream_counter(~c->key, (uint64_t)c->component);
     double top = weigh_nodes(c, posterior), total = 0;
     for (int k = 0; k < c->count; k++) posterior[k] = total += exp(posterior[k] - top);
     for (int i = 0, k = 0; i < job->n_draws; i++) {
@@ -132,25 +119,6 @@ static void spread_picks(const integrate_job *job, node_set *c) {
     }
 }
 
-static void sum_nodes(const node_set *c, const eta_maps *to_points, const double *posterior,
-                      double top, vd *map, vd *loglik) {
-    int d = c->d;
-    for (int v = 0; v < to_points->n_vectors; v++) {
-        memcpy(map, to_points->maps + v * d * (d + 1), sizeof(vd) * (size_t)(d * (d + 1)));
-        for (int j = 0; j < d; j++) {
-            vd shift = by_group(to_points, v, c->shift + j, d);
-            for (int i = j; i < d; i++) map[i * (d + 1) + d] += map[i * (d + 1) + j] * shift;
-        }
-        vd total = {0};
-        for (int k = 0; k < c->count; k++)
-            if (posterior[k] >= top - 30 && top > -INFINITY)
-                total +=
-                    vexp((by_group(to_points, v, c->loglik + k, c->stride) - top) +
-                         c->log_weight[k] - 0.5 * mapped_square(d, map, c->eta + k, c->stride));
-        loglik[v] = top + (vlog(total) + to_points->log_constant[v]);
-    }
-}
-
 /* moments[d + 1][d]: the posterior mean of z, then of z z'. The effective sample size follows. */
 static void sum_moments(const node_set *c, double *posterior, double top, double *moments) {
     int d = c->d;
@@ -181,7 +149,8 @@ static node_set *open_node_sets(const integrate_job *job, cs_worker *worker, int
     double *nodes = SCRATCH(worker, double, n *wide), *rest = SCRATCH(worker, double, n *narrow);
     for (node_set *c = node_sets; c < node_sets + n; c++, nodes += wide, rest += narrow) {
         c->d = d, c->count = job->rule->count, c->stride = stride;
-        c->component = job->which[first++];
+        c->component = job->which[first / job->rule->replicates];
+        c->key = job->rule->keys[first++ % job->rule->replicates];
         c->subject = c->component / job->mixtures->count;
         c->z = nodes;
         c->eta = c->z + d * stride;
@@ -230,9 +199,11 @@ static void integrate_task(const void *shared, cs_worker *worker, int64_t index)
     flush(q);
     for (node_set *c = node_sets; job->is_thinned && c < node_sets + n; c++)
         drop_slight_nodes(c, scratch);
-    ready_queue(q, job->problem, points, 0);
-    reseed(q, job->rule->key);
+    cs_problem at_nodes = *job->problem;
+    at_nodes.particles.most *= has_filter_at_each_node(job);
+    ready_queue(q, &at_nodes, points, 0);
     for (node_set *c = node_sets; c < node_sets + n; c++) {
+        reseed(q, c->key + (uint64_t)c->component);
         for (int g = 0; g < points->n_groups; g++) find_shift(job, c, g);
         effect_view eta = {c->eta, 1, c->stride, c->shift};
         request_groups(q, c->subject, points, job->is_thinned, eta, c->count, c->loglik, c->stride);
@@ -241,27 +212,33 @@ static void integrate_task(const void *shared, cs_worker *worker, int64_t index)
     for (node_set *c = node_sets; job->is_thinned && c < node_sets + n; c++)
         request_picks(job, q, c, scratch);
     flush(q);
+    for (node_set *c = node_sets; job->is_thinned && c < node_sets + n; c++) spread_picks(job, c);
+    correction *fix = is_corrected(job) ? run_correction(job, q, node_sets, n, scratch) : NULL;
     for (int i = 0; i < n; i++) {
         node_set *c = node_sets + i;
-        if (job->is_thinned) spread_picks(job, c);
         double top = weigh_nodes(c, scratch);
         fill_eta_maps(to_points, points, c->subject);
-        sum_nodes(c, to_points, scratch, top, map, loglik);
+        for (int v = 0; v < to_points->n_vectors; v++)
+            loglik[v] = sum_nodes(c, to_points, v, scratch, top, map);
+        if (fix && top > -INFINITY) add_correction(fix + i, to_points, map, loglik);
         for (int p = 0; p < points->count; p++)
             job->loglik[(first + i) * points->count + p] =
                 loglik[p / WIDTH][p % WIDTH] + c->log_volume;
-        sum_moments(c, scratch, top, job->moments + (first + i) * (d * (d + 1) + 1));
+        double *moments = job->moments + (first + i) * (d * (d + 1) + 1);
+        sum_moments(c, scratch, top, moments);
+        if (fix && top > -INFINITY) correct_moments(fix + i, moments);
     }
 }
 
-/* Sets loglik[2][n][points], and `sum_moments` at point 0 likewise, for the components numbered in
- * `which`, counting along [subjects][components]. The second halves are for the control variate of
- * a sampled rule. moment_maps[subjects][d][d + 1] matches the moments of the nodes of each
- * subject's main component. It is lower triangular, with its offset in the last column. */
+/* Sets loglik[2][n][replicates][points], and `sum_moments` at point 0 likewise, for the components
+ * numbered in `which`, counting along [subjects][components]. The second halves are for the control
+ * variate of a sampled rule. moment_maps[subjects][d][d + 1] matches the moments of the nodes of
+ * each subject's main component. It is lower triangular, with its offset in the last column. */
 static int integrate(const cs_problem *problem, const cs_points *points,
                      const cs_mixtures *mixtures, const double *moment_maps, const cs_rule *rule,
                      int64_t n, const int64_t *which, double *loglik, double *moments) {
     int64_t n_lanes = (int64_t)rule->count * points->n_groups;
+    n *= rule->replicates;
     int64_t probes = n_transport_probes(problem->program.n_effects);
     integrate_job job = {.problem = problem,
                          .points = points,
@@ -272,7 +249,8 @@ static int integrate(const cs_problem *problem, const cs_points *points,
                          .which = which,
                          .loglik = loglik,
                          .moments = moments};
-    job.batch = items_per_task(problem, rule->count, points->n_groups);
+    int n_costly = is_corrected(&job) ? rule->n_filters : rule->count;
+    job.batch = items_per_task(problem, n_costly, points->n_groups);
     job.n_transport_probes = probes <= 2 * rule->count ? (int)probes : 0;
     job.is_thinned = is_thinned(&job);
     job.n_draws =

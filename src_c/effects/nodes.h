@@ -10,7 +10,7 @@ typedef struct {
     const cs_mixtures *mixtures;
     const double *moment_maps;
     const cs_rule *rule;
-    int64_t n;
+    int64_t n; /* node sets: a replicate of the rule for each component in `which` */
     const int64_t *which;
     double *loglik, *moments;
     int batch, n_transport_probes, is_thinned, n_draws;
@@ -24,6 +24,7 @@ typedef struct {
 typedef struct {
     int d, count, stride, is_transported;
     int64_t subject, component;
+    uint64_t key; /* of its replicate */
     double log_volume;
     double *z, *eta;    /* [d][stride]: standardised, and as deviates */
     double *log_weight; /* [stride] */
@@ -77,7 +78,7 @@ static void standard_nodes(const integrate_job *job, node_set *c) {
         return;
     }
     uint64_t rank = (uint64_t)(c->component % job->mixtures->count);
-    uint64_t counter = stream_counter(rule->key, (uint64_t)c->subject << 8 | rank);
+    uint64_t counter = stream_counter(c->key, (uint64_t)c->subject << 8 | rank);
     for (int i = 0; i <= d; i++)
         shift_digits(rule, i, split_mix(&counter), i ? c->z + (i - 1) * c->stride : c->log_weight,
                      c->stride);

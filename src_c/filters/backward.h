@@ -17,15 +17,16 @@ typedef struct {
 /* Arrays have a set of numbers for each of `n_vectors`, within each slot or row. */
 typedef struct {
     int n_vectors;
-    vd *ahead;       /* [slots]: a[m] and y of m lines; then each one's `expectation` */
-    vd *rows;        /* [rows]: each output's line, what resets keep of the states, and doses */
+    vd *ahead; /* [slots]: a[m] and y of m lines; then each one's `expectation`, or at a row the
+                  `look_ahead` of the linearisation's path */
+    vd *rows;  /* [rows]: each output's line; the states, what resets keep of them, and doses */
     int *n_segments; /* [rows]: those that were taken */
 } backward_filter;
 
 INLINE int lines_size(int m) { return m * (m + 1); }
 INLINE int ahead_size(int m) { return lines_size(m) + m * (m + 2); }
 INLINE int row_size(const cs_program *p) {
-    return p->n_outputs * line_size(p->n_noisy) + 2 * p->n_noisy;
+    return p->n_outputs * line_size(p->n_noisy) + 3 * p->n_noisy;
 }
 
 INLINE vd *ahead_at(const backward_filter *a, int m, int64_t slot, int v) {
@@ -93,6 +94,16 @@ INLINE void merge_line(int m, vd *lines) {
             }
             other[k] = splat(0);
         }
+}
+
+/* The log of the later data's likelihood at x[m], but for a constant. */
+INLINE vd look_ahead(int m, const vd *lines, const vd *x) {
+    vd total = {0};
+    for (const vd *a = lines; a < lines + lines_size(m); a += m + 1) {
+        vd miss = a[m] - inner(m, a, x);
+        total -= 0.5 * miss * miss;
+    }
+    return total;
 }
 
 /* What the step before a line was expected to do to its a . x: the mean, as slopes[m] in the states
@@ -164,6 +175,7 @@ INLINE void filter_backwards(stepper *s, const slots *layout, const vd *tangents
             }
             for (int i = 0; i < size; i++) s->scratch[i] = lines[i];
             for (int i = size; i < ahead_size(m); i++) lines[i] = splat(0);
+            lines[size] = look_ahead(m, lines, kept - m);
             row_back(b->program, row_at(a, b->program, j, v), tempering->v[v], s->scratch);
             lines = ahead_at(
                 a, m, step_slot(layout, j, a->n_segments[j] - 1, layout->per_segment[j] - 1), v);

@@ -12,7 +12,7 @@
 enum { GRAIN = 8 }; /* a filter's lanes are a multiple of this, whatever the vector width */
 
 typedef struct {
-    int first;
+    int first, island;
     int64_t n_rows, period;
     uint64_t counter; /* of its own stream, for resampling */
     double loglik;    /* up to the last resampling; in the end, of all rows */
@@ -228,6 +228,11 @@ static void resample_batch(filter_batch *s, int64_t j) {
     }
 }
 
+/* Of the rows so far, with the look-ahead weight. */
+static double running_loglik(const filter_batch *s, const filter *f) {
+    return f->loglik + (f->top + log(f->sum / s->count));
+}
+
 /* Takes every particle to row `j` and weighs it, having resampled on the row before. */
 static void advance_batch(filter_batch *s, int64_t j) {
     mover *p = &s->mover;
@@ -241,7 +246,7 @@ static void advance_batch(filter_batch *s, int64_t j) {
     }
     for (filter *f = s->filters; f < s->filters + s->n_filters; f++) {
         weigh_filter(s, f);
-        if (j == b->n_rows - 1) f->loglik += f->top + log(f->sum / s->count);
+        if (j == b->n_rows - 1) f->loglik = running_loglik(s, f);
     }
     if (j % 8 == 7) cs_checkpoint(b->worker);
 }

@@ -101,10 +101,11 @@ static void answer_by_particles(queue *q) {
             load_effects(b, q->orders + i, group, first);
         replay(q->filters, group);
     }
-    find_gains(q->filters, q->points->n_groups, q->points->largest_gain);
+    find_gains(&q->filters->weights, b, q->points->largest_gain);
     for (int group = 0; group < q->points->n_groups; group++) {
         lanes loglik;
-        replayed_loglik(q->filters, group, &loglik);
+        for (int v = 0; v < b->n_vectors; v++)
+            loglik.v[v] = replayed_loglik(&q->filters->weights, group, v);
         deliver(q, group, &loglik);
     }
 }

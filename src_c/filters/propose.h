@@ -10,78 +10,27 @@
  * is then a defensive mixture: on the way to each row a few particles are not twisted, and all are
  * weighted by the mixture's density. A replay takes every path as if it had been twisted.
  *
- * Without twisting, a replayed path can run away from the original. So where the tempering is 0,
- * the path itself is held fixed instead: z is replaced by the value to which it took each leading
- * state.
+ * Where the tempering is 0 nothing is twisted; readings.h and hold.h take over.
  */
 #pragma once
-#include "filters/backward.h"
-#include "filters/gaussian.h"
-#include "simd/random.h"
+#include "filters/hold.h"
+#include "filters/readings.h"
 
 #define PERSISTENCE 1.5        /* later steps count for more where the drift contracts */
 #define LARGEST_CORRECTION 2.0 /* in a line's SDs */
 #define LONGEST_STRIDE 1.5     /* from one path to the next, in SDs of a segment's noise */
-#define DEFENSIVE_SHARE 0.08
-#define DEFENSIVE_BELOW -1.4050715603096329 /* its normal quantile */
-
-enum { NO_REPLAY, FIRST_REPLAY, LATER_REPLAY, PEEKING };
-
-typedef struct mover {
-    gaussian gaussian;
-    int proposal, task;
-    const slots *layout;             /* NULL if nothing is read or stored by slot */
-    const backward_filter *backward; /* NULL if the proposal is not twisted */
-    const int *owner; /* [vectors]: each one's lane in `backward`; NULL if the lanes match */
-    streams *random;  /* draws z, if set */
-    double *z;        /* normal k of a slot begins at slot * slot_stride + k * noise_stride */
-    int64_t slot_stride, noise_stride;
-    vd *followed;             /* [slots][vectors][q]: the noise on the path of the linearisation */
-    double eagerness;         /* if not 0, the share of its proposed change that this noise makes */
-    lanes change;             /* the sum of that change's squares */
-    vu is_untwisted[VECTORS]; /* on the way to this row, if defensive */
-    lanes steered;            /* and there, twice the log of the twisted density over the model's */
-    lanes tempering;          /* the power on the later data's likelihood */
-    lanes look_ahead;         /* the log of the look-ahead weight, at the row just reached */
-    void (*witness)(struct mover *, int output); /* if set, sees each measurement coming */
-    void *testimony;
-} mover;
-
-static stepper *steps_of(mover *p) { return &p->gaussian.steps; }
-
-static void open_mover(mover *p, const cs_problem *problem, cs_worker *worker) {
-    open_gaussian(&p->gaussian, problem, worker);
-    p->proposal = problem->particles.proposal, p->task = NO_REPLAY;
-    p->layout = NULL, p->backward = NULL, p->owner = NULL, p->random = NULL, p->z = NULL;
-    p->witness = NULL;
-}
+/* The defensive share and its normal quantile: without tempering, and with it. */
+static const double DEFENSIVE_SHARE[] = {0.02, 0.08};
+static const double DEFENSIVE_BELOW[] = {-2.053748910631823, -1.4050715603096329};
 
 /* Copies a vector's numbers from `at`, where the backward filter's first vector has its `size`. */
 INLINE void read_backward(const mover *p, int v, const vd *at, int size, int count, vd *to) {
     if (!p->owner) {
-        for (int i = 0; i < count; i++) to[i] = at[v * size + i];
+        for (int i = 0; i < count; i++) to[i] = at[v % p->n_matched * size + i];
         return;
     }
     const double *own = (const double *)(at + p->owner[v] / WIDTH * size) + p->owner[v] % WIDTH;
     for (int i = 0; i < count; i++) to[i] = splat(own[i * WIDTH]);
-}
-
-/* The distribution of a pending step's noise, as lines are taken into account one by one. */
-typedef struct {
-    vd *mean, *loadings; /* the step's own, [m] and [m][q] */
-    vd *centre, *root, *through, *own;
-    vd *precision; /* [q][q]; NULL if it is not wanted */
-    vd widening;   /* one over the squared determinant of `root` */
-} belief;
-
-INLINE void heed_line(belief *e, const vd *a, vd y, vd error, int m, int q) {
-    project(m, q, e->loadings, a, e->through);
-    vd residual = y - inner(m, a, e->mean) - inner(q, e->through, e->centre);
-    vd total = error + project(q, q, e->root, e->through, e->own);
-    condition(q, q, e->centre, e->root, e->own, residual, error, total);
-    e->widening *= total / error;
-    for (int k = 0; e->precision && k < q * q; k++)
-        e->precision[k] += e->through[k / q] * e->through[k % q] / error;
 }
 
 /* The backward filter is accurate near the path that it was linearised about. A particle elsewhere
@@ -120,26 +69,6 @@ INLINE void restrain(mover *p, int64_t slot, int v, vd *noise, int q) {
     p->change.v[v] += keep(counts, square);
 }
 
-/* On the lanes that hold their path, sets the noise that does so, and the weight of that. */
-INLINE void hold_path(mover *p, int v, vu is_held, double *z, vd *noise, int q) {
-    stepper *s = steps_of(p);
-    for (int k = 0; k < q; k++) {
-        int i = block_of(s)->program->leads[k];
-        if (i < 0) continue;
-        vd mean = s->mean[i].v[v], size = s->root[i * q + k].v[v];
-        vd *stored = (vd *)(z + k * p->noise_stride + v * WIDTH);
-        if (p->task == FIRST_REPLAY) { /* the last bit then tells a place from a normal */
-            vu can_hold = is_held & MASK(vabs(size) > 1e-9 * vabs(mean) + 1e-100);
-            vu bits = (vu)choose(can_hold, mean + size * *stored, *stored);
-            *stored = choose(is_held, (vd)((bits & ~1ull) | (can_hold & 1)), *stored);
-        }
-        vu holds = is_held & MASK(((vu)*stored & 1) == 1);
-        noise[k] = choose(holds, (*stored - mean) / size, noise[k]);
-        add_deviance(&s->filter, v, keep(holds, noise[k] * noise[k]),
-                     choose(holds, size * size, splat(1)));
-    }
-}
-
 /* Gives the untwisted particles the model's own noise, and notes every particle's density under the
  * twisted proposal. */
 INLINE void defend(mover *p, belief *e, int v, vu ends, vd *noise, int q) {
@@ -152,9 +81,7 @@ INLINE void defend(mover *p, belief *e, int v, vu ends, vd *noise, int q) {
     p->steered.v[v] += keep(ends, inner(q, noise, noise) - distance + vlog(e->widening));
 }
 
-static int is_replaying(const mover *p) {
-    return p->task == FIRST_REPLAY || p->task == LATER_REPLAY;
-}
+static int is_replaying(const mover *p) { return p->task >= FIRST_REPLAY; }
 
 /* Replaces the z of untwisted steps by those from which the twisted proposal gives the same noise.
  * Held as it is, that noise would slide off a precise measurement when the parameters move. */
@@ -178,17 +105,10 @@ INLINE void steer(mover *p, int64_t slot, double *z, const vd *at_row, int m, in
     block *b = block_of(s);
     WORKSPACE(ahead, s, m, q);
     vd *line = ahead + ahead_size(m), *noise = line + line_size(m);
-    belief e = {.mean = noise + q};
-    e.loadings = e.mean + m, e.centre = e.loadings + m * q, e.root = e.centre + q;
-    e.through = e.root + q * q, e.own = e.through + q;
-    e.precision = z && b->program->is_defensive && p->task != LATER_REPLAY ? e.own + q : NULL;
+    int is_mixed = z && b->program->is_defensive && p->task <= FIRST_REPLAY;
     for (int v = 0; v < b->n_vectors; v++) {
-        for (int i = 0; i < m; i++) e.mean[i] = s->mean[i].v[v];
-        for (int i = 0; i < m * q; i++) e.loadings[i] = s->root[i].v[v];
-        for (int k = 0; k < q; k++) e.centre[k] = splat(0);
-        for (int k = 0; k < q * q; k++) e.root[k] = splat(k % (q + 1) == 0);
-        for (int k = 0; e.precision && k < q * q; k++) e.precision[k] = e.root[k];
-        e.widening = splat(1);
+        belief e = prior_belief(s, v, noise + q, is_mixed, m, q);
+        vu is_held = MASK(p->tempering.v[v] == 0);
         read_backward(p, v, ahead_at(p->backward, m, slot, 0), ahead_size(m), ahead_size(m), ahead);
         for (int i = 0; i < m; i++) {
             const vd *a = ahead + i * (m + 1);
@@ -212,24 +132,20 @@ INLINE void steer(mover *p, int64_t slot, double *z, const vd *at_row, int m, in
             continue;
         }
         vu ends = at_row ? ~(vu){0} : s->moves[v];
-        vu is_held = MASK(p->tempering.v[v] == 0);
-        if (e.precision && p->task == FIRST_REPLAY) retwist(p, &e, v, ends & ~is_held, z, noise, q);
-        if (e.precision && !is_replaying(p))
-            defend(p, &e, v, ends & ~is_held, noise, q);
+        if (is_mixed && p->task == FIRST_REPLAY) retwist(p, &e, v, ends & ~is_held, z, noise, q);
+        if (is_mixed && !is_replaying(p))
+            defend(p, &e, v, ends, noise, q);
         else
-            add_deviance(&s->filter, v,
-                         keep(ends & ~is_held, inner(q, noise, noise) - inner(q, e.own, e.own)),
+            add_deviance(&s->filter, v, keep(ends, inner(q, noise, noise) - inner(q, e.own, e.own)),
                          choose(ends, e.widening, splat(1)));
-        if (p->task != NO_REPLAY && any(is_held)) hold_path(p, v, ends & is_held, z, noise, q);
+        if (is_replaying(p) && p->any_held) hold_path(p, v, ends & is_held, z, !at_row, noise, q);
         end_step(s, m, q, v, noise, z && !at_row);
         if (!at_row) continue;
-        p->look_ahead.v[v] = splat(0);
-        for (const vd *a = ahead; a < ahead + lines_size(m); a += m + 1) {
-            vd miss = a[m];
-            for (int i = 0; i < m; i++) miss -= a[i] * b->states[i].v[v];
-            p->look_ahead.v[v] -= 0.5 * miss * miss;
-        }
-        if (e.precision) p->look_ahead.v[v] = vmax(p->look_ahead.v[v], splat(-3 - 0.5 * m));
+        for (int i = 0; i < m; i++) e.mean[i] = b->states[i].v[v];
+        p->look_ahead.v[v] = look_ahead(m, ahead, e.mean);
+        /* A particle that the defence has put elsewhere must survive resampling. */
+        if (is_mixed && !is_replaying(p))
+            p->look_ahead.v[v] = vmax(p->look_ahead.v[v], ahead[lines_size(m)] - (4 + 0.5 * m));
     }
 }
 
@@ -281,7 +197,7 @@ static int64_t propose_step(mover *p, int64_t j) {
     stepper *s = steps_of(p);
     int segment = s->n_segments - 1, step = s->taken - 1;
     int64_t slot = p->layout ? step_slot(p->layout, j, segment, step) : 0;
-    if (s->is_pending && p->backward)
+    if (s->is_pending && p->backward && !(p->random && p->all_held))
         end_twisted(p, backward_slot(p, j, step), normals_for(p, slot), NULL);
     else if (s->is_pending)
         FOR_NOISE(s, end_untwisted, p, normals_for(p, slot), 1);
@@ -326,10 +242,15 @@ static void heed_normals(mover *p, int64_t j) {
         }
 }
 
+INLINE vd by_tempering(const mover *p, int v, const double *pair) {
+    return choose(MASK(p->tempering.v[v] < 1), splat(pair[1]), splat(pair[0]));
+}
+
 static void choose_untwisted(mover *p, int64_t j) {
     const double *z = normals_for(p, choice_slot(p->layout, j));
     for (int v = 0; v < block_of(steps_of(p))->n_vectors; v++) {
-        p->is_untwisted[v] = MASK(AT(z + v * WIDTH) < DEFENSIVE_BELOW);
+        p->is_untwisted[v] =
+            MASK((p->choice.v[v] = AT(z + v * WIDTH)) < by_tempering(p, v, DEFENSIVE_BELOW));
         p->steered.v[v] = splat(0);
     }
 }
@@ -338,7 +259,8 @@ static void weigh_against_mixture(mover *p) {
     stepper *s = steps_of(p);
     for (int v = 0; v < block_of(s)->n_vectors; v++) {
         vd half = 0.5 * p->steered.v[v], top = vmax(half, splat(0));
-        vd mixture = (1 - DEFENSIVE_SHARE) * vexp(half - top) + DEFENSIVE_SHARE * vexp(-top);
+        vd share = by_tempering(p, v, DEFENSIVE_SHARE);
+        vd mixture = (1 - share) * vexp(half - top) + share * vexp(-top);
         s->filter.deviance.v[v] += 2 * (top + vlog(mixture));
     }
 }
@@ -348,14 +270,18 @@ static void propose_row(mover *p, int64_t j) {
     stepper *s = steps_of(p);
     block *b = block_of(s);
     int is_mixed = p->backward && b->program->is_defensive;
-    if (is_mixed) choose_untwisted(p, j);
+    int is_general = p->backward && has_general(b->program);
+    if (is_general) choose_untwisted(p, j);
+    int64_t slot = p->layout ? row_slot(p->layout, j) : 0;
+    p->row_slot = p->layout && p->layout->n_segments[j] == 1 ? slot : -1;
     while (next_step(s, j)) propose_step(p, j);
     heed_normals(p, j);
-    int64_t slot = p->layout ? row_slot(p->layout, j) : 0;
+    double *z = normals_for(p, slot);
+    if (is_general && p->random && p->any_held) aim_at_readings(p, j, z);
     if (p->backward)
-        end_twisted(p, slot, normals_for(p, slot), row_at(p->backward, b->program, j, 0));
+        end_twisted(p, slot, z, row_at(p->backward, b->program, j, 0));
     else
-        FOR_NOISE(s, end_untwisted, p, normals_for(p, slot), 0);
+        FOR_NOISE(s, end_untwisted, p, z, 0);
     if (is_mixed && !is_replaying(p)) weigh_against_mixture(p);
     for (int output = 0; output < b->program->n_outputs; output++)
         if (!is_heeded(p, output) && load_measured(b, j, output)) {

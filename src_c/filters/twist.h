@@ -46,6 +46,11 @@ static const int32_t *record_leaving(twist *g, backward_filter *a, int64_t j) {
     stepper *s = steps_of(&g->mover);
     block *b = block_of(s);
     a->n_segments[j] = (int)smaller(s->n_segments, g->layout.n_segments[j]);
+    for (int v = 0; v < b->n_vectors; v++) {
+        vd *to = row_at(a, b->program, j, v) + row_size(b->program) - 3 * s->m;
+        for (int i = 0; i < s->m; i++)
+            to[i] = keep(is_finite(b->states[i].v[v]), b->states[i].v[v]);
+    }
     const int32_t *kept = leave_row(s, j);
     for (int v = 0; v < b->n_vectors; v++) {
         vd *to = row_at(a, b->program, j, v) + row_size(b->program) - 2 * s->m;
@@ -82,9 +87,6 @@ static void revise_twist(twist *g, backward_filter *to) {
     mover *p = &g->mover;
     stepper *s = steps_of(p);
     block *b = block_of(s);
-    int has_general = 0;
-    for (int output = 0; output < b->program->n_outputs; output++)
-        has_general |= b->program->kinds[output] == CS_GENERAL;
     p->backward = &g->first, p->z = NULL, p->task = NO_REPLAY;
     start_steps(s);
     for (int64_t j = 0; j < b->n_rows; j++) {
@@ -94,7 +96,7 @@ static void revise_twist(twist *g, backward_filter *to) {
             FOR_NOISE(s, find_tangents, s, tangents_at(g, slot));
         }
         heed_normals(p, j);
-        for (int pass = 0; pass <= has_general; pass++) {
+        for (int pass = 0; pass <= has_general(b->program); pass++) {
             const vd *lines = row_at(pass ? to : &g->first, b->program, j, 0);
             end_twisted(p, row_slot(&g->layout, j), NULL, lines);
             record_lines(s, to, j);

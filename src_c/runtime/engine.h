@@ -147,6 +147,7 @@ typedef struct {
     double threshold;        /* the effective share of the particles below which they resample */
     const int64_t *period; /* [subjects], or NULL: rows between resamplings that are to be smooth */
     uint64_t key;
+    int32_t islands, window; /* for replays of long series, or 0; see replay.h */
 } cs_particles;
 
 typedef struct {
@@ -167,7 +168,7 @@ typedef struct {
     const double *mode_anchor; /* like `anchor`, with only the changes that move a mode; or NULL */
     const int32_t *leader;     /* [n_groups]: a group whose states take the same path; or NULL */
     const int32_t *parents;    /* [n_groups][2], whose changes add up to its own, or -1; or NULL */
-    double largest_gain;       /* in a replayed path's log weight, from point 0 to any other */
+    double largest_gain;       /* in a replayed path's log weight from point 0, beyond the median */
 } cs_points;
 
 /* Normal approximations to the modes of each subject's posterior, the main one first. */
@@ -179,12 +180,14 @@ typedef struct {
 } cs_mixtures;
 
 /* Nodes for integrating over a standardised mode. Without weights, they lie in the unit cube of d +
- * 1 axes, and each subject scrambles them by `key` into heavy-tailed importance draws. */
+ * 1 axes, and each subject scrambles them by each key into heavy-tailed importance draws. */
 typedef struct {
     int32_t count;
     const double *nodes;      /* [d][count] */
     const double *log_weight; /* [count], or NULL */
-    uint64_t key;
+    int32_t replicates;
+    const uint64_t *keys; /* [replicates] */
+    int32_t n_filters; /* if not 0, particles only correct the Gaussian filter, at so many nodes */
 } cs_rule;
 
 typedef struct {

@@ -1,0 +1,95 @@
+/* What moves a block of particles, and its belief about the noise of a step. */
+#pragma once
+#include "filters/backward.h"
+#include "filters/gaussian.h"
+#include "simd/random.h"
+
+/* Paths that are held are replayed twice at the filter's parameters: for their places, and for the
+ * bridges between those. */
+enum { NO_REPLAY, PEEKING, FIRST_REPLAY, BRIDGING_REPLAY, LATER_REPLAY };
+
+typedef struct mover {
+    gaussian gaussian;
+    int proposal, task;
+    const slots *layout;             /* NULL if nothing is read or stored by slot */
+    const backward_filter *backward; /* NULL if the proposal is not twisted */
+    const int *owner; /* [vectors]: each one's lane in `backward`; NULL if the lanes match */
+    int n_matched;    /* vectors, after which matching lanes repeat those of `backward` */
+    streams *random;  /* draws z, if set */
+    double *z;        /* normal k of a slot begins at slot * slot_stride + k * noise_stride */
+    int64_t slot_stride, noise_stride;
+    double *held;             /* like z: a place or a bridge's residual; NaN where z stands */
+    int64_t row_slot;         /* of the row to be reached, if one bridge leads there; or -1 */
+    vd *readings;             /* [2][vectors][outputs]: the lines of readings.h */
+    int any_held, all_held;   /* whether the tempering is 0 */
+    vd *followed;             /* [slots][vectors][q]: the noise on the path of the linearisation */
+    double eagerness;         /* if not 0, the share of its proposed change that this noise makes */
+    lanes change;             /* the sum of that change's squares */
+    vu is_untwisted[VECTORS]; /* on the way to this row, if defensive */
+    lanes choice;             /* the normal that chose that, or a reading */
+    lanes steered;            /* and there, twice the log of the twisted density over the model's */
+    lanes tempering;          /* the power on the later data's likelihood */
+    lanes look_ahead;         /* the log of the look-ahead weight, at the row just reached */
+    void (*witness)(struct mover *, int output); /* if set, sees each measurement coming */
+    void *testimony;
+} mover;
+
+static stepper *steps_of(mover *p) { return &p->gaussian.steps; }
+
+static void open_mover(mover *p, const cs_problem *problem, cs_worker *worker) {
+    open_gaussian(&p->gaussian, problem, worker);
+    p->proposal = problem->particles.proposal, p->task = NO_REPLAY;
+    p->layout = NULL, p->backward = NULL, p->owner = NULL, p->random = NULL, p->z = NULL;
+    p->witness = NULL, p->n_matched = VECTORS, p->any_held = p->all_held = 0;
+    p->readings = SCRATCH(worker, vd, 2 * VECTORS * row_size(&problem->program));
+}
+
+static int has_general(const cs_program *p) {
+    for (int output = 0; output < p->n_outputs; output++)
+        if (p->kinds[output] == CS_GENERAL) return 1;
+    return 0;
+}
+
+static void load_tempering(mover *p, const double *tempering) {
+    const block *b = block_of(steps_of(p));
+    load_by_subject(b, &p->tempering, tempering, 1);
+    p->any_held = 0, p->all_held = 1;
+    for (const run *r = b->runs; r < b->runs + b->n_runs; r++)
+        p->any_held |= !tempering[r->subject], p->all_held &= !tempering[r->subject];
+}
+
+/* The distribution of a pending step's noise, as lines are taken into account one by one. */
+typedef struct {
+    vd *mean, *loadings; /* the step's own, [m] and [m][q] */
+    vd *centre, *root, *through, *own;
+    vd *precision; /* [q][q] */
+    int has_precision;
+    vd widening; /* one over the squared determinant of `root` */
+    vd misfit;   /* the sum of the lines' squared standardised innovations */
+} belief;
+
+/* Before any line. `room` holds (m + 2 q + 3) q + m numbers. */
+INLINE belief prior_belief(const stepper *s, int v, vd *room, int has_precision, int m, int q) {
+    belief e = {.mean = room, .widening = splat(1)};
+    e.loadings = e.mean + m, e.centre = e.loadings + m * q, e.root = e.centre + q;
+    e.through = e.root + q * q, e.own = e.through + q, e.precision = e.own + q;
+    e.has_precision = has_precision;
+    for (int i = 0; i < m; i++) e.mean[i] = s->mean[i].v[v];
+    for (int i = 0; i < m * q; i++) e.loadings[i] = s->root[i].v[v];
+    for (int k = 0; k < q; k++) e.centre[k] = splat(0);
+    for (int k = 0; k < q * q; k++) e.precision[k] = e.root[k] = splat(k % (q + 1) == 0);
+    return e;
+}
+
+INLINE void heed_line(belief *e, const vd *a, vd y, vd error, int m, int q) {
+    project(m, q, e->loadings, a, e->through);
+    vd residual = y - inner(m, a, e->mean) - inner(q, e->through, e->centre);
+    vd total = error + project(q, q, e->root, e->through, e->own);
+    condition(q, q, e->centre, e->root, e->own, residual, error, total);
+    e->widening *= total / error;
+    e->misfit += residual * residual / total;
+    for (int k = 0; e->has_precision && k < q; k++) {
+        vd scaled = e->through[k] / error;
+        for (int l = 0; l < q; l++) e->precision[k * q + l] += scaled * e->through[l];
+    }
+}

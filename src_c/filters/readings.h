@@ -1,0 +1,138 @@
+/* Aims the last step of an untwisted particle at a measurement that may be precise and ambiguous.
+ *
+ * Gauss-Newton from either side of the particle's own prediction finds two readings of the row,
+ * such as the two signs of a root. The step is drawn from a mixture of Laplace's approximations at
+ * those, and of the model's own noise, which bounds the weights.
+ */
+#pragma once
+#include "filters/mover.h"
+
+enum { MOST_READING_PASSES = 20 };
+#define READING_START 2.5 /* in SDs of the step */
+#define UNAIMED_SHARE 0.1
+#define LESSER_READING 0.05 /* the least of the rest that each reading gets */
+
+static vd *reading_at(const mover *p, const block *b, int side, int v) {
+    return p->readings + (side * VECTORS + v) * row_size(b->program);
+}
+
+INLINE belief given_reading(mover *p, int side, int v, vd *room, int m, int q) {
+    const block *b = block_of(steps_of(p));
+    belief e = prior_belief(steps_of(p), v, room, 0, m, q);
+    const vd *line = reading_at(p, b, side, v);
+    for (int output = 0; output < b->program->n_outputs; output++, line += line_size(m))
+        if (b->program->kinds[output] == CS_GENERAL)
+            heed_line(&e, line, line[m], line[m + 1], m, q);
+    return e;
+}
+
+INLINE void start_reading(mover *p, int side, int m, int q) {
+    stepper *s = steps_of(p);
+    WORKSPACE(noise, s, m, q);
+    for (int k = 0; k < q; k++) noise[k] = splat(side ? READING_START : -READING_START);
+    for (int v = 0; v < block_of(s)->n_vectors; v++) end_step(s, m, q, v, noise, 0);
+}
+
+/* Moves the states to the step's mean given a reading's lines, and returns whether any moved. Those
+ * that are there already stay, so that no particle depends on how long the others take. */
+INLINE int follow_reading(mover *p, int side, int m, int q) {
+    stepper *s = steps_of(p);
+    block *b = block_of(s);
+    WORKSPACE(move, s, m, q);
+    vu any_moves = {0};
+    for (int v = 0; v < b->n_vectors; v++) {
+        belief e = given_reading(p, side, v, move + m, m, q);
+        for (int i = 0; i < m; i++)
+            move[i] = e.mean[i] + inner(q, e.loadings + i * q, e.centre) - b->states[i].v[v];
+        vu moves = {0};
+        const vd *line = reading_at(p, b, side, v);
+        for (int output = 0; output < b->program->n_outputs; output++, line += line_size(m)) {
+            if (b->program->kinds[output] != CS_GENERAL) continue;
+            vd change = inner(m, line, move);
+            moves |= MASK(change * change > line[m + 1]);
+        }
+        for (int i = 0; i < m; i++) b->states[i].v[v] += keep(moves, move[i]);
+        any_moves |= moves & MASK(p->tempering.v[v] == 0);
+    }
+    return any(any_moves);
+}
+
+/* Twice the log of a reading's density at `noise`, over the model's. It is taken from the lines,
+ * since the precision matrix loses all its digits when they are sharp. */
+INLINE vd twice_log_ratio(mover *p, int side, int v, belief *e, const vd *noise, int m, int q) {
+    const block *b = block_of(steps_of(p));
+    const vd *line = reading_at(p, b, side, v);
+    vd total = vlog(e->widening) + e->misfit;
+    for (int output = 0; output < b->program->n_outputs; output++, line += line_size(m)) {
+        if (b->program->kinds[output] != CS_GENERAL) continue;
+        project(m, q, e->loadings, line, e->through);
+        vd residual = line[m] - inner(m, line, e->mean) - inner(q, e->through, noise);
+        total -= residual * residual / line[m + 1];
+    }
+    return total;
+}
+
+/* Turns the normals z into the step's noise, and weighs that. */
+INLINE void draw_from_readings(mover *p, double *z, int m, int q) {
+    stepper *s = steps_of(p);
+    WORKSPACE(noise, s, m, q);
+    for (int v = 0; v < block_of(s)->n_vectors; v++) {
+        belief first = given_reading(p, 0, v, noise + q, m, q);
+        belief second = given_reading(p, 1, v, first.precision + q * q, m, q);
+        vd odds =
+            vexp(0.5 * (first.misfit - second.misfit)) * vsqrt(first.widening / second.widening);
+        vu is_aimed = MASK(p->tempering.v[v] == 0) & MASK(odds == odds);
+        vd share = LESSER_READING + (1 - 2 * LESSER_READING) / (1 + keep(is_aimed, odds));
+        share *= 1 - UNAIMED_SHARE;
+        vu takes_first = MASK(p->choice.v[v] < normal_quantile(share));
+        vu takes_one = is_aimed & MASK(p->choice.v[v] < normal_quantile(splat(1 - UNAIMED_SHARE)));
+        for (int k = 0; k < q; k++) first.own[k] = AT(z + k * p->noise_stride + v * WIDTH);
+        for (int k = 0; k < q; k++) {
+            vd aimed =
+                choose(takes_first, first.centre[k] + inner(q, first.root + k * q, first.own),
+                       second.centre[k] + inner(q, second.root + k * q, first.own));
+            AT(z + k * p->noise_stride + v * WIDTH) = noise[k] =
+                choose(takes_one, aimed, first.own[k]);
+        }
+        vd a = twice_log_ratio(p, 0, v, &first, noise, m, q);
+        vd b = twice_log_ratio(p, 1, v, &second, noise, m, q), top = vmax(vmax(a, b), splat(0));
+        vd mixture = share * vexp(0.5 * (a - top)) +
+                     (1 - UNAIMED_SHARE - share) * vexp(0.5 * (b - top)) +
+                     UNAIMED_SHARE * vexp(-0.5 * top);
+        add_deviance(&s->filter, v, keep(is_aimed, top),
+                     choose(is_aimed, mixture * mixture, splat(1)));
+    }
+}
+
+/* A line is no sharper than the states' rounding can follow. */
+static void find_reading(mover *p, int64_t j, int side, int output) {
+    stepper *s = steps_of(p);
+    block *b = block_of(s);
+    int m = s->m, stride = row_size(b->program);
+    vd *line = reading_at(p, b, side, 0) + output * line_size(m);
+    load_measured(b, j, output);
+    find_lines(s, output, 1, line, stride);
+    for (int v = 0; v < b->n_vectors; v++, line += stride) {
+        vd size = vabs(line[m]);
+        for (int i = 0; i < m; i++) size += vabs(line[i] * s->mean[i].v[v]);
+        line[m + 1] = vmax(line[m + 1], 1e-28 * size * size);
+    }
+}
+
+static void aim_at_readings(mover *p, int64_t j, double *z) {
+    stepper *s = steps_of(p);
+    block *b = block_of(s);
+    int is_measured = 0;
+    for (int output = 0; output < b->program->n_outputs; output++)
+        is_measured |= b->program->kinds[output] == CS_GENERAL && load_measured(b, j, output);
+    if (!is_measured) return;
+    for (int side = 0; side < 2; side++) {
+        FOR_NOISE(s, start_reading, p, side);
+        for (int pass = 1;; pass++) {
+            for (int output = 0; output < b->program->n_outputs; output++)
+                if (b->program->kinds[output] == CS_GENERAL) find_reading(p, j, side, output);
+            if (pass == MOST_READING_PASSES || !FOR_NOISE(s, follow_reading, p, side)) break;
+        }
+    }
+    FOR_NOISE(s, draw_from_readings, p, z);
+}

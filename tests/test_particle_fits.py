@@ -1,0 +1,114 @@
+"""Fits by particles where one twisted filter is not enough: ambiguous measurements, long series,
+weak noise and stiff exchange. Each is held to a closed form."""
+
+import exact
+import grids
+import numpy as np
+import pytest
+import studies
+from scipy import stats
+
+import csaem
+from csaem.data.binding.roles import Binding
+from csaem.engine.problem import Problem
+from csaem.engine.substeps import with_equal_steps
+from csaem.likelihood.particle import CorrectedLikelihood
+from csaem.likelihood.protocol import Order
+from csaem.likelihood.space import Space
+from csaem.model.scheme import may_not_commute
+from csaem.runtime.seeds import Seed
+
+# X = sinh(L), by Itô's formula, where L reverts to mu.
+SINH = """
+cosh_L = sqrt(1 + X^2); L = log(X + cosh_L)
+dX = (k*(mu - L)*cosh_L + g^2*X/2)*dt + g*cosh_L*dW; observe y ~ Normal(L, s)
+"""
+
+
+def reverting(table, k, m, g, s, w=0.0):
+    t, y = grids.wide(table)
+    grown = -np.expm1(-k * t)
+    covariance = (
+        exact.ou_covariance(t, k, g) + w**2 * np.outer(grown, grown) + s**2 * np.eye(len(t))
+    )
+    return exact.normal_logpdf(y[..., 0].T - m * grown, covariance[None]).sum()
+
+
+def test_a_measurement_that_is_both_precise_and_ambiguous():
+    """Each row gives X but for its sign, so the signs are a hidden Markov chain."""
+    model = studies.written(
+        "k = Positive(0.8); g = Positive(1); X(0) = 1; dX = -k*X*dt + g*dW;"
+        "observe y ~ Normal(X^2, 1e-9)"
+    )
+    table = csaem.simulate(model, studies.design(3, 0.5 * np.arange(1, 21)), seed=1)
+    roots = np.sqrt(grids.wide(table)[1]) * [1, -1]
+
+    def loglik(p):
+        decay = np.exp(-0.5 * p["k"])
+        sd = p["g"] * np.sqrt((1 - decay**2) / (2 * p["k"]))
+        before, belief = np.ones((3, 2)), np.full((3, 2), 0.5)
+        for x in roots:
+            move = stats.norm.pdf(x[:, None], decay * before[..., None], sd)
+            before, belief = x, np.einsum("si,sij->sj", belief, move) / np.abs(2 * x)
+        return np.log(belief.sum(axis=1)).sum()
+
+    grids.assert_near_maximum(csaem.SaemDa().fit(model, table, seed=1), loglik)
+
+
+def test_a_long_series_is_averaged_in_windows():
+    model = studies.written(
+        "k = Positive(0.7); mu = 1; g = Positive(0.4); s = Positive(0.2)" + SINH
+    )
+    table = csaem.simulate(model, studies.design(1, 0.3 * np.arange(1, 401)), seed=1)
+    fit = csaem.SaemDa().fit(model, table, seed=1)
+    grids.assert_near_maximum(fit, lambda p: reverting(table, m=1, **p))
+
+
+@pytest.mark.usefixtures("instruction_set")
+def test_particles_correct_the_gaussian_filter_with_the_stated_errors():
+    model = studies.written(
+        "k = Positive(0.7); m = Real(1); w = Positive(0.4); g = Positive(0.5); s = Positive(0.3);"
+        "mu ~ Normal(m, w)" + SINH
+    )
+    table = csaem.simulate(model, studies.design(40, 0.4 * np.arange(1, 9)), seed=1)
+    problem = with_equal_steps(Problem(Binding(model, table), 1), 12)
+    theta, free = problem.theta(None), np.ones(5, dtype=bool)
+    space = Space(problem, theta, free, ~free)
+
+    def truth(u):
+        return reverting(table, **dict(zip(space.names, space.theta(u))))
+
+    u, values, scores = space.start, [], []
+    metric = -exact.hessian(truth, u, np.full(5, 1e-3))
+    slope = np.array([truth(u + e) - truth(u - e) for e in 1e-4 * np.eye(5)]) / 2e-4
+    for seed in range(8):
+        likelihood = CorrectedLikelihood(problem, space, Seed(seed))
+        with np.errstate(all="ignore"):
+            plan = likelihood.first_plan(u, np.zeros((40, 1, 1)), metric)
+            found = likelihood.evaluate(u, plan, Order.SCORE, free)
+        values.append((found.value - truth(u)) / found.error)
+        scores.append((found.score - slope) / np.sqrt(found.score_covariance.diagonal()))
+    for z in values, *np.transpose(scores):
+        assert abs(np.mean(z)) < 4 / np.sqrt(8)
+        assert np.sum(np.square(z)) < stats.chi2(8).isf(1e-4)
+
+
+@pytest.mark.parametrize("rate", [1, 300])
+def test_a_few_steps_do_for_any_rate_of_linear_exchange(rate):
+    text = (
+        f"A(0) = 10; dA = ({rate}*(B - A) - 0.4*A)*dt + 0.3*(1 + {{}})*dW; dB = {rate}*(A - B)*dt;"
+        "observe y ~ Normal(B, 0.2)"
+    )
+    model, linear = studies.written(text.format("1e-9*A")), studies.written(text.format(0))
+    table = csaem.simulate(linear, studies.design(1, np.arange(1, 7)), seed=1)
+    found = csaem.particle_filter(model, table, particles=20_000, substeps=4, seed=1).loglik
+    assert found == pytest.approx(csaem.loglik(linear, table).value, abs=0.1)
+
+
+@pytest.mark.parametrize(
+    "noises, expected", [(("X*dW1", "Y*dW2"), False), (("Y*dW1", "X*dW2"), True)]
+)
+def test_noises_that_do_not_commute_are_known(noises, expected):
+    text = "dX = sin(Y)*dt + {}; dY = sin(X)*dt + {}; observe y ~ Normal(X, 1)".format(*noises)
+    binding = Binding(studies.written(text), studies.design(1, [1]).assign(y=0.0))
+    assert may_not_commute(binding.system(None).states) is expected
