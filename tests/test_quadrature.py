@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import studies
-from scipy import special, stats
+from scipy import linalg, special, stats
 from studies import design, written
 
 import csaem
@@ -60,6 +60,47 @@ def test_a_boundary_that_absorbs():
         for y in (0, 1, 4)
     ]
     assert_value(model, design(3, [1]).assign(y=[0, 1, 4]), np.log(chances).sum(), 0.003)
+
+
+@pytest.mark.parametrize("root", ["sqrt(X)", "sqrt(max(X, 0))", "sqrt(abs(X))", "X^0.5"])
+def test_an_extinction_that_is_measured_exactly_has_its_probability(root):
+    model = written(f"X(0) = 0.5; dX = {root}*dW; observe y = X")
+    families = np.arange(1, 40)
+    density = stats.poisson.pmf(families, 1) @ stats.gamma.pdf(0.8, families, scale=0.5)
+    assert_value(model, design(1, [1, 2, 3]).assign(y=[0.8, 0, 0]), np.log(density) - 1.6)
+
+
+def test_a_process_that_reaches_two_bounds_against_its_spectral_series():
+    model = written("X(0) = 0.3; dX = 0.5*(0.4 - X)*dt + 0.9*sqrt(X*(1 - X))*dW; observe y = X")
+    y = np.array([0.3, 0.05, 1e-4, 0.2, 0.7, 0.98, 0.9999, 0.6, 0.5, 0.01])
+    a, b, n = 0.4 / 0.81, 0.6 / 0.81, np.arange(1, 30)[:, None]
+    polynomials = special.eval_jacobi(n, b - 1, a - 1, 2 * y - 1)
+    norms = special.poch(a, n) * special.poch(b, n) / special.poch(a + b, n - 1)
+    norms /= special.factorial(n) * (2 * n + a + b - 1)
+    terms = np.exp(-n * (0.5 + 0.81 * (n - 1) / 2)) * polynomials[:, 1:] * polynomials[:, :-1]
+    wanted = np.log((1 + (terms / norms).sum(axis=0)) * stats.beta.pdf(y[1:], a, b)).sum()
+    found = csaem.loglik(model, design(1, range(1, 10)).assign(y=y[1:]), precision=4, **ONE)
+    assert found.value == pytest.approx(wanted, abs=3 * found.se) and found.se < 0.1
+
+
+@pytest.mark.usefixtures("instruction_set")
+def test_alleles_that_are_lost_or_fixed():
+    """Against Moran's chain on ever more individuals, extrapolated."""
+    model = written(
+        "X(0) = 0.3; dX = 0.5*X*(1 - X)*dt + sqrt(X*(1 - X))*dW; observe y ~ Binomial(10, X)"
+    )
+    table = design(3, [0.5, 1, 1.5]).assign(y=[1, 0, 0, 7, 10, 10, 3, 6, 2])
+
+    def chain(size):
+        x = np.arange(size + 1) / size
+        up, down = (x * (1 - x) * size * (size + side * 0.5) / 2 for side in (1, -1))
+        move = linalg.expm(0.5 * (np.diag(up[:-1], 1) + np.diag(down[1:], -1) - np.diag(up + down)))
+        densities = stats.binom.pmf(grids.wide(table)[1], 10, x)
+        return grids.filtered(move, 1.0 * np.isclose(x, 0.3)[None], densities).sum()
+
+    assert_value(model, table, 2 * chain(200) - chain(100), 0.003)
+    paths = csaem.fit(model, table, **ONE).states(times=[0.7, 1.5], draws=200)
+    assert (paths.lower >= 0).all() and (paths.upper <= 1).all() and paths.upper.max() > 0.999
 
 
 def test_a_stiff_double_well():

@@ -15,7 +15,7 @@ from ..estimation.estimates import Estimates, shifted
 from ..likelihood.tolerances import TOLERANCES
 from ..model.equations import Equations
 from ..model.language.grammar import expression_in
-from ..model.symbolic.calculus import jacobian
+from ..model.symbolic.calculus import is_positive_by_form, jacobian
 from ..model.symbolic.expressions import Expr, evaluate, inputs_of, nodes_of, substitute
 from ..runtime.errors import ModelError, suggestion
 from ..runtime.options import probability
@@ -71,7 +71,9 @@ class _Function:
             limits = [self(fit.estimates | {names[0]: x}) for x in fit.interval(names[0], z)]
             if min(limits) < value < max(limits) and not any(map(math.isnan, limits)):
                 return se, min(limits), max(limits)
-        is_positive = value > 0 and _is_positive(self.root, ranges)
+        is_positive = value > 0 and is_positive_by_form(
+            self.root, [x for x, (lower, _) in ranges.items() if lower >= 0]
+        )
         ends = ranges.get(self.root) or (0 if is_positive else -np.inf, np.inf)
         return se, *(
             (shifted(value, -z * se, *ends), shifted(value, z * se, *ends))
@@ -194,17 +196,3 @@ def _parsed(fit: Estimates, expression: str) -> _Function:
                 f"In derive: '{name}' differs between subjects or times. Use parameters."
             )
     return _Function(substitute([root], meanings)[0], dict(zip(fit.estimates, symbols)))
-
-
-def _is_positive(root: Expr, ranges: dict[Expr, tuple[float, float]]) -> bool:
-    """By its form alone."""
-    found: dict[Expr, bool] = {}
-    for x in nodes_of([root]):
-        if not x.args:
-            found[x] = x.value > 0 if x.value is not None else ranges[x][0] >= 0
-        elif x.op in ("add", "mul", "div"):
-            is_square = x.op == "mul" and x.args[0] is x.args[1]
-            found[x] = is_square or all(found[arg] for arg in x.args)
-        else:
-            found[x] = x.op in ("exp", "sqrt") or (x.op == "pow" and found[x.args[0]])
-    return found[root]

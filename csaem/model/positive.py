@@ -11,8 +11,8 @@ import numpy as np
 
 from .equations import Equations, Output, State
 from .families.measurements import normal_by_log
-from .symbolic.calculus import quotient, split_exponential
-from .symbolic.expressions import Expr, evaluate, inputs_of, nodes_of, rebuilt, rewrite
+from .symbolic.calculus import is_positive_by_form, quotient, split_exponential
+from .symbolic.expressions import Expr, evaluate, inputs_of, nodes_of, rebuilt, rewrite, substitute
 
 FLOOR = 1e-300  # not 0, so that X log(X) and the slope of sqrt(X) stay finite
 
@@ -88,6 +88,7 @@ def floored(x: Expr) -> Expr:
 
 def truncated(equations: Equations, states: list[State]) -> list[State]:
     """The states with floors under those that need them, and under roots in the noise."""
+    states = [_unguarded(equations, s) for s in states]
     parts = [x for state in states for x in (state.drift, *state.noise.values())]
     guarded = [node for node in nodes_of(parts) if node.op == "where"]
     bases = [n.args[0] for n in nodes_of(parts, guarded) if n.op in ("sqrt", "log", "pow")]
@@ -113,6 +114,34 @@ def truncated(equations: Equations, states: list[State]) -> list[State]:
         )
         for s in states
     ]
+
+
+def _unguarded(equations: Equations, state: State) -> State:
+    """People write sqrt(max(X, 0)) or sqrt(abs(X)) for the sake of a solver. Where the process
+    cannot fall below 0 that is sqrt(X), and the boundary is then known for what it is."""
+    x, zero = state.symbol, state.symbol.graph.zero
+
+    def bare(node: Expr) -> Expr | None:
+        others = [arg for arg in node.args if arg is not zero]
+        is_guard = node.op in ("max", "abs") and len(others) == 1 and _is_odd_factor(x, others[0])
+        return others[0] if is_guard else None
+
+    def in_drift(node: Expr) -> Expr | None:
+        return x if bare(node) is x else None
+
+    def in_noise(node: Expr) -> Expr | None:
+        base = bare(node.args[0]) if node.op == "sqrt" else None
+        return base.then("sqrt") if base else in_drift(node)
+
+    noise = {k: rebuilt([g], in_noise)[0] for k, g in state.noise.items()}
+    if noise == state.noise or state.is_discrete or _is_negative(equations, state.start):
+        return state
+    found = replace(state, drift=rebuilt([state.drift], in_drift)[0], noise=noise)
+    (inflow,) = substitute([found.drift], {x: zero})
+    pairs = zip(equations.parameter_symbols, equations.parameters)
+    positives = [symbol for symbol, parameter in pairs if parameter.lower >= 0]
+    is_kept = inflow is zero or is_positive_by_form(inflow, positives)
+    return found if is_kept and _is_quiet_at_zero(found) else state
 
 
 def _is_quiet_at_zero(state: State) -> bool:

@@ -4,6 +4,7 @@ That filter needs a density. A step with additive noise is normal. Otherwise it 
 that has the scheme's first three moments, and so the same weak order. But where the variance is in
 proportion to the state, the state can come arbitrarily near 0, or reach it, and no such law is
 right there. The step is then that of a Cox-Ingersoll-Ross process with the drift's local slope.
+Where the variance also vanishes at a top, as in the Wright-Fisher diffusion, it is mirrored there.
 """
 
 import math
@@ -18,7 +19,7 @@ from .positive import FLOOR, floored
 from .pseudo_observations import Measurement
 from .scheme import first_phi, second_phi
 from .symbolic.calculus import by_reciprocals, derivatives, quotient
-from .symbolic.expressions import Expr, rebuilt, substitute
+from .symbolic.expressions import Expr, affine, rebuilt, substitute
 from .symbolic.program import StepShape
 
 LARGEST_SKEW, LEAST_SKEW = 0.5, 1e-5  # of a log-normal: its SD on the log scale
@@ -29,7 +30,10 @@ LEAST_FREEDOM = 1e-9  # with none, 0 absorbs, and the density has an atom there
 
 class StepDensity(NamedTuple):
     shape: StepShape
-    results: list[Expr]  # the mean and the scale; then a skew, or the degrees of freedom
+    results: list[
+        Expr
+    ]  # the mean, the scale, a skew; the degrees of freedom at 0 and a top; the top
+    is_first_order: bool = False  # since its skewness is not the equation's
 
 
 def log_factor(output: Output, measurement: Measurement, state: Expr) -> Expr:
@@ -55,7 +59,7 @@ def step_density(states: list[State], dynamics: list[Expr], n_noises: int) -> St
         mean = (slope * graph.input("step")).then("lt", RUNAWAY).then("where", mean, math.nan)
     root_terms = [x for x in root if x is not graph.zero]
     if not states[0].is_discrete and (found := _square_root_step(states, dynamics[:n])):
-        return StepDensity(StepShape.CHI_SQUARE, found)
+        return found
     variance = graph.total(x * x for x in root)
     if not terms:
         sd = root_terms[0].then("abs") if len(root_terms) == 1 else variance.then("sqrt")
@@ -72,9 +76,9 @@ def step_density(states: list[State], dynamics: list[Expr], n_noises: int) -> St
     )
 
 
-def _square_root_step(states: list[State], means: list[Expr]) -> list[Expr] | None:
-    """The mean, the scale and the degrees of freedom of a noncentral chi-square. Time and the other
-    states are read at mid-step."""
+def _square_root_step(states: list[State], means: list[Expr]) -> StepDensity | None:
+    """A noncentral chi-square from the nearer bound. Time and the other states are read at
+    mid-step."""
     graph, x = states[0].symbol.graph, states[0].symbol
     clock, h, floor = graph.input("clock"), graph.input("step"), floored(x)
 
@@ -87,18 +91,37 @@ def _square_root_step(states: list[State], means: list[Expr]) -> list[Expr] | No
         return None
     middle = {s.symbol: (s.symbol + mean) / 2 for s, mean in zip(states[1:], means[1:])}
     drift, rate = substitute([drift, rate], middle | {clock: clock + h / 2})
-    (slope,) = derivatives([drift], x)
-    (bend,) = derivatives([slope], x)
-    least = graph.constant(1e-100)
+    least, top, top_freedom = graph.constant(1e-100), graph.constant(math.inf), graph.one
     inflow, first_rate = substitute([drift, rate], {x: least})
-    drift, slope, bend, rate = substitute([drift, slope, bend, rate], {x: x.then("max", least)})
-    slope = slope.then("min", 1 / h)
-    mean = (
-        x + drift * h * first_phi(slope * h) + rate * x * bend * (h * h / 2) * second_phi(slope * h)
+    if rate.uses([x]) and (line := affine(rate, [x])):
+        top = line[0].then("lt", 0).then("where", -line[1] / line[0], math.inf)
+        top_freedom = substitute([drift], {x: top})[0] * -4 / line[1]
+        top_freedom = line[0].then("lt", 0).then("where", top_freedom, 1)
+    (slope,), (rate_slope,) = derivatives([drift], x), derivatives([rate], x)
+    (bend,) = derivatives([slope], x)
+    inside = x.then("max", least).then("min", top)
+    drift, slope, bend, rate, rate_slope = substitute(
+        [drift, slope, bend, rate, rate_slope], {x: inside}
     )
-    growth = (slope + x * bend / 2).then("min", 1 / h)  # with which the variance is of order 2
-    scale = rate.then("max", 0) * (h / 4) * first_phi(growth * h)
-    return [mean, scale, (inflow * 4 / first_rate).then("max", LEAST_FREEDOM)]
+    slope, variance = slope.then("min", 1 / h), rate * inside
+    mean = (
+        x + drift * h * first_phi(slope * h) + variance * bend * (h * h / 2) * second_phi(slope * h)
+    )
+
+    is_mirrored = (top / 2).then("lt", x) if top.value is None else graph.zero
+    sign, distance = (
+        is_mirrored.then("where", -1, 1),
+        is_mirrored.then("where", top - inside, inside),
+    )
+    rate = is_mirrored.then("where", -rate_slope * inside, rate)
+    freedoms = [each.then("max", LEAST_FREEDOM) for each in (inflow * 4 / first_rate, top_freedom)]
+    freedom = is_mirrored.then("where", freedoms[1], freedoms[0])
+    # With this growth the variance is of order 2.
+    growth = slope + sign * distance * bend / 2
+    growth += rate_slope * (sign * drift / (rate + FLOOR) + freedom / 4 + 1)
+    scale = rate.then("max", 0) * (h / 4) * first_phi(growth.then("min", 1 / h) * h)
+    results = [mean, scale, sign, *freedoms, top]
+    return StepDensity(StepShape.CHI_SQUARE, results, is_first_order=rate_slope is not graph.zero)
 
 
 def _square(x: Expr) -> Expr:

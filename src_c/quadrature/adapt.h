@@ -56,7 +56,9 @@ static double typical_sd(const mixture *f, double *place) {
     }
     *place = heaviest->panel->steps.mean.at[NODES / 2];
     sd = fmin(sd, heaviest->panel->narrowest);
-    return f->law.shape == CS_CHI_SQUARE ? chi_square_sd(&f->law, sd, fmax(*place, 2 * sd)) : sd;
+    if (f->law.shape != CS_CHI_SQUARE) return sd;
+    double margin = fmin(2 * sd, f->law.top / 2);
+    return chi_square_sd(&f->law, sd, fmin(fmax(*place, margin), f->law.top - margin));
 }
 
 /* The widest panel that the steps with much mass allow. */
@@ -76,7 +78,9 @@ static mesh *fit_mesh(const quadrature_rule *r, mixture *f, int reuses) {
     if (!reuses) {
         double place, typical = r->width * typical_sd(f, &place);
         double unit = widest > NARROWING * typical ? fmin(typical, 0.93 * widest) : typical;
-        if (f->law.shape == CS_CHI_SQUARE)
+        if (f->law.shape == CS_CHI_SQUARE && f->law.top < INFINITY) /* which doubling must meet */
+            start_mesh(m, 0, f->law.top / exp2(fmax(round(log2(f->law.top / unit)), 0)));
+        else if (f->law.shape == CS_CHI_SQUARE)
             start_mesh(m, 0, unit * (1.25 - 0.5 * f->phase));
         else
             start_mesh(m, place - f->phase * unit, unit);
@@ -114,14 +118,15 @@ INLINE double appraise(const quadrature_rule *r, const mixture *f, cell *c) {
         logs.v[v] = log_normal_range(c->density.v[v] * c->panel->width + 1e-300, splat(0));
         total.v[v] = logs.v[v] + c->log_factor.v[v];
     }
-    if (is_bottom(c->panel, &f->law)) {
+    if (is_at_bound(c->panel, &f->law)) {
         nodal weights;
         weights_of(c->panel, &f->law, &weights);
-        double mass = log(c->density.at[0] * weights.at[0]), most = most_of(&c->log_factor);
+        int i = bound_node(c->panel);
+        double mass = log(c->density.at[i] * weights.at[i]), most = most_of(&c->log_factor);
         double range = most - least_of(&c->log_factor);
         c->curvature = c->is_level = 0, c->roughness = most > -INFINITY ? fmin(range, 1) : 0;
         c->top = mass + most + (range < INFINITY ? 0.1 * range : 0);
-        return mass + c->log_factor.at[0];
+        return mass + c->log_factor.at[i];
     }
     double seen = c->top = most_of(&total);
     if (seen == -INFINITY) return seen;

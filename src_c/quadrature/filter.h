@@ -83,7 +83,7 @@ static double log_integral(quadrature *q, mixture *f) {
 
 static void keep_point(quadrature *q, mixture *f) {
     if (q->histories)
-        keep_panel(history_of(q, f), &(panel){.left = f->point}, &(step_law){CS_GAUSSIAN},
+        keep_panel(history_of(q, f), &(panel){.left = f->point}, &(step_law){.shape = CS_GAUSSIAN},
                    &(nodal){.at = {1}}, NULL, 1);
 }
 
@@ -101,7 +101,9 @@ static void close_mixture(quadrature *q, mixture *f) {
 /* Makes a single step the whole mixture; or a point, if its noise is nothing. */
 static void start_from(mixture *f, panel *p, const step_law *law) {
     double mean = p->steps.mean.at[0], inverse = p->steps.inverse.at[0];
-    double variance = law->shape == CS_CHI_SQUARE ? mean / inverse : 1 / (inverse * inverse);
+    double variance = 1 / (inverse * inverse);
+    if (law->shape == CS_CHI_SQUARE)
+        variance = from_bound(law, p->steps.mean.v[0], p->steps.skew.v[0])[0] / inverse;
     double least = 2 * NEGLIGIBLE_NOISE * fabs(mean) + 2e-100;
     become_point(f, inverse > 0 ? mean : NAN);
     f->shift = 0;
@@ -164,7 +166,7 @@ static void step_mixture(quadrature *q, mixture *f, double steps_left) {
     for (int k = 0; q->histories && k < f->n_components; k++)
         keep_panel(history_of(q, f), f->components[k].panel, &f->law, &f->components[k].mass, next,
                    !k);
-    if (!is_same) set_law(&f->law, next->shape, next->freedom);
+    if (!is_same) set_law(&f->law, form_of(next));
     f->mesh = m, f->can_reuse = is_same, f->is_narrow = is_measured, f->shift = 0;
 }
 
@@ -239,7 +241,7 @@ static void step_mixtures(quadrature *q) {
     if (takes_all) s->taken = s->most;
 }
 
-/* The mixture's density at the one value that gives the measurement. */
+/* The mixture's density at the one value that gives the measurement; or its atom there. */
 static void measure_exactly(mixture *f, double y, double offset, double slope) {
     double x = (y - offset) / slope - f->shift, density = 0, place;
     if (!f->n_components || !slope) { /* a value that is known already says nothing, if it agrees */
@@ -248,12 +250,17 @@ static void measure_exactly(mixture *f, double y, double offset, double slope) {
         return;
     }
     nodal each;
+    int side = x > 0, is_atom = f->law.shape == CS_CHI_SQUARE &&
+                                (x == 0 || fabs(x / f->law.top - 1) < 1e-14) &&
+                                f->law.bounds[side].freedom < ABSORBING;
     for (const component *c = f->components; c < f->components + f->n_components; c++) {
-        densities_at(&f->law, &c->panel->steps, &c->mass, x, &each);
-        density += sum_of(&each);
+        if (!is_atom) densities_at(&f->law, &c->panel->steps, &c->mass, x, &each);
+        density +=
+            is_atom ? mass_absorbed(&f->law, &c->panel->steps, &c->mass, side) : sum_of(&each);
     }
     int n_factors = f->n_factors;
-    count_integral(f, log(density / fabs(slope)), f->cut / (density * typical_sd(f, &place)));
+    double width = is_atom ? 1 : typical_sd(f, &place);
+    count_integral(f, log(density / (is_atom ? 1 : fabs(slope))), f->cut / (density * width));
     f->n_factors = n_factors;
     become_point(f, x);
 }

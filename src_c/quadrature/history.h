@@ -7,8 +7,7 @@ typedef struct {
     nodal x, mass;
     nodal_steps steps;
     int starts_generation;
-    int shape; /* of its steps; -1 if the next generation does not depend on it */
-    double freedom;
+    step_form form; /* its shape is -1 if the next generation does not depend on it */
 } kept_panel;
 
 typedef struct {
@@ -25,8 +24,8 @@ static void keep_panel(history *h, const panel *p, const step_law *law, const no
     if (h->count++ >= h->room) return;
     kept_panel *to = h->panels + h->count - 1;
     nodes_of(p, law, &to->x);
-    to->mass = *mass, to->starts_generation = is_first, to->shape = next ? next->shape : -1;
-    if (next) to->steps = p->steps, to->freedom = next->freedom;
+    to->mass = *mass, to->starts_generation = is_first, to->form.shape = -1;
+    if (next) to->steps = p->steps, to->form = form_of(next);
 }
 
 /* Uses up the history. Sets the state at each row, in path[row * stride]. */
@@ -39,9 +38,9 @@ static void sample_history(history *h, int64_t n_rows, uint64_t counter, double 
         double total = 0;
         for (first = end - 1; !h->panels[first].starts_generation;) first--;
         for (kept_panel *p = h->panels + first; p < h->panels + end; p++) {
-            if (p->shape >= 0) {
-                set_law(&law, p->shape, p->freedom);
-                densities_at(&law, &p->steps, &p->mass, x, &p->mass);
+            if (p->form.shape >= 0) {
+                set_law(&law, p->form);
+                densities_at(&law, &p->steps, &p->mass, off_bounds(&law, x), &p->mass);
             }
             total += sum_of(&p->mass);
         }

@@ -9,7 +9,7 @@
 enum { MOST_PANELS = 8192, MOST_LEAVES = 3000, MOST_NUMBERED = 128, MOST_MATRICES = 1500 };
 #define LEEWAY 1.3        /* by which a panel may be wider than a new one would be made */
 #define FAINT_LEEWAY 1.85 /* for steps that carry little mass */
-#define BOTTOM_WIDTH 0.02 /* of the panel at 0, in a chi-square's scale */
+#define BOUND_WIDTH 0.02  /* of the panel at a bound, in a chi-square's scale */
 
 /* The Gauss-Legendre rule on (0, 1). */
 static const nodal PLACES = {.at = {0.019855071751231912, 0.10166676129318664, 0.2372337950418355,
@@ -76,22 +76,33 @@ INLINE panel *half_of(mesh *m, panel *p, int side) {
     return p->halves[side];
 }
 
-/* A chi-square's density is a power of x near 0, so there the rule is Gauss-Jacobi's with a single
- * node. The others, with no weight, still show what a measurement does. */
-INLINE int is_bottom(const panel *p, const step_law *law) {
-    return law->shape == CS_CHI_SQUARE && p->left == 0;
+/* A chi-square's density is a power of the distance near a bound, so there the rule is Gauss-
+ * Jacobi's with a single node. The others, with no weight, still show what a measurement does. */
+INLINE int is_at_bound(const panel *p, const step_law *law) {
+    return law->shape == CS_CHI_SQUARE && (p->left == 0 || p->left + 1.5 * p->width > law->top);
+}
+
+/* Which node that is. */
+INLINE int bound_node(const panel *p) { return p->left ? NODES - 1 : 0; }
+
+INLINE double bound_place(const panel *p, const step_law *law) {
+    double freedom = law->bounds[p->left != 0].freedom;
+    double distance = p->width * freedom / (freedom + 2);
+    return p->left ? law->top - fmax(distance, 1e-15 * law->top) : distance;
 }
 
 INLINE void nodes_of(const panel *p, const step_law *law, nodal *x) {
     EACH_PART(v) x->v[v] = p->left + p->width * PLACES.v[v];
-    if (is_bottom(p, law)) x->at[0] = p->width * law->freedom / (law->freedom + 2);
+    if (is_at_bound(p, law)) x->at[bound_node(p)] = bound_place(p, law);
 }
 
 INLINE void weights_of(const panel *p, const step_law *law, nodal *weights) {
     EACH_PART(v) weights->v[v] = p->width * WEIGHTS.v[v];
-    if (!is_bottom(p, law)) return;
-    double half = law->freedom / 2;
-    *weights = (nodal){.at = {p->width / half * pow(1 + 1 / half, half - 1)}};
+    if (!is_at_bound(p, law)) return;
+    double half = law->bounds[p->left != 0].freedom / 2, place = bound_place(p, law);
+    double distance = p->left ? law->top - place : place;
+    *weights = (nodal){0};
+    weights->at[bound_node(p)] = p->width / half * pow(p->width / distance, half - 1);
 }
 
 static void grow_to(mesh *m, double lowest, double highest) {
@@ -112,7 +123,7 @@ static void refine_for(mesh *m, panel *p, const panel *from, int reach, const st
                        double width) {
     double sd = from->narrowest, middle = p->left + p->width / 2;
     if (law->shape == CS_CHI_SQUARE)
-        sd = p->left > 0 ? chi_square_sd(law, sd, middle) : sd * BOTTOM_WIDTH / width;
+        sd = is_at_bound(p, law) ? sd * BOUND_WIDTH / width : chi_square_sd(law, sd, middle);
     int must_split = p->is_split || p->width > width * sd;
     m->has_changed |= !p->is_reached || must_split != p->is_split;
     if (must_split && p->is_reached && !p->is_split) split_leaf(m, p); /* others reach it too */

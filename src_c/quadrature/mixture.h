@@ -93,7 +93,8 @@ static void describe_steps(const quadrature_rule *r, const mixture *f, const ste
     nodal sd, series, reached, is_defined;
     EACH_PART(v) {
         vu is_sound = is_finite(s->mean.v[v] + s->skew.v[v]) & MASK(scale.v[v] < INFINITY);
-        if (law->shape == CS_CHI_SQUARE) s->mean.v[v] = vmax(s->mean.v[v], splat(0));
+        if (law->shape == CS_CHI_SQUARE)
+            s->mean.v[v] = vmin(vmax(s->mean.v[v], splat(0)), splat(law->top));
         scale.v[v] = vmax(scale.v[v], NEGLIGIBLE_NOISE * vabs(s->mean.v[v]) + 1e-100);
         is_defined.v[v] = keep(is_sound, splat(1));
     }
@@ -109,8 +110,12 @@ static void describe_steps(const quadrature_rule *r, const mixture *f, const ste
         vd size = scale.v[v];
         s->inverse.v[v] = is_defined.v[v] / size;
         sd.v[v] = size;
-        if (law->shape == CS_CHI_SQUARE)
-            sd.v[v] = vsqrt(size * vmax(4 * s->mean.v[v] - 2 * law->freedom * size, 4 * size));
+        if (law->shape == CS_CHI_SQUARE) {
+            vd mean = from_bound(law, s->mean.v[v], s->skew.v[v]);
+            vd freedom = choose(MASK(s->skew.v[v] < 0), splat(law->bounds[1].freedom),
+                                splat(law->bounds[0].freedom));
+            sd.v[v] = vsqrt(size * vmax(4 * mean - 2 * freedom * size, 4 * size));
+        }
         if (law->shape == CS_LOG_NORMAL) sd.v[v] /= 1 + vabs(s->skew.v[v]);
     }
     for (int reach = 0; reach < 2; reach++) {
@@ -139,7 +144,13 @@ static void find_steps(quadrature_rule *r, mixture *f, panel **panels, int n, st
     }
     if (is_stepped) run_at_nodes(t, CS_STEP_INPUTS, inputs, n);
     const nodal *third = shape == CS_GAUSSIAN ? NULL : result_at_nodes(t, CS_STEP_INPUTS, 2);
-    set_law(law, shape, shape == CS_CHI_SQUARE ? third->at[0] : 0);
+    step_form form = {.shape = shape};
+    if (shape == CS_CHI_SQUARE) {
+        for (int side = 0; side < 2; side++)
+            form.freedom[side] = result_at_nodes(t, CS_STEP_INPUTS, 3 + side)->at[0];
+        form.top = result_at_nodes(t, CS_STEP_INPUTS, 5)->at[0];
+    }
+    set_law(law, form);
     for (int k = 0; k < n; k++) {
         nodal_steps *s = &panels[k]->steps;
         nodal scale;
@@ -148,7 +159,7 @@ static void find_steps(quadrature_rule *r, mixture *f, panel **panels, int n, st
                                       : inputs[0] * t->state[k].v[v] + inputs[1];
             scale.v[v] =
                 is_stepped ? result_at_nodes(t, CS_STEP_INPUTS, 1)[k].v[v] : splat(inputs[2]);
-            s->skew.v[v] = shape == CS_LOG_NORMAL ? third[k].v[v] : splat(0);
+            s->skew.v[v] = third ? third[k].v[v] : splat(0);
         }
         describe_steps(r, f, law, panels[k], scale);
     }
@@ -163,7 +174,8 @@ static void widen_steps(const quadrature_rule *r, const mixture *f, const step_l
     double stretch = p->stretch;
     EACH_PART(v) {
         vd floor = splat(least);
-        if (law->shape == CS_CHI_SQUARE) floor *= least / (2 * p->steps.mean.v[v] + least);
+        if (law->shape == CS_CHI_SQUARE)
+            floor *= least / (2 * from_bound(law, p->steps.mean.v[v], p->steps.skew.v[v]) + least);
         scale.v[v] = vmax(1 / p->steps.inverse.v[v], floor);
     }
     describe_steps(r, f, law, p, scale);

@@ -109,3 +109,17 @@ def by_reciprocals(roots: list[Expr], symbols: list[Expr]) -> list[Expr]:
         return None
 
     return rebuilt(roots, multiplied)
+
+
+def is_positive_by_form(root: Expr, positives: list[Expr]) -> bool:
+    """Given that these inputs are."""
+    found: dict[Expr, bool] = {}
+    for x in nodes_of([root]):
+        if not x.args:
+            found[x] = x.value > 0 if x.value is not None else x in positives
+        elif x.op in ("add", "mul", "div"):
+            is_square = x.op == "mul" and x.args[0] is x.args[1]
+            found[x] = is_square or all(found[arg] for arg in x.args)
+        else:
+            found[x] = x.op in ("exp", "sqrt") or (x.op == "pow" and found[x.args[0]])
+    return found[root]
