@@ -71,13 +71,19 @@ def shift_between(
     )
 
 
+def _is_first_order(problem: Problem) -> bool:
+    density = problem.engine.events.mesh and problem.system.step_density
+    if not has_substeps(problem):
+        return False
+    return density.is_first_order if density else may_not_commute(problem.system.states)
+
+
 def judged(
     coarse: Plan, fine: Plan, change: StepCheck, most_shift: float, aim: float, is_fixed: bool
 ) -> Plan:
     """The plan to go on with. `aim` is that of the value."""
     count, size = coarse.steps.n_refinements + 1, abs(change.rise)
-    is_first_order = has_substeps(coarse.problem) and may_not_commute(coarse.problem.system.states)
-    left = 1 if is_first_order else LEFT_OVER
+    left = 1 if _is_first_order(coarse.problem) else LEFT_OVER
     is_slight = (
         change.shift <= most_shift and size * max(1, 1.5 * left) <= TOLERANCES.step_rise * aim
     )

@@ -108,7 +108,7 @@ def _square_root_step(states: list[State], means: list[Expr]) -> StepDensity | N
         x + drift * h * first_phi(slope * h) + variance * bend * (h * h / 2) * second_phi(slope * h)
     )
 
-    is_mirrored = (top / 2).then("lt", x) if top.value is None else graph.zero
+    is_mirrored = (top / 2).then("lt", x) if top.value != math.inf else graph.zero
     sign, distance = (
         is_mirrored.then("where", -1, 1),
         is_mirrored.then("where", top - inside, inside),
