@@ -17,6 +17,7 @@ from ..engine.substeps import (
     with_halved_steps,
     with_stiffness_resolved,
 )
+from ..model.dynamics import jumps_with_itself
 from ..model.symbolic.program import StepShape
 from ..runtime.arrays import Floats, Mask
 from ..runtime.seeds import Seed
@@ -41,7 +42,7 @@ MOST_TRIAL_PARTICLES = 512
 # Rough costs of whole fits, measured on the trial of nonlinear models. Work is in nanoseconds.
 QUADRATURE_PASSES = 80  # over all the nodes of the first rule
 PARTICLE_STEP = 50_000  # for each step, and each particle that its filter needs
-NEAR_A_BOUND = 30  # times as much, since particles overshoot it and need very short steps
+NOT_SMOOTH = 30  # times as much where a bound or a jump spoils their steps and scores
 SPARE = 1e8  # that may go on steps that are finer than they need be
 QUICK = 1e9  # so little that the choice does not matter
 
@@ -183,8 +184,9 @@ def is_cheaper(problem: Problem, theta: Floats, eta: Floats, seed: Seed) -> bool
         return work < np.inf
     if not can_twist(engine, 2):
         return True
-    if problem.engine.program.step_shape is StepShape.CHI_SQUARE:
-        by_quadrature /= NEAR_A_BOUND
+    state = problem.system.states[0]
+    if engine.program.step_shape is StepShape.CHI_SQUARE or jumps_with_itself(state):
+        by_quadrature /= NOT_SMOOTH
     sizes = Filters.chosen(engine, theta, eta, seed, MOST_TRIAL_PARTICLES).sizes
     return bool(by_quadrature < PARTICLE_STEP * float(steps @ sizes))
 

@@ -78,6 +78,11 @@ def forcings_of(states: list[State]) -> list[Expr]:
     return found
 
 
+def jumps_with_itself(state: State) -> bool:
+    nodes = nodes_of([state.drift, *state.noise.values()])
+    return any(x.op in _JUMPS and x.uses([state.symbol]) for x in nodes)
+
+
 def rhythms_of(equations: Equations, states: list[State]) -> list[Expr]:
     """What makes one dosing interval differ from the one before."""
     graph, time = equations.graph, equations.time
