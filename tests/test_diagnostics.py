@@ -1,7 +1,7 @@
 """Residuals, bands and smoothed states: calibrated under the true model, on every route."""
 
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 import exact
 import numpy as np
@@ -22,15 +22,16 @@ ROUTES = {
     "doses": EFFECT + DECAY + "observe y ~ Normal(A, s); observe z ~ StudentT(4, A/2, s)",
     "counts": EFFECT + WANDER + "observe y ~ Poisson(3*exp(X))",
     "nonlinear": EFFECT + "g = Positive(0.5); dX = (b - X^3)*dt + g*dW; observe y ~ Normal(X, s)",
-    "two noises": EFFECT + WANDER + "dZ = -Z^3*dt + s*dW2; observe y ~ Poisson(3*exp(X + Z))",
+    "particles": EFFECT + WANDER + "observe y ~ Poisson(3*exp(X))",
     "censored": EFFECT + WANDER + "observe y ~ Normal(X, s)",
 }
 Z = 4  # standard errors; the file makes about 100 such checks
 
 
-def at(sde, data, values=None):
+def at(sde, data, values=None, estimator=None):
     """A fit that stands at the declared values, or the given ones."""
-    return csaem.fit(sde, data, fixed=sde.parameters | (values or {}), seed=1, precision=0.1)
+    fit = estimator(precision=0.1).fit if estimator else partial(csaem.fit, precision=0.1)
+    return fit(sde, data, fixed=sde.parameters | (values or {}), seed=1)
 
 
 @cache
@@ -42,7 +43,8 @@ def true_fit(route):
     data = csaem.simulate(sde, rows, seed=7, hidden=True)
     if route == "censored":
         data = data.assign(cens=(data.y < 0.5) * 1, y=data.y.clip(0.5))
-    return at(sde, data.rename(columns={"X": "truth", "A": "truth"}))
+    estimator = csaem.SaemPmcmc if route == "particles" else None
+    return at(sde, data.rename(columns={"X": "truth", "A": "truth"}), estimator=estimator)
 
 
 @pytest.mark.parametrize("route", ROUTES)

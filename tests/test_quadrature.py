@@ -103,6 +103,40 @@ def test_alleles_that_are_lost_or_fixed():
     assert (paths.lower >= 0).all() and (paths.upper <= 1).all() and paths.upper.max() > 0.999
 
 
+@pytest.mark.parametrize(
+    "equations",
+    [
+        "X(0) = 1; dX = -0.8*dt + sqrt(X)*dW",
+        "X(0) ~ Normal(0.1, 1); dX = (0.5 - X)*dt + sqrt(X)*dW",
+    ],
+)
+def test_a_state_that_passes_its_bound_is_left_to_particles(equations, monkeypatch):
+    monkeypatch.undo()
+    model, table = written(f"{equations}; observe y ~ Normal(X, 0.3)"), design(1, [0.5, 2])
+    sharp = written(f"{equations}; observe y ~ Normal(X, 1e-9)")
+    paths = csaem.simulate(sharp, design(20_000, [0.5, 2]), **ONE).y.to_numpy()
+    chances = stats.norm.pdf([0.3, 0], paths.reshape(-1, 2), 0.3).prod(axis=1)
+    found = csaem.loglik(model, table.assign(y=[0.3, 0]), **ONE)
+    error = np.hypot(found.se, stats.sem(chances) / chances.mean())
+    assert found.value == pytest.approx(np.log(chances.mean()), abs=4 * error)
+
+
+def test_a_square_root_noise_that_is_switched_off():
+    model = written("X(0) = 1; dX = (0.5 - X)*dt + on*sqrt(X)*dW; observe y ~ Normal(X, 0.3)")
+    table = design(1, [1]).assign(y=0.5, on=0)
+    assert_value(model, table, stats.norm.logpdf(0.5, 0.5 + 0.5 / np.e, 0.3))
+
+
+def test_paths_that_are_undefined_are_lost_at_a_steady_rate():
+    model = written("next X ~ Normal(X/2 + 1e-9*log(X + 3), 1); observe y ~ Normal(X, 0.3)")
+    x = np.arange(-7, 7, 0.02) + 0.01
+    move = 0.02 * stats.norm.pdf(x, x[:, None] / 2) * (x > -3)[:, None]
+    belief = 0.02 * stats.norm.pdf(x) @ np.linalg.matrix_power(move, 299)
+    wanted = np.log(belief @ stats.norm.pdf(0, x, 0.3))
+    assert wanted < -2
+    assert_value(model, design(1, [300]).assign(y=0), wanted, 0.01)
+
+
 def test_a_stiff_double_well():
     model = written("X(0) = 1; dX = 20*(X - X^3)*dt + 3*dW; observe y ~ Normal(X, 0.2)")
     table, x = csaem.simulate(model, design(3, np.arange(1, 11)), **ONE), np.arange(-110, 111) / 50

@@ -25,7 +25,7 @@ from .tolerances import TOLERANCES
 
 LEFT_OVER = 1 / 3  # of a change, at the finer steps, since the scheme is of order 2
 MOST_HALVINGS = 6
-NARROWING, DEEPENING = 0.75, 10.0  # of the quadrature filter's mesh
+NARROWING, NARROWEST, DEEPENING = 0.75, 1.1, 10.0  # of the quadrature filter's mesh
 TIGHTENING, TIGHTEST = 0.05, 1e-10
 
 
@@ -47,7 +47,9 @@ def finer(plan: Plan, theta: Floats, seed: Seed) -> Problem:
     problem = with_time_resolved(plan.problem, theta, plan.mixtures.centre[:, 0], seed)
     problem = with_stiffness_resolved(problem, theta, plan.mixtures.centre[:, 0], seed)
     if mesh := problem.engine.events.mesh:
-        closer = problem.with_mesh(Mesh(NARROWING * mesh.width, mesh.depth + DEEPENING))
+        closer = problem.with_mesh(
+            Mesh(max(NARROWING * mesh.width, NARROWEST), mesh.depth + DEEPENING)
+        )
         values = [
             x.engine.conditional(theta, plan.mixtures.centre[:, :1].copy())
             for x in (problem, closer)

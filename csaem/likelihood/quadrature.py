@@ -104,9 +104,10 @@ class QuadratureLikelihood(MarginalLikelihood):
         if not self.has_fixed_steps:
             at = self.space.theta(u), plan.mixtures.centre[:, 0], self.seed
             fineness = FINENESS * 2**plan.steps.n_refinements
-            plan = replace(
-                plan, problem=with_stiffness_resolved(plan.problem, *at, fineness, MOST_GROWTH)
-            )
+            problem = with_stiffness_resolved(plan.problem, *at, fineness, MOST_GROWTH)
+            if problem is not plan.problem:
+                steps = plan.steps._replace(verdict=Steps.UNCHECKED, rises=0.0)
+                plan = replace(plan, problem=problem, steps=steps)
         if plan.tuned_at is not None and self._is_near(plan, u - plan.tuned_at):
             old, new = self.space.theta(np.array([plan.u, u]))
             old = np.where(self.space.mask(self._direct(plan)), new, old)

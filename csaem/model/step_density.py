@@ -25,6 +25,7 @@ from .symbolic.program import StepShape
 LARGEST_SKEW, LEAST_SKEW = 0.5, 1e-5  # of a log-normal: its SD on the log scale
 RUNAWAY = 2.5  # a path whose drift has this slope, times a step, is taken to have blown up
 FINEST_SD = 1e-8  # of a measurement, against its value
+MOST_FREEDOM = 1e7  # more would not fit within the narrowest step that a mesh can carry
 LEAST_FREEDOM = 1e-9  # with none, 0 absorbs, and the density has an atom there
 
 
@@ -114,7 +115,11 @@ def _square_root_step(states: list[State], means: list[Expr]) -> StepDensity | N
         is_mirrored.then("where", top - inside, inside),
     )
     rate = is_mirrored.then("where", -rate_slope * inside, rate)
-    freedoms = [each.then("max", LEAST_FREEDOM) for each in (inflow * 4 / first_rate, top_freedom)]
+    freedoms = [inflow * 4 / (first_rate + 1e-200), top_freedom]
+    # A drift that points outwards carries the state past its bound, which this law cannot follow.
+    is_outward = graph.total(each.then("lt", -LEAST_FREEDOM) for each in freedoms)
+    mean = is_outward.then("where", math.nan, mean)
+    freedoms = [each.then("max", LEAST_FREEDOM).then("min", MOST_FREEDOM) for each in freedoms]
     freedom = is_mirrored.then("where", freedoms[1], freedoms[0])
     # With this growth the variance is of order 2.
     growth = slope + sign * distance * bend / 2

@@ -31,7 +31,6 @@ typedef struct {
     int n_taken;
     panel **panels;
     nodal *values;
-    step_law next_law;
     mesh *mesh;  /* that `taken` lie in */
     double lost; /* the share of the integral that dropped mass could make */
 } adapter;
@@ -42,7 +41,6 @@ static void open_adapter(adapter *a, const block *b) {
     a->later = a->cells + MOST_LEAVES, a->taken = a->later + MOST_LEAVES;
     a->panels = SCRATCH(b->worker, panel *, MOST_LEAVES);
     a->values = SCRATCH(b->worker, nodal, MOST_LEAVES);
-    a->next_law.shape = CS_GAUSSIAN;
 }
 
 /* The SD of the steps that carry the mass, and where they lead. */
@@ -107,7 +105,7 @@ static void find_missing_steps(adapter *a, mixture *f, const cell *cells, int n)
     for (int k = 0; k < n; k++) {
         if (cells[k].panel && !cells[k].panel->has_steps) a->panels[count++] = cells[k].panel;
         if (count == PANELS_AT_ONCE || (count && k == n - 1))
-            find_steps(&a->rule, f, a->panels, count, &a->next_law), count = 0;
+            find_steps(&a->rule, f, a->panels, count, &f->next_law), count = 0;
     }
 }
 
@@ -186,7 +184,7 @@ static double refine_cells(adapter *a, mixture *f, int n, double steps_left) {
         }
         for (int first = 0; first < count; first += PANELS_AT_ONCE)
             find_steps(&a->rule, f, a->panels + first, (int)smaller(count - first, PANELS_AT_ONCE),
-                       &a->next_law);
+                       &f->next_law);
         for (cell *c = a->cells; c < a->cells + n; c++) {
             panel *p = c->panel;
             if (!p) continue;
@@ -207,7 +205,7 @@ static double refine_cells(adapter *a, mixture *f, int n, double steps_left) {
                 a->later[n_later].panel = p, a->later[n_later++].is_known = 1;
             } else {
                 if (steps_left && is_coarse(r, p))
-                    widen_steps(r, f, &a->next_law, p, fmax((double)(a->n_taken + n) / CROWDED, 1));
+                    widen_steps(r, f, &f->next_law, p, fmax((double)(a->n_taken + n) / CROWDED, 1));
                 a->taken[a->n_taken++] = *c, best_taken = fmax(best_taken, c->top);
             }
         }
@@ -256,6 +254,7 @@ static int take_leaves(adapter *a, mixture *f, mesh *m) {
     int count = 0, is_new = 0;
     nodal weights;
     find_densities(f, m, m->leaves, m->n_leaves, a->values);
+    if (m->is_full) return 0;
     for (int k = 0; k < m->n_leaves; k++) {
         panel *p = m->leaves[k];
         weights_of(p, &f->law, &weights);

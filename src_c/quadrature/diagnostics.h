@@ -2,6 +2,8 @@
 #pragma once
 #include "quadrature/filter.h"
 
+enum { LONG_HISTORY = 4000 }; /* steps; longer ones are kept one at a time, to spare memory */
+
 static quadrature *open_plain_quadrature(const cs_problem *problem, cs_worker *worker) {
     stepper *s = SCRATCH(worker, stepper, 1);
     open_stepper(s, problem, worker);
@@ -72,13 +74,14 @@ static void paths_by_quadrature(const cs_problem *problem, cs_worker *worker, co
         q->histories[i] =
             (history){.generation = generations + i * rows, .shift = shifts + i * rows};
     enlarge_histories(q, 4 * problem->events.most_slots);
-    for (; first < end; first += QUADRATURE_LANES) {
+    int count = problem->events.most_slots > LONG_HISTORY ? 1 : QUADRATURE_LANES;
+    for (; first < end; first += count) {
         uint64_t counters[QUADRATURE_LANES];
         for (int i = 0; i < QUADRATURE_LANES; i++) {
             counters[i] = stream_counter(key, (uint64_t)(first + i));
             q->mixtures[i].phase = (double)(split_mix(counters + i) >> 11) * 0x1p-53;
         }
-        do load_subjects(q, first, end, theta, eta), quadrature_filter(q);
+        do load_subjects(q, first, smaller(end, first + count), theta, eta), quadrature_filter(q);
         while (enlarge_histories(q, 0));
         for (int64_t j = 0; j < b->n_rows; j++)
             for (int i = 1; i < n; i++) record(b, j, path + j * n + i, states + i, n);

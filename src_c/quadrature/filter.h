@@ -45,7 +45,7 @@ static quadrature *open_quadrature(stepper *s) {
         open_mesh(f->meshes, &room), open_mesh(f->meshes + 1, &room);
         f->components = components + i * MOST_LEAVES, f->factors = factors + i * q->most_factors;
         f->last_step = inputs + i * each, f->next_step = f->last_step + n_step;
-        f->phase = 0.5;
+        f->phase = 0.5, f->law = f->next_law = (step_law){.shape = CS_GAUSSIAN};
     }
     return q;
 }
@@ -127,7 +127,18 @@ static void start_mixture(quadrature *q, mixture *f) {
     }
     describe_steps(&q->adapter.rule, f, &law, p, scale);
     start_from(f, p, &law);
-    f->last_step[q->adapter.rule.n_step_inputs - 1] = NAN;
+    fill(f->last_step, q->adapter.rule.n_step_inputs, NAN);
+}
+
+/* A chi-square cannot step from below 0, where a normal start may lie. */
+static int starts_outside(const mixture *f) {
+    double outside = !f->n_components && f->point + f->shift < 0;
+    nodal x;
+    for (const component *c = f->components; c < f->components + f->n_components; c++) {
+        nodes_of(c->panel, &f->law, &x);
+        for (int i = 0; i < NODES; i++) outside += x.at[i] + f->shift < 0 ? c->mass.at[i] : 0;
+    }
+    return f->next_law.shape == CS_CHI_SQUARE && outside > DROPPED_ERROR;
 }
 
 static void step_point(quadrature *q, mixture *f) {
@@ -135,8 +146,9 @@ static void step_point(quadrature *q, mixture *f) {
     keep_point(q, f);
     panel *p = lone_panel(f, f->point);
     f->law.shape = CS_GAUSSIAN;
-    find_steps(&q->adapter.rule, f, &p, 1, &q->adapter.next_law);
-    start_from(f, p, &q->adapter.next_law);
+    find_steps(&q->adapter.rule, f, &p, 1, &f->next_law);
+    if (starts_outside(f)) give_up_filter(f);
+    if (f->progress == RUNNING) start_from(f, p, &f->next_law);
 }
 
 /* Takes the step whose inputs are in `next_step`. */
@@ -161,8 +173,9 @@ static void step_mixture(quadrature *q, mixture *f, double steps_left) {
         for (const cell *c = a->taken; value > -INFINITY && c < a->taken + a->n_taken; c++)
             add_component(f, c->panel, &c->density, much);
     }
-    if (!f->n_components && f->progress == RUNNING) give_up_filter(f);
-    const step_law *next = is_same ? &f->law : &a->next_law;
+    int is_outside = f->law.shape != f->next_law.shape && starts_outside(f);
+    if ((is_outside || !f->n_components) && f->progress == RUNNING) give_up_filter(f);
+    const step_law *next = is_same ? &f->law : &f->next_law;
     for (int k = 0; q->histories && k < f->n_components; k++)
         keep_panel(history_of(q, f), f->components[k].panel, &f->law, &f->components[k].mass, next,
                    !k);
@@ -186,15 +199,27 @@ static double change_since(const mixture *f, const component *before, int count)
     return ratio[1] / ratio[0] - 1;
 }
 
-/* Takes all but the last of so many like steps. Once the mixture is stationary, the rest would
- * change nothing. */
+static double log_mass_of(const mixture *f) {
+    double total = 0;
+    for (int k = 0; k < f->n_components; k++) total += sum_of(&f->components[k].mass);
+    return f->loglik + log(total);
+}
+
+/* Takes all but the last of so many like steps. Once the mixture's shape is stationary, each of the
+ * rest would only lose the same share, on paths that are undefined. */
 static void repeat_steps(quadrature *q, mixture *f, double count) {
     component before[MOST_COMPARED];
+    double mass_before = 0;
     for (int taken = 1, n_before = 0; count > 1 && f->progress == RUNNING; taken++) {
         step_mixture(q, f, count--);
         if (taken % STEPS_PER_COMPARISON) continue;
         double change = f->can_reuse ? change_since(f, before, n_before) : INFINITY;
-        if (n_before && change * count < STATIONARY * STEPS_PER_COMPARISON) return;
+        double mass = log_mass_of(f);
+        if (n_before && change * count < STATIONARY * STEPS_PER_COMPARISON) {
+            f->loglik += (mass - mass_before) * (count - 1) / STEPS_PER_COMPARISON;
+            return;
+        }
+        mass_before = mass;
         n_before = f->n_components <= MOST_COMPARED ? f->n_components : 0;
         memcpy(before, f->components, sizeof(component) * (size_t)n_before);
         cs_checkpoint(block_of(q->steps)->worker);

@@ -34,8 +34,8 @@ typedef struct {
     double shift;          /* the doses since; the state is x + shift */
     component *components; /* their masses add up to 1 */
     int n_components, n_factors;
-    int is_narrow; /* whether the components may be no wider than one step */
-    step_law law;
+    int is_narrow;          /* whether the components may be no wider than one step */
+    step_law law, next_law; /* of the components' steps, and of those from new nodes */
     factor *factors;
     double *last_step, *next_step; /* their inputs, and then the shift */
     mesh meshes[2], *mesh;         /* that of the components is never the one to be started anew */
