@@ -93,7 +93,10 @@ def judged(
     verdict = Steps.SUFFICIENT if is_slight else Steps.TOO_LONG
     # Richardson's extrapolation spares a fit the finer steps, if they would hardly move it.
     extrapolates = (
-        is_slight and change.shift <= most_shift / 5 and np.ndim(change.rises) > 0 and not is_fixed
+        is_slight
+        and change.shift * (1 + left) ** 2 <= most_shift / 2
+        and np.ndim(change.rises) > 0
+        and not is_fixed
     )
     rises, change = change.rises, change._replace(rises=0.0)
     # The subjects' changes may cancel by chance, and what is left of them need not.
