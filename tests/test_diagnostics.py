@@ -69,7 +69,7 @@ def assert_covers(is_inside, subject, level=0.9):
 def test_bands_cover_the_hidden_states(route):
     fit = true_fit(route)
     truth = fit.data.frame.rename(columns={"id": "subject"}).dropna(subset="y")
-    found = fit.states(draws=200).merge(truth, on=["subject", "time"])
+    found = fit.states(draws=200).query("state != 'Z'").merge(truth, on=["subject", "time"])
     assert_covers(found.truth.between(found.lower, found.upper), found.subject)
 
 

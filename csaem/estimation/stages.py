@@ -182,8 +182,9 @@ class Stages:
         likelihood, among, curvature = self.exact, warm.among, warm.curvature
         plan = likelihood.first_plan(near.u, near.draws, warm.metric)
         plan = plan if curvature is None else likelihood.adapted(plan)
-        # The information costs particles so much that even a doubtful metric does for first steps.
-        is_curved = curvature is not None or (warm.modes and plan.filters)
+        # The information costs particles so much that a doubtful metric does for first steps.
+        is_twisted = plan.filters and plan.filters.tempering.all()
+        is_curved = curvature is not None or (warm.modes and is_twisted)
         order = Order.SCORE if takes_steps and is_curved else Order.INFORMATION
         first = likelihood.evaluate(near.u, plan, order, among)
         if curvature is None and first.information is None:  # a guess, to be renewed after a rise
