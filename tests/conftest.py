@@ -2,7 +2,7 @@ import pytest
 from hypothesis import settings
 
 from csaem.estimation import quadrature as estimation
-from csaem.likelihood import quadrature as likelihood
+from csaem.likelihood import routing
 from csaem.runtime import native
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -18,7 +18,7 @@ def instruction_set(request):
 
 
 def take_route(monkeypatch, name):
-    for module in estimation, likelihood:
+    for module in estimation, routing:
         monkeypatch.setattr(module, "is_cheaper", lambda *_: name == "quadrature")
     return name
 

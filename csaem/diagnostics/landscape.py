@@ -5,8 +5,8 @@ import pandas as pd
 
 from ..engine.substeps import COARSE, with_enough_steps, with_halved_steps
 from ..estimation.estimates import Estimates, shifted
-from ..likelihood.particle import exact_likelihood
 from ..likelihood.protocol import Order
+from ..likelihood.routing import exact_likelihood
 from ..likelihood.space import Space
 from ..likelihood.tolerances import TOLERANCES
 from ..runtime.arrays import Floats

@@ -10,9 +10,8 @@ from ..engine.problem import Problem
 from ..engine.substeps import COARSE, with_enough_steps
 from ..likelihood.filters import require_room
 from ..likelihood.modes import possible_effects
-from ..likelihood.particle import exact_likelihood
 from ..likelihood.protocol import Order
-from ..likelihood.quadrature import routed
+from ..likelihood.routing import exact_likelihood, routed
 from ..likelihood.rules import MOST_GRID_EFFECTS
 from ..likelihood.space import Space
 from ..likelihood.tolerances import TOLERANCES

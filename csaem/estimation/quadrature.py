@@ -6,7 +6,7 @@ import numpy as np
 
 from ..data.binding.roles import Binding
 from ..data.layout import Mesh
-from ..likelihood.quadrature import is_cheaper
+from ..likelihood.routing import is_cheaper
 from ..model.parameters import Values
 from ..model.structure import System
 from ..model.symbolic.program import Motion

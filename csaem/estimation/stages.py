@@ -14,10 +14,10 @@ from ..likelihood.filters import gaussian_errors, require_room
 from ..likelihood.laplace import LaplaceLikelihood, Modes
 from ..likelihood.marginal import MarginalLikelihood
 from ..likelihood.modes import modes_near
-from ..likelihood.particle import exact_likelihood
 from ..likelihood.plan import Plan
 from ..likelihood.protocol import Estimate, Order
 from ..likelihood.quadrature import values_at
+from ..likelihood.routing import exact_likelihood
 from ..likelihood.space import Space
 from ..likelihood.tolerances import TOLERANCES
 from ..optimize.maximise import Findings, Outcome, maximise

@@ -68,7 +68,7 @@ class Filters:
         rows = np.diff(engine.events.first_row)
         window = max(WINDOW, -(-int(rows.max()) // MOST_WINDOWS))
         each = ISLAND * np.ceil(self.sizes * np.minimum(window / rows, 1) / ISLAND).astype(int)
-        sizes = self.islands * np.minimum(each, room_for(engine))
+        sizes = self.islands * np.minimum(each, max(room_for(engine) // self.islands, ISLAND))
         settings = Proposal.TWISTED, sizes, self.tempering, RESAMPLE_BELOW, key
         return engine.using(Particles(*settings, islands=self.islands, window=window))
 

@@ -25,9 +25,7 @@ from .integration import ErrorNorm, integrate, single
 from .marginal import MarginalLikelihood
 from .plan import Integral, Plan, Steps
 from .protocol import Estimate, Order
-from .quadrature import QuadratureLikelihood
 from .rules import Rules
-from .space import Space
 from .tolerances import TOLERANCES
 
 MOST_PARTICLES = 4096
@@ -182,7 +180,7 @@ class FilteredLikelihood(MarginalLikelihood):
         problem = with_stable_steps(
             plan.problem, self.space.theta(plan.u), _typical(plan), self.seed
         )
-        return replace(plan, problem=problem) if has_room(problem, 2) else plan
+        return plan.with_finer_steps(problem) if has_room(problem, 2) else plan
 
     def _with_problem(self, plan: Plan, problem: Problem) -> Plan:
         return self._moved(replace(plan, problem=problem, tuned_at=None), plan.u)
@@ -338,22 +336,3 @@ def _placed(plan: Plan, z: Floats) -> Floats:
 
 def _typical(plan: Plan) -> Floats:
     return _placed(plan, 0 * plan.mixtures.centre[:, 0])
-
-
-def exact_likelihood(
-    problem: Problem,
-    space: Space,
-    seed: Seed,
-    precision: float = 1.0,
-    has_fixed_steps: bool = False,
-    particles: int | None = None,
-    is_nearly_gaussian: bool = False,
-) -> MarginalLikelihood:
-    """By the quadrature filter if the problem has a mesh, or by particles if it needs them."""
-    if problem.engine.events.mesh:
-        return QuadratureLikelihood(problem, space, seed, precision, has_fixed_steps)
-    if problem.needs_particles:
-        is_corrected = is_nearly_gaussian and problem.engine.n_effects
-        kind = CorrectedLikelihood if is_corrected else ParticleLikelihood
-        return kind(problem, space, seed, precision, has_fixed_steps, particles)
-    return MarginalLikelihood(problem, space, seed, precision, has_fixed_steps)

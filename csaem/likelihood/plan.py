@@ -1,7 +1,7 @@
 """How the exact likelihood is to be computed near one value of the parameters."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -84,6 +84,13 @@ class Plan:
         """The latest values, extrapolated to steps with no error where that has been measured."""
         assert self.integral
         return self.integral.by_subject + self.steps.rises
+
+    def with_finer_steps(self, problem: Problem) -> "Plan":
+        """What was found about the earlier steps no longer holds."""
+        if problem is self.problem:
+            return self
+        steps = self.steps._replace(verdict=Steps.UNCHECKED, rises=0.0)
+        return replace(self, problem=problem, steps=steps, coarser=None, concluded=None)
 
     def whole_error(self, error: float) -> float:
         """Adds those of the steps and of the unreached mass to the rules' own."""

@@ -9,7 +9,6 @@ from functools import cached_property
 
 import numpy as np
 
-from ..data.layout import Mesh
 from ..engine.problem import Problem
 from ..engine.substeps import (
     MOST_SUBSTEPS,
@@ -17,14 +16,9 @@ from ..engine.substeps import (
     with_halved_steps,
     with_stiffness_resolved,
 )
-from ..model.dynamics import jumps_with_itself
-from ..model.symbolic.program import StepShape
 from ..runtime.arrays import Floats, Mask
-from ..runtime.seeds import Seed
 from .differences import Spacing
-from .filters import FEWEST, Filters, can_twist
 from .marginal import MarginalLikelihood
-from .modes import first_modes
 from .plan import Plan, StepCheck, Steps
 from .protocol import Estimate, Order
 from .rules import Rules
@@ -38,13 +32,8 @@ MOST_GROWTH = 8  # of the steps in one move; a longer move only probes a boundar
 FEW_ROWS = (
     300  # with more, the steps' error may grow in step, since the likelihood's curvature does
 )
-MOST_TRIAL_PARTICLES = 512
-# Rough costs of whole fits, measured on the trial of nonlinear models. Work is in nanoseconds.
-QUADRATURE_PASSES = 80  # over all the nodes of the first rule
-PARTICLE_STEP = 50_000  # for each step, and each particle that its filter needs
-NOT_SMOOTH = 30  # times as much where a bound or a jump spoils their steps and scores
-SPARE = 1e8  # that may go on steps that are finer than they need be
-QUICK = 1e9  # so little that the choice does not matter
+QUADRATURE_PASSES = 80  # that a typical fit makes, over all the nodes of the first rule
+SPARE = 1e8  # nanoseconds that may go on steps that are finer than they need be
 
 
 @dataclass(frozen=True)
@@ -105,9 +94,7 @@ class QuadratureLikelihood(MarginalLikelihood):
             at = self.space.theta(u), plan.mixtures.centre[:, 0], self.seed
             fineness = FINENESS * 2**plan.steps.n_refinements
             problem = with_stiffness_resolved(plan.problem, *at, fineness, MOST_GROWTH)
-            if problem is not plan.problem:
-                steps = plan.steps._replace(verdict=Steps.UNCHECKED, rises=0.0)
-                plan = replace(plan, problem=problem, steps=steps)
+            plan = plan.with_finer_steps(problem)
         if plan.tuned_at is not None and self._is_near(plan, u - plan.tuned_at):
             old, new = self.space.theta(np.array([plan.u, u]))
             old = np.where(self.space.mask(self._direct(plan)), new, old)
@@ -131,7 +118,7 @@ class QuadratureLikelihood(MarginalLikelihood):
         allowed = TOLERANCES.first_step_rise * max(problem.n_measurements.sum() / FEW_ROWS, 1)
         problem = with_stiffness_resolved(problem, theta, eta, self.seed, FINENESS)
         coarse, count, rise = values_at(problem, theta, eta), 0, 0.0
-        work = problem.engine.quadrature_work(theta, eta.copy()).sum() * _nodes(problem)
+        work = problem.engine.quadrature_work(theta, eta.copy()).sum() * typical_nodes(problem)
         while count < MOST_SETTLINGS:
             finer = with_halved_steps(problem)
             if finer.engine.most_slots > MOST_SUBSTEPS:
@@ -164,7 +151,7 @@ def _rules(problem: Problem) -> Rules:
     return replace(rules, is_costly=True)
 
 
-def _nodes(problem: Problem) -> float:
+def typical_nodes(problem: Problem) -> float:
     """For each subject, in a typical pass."""
     rules = _rules(problem)
     return float(sum(side**rules.n_effects for side in rules.sides[:2]) or rules.sizes[0])
@@ -172,31 +159,3 @@ def _nodes(problem: Problem) -> float:
 
 def values_at(problem: Problem, theta: Floats, eta: Floats) -> Floats:
     return problem.engine.conditional(theta, eta[:, None].copy())[:, 0]
-
-
-def is_cheaper(problem: Problem, theta: Floats, eta: Floats, seed: Seed) -> bool:
-    """Whether a fit by quadrature would take less work than one by particles. Both are tried on the
-    data, and their operations are counted, so that a seed always makes the same choice."""
-    engine = problem.with_mesh(None).engine
-    work = float(problem.with_mesh(Mesh()).engine.quadrature_work(theta, eta).sum())
-    by_quadrature = work * _nodes(problem) * QUADRATURE_PASSES
-    steps = np.add.reduceat(engine.events.substeps + 1, engine.events.first_row[:-1])
-    if by_quadrature < max(PARTICLE_STEP * FEWEST * steps.sum(), QUICK) or work == np.inf:
-        return work < np.inf
-    if not can_twist(engine, 2):
-        return True
-    state = problem.system.states[0]
-    if engine.program.step_shape is StepShape.CHI_SQUARE or jumps_with_itself(state):
-        by_quadrature /= NOT_SMOOTH
-    sizes = Filters.chosen(engine, theta, eta, seed, MOST_TRIAL_PARTICLES).sizes
-    return bool(by_quadrature < PARTICLE_STEP * float(steps @ sizes))
-
-
-def routed(problem: Problem, theta: Floats, seed: Seed) -> Problem:
-    """With a mesh, if the quadrature filter can take the problem and is the cheaper."""
-    if not problem.system.step_density:
-        return problem
-    eta = np.nan_to_num(first_modes(problem.engine, theta, seed).centre[:, 0]).copy()
-    if not is_cheaper(problem, theta, eta, seed.branch("route")):
-        return problem
-    return problem.with_mesh(Mesh())

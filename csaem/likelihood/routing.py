@@ -1,0 +1,69 @@
+"""Which exact likelihood suits a problem: by the Kalman filter, by quadrature or by particles."""
+
+import numpy as np
+
+from ..data.layout import Mesh
+from ..engine.problem import Problem
+from ..model.dynamics import jumps_with_itself
+from ..model.symbolic.program import StepShape
+from ..runtime.arrays import Floats
+from ..runtime.seeds import Seed
+from .filters import FEWEST, Filters, can_twist
+from .marginal import MarginalLikelihood
+from .modes import first_modes
+from .particle import CorrectedLikelihood, ParticleLikelihood
+from .quadrature import QUADRATURE_PASSES, QuadratureLikelihood, typical_nodes
+from .space import Space
+
+MOST_TRIAL_PARTICLES = 512
+# Rough costs of whole fits, in nanoseconds.
+PARTICLE_STEP = 50_000  # for each step, and each particle that its filter needs
+NOT_SMOOTH = 30  # times as much where a bound or a jump spoils their steps and scores
+QUICK = 1e9  # so little that the choice does not matter
+
+
+def exact_likelihood(
+    problem: Problem,
+    space: Space,
+    seed: Seed,
+    precision: float = 1.0,
+    has_fixed_steps: bool = False,
+    particles: int | None = None,
+    is_nearly_gaussian: bool = False,
+) -> MarginalLikelihood:
+    """By the quadrature filter if the problem has a mesh, or by particles if it needs them."""
+    if problem.engine.events.mesh:
+        return QuadratureLikelihood(problem, space, seed, precision, has_fixed_steps)
+    if problem.needs_particles:
+        is_corrected = is_nearly_gaussian and problem.engine.n_effects
+        kind = CorrectedLikelihood if is_corrected else ParticleLikelihood
+        return kind(problem, space, seed, precision, has_fixed_steps, particles)
+    return MarginalLikelihood(problem, space, seed, precision, has_fixed_steps)
+
+
+def is_cheaper(problem: Problem, theta: Floats, eta: Floats, seed: Seed) -> bool:
+    """Whether a fit by quadrature would take less work than one by particles. Both are tried on the
+    data, and their operations are counted, so that a seed always makes the same choice."""
+    engine = problem.with_mesh(None).engine
+    work = float(problem.with_mesh(Mesh()).engine.quadrature_work(theta, eta).sum())
+    by_quadrature = work * typical_nodes(problem) * QUADRATURE_PASSES
+    steps = np.add.reduceat(engine.events.substeps + 1, engine.events.first_row[:-1])
+    if by_quadrature < max(PARTICLE_STEP * FEWEST * steps.sum(), QUICK) or work == np.inf:
+        return work < np.inf
+    if not can_twist(engine, 2):
+        return True
+    state = problem.system.states[0]
+    if engine.program.step_shape is StepShape.CHI_SQUARE or jumps_with_itself(state):
+        by_quadrature /= NOT_SMOOTH
+    sizes = Filters.chosen(engine, theta, eta, seed, MOST_TRIAL_PARTICLES).sizes
+    return bool(by_quadrature < PARTICLE_STEP * float(steps @ sizes))
+
+
+def routed(problem: Problem, theta: Floats, seed: Seed) -> Problem:
+    """With a mesh, if the quadrature filter can take the problem and is the cheaper."""
+    if not problem.system.step_density:
+        return problem
+    eta = np.nan_to_num(first_modes(problem.engine, theta, seed).centre[:, 0]).copy()
+    if not is_cheaper(problem, theta, eta, seed.branch("route")):
+        return problem
+    return problem.with_mesh(Mesh())
