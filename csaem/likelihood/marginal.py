@@ -265,7 +265,10 @@ class MarginalLikelihood:
             self.space.mask(direct),
             plan.is_matched & is_short & self.is_smooth,
         )
-        return replace(plan, u=u, mixtures=mixtures)
+        levels = plan.levels
+        if not is_short:  # as along a profile, where a rough information will do
+            levels = np.vstack([levels[:2], np.minimum(levels[2], levels[1])])
+        return replace(plan, u=u, mixtures=mixtures, levels=levels)
 
     def _solver_error(self, plan: Plan) -> float:
         """By about so much the value jumps when an ODE solver changes its steps."""

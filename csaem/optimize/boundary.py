@@ -21,6 +21,7 @@ from .trust_region import Iterate, Optimiser
 
 FAR = 20.0  # on the log or logit scale
 HEADING, GENTLE = 0.3, 0.3  # a step and a slope that suggest a boundary
+HOPELESS = 30.0  # a fall in the log-likelihood
 STRIDE, LONGEST_STRIDE, MOST_PROBES = 0.7, 4.0, 20
 
 
@@ -81,8 +82,9 @@ def way_in(
         """The profile's slope inwards, and the least that can be told from none."""
         there = optimiser.at(origin, _with(edge.u, k, x))
         least = 2 * (edge.resolution + there.error_along(unit))
-        if there.value == -np.inf:
-            return there, -np.inf, least
+        fall = edge.value - there.value
+        if fall == np.inf or (there.estimate.is_stochastic and fall > HOPELESS):
+            return there, -np.inf, least  # a noisy slope means nothing so far down
         others = replace(there, held=there.held | (unit != 0))
         # That gain grows at most with the fourth power of the distance.
         adapted = 4 * (others.model.decrement - edge.model.decrement - 2 * others.noise)
