@@ -55,6 +55,20 @@ def test_a_measurement_that_is_both_precise_and_ambiguous():
     grids.assert_near_maximum(csaem.SaemDa().fit(model, table, seed=1), loglik)
 
 
+@pytest.mark.usefixtures("by_particles")
+@pytest.mark.parametrize("curve", ["X^2/(1 + X^2)", "log(X^2)", "exp(-X^2)"])
+def test_both_readings_are_found_where_newtons_method_would_overshoot(curve):
+    model = studies.written(f"X(0) = 1; dX = -X*dt + dW; observe y ~ Normal({curve}, 1e-6)")
+    size = np.abs(np.random.default_rng(1).normal(0, 0.7, 8))
+    function = eval(f"lambda X: {curve.replace('^', '**')}", {"log": np.log, "exp": np.exp})
+    slopes, sd = function(size + 1e-20j).imag * 1e20, np.sqrt((1 - np.exp(-2)) / 2)
+    before, belief = np.ones(1), np.ones(1)
+    for x in size[:, None] * [1, -1]:
+        before, belief = x, belief @ stats.norm.pdf(x, before[:, None] / np.e, sd)
+    found = csaem.loglik(model, studies.design(1, range(1, 9)).assign(y=function(size)), seed=1)
+    grids.assert_loglik(found, np.log(belief.sum() / np.abs(slopes).prod()))
+
+
 def test_a_long_series_is_averaged_in_windows():
     model = studies.written(
         "k = Positive(0.7); mu = 1; g = Positive(0.4); s = Positive(0.2)" + SINH

@@ -21,6 +21,7 @@ typedef struct mover {
     double *held;             /* like z: a place or a bridge's residual; NaN where z stands */
     int64_t row_slot;         /* of the row to be reached, if one bridge leads there; or -1 */
     vd *readings;             /* [2][vectors][outputs]: the lines of readings.h */
+    vd *searches;             /* [vectors][states + 2]: where it has got to */
     int any_held, all_held;   /* whether the tempering is 0 */
     vd *followed;             /* [slots][vectors][q]: the noise on the path of the linearisation */
     double eagerness;         /* if not 0, the share of its proposed change that this noise makes */
@@ -42,6 +43,7 @@ static void open_mover(mover *p, const cs_problem *problem, cs_worker *worker) {
     p->layout = NULL, p->backward = NULL, p->owner = NULL, p->random = NULL, p->z = NULL;
     p->witness = NULL, p->n_matched = VECTORS, p->any_held = p->all_held = 0;
     p->readings = SCRATCH(worker, vd, 2 * VECTORS * row_size(&problem->program));
+    p->searches = SCRATCH(worker, vd, VECTORS * (problem->program.n_states + 2));
 }
 
 static int has_general(const cs_program *p) {

@@ -1,13 +1,14 @@
 /* Aims the last step of an untwisted particle at a measurement that may be precise and ambiguous.
  *
  * Gauss-Newton from either side of the particle's own prediction finds two readings of the row,
- * such as the two signs of a root. The step is drawn from a mixture of Laplace's approximations at
- * those, and of the model's own noise, which bounds the weights.
+ * such as the two signs of a root. Its moves have a trust radius, and go back if they cross a turn
+ * of the measurement, so each side keeps to its own branch. The step is drawn from a mixture of
+ * Laplace's approximations at those, and of the model's own noise, which bounds the weights.
  */
 #pragma once
 #include "filters/mover.h"
 
-enum { MOST_READING_PASSES = 20 };
+enum { MOST_READING_PASSES = 40 };
 #define READING_START 2.5 /* in SDs of the step */
 #define UNAIMED_SHARE 0.1
 #define LESSER_READING 0.05 /* the least of the rest that each reading gets */
@@ -26,11 +27,30 @@ INLINE belief given_reading(mover *p, int side, int v, vd *room, int m, int q) {
     return e;
 }
 
+/* A search's last move[m], the change that its lines foresaw from that, and its radius in SDs. */
+INLINE vd *search_at(const mover *p, int v, int m) { return p->searches + v * (m + 2); }
+
 INLINE void start_reading(mover *p, int side, int m, int q) {
     stepper *s = steps_of(p);
     WORKSPACE(noise, s, m, q);
     for (int k = 0; k < q; k++) noise[k] = splat(side ? READING_START : -READING_START);
-    for (int v = 0; v < block_of(s)->n_vectors; v++) end_step(s, m, q, v, noise, 0);
+    for (int v = 0; v < block_of(s)->n_vectors; v++) {
+        end_step(s, m, q, v, noise, 0);
+        for (int i = 0; i < m + 2; i++) search_at(p, v, m)[i] = splat(i > m);
+    }
+}
+
+/* The change in the measurements that a reading's lines foresee from a move, in their SDs. */
+INLINE vd foreseen(mover *p, int side, int v, const vd *move, int m, vu *matters) {
+    const block *b = block_of(steps_of(p));
+    const vd *line = reading_at(p, b, side, v);
+    vd total = {0};
+    for (int output = 0; output < b->program->n_outputs; output++, line += line_size(m)) {
+        if (b->program->kinds[output] != CS_GENERAL) continue;
+        vd change = inner(m, line, move) / vsqrt(line[m + 1]);
+        *matters |= MASK(vabs(change) > 1), total += keep(is_finite(change), change);
+    }
+    return total;
 }
 
 /* Moves the states to the step's mean given a reading's lines, and returns whether any moved. Those
@@ -44,14 +64,25 @@ INLINE int follow_reading(mover *p, int side, int m, int q) {
         belief e = given_reading(p, side, v, move + m, m, q);
         for (int i = 0; i < m; i++)
             move[i] = e.mean[i] + inner(q, e.loadings + i * q, e.centre) - b->states[i].v[v];
-        vu moves = {0};
-        const vd *line = reading_at(p, b, side, v);
-        for (int output = 0; output < b->program->n_outputs; output++, line += line_size(m)) {
-            if (b->program->kinds[output] != CS_GENERAL) continue;
-            vd change = inner(m, line, move);
-            moves |= MASK(change * change > line[m + 1]);
+        vu moves = {0}, unused = {0};
+        vd *last = search_at(p, v, m), length = {0}, onward = {0};
+        vu has_crossed = MASK(foreseen(p, side, v, last, m, &unused) * last[m] < 0);
+        vd change = foreseen(p, side, v, move, m, &moves);
+        for (int i = 0; i < m; i++) {
+            vd inverse = 1 / (inner(q, e.loadings + i * q, e.loadings + i * q) + 1e-300);
+            vd square = move[i] * move[i] * inverse;
+            length = vmax(length, keep(MASK(inverse < 1e299), square));
+            onward += keep(MASK(inverse < 1e299), move[i] * last[i] * inverse);
         }
-        for (int i = 0; i < m; i++) b->states[i].v[v] += keep(moves, move[i]);
+        moves |= has_crossed;
+        vd factor = choose(has_crossed | MASK(onward < 0), splat(0.5), splat(1.2));
+        last[m + 1] *= choose(moves, factor, splat(1));
+        vd share = vmin(last[m + 1] / vsqrt(length), splat(1));
+        last[m] = choose(has_crossed, last[m], keep(moves, change));
+        for (int i = 0; i < m; i++) {
+            last[i] = choose(has_crossed, 0.5 * last[i], keep(moves, share * move[i]));
+            b->states[i].v[v] += choose(has_crossed, -last[i], last[i]);
+        }
         any_moves |= moves & MASK(p->tempering.v[v] == 0);
     }
     return any(any_moves);
