@@ -135,7 +135,9 @@ def by_bootstrap(
             continue
         mean = x[family.measured]
         law = stats.lognorm(p["s"], scale=mean) if family.is_positive else stats.norm(mean, p["s"])
-        weights = np.nan_to_num(law.pdf(y[:, None])) + 1e-300
+        weights = np.nan_to_num(law.pdf(y[:, None]))
+        if not weights.any(axis=2).all():  # its steps are too long for these values
+            return np.nan, np.nan
         total += np.log(weights.mean(axis=2))
         # Systematic resampling of all the filters at once.
         edges = (weights / weights.sum(axis=2, keepdims=True)).cumsum()

@@ -26,6 +26,7 @@ from .tolerances import TOLERANCES
 
 SPACING = Spacing(0.05, 0.05)  # long enough to see past the changes of an adaptive mesh
 MESH_ERROR = 3e-5  # typically, in each row
+VAST = 10.0  # a rise in the log of an SD
 MOST_SETTLINGS = 3
 FINENESS = 2  # steps in a time of relaxation; with fewer, their error has a slope of its own
 MOST_GROWTH = 8  # of the steps in one move; a longer move only probes a boundary
@@ -48,6 +49,8 @@ class QuadratureLikelihood(MarginalLikelihood):
     def evaluate(self, u: Floats, plan: Plan, order: Order, among: Mask) -> Estimate[Plan]:
         """The steps' error changes with the parameters by about its own size. That is slight beside
         a curvature, but along a ridge it would pass for a slope."""
+        if self._is_hopeless(u, plan):
+            return Estimate(u, plan, -np.inf, np.zeros(len(u)))
         found = super().evaluate(u, plan, order, among)
         if not has_substeps(plan.problem):
             return found
@@ -74,6 +77,14 @@ class QuadratureLikelihood(MarginalLikelihood):
     def conclude(self, u: Floats, plan: Plan, aim: float = 1) -> Estimate[Plan]:
         found = super().conclude(u, plan, aim)
         return replace(found, error=float(np.hypot(found.error, self._solver_error(plan))))
+
+    def _is_hopeless(self, u: Floats, plan: Plan) -> bool:
+        """A probe of a vast noise would need a vast mesh, so the Gaussian filter is asked first."""
+        if not ((u > np.maximum(plan.u, self.space.start) + VAST) & ~self.space.is_location).any():
+            return False
+        problem, eta = plan.problem.with_mesh(None), plan.mixtures.centre[:, 0]
+        here, there = (values_at(problem, self.space.theta(x), eta).sum() for x in (plan.u, u))
+        return bool(here > -np.inf and not there > here - self.problem.n_measurements.sum())
 
     def _spacing(self, plan: Plan) -> Spacing:
         return SPACING
