@@ -26,7 +26,7 @@ from .tolerances import TOLERANCES
 
 SPACING = Spacing(0.05, 0.05)  # long enough to see past the changes of an adaptive mesh
 MESH_ERROR = 3e-5  # typically, in each row
-VAST = 10.0  # a rise in the log of an SD
+VAST = 4.0  # a rise in the log of a parameter
 MOST_SETTLINGS = 3
 FINENESS = 2  # steps in a time of relaxation; with fewer, their error has a slope of its own
 MOST_GROWTH = 8  # of the steps in one move; a longer move only probes a boundary
@@ -79,8 +79,9 @@ class QuadratureLikelihood(MarginalLikelihood):
         return replace(found, error=float(np.hypot(found.error, self._solver_error(plan))))
 
     def _is_hopeless(self, u: Floats, plan: Plan) -> bool:
-        """A probe of a vast noise would need a vast mesh, so the Gaussian filter is asked first."""
-        if not ((u > np.maximum(plan.u, self.space.start) + VAST) & ~self.space.is_location).any():
+        """A probe of a vast noise or rate needs a vast mesh, so the Gaussian filter is asked
+        first."""
+        if not ((u > np.maximum(plan.u, self.space.start) + VAST) & self.space.is_bounded).any():
             return False
         problem, eta = plan.problem.with_mesh(None), plan.mixtures.centre[:, 0]
         here, there = (values_at(problem, self.space.theta(x), eta).sum() for x in (plan.u, u))
