@@ -19,6 +19,13 @@ import csaem
 HERE = Path(__file__).parent
 TABLE = HERE.parent / "examples" / "double_well.csv"
 WELL = csaem.Model.from_file(TABLE.with_suffix(".sde"))
+SERIES = csaem.Model("""
+a = Positive(1)
+gamma = Positive(0.8)
+sigma = Positive(0.25)
+dX = a*(X - X^3)*dt + gamma*dW
+observe y ~ Normal(X, sigma)
+""")
 PRIORS = """
 prior a ~ LogNormal(0, 1)
 prior b_pop ~ Normal(0, 1)
@@ -41,12 +48,11 @@ def beside_pypomp(pythons: list[str]) -> None:
 
 
 def long_series() -> None:
-    fixed = {"w_b": 0, "b_pop": 0}
     for estimator in csaem.Quadrature(), csaem.SaemDa():
         for rows in 300, 3000:
             design = pd.DataFrame({"id": 1, "time": 0.5 * np.arange(1, rows + 1)})
-            table = csaem.simulate(WELL, design, fixed | {"gamma": 0.8, "sigma": 0.25}, seed=1)
-            call = partial(estimator.fit, WELL, table, fixed=fixed, seed=1, threads=1)
+            table = csaem.simulate(SERIES, design, seed=1)
+            call = partial(estimator.fit, SERIES, table, seed=1, threads=1)
             seconds, fit = best_cpu_time(call, 1)
             print(f"{fit.estimator}, {rows} rows: {seconds:.2f} s. {fit.message}")
 

@@ -1,4 +1,4 @@
-"""Times the particle filter beside C, JAX and `particles`, and a nonlinear fit against scalar C.
+"""Times the particle filter beside C, JAX and `particles`.
 
 Usage: python benchmarks/particles.py [PYTHON], where that other Python has the `particles` package.
 Needs JAX, a C compiler and AVX2. Everything runs on one thread.
@@ -93,13 +93,6 @@ def main() -> None:
                 own = nanoseconds[name, count] = 1e9 * seconds / (repeats * count * ROWS)
                 ratio = own / nanoseconds["csaem", count]
                 print(f"{count:9}  {name:10}{own:10.1f}{ratio:7.2f}{loglik:9.2f}")
-
-    model = csaem.Model.from_file(EXAMPLES / "double_well.sde")
-    data = csaem.read_data(EXAMPLES / "double_well.csv")
-    for seed in range(1, 6):
-        seconds, fit = best_cpu_time(partial(csaem.fit, model, data, seed=seed, threads=1), 1)
-        steps = 1e9 * seconds / nanoseconds["scalar C", 1000]
-        print(f"double well: {seconds:.1f} s, or {steps:.1e} scalar C steps. {fit.message}")
 
 
 if __name__ == "__main__":

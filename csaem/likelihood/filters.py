@@ -139,8 +139,11 @@ class Filters:
         steps = np.add.reduceat(engine.events.substeps + 1, engine.events.first_row[:-1])
         while is_open.any():
             rival, rival_noise = _log_mean(trials.run(sizes * is_open, np.zeros(len(eta))))
-            lead, noise = rival - own, np.hypot(own_noise, rival_noise)
-            is_misled |= is_open & (lead > NEGLIGIBLE + 4.5 * noise)
+            noise = np.hypot(own_noise, rival_noise)
+            if (leads := is_open & (rival - own > NEGLIGIBLE + 4.5 * noise)).any():
+                # One lucky filter can make such a lead, so fresh ones must show it too.
+                again = _log_mean(trials.run(sizes * leads, np.zeros(len(eta))))[0]
+                is_misled |= leads & (again - own > NEGLIGIBLE + 2 * noise)
             # More particles can settle a doubt, unless it is the twisted filters that are noisy.
             is_open &= ~is_misled & (rival_noise > np.maximum(own_noise, NEGLIGIBLE))
             sizes *= 4
