@@ -126,3 +126,14 @@ def test_noises_that_do_not_commute_are_known(noises, expected):
     text = "dX = sin(Y)*dt + {}; dY = sin(X)*dt + {}; observe y ~ Normal(X, 1)".format(*noises)
     binding = Binding(studies.written(text), studies.design(1, [1]).assign(y=0.0))
     assert may_not_commute(binding.system(None).states) is expected
+
+
+def test_a_volatility_that_the_gaussian_filter_cannot_see_is_not_put_at_zero():
+    model = studies.written(
+        "g = Positive(0.7); dX = -0.5*X*dt + 0.4*exp(H)*dW1; dH = -H*dt + g*dW2;"
+        "v = Positive(1); observe y ~ Normal(v*X, 0.05)"
+    )
+    table = csaem.simulate(model, studies.design(6, np.arange(1, 21) / 4), seed=1)
+    fit, truth = csaem.fit(model, table, seed=1), csaem.loglik(model, table, seed=1)
+    assert fit.converged and not fit.at_edge
+    assert fit.loglik > truth.value - 4 * np.hypot(truth.se, fit.loglik_se)

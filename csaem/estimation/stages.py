@@ -20,6 +20,7 @@ from ..likelihood.quadrature import values_at
 from ..likelihood.routing import exact_likelihood
 from ..likelihood.space import Space
 from ..likelihood.tolerances import TOLERANCES
+from ..model.dynamics import has_hidden_volatility
 from ..optimize.maximise import Findings, Outcome, maximise
 from ..optimize.trust_region import Iterate, Optimiser, Status
 from ..runtime.arrays import Floats, Mask
@@ -133,7 +134,8 @@ class Stages:
     def warm_start(self, candidate: Candidate) -> WarmStart:
         """Where the extended Kalman filter is far from the truth, only its place is taken."""
         u, eta = candidate.u, candidate.plan.eta[0]
-        if self._hides_a_noise(candidate):
+        if has_hidden_volatility(self.problem.system.states, self.problem.system.outputs):
+            # That filter is blind to it. It would put it at 0, and there agree with the particles.
             u = np.where(candidate.undetermined, self.space.start, u)
             return self._preferred(replace(candidate, u=u))
         if not self.is_nearly_gaussian(u, eta):
@@ -146,21 +148,6 @@ class Stages:
             return self._preferred(candidate)
         curvature = best.model.information if outcome.status is Status.CONVERGED else best.curvature
         return WarmStart(best.u, best.estimate.plan, outcome.findings, curvature)
-
-    def _hides_a_noise(self, candidate: Candidate) -> bool:
-        """That filter is blind to a noise that only drives another's size, as in stochastic
-        volatility. It would put such a noise at 0, and there agree with the particles."""
-        problem, space, eta = self.problem, self.space, candidate.plan.eta[0]
-        noises = [g for state in problem.system.states for g in state.noise.values()]
-        symbols = map(problem.model.equations.meaning, space.names)
-        is_noise = np.array([any(g.uses([x]) for g in noises) for x in symbols], dtype=bool)
-        for k in np.flatnonzero(candidate.undetermined & is_noise & problem.system.needs_particles):
-            places = np.tile(candidate.u, (2, 1))
-            places[:, k] = space.start[k] + np.array([-10, 1])
-            faint, loud = (values_at(problem, space.theta(u), eta).sum() for u in places)
-            if abs(loud - faint) < TOLERANCES.sampled_resolution:
-                return True
-        return False
 
     def _preferred(self, candidate: Candidate) -> WarmStart:
         """That filter may have misled, so its maximum must beat the given start."""

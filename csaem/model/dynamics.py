@@ -3,7 +3,7 @@
 import math
 
 from .closed_form import solvable_states
-from .equations import Equations, State
+from .equations import Equations, Output, State
 from .language.tokens import fault
 from .symbolic.calculus import jacobian
 from .symbolic.expressions import Expr, affine, nodes_of, rebuilt, rewrite, substitute
@@ -76,6 +76,15 @@ def forcings_of(states: list[State]) -> list[Expr]:
         if node.args and not (is_scaled or node.op in ("neg", "where")):
             found.append(node)
     return found
+
+
+def has_hidden_volatility(states: list[State], outputs: list[Output]) -> bool:
+    """Whether some system noise reaches the measurements only through the size of another."""
+    seen = [s for s in states if any(x.uses([s.symbol]) for y in outputs for x in y.args)]
+    for state in seen:
+        seen += [s for s in states if s not in seen and state.drift.uses([s.symbol])]
+    hidden = [s.symbol for s in states if s.noise and s not in seen]
+    return any(g.uses(hidden) for s in seen for g in s.noise.values())
 
 
 def jumps_with_itself(state: State) -> bool:
