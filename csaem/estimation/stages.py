@@ -13,10 +13,9 @@ from ..likelihood.differences import metric_like
 from ..likelihood.filters import gaussian_errors, require_room
 from ..likelihood.laplace import LaplaceLikelihood, Modes
 from ..likelihood.marginal import MarginalLikelihood
-from ..likelihood.modes import modes_near
+from ..likelihood.modes import modes_near, values_at
 from ..likelihood.plan import Plan
 from ..likelihood.protocol import Estimate, Order
-from ..likelihood.quadrature import values_at
 from ..likelihood.routing import exact_likelihood
 from ..likelihood.space import Space
 from ..likelihood.tolerances import TOLERANCES
@@ -109,7 +108,8 @@ class Stages:
             near = modes_near(problem.engine, theta, eta[:, None].copy())
             centre = np.nan_to_num(near.centre[:, 0])
             values = (
-                values_at(problem.with_mesh(self.mesh), theta, centre) - (centre**2).sum(axis=1) / 2
+                values_at(problem.with_mesh(self.mesh).engine, theta, centre)
+                - (centre**2).sum(axis=1) / 2
             )
             return float((values + np.nan_to_num(near.log_volume[:, 0])).sum()), 0.0
         likelihood = self.suited_to(u, eta).exact
@@ -123,8 +123,8 @@ class Stages:
             return True
         problem, theta = self.suited_to(u, eta).problem, self.space.theta(u)
         if self.mesh:
-            errors = values_at(problem, theta, eta) - values_at(
-                problem.with_mesh(self.mesh), theta, eta
+            errors = values_at(problem.engine, theta, eta) - values_at(
+                problem.with_mesh(self.mesh).engine, theta, eta
             )
         else:
             errors = gaussian_errors(problem.engine, theta, eta, self.seed.branch("agreement"))

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..engine.substeps import drawn_deviates
+from ..likelihood.modes import values_at
 from ..runtime.arrays import Floats, Indices
 from ..runtime.errors import listing
 from .estimates import Estimates
@@ -47,10 +48,7 @@ class Unbounded(NamedTuple):
         scales = np.flatnonzero(problem.population.is_scale[space.index] & is_spread)
         for chosen in [*scales[:, None], scales]:
             shift = np.isin(np.arange(len(symbols)), chosen) * np.log(SHRINKING)
-            near, far = (
-                engine.conditional(space.theta(u + k * shift), eta[:, None].copy()).sum()
-                for k in (0.5, 1)
-            )
+            near, far = (values_at(engine, space.theta(u + k * shift), eta).sum() for k in (0.5, 1))
             if far - near > -0.45 * np.log(SHRINKING):
                 row = int(problem.timeline.order[is_met.any(axis=1)].min())
                 return cls(stages, chosen, str(problem.data.fault(row, "")).rstrip(": "))

@@ -18,6 +18,7 @@ from ..model.symbolic.program import Motion
 from ..runtime.arrays import Floats, Mask
 from ..runtime.seeds import Seed
 from .filters import can_twist
+from .modes import values_at
 from .plan import Plan, StepCheck, Steps
 from .protocol import Estimate
 from .quadratic import Quadratic
@@ -50,10 +51,7 @@ def finer(plan: Plan, theta: Floats, seed: Seed) -> Problem:
         closer = problem.with_mesh(
             Mesh(max(NARROWING * mesh.width, NARROWEST), mesh.depth + DEEPENING)
         )
-        values = [
-            x.engine.conditional(theta, plan.mixtures.centre[:, :1].copy())
-            for x in (problem, closer)
-        ]
+        values = [values_at(x.engine, theta, plan.mixtures.centre[:, 0]) for x in (problem, closer)]
         problem = closer if np.abs(values[1] - values[0]).sum() > TOLERANCES.mesh else problem
     if not has_substeps(problem):
         return problem.with_tolerance(TIGHTENING * problem.engine.events.solver.tolerance)

@@ -15,6 +15,7 @@ from ..engine.structs import Particles, Proposal
 from ..runtime.arrays import Floats, Indices, Mask
 from ..runtime.errors import DataError
 from ..runtime.seeds import Seed
+from .modes import values_at
 
 FEWEST = 8  # particles
 TWIST_COST = 10  # in particles
@@ -170,7 +171,7 @@ def gaussian_errors(engine: Engine, theta: Floats, eta: Floats, seed: Seed) -> F
     """Each subject's log-likelihood given eta[subjects][effects], by the Gaussian filter, less that
     by particles."""
     logs = _Trials(engine, theta, eta, seed).run(np.full(len(eta), FEWEST), np.ones(len(eta)))
-    return engine.conditional(theta, eta[:, None].copy())[:, 0] - _log_mean(logs)[0]
+    return values_at(engine, theta, eta) - _log_mean(logs)[0]
 
 
 def _best_size(variance: Floats, overhead: float) -> Floats:

@@ -106,7 +106,7 @@ def far_modes(engine: Engine, theta: Floats, centre: Floats, root: Floats) -> Fl
     that fit worst, each effect in turn is moved alone.
     """
     (n, d), counts = centre.shape, engine.events.n_measurements.clip(1)
-    heights = engine.conditional(theta, centre[:, None].copy())[:, 0] - (centre**2).sum(axis=1) / 2
+    heights = values_at(engine, theta, centre) - (centre**2).sum(axis=1) / 2
     misfit = (counts * np.median(heights / counts) - heights) / np.sqrt(counts)
     worst = np.argsort(-misfit, kind="stable")[: FEWEST_OUTLIERS + int(OUTLIERS_SHARE * n)]
     is_moved = np.eye(d, dtype=bool).repeat(len(FAR_DEVIATES), axis=0)
@@ -235,3 +235,8 @@ def _is_covered(mixtures: Mixtures, points: Floats) -> Mask:
     for k, is_tail in enumerate(mixtures.is_tail.T):
         covered |= (squared_distances(mixtures, k, points) < COVERED) & ~is_tail[:, None]
     return covered
+
+
+def values_at(engine: Engine, theta: Floats, eta: Floats) -> Floats:
+    """Each subject's log-likelihood given eta[subjects][effects]."""
+    return engine.conditional(theta, eta[:, None].copy())[:, 0]

@@ -19,6 +19,7 @@ from ..engine.substeps import (
 from ..runtime.arrays import Floats, Mask
 from .differences import Spacing
 from .marginal import MarginalLikelihood
+from .modes import values_at
 from .plan import Plan, StepCheck, Steps
 from .protocol import Estimate, Order
 from .rules import Rules
@@ -84,7 +85,9 @@ class QuadratureLikelihood(MarginalLikelihood):
         if not ((u > np.maximum(plan.u, self.space.start) + VAST) & self.space.is_bounded).any():
             return False
         problem, eta = plan.problem.with_mesh(None), plan.mixtures.centre[:, 0]
-        here, there = (values_at(problem, self.space.theta(x), eta).sum() for x in (plan.u, u))
+        here, there = (
+            values_at(problem.engine, self.space.theta(x), eta).sum() for x in (plan.u, u)
+        )
         return bool(here > -np.inf and not there > here - self.problem.n_measurements.sum())
 
     def _spacing(self, plan: Plan) -> Spacing:
@@ -129,13 +132,13 @@ class QuadratureLikelihood(MarginalLikelihood):
             return plan
         allowed = TOLERANCES.first_step_rise * max(problem.n_measurements.sum() / FEW_ROWS, 1)
         problem = with_stiffness_resolved(problem, theta, eta, self.seed, FINENESS)
-        coarse, count, rise = values_at(problem, theta, eta), 0, 0.0
+        coarse, count, rise = values_at(problem.engine, theta, eta), 0, 0.0
         work = problem.engine.quadrature_work(theta, eta.copy()).sum() * typical_nodes(problem)
         while count < MOST_SETTLINGS:
             finer = with_halved_steps(problem)
             if finer.engine.most_slots > MOST_SUBSTEPS:
                 break
-            fine = values_at(finer, theta, eta)
+            fine = values_at(finer.engine, theta, eta)
             is_cheap = (work := 2 * work) * QUADRATURE_PASSES < SPARE
             if not (rise := abs(np.nan_to_num(fine - coarse, posinf=1e9).sum())) > (
                 TOLERANCES.mesh if is_cheap else allowed
@@ -149,7 +152,7 @@ class QuadratureLikelihood(MarginalLikelihood):
     def _negligible_change(self, plan: Plan, problem: Problem, aim: float) -> StepCheck | None:
         """Only where the modes alone show no change is it worth asking all the nodes."""
         at = self.space.theta(plan.u), plan.mixtures.centre[:, 0]
-        changes = values_at(problem, *at) - values_at(plan.problem, *at)
+        changes = values_at(problem.engine, *at) - values_at(plan.problem.engine, *at)
         if not np.abs(changes).sum() < TOLERANCES.mesh:
             return None
         rise = float(changes.sum())
@@ -167,7 +170,3 @@ def typical_nodes(problem: Problem) -> float:
     """For each subject, in a typical pass."""
     rules = _rules(problem)
     return float(sum(side**rules.n_effects for side in rules.sides[:2]) or rules.sizes[0])
-
-
-def values_at(problem: Problem, theta: Floats, eta: Floats) -> Floats:
-    return problem.engine.conditional(theta, eta[:, None].copy())[:, 0]

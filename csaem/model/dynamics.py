@@ -80,9 +80,8 @@ def forcings_of(states: list[State]) -> list[Expr]:
 
 def has_hidden_volatility(states: list[State], outputs: list[Output]) -> bool:
     """Whether some system noise reaches the measurements only through the size of another."""
-    seen = [s for s in states if any(x.uses([s.symbol]) for y in outputs for x in y.args)]
-    for state in seen:
-        seen += [s for s in states if s not in seen and state.drift.uses([s.symbol])]
+    measured = [s for s in states if any(x.uses([s.symbol]) for y in outputs for x in y.args)]
+    seen = [s for s in states if any(x in measured for x in [s, *driven_by([s], states)])]
     hidden = [s.symbol for s in states if s.noise and s not in seen]
     return any(g.uses(hidden) for s in seen for g in s.noise.values())
 
