@@ -383,7 +383,7 @@ cdef class Engine:
     def integrate(self, points, mixtures, moment_maps, rule, which):
         """Each listed component's log-likelihood at each point; and at the first, its moments and
         effective sample size. The axes are [replicates][2][components], where the second of the two
-        is the control variate."""
+        is the control variate, or the rule's coarser grid."""
         cdef cs_points p
         cdef cs_mixtures k
         cdef cs_rule r
@@ -400,6 +400,9 @@ cdef class Engine:
             raise ValueError("a rule needs a node")
         r.nodes = doubles(rule.nodes, d + (rule.log_weight is None), r.count)
         r.log_weight = NULL if rule.log_weight is None else doubles(rule.log_weight, r.count)
+        r.n_coarse = 0 if rule.interpolation is None else rule.interpolation.shape[1]
+        if r.n_coarse:
+            r.interpolation = doubles(rule.interpolation, r.count - r.n_coarse, r.n_coarse)
         cdef int64_t *listed = indices(which, self.n_subjects * k.count)
         cdef int64_t n = len(which)
         shape = 2, n, r.replicates

@@ -112,6 +112,13 @@ class Problem:
     def needs_particles(self) -> bool:
         return self.system.needs_particles and not self.engine.events.mesh
 
+    @property
+    def is_in_noise(self) -> Mask:
+        """The parameters on which the system's noise depends."""
+        noises = [x for state in self.system.states for x in state.noise.values()]
+        symbols = self.model.equations.parameter_symbols
+        return np.array([any(x.uses([s]) for x in noises) for s in symbols], dtype=bool)
+
     def _with_events(self, **changes: Any) -> "Problem":
         twin, engine = copy.copy(self), self.engine
         events = replace(engine.events, **changes)

@@ -79,6 +79,8 @@ class Rule(NamedTuple):
     log_weight: Floats | None
     keys: tuple[int, ...] = (0,)  # one for each replicate
     n_filters: int = 0
+    # If the last nodes are a coarser grid: the matrix that takes values on it to the other nodes.
+    interpolation: Floats | None = None
 
 
 class Chains(NamedTuple):

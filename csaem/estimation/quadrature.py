@@ -64,9 +64,9 @@ class QuadratureOrParticles(Quadrature):
     def _routed(self, stages: Stages, leader: Candidate) -> tuple[Estimator, Stages]:
         eta = np.ascontiguousarray(leader.plan.eta[0])
         for u, own in (leader.u, eta), (stages.space.start, 0 * eta):
-            problem = stages.suited_to(u, own).problem
-            if is_cheaper(problem, stages.space.theta(u), own, stages.seed.branch("route")):
-                return self, stages
+            suited = stages.suited_to(u, own)
+            if is_cheaper(suited.problem, stages.space.theta(u), own, stages.seed.branch("route")):
+                return self, suited
         kind = SaemPmcmc if stages.problem.system.motion is Motion.LINEAR else SaemDa
         by_particles = kind(max_iterations=self.max_iterations, precision=self.precision)
         return by_particles, replace(stages, mesh=None).suited_to(stages.space.start, None)

@@ -26,6 +26,7 @@ from ..runtime.arrays import Floats, Mask
 from ..runtime.errors import DataError
 from ..runtime.seeds import Seed
 from ..saem.loop import SaemResult
+from .scoring import by_scoring
 from .trace import Trace
 
 ROUGH_PARTICLES = 32  # to compare two starts
@@ -83,17 +84,21 @@ class Stages:
     particles: int | None = None
     mesh: Mesh | None = None  # with one, the exact likelihood is the quadrature filter's
     trusts_gaussian: bool = False  # whether particles need only correct the extended Kalman filter
+    suited_at: bytes = b""  # names the values for which the sub-steps were chosen
 
     def suited_to(self, u: Floats, eta: Floats | None) -> "Stages":
         """With sub-steps that will do there. Without eta[subjects][effects], they are drawn."""
         eta = eta if eta is None else np.ascontiguousarray(eta)
         has_particles = self.problem.system.needs_particles and not self.mesh
         tolerance = ROUGH if has_particles else COARSE  # a fit checks its steps in the end
+        at = np.hstack([tolerance, u, [] if eta is None else eta.ravel(), eta is None]).tobytes()
+        if at == self.suited_at:
+            return self
         problem = with_enough_steps(self.problem, self.space.theta(u), eta, tolerance, self.seed)
         problem = with_equal_steps(problem, self.substeps) if self.substeps else problem
         if has_particles:
             require_room(problem.engine)
-        return replace(self, problem=problem)
+        return replace(self, problem=problem, suited_at=at)
 
     @property
     def exact(self) -> MarginalLikelihood:
@@ -138,9 +143,9 @@ class Stages:
             # That filter is blind to it. It would put it at 0, and there agree with the particles.
             u = np.where(candidate.undetermined, self.space.start, u)
             return self._preferred(replace(candidate, u=u))
-        if not self.is_nearly_gaussian(u, eta):
-            return self._preferred(candidate)
-        outcome = self.suited_to(u, eta).approximate(candidate, is_final=False)
+        if not (suited := self.suited_to(u, eta)).is_nearly_gaussian(u, eta):
+            return suited._preferred(candidate)
+        outcome = suited.approximate(candidate, is_final=False)
         best = outcome.iterate
         if not (
             best.value > -np.inf and self.is_nearly_gaussian(best.u, best.estimate.plan.eta[0])
@@ -187,17 +192,20 @@ class Stages:
         likelihood, among, curvature = self.exact, warm.among, warm.curvature
         plan = likelihood.first_plan(near.u, near.draws, warm.metric)
         plan = plan if curvature is None else likelihood.adapted(plan)
-        # The information costs particles so much that a doubtful metric does for first steps.
-        is_twisted = plan.filters and plan.filters.tempering.all()
-        is_curved = curvature is not None or (warm.modes and is_twisted)
-        order = Order.SCORE if takes_steps and is_curved else Order.INFORMATION
-        first = likelihood.evaluate(near.u, plan, order, among)
+        is_curved = takes_steps and warm.modes is not None
+        first = likelihood.evaluate(near.u, plan, Order.SCORE if is_curved else Order.INFORMATION, among)
         if curvature is None and first.information is None:  # a guess, to be renewed after a rise
             first = replace(first, information=first.plan.metric)
         curvature = first.plan.metric if curvature is None else curvature
         start = Iterate(first, self.space.domain, among, ~among, curvature).having(first)
         observe = partial(self.trace.add_iterate, "finish")
         optimiser = Optimiser(likelihood, self.max_iterations, observe)
+        if is_curved and warm.curvature is None:
+            start = by_scoring(optimiser, start, self.problem, self.space)
+            # The information costs twisted particles so much that the guess does for further steps.
+            is_twisted = plan.filters and plan.filters.tempering.all()
+            if not is_twisted and start.value > -np.inf:
+                start = optimiser.informed(start, np.inf)
         if not takes_steps:
             if is_defined := first.value > -np.inf:
                 observe(start := optimiser.accurate(start, Order.INFORMATION, 1))

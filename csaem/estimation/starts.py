@@ -88,10 +88,7 @@ class Multistart:
         """The user's start with the system's noise held near 0 at first, and which coordinates
         that takes. Adding noise to a model should never make it fit worse."""
         problem, space = self._stages.problem, self._space
-        noises = [x for state in problem.system.states for x in state.noise.values()]
-        symbols = problem.model.equations.parameter_symbols
-        is_noise = np.array([any(x.uses([s]) for x in noises) for s in symbols], dtype=bool)
-        held = (is_noise & problem.population.is_scale)[space.index]
+        held = (problem.is_in_noise & problem.population.is_scale)[space.index]
         count = int(held.any() and problem.system.needs_particles)
         return np.tile(space.start + held * QUIET, (count, 1)), np.tile(held, (count, 1))
 

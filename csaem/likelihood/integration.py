@@ -60,6 +60,9 @@ def integrate(
                 norm(values[1:] - values[0]),
             )
             leans = [lean + x.sum(axis=(0, 1)) for lean, x in zip(leans, errors)]
+        elif plan.filters and plan.filters.islands and not d:  # the engine has pooled them
+            estimate, count = values.mean(axis=0), len(values)
+            errors = norm((values - estimate) / np.sqrt(count * (count - 1)))
         else:
             estimate, count = _log_mean(values), len(values)
             errors = norm(np.expm1(values - estimate) / np.sqrt(count * (count - 1)))
@@ -128,6 +131,8 @@ def _apply(
             for whole, part in zip((loglik, moments, sizes), found):
                 whole[k * count : (k + 1) * count, :, alike] = part
     own, control = loglik[:, 0], loglik[:, 1]
+    if rules[0].interpolation is not None:
+        own = loglik[0]
     if rules[0].log_weight is None:
         # The ratio is taken of the replicates' means, which has the least bias.
         pooled, own = _log_mean(own) - _log_mean(control), own - control

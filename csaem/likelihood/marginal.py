@@ -109,7 +109,7 @@ class MarginalLikelihood:
                 return impossible
             found = self._estimate(replace(plan, integral=integrals[0]))
             return replace(found, information=np.zeros((len(u), len(u))) if order else None)
-        slopes = self._stencil(plan, among).derivatives(totals, u, among, plan.metric, order)
+        slopes = self._stencil(plan, among, order).derivatives(totals, u, among, plan.metric, order)
         if slopes is None:
             return impossible
         found = self._estimate(replace(plan, metric=slopes.metric, integral=integrals[0]))
@@ -226,17 +226,17 @@ class MarginalLikelihood:
     def _step_aim(self, plan: Plan) -> float:
         return float(self.aims(plan.levels)[0])
 
-    def _spacing(self, plan: Plan) -> Spacing:
+    def _spacing(self, plan: Plan, order: Order) -> Spacing:
         is_rough = self.problem.system.motion is Motion.ODE or not self.rules.first_sampled
         return LONG if is_rough else SHORT
 
-    def _stencil(self, plan: Plan, among: Mask) -> Stencil:
+    def _stencil(self, plan: Plan, among: Mask, order: Order) -> Stencil:
         engine, population = self.problem.engine, self.problem.population
         is_short = np.diff(engine.events.first_row).max() * engine.program.n_states < LONGEST_PATH
         is_error = population.is_error[self.space.index] & (is_short and self.is_smooth)
         direct = self._direct(plan)
         moving = non_centred(self.space, plan, among, direct) if self._is_smoothly_sampled else None
-        return Stencil(self.space, self._spacing(plan), direct, is_error, moving)
+        return Stencil(self.space, self._spacing(plan, order), direct, is_error, moving)
 
     def _direct(self, plan: Plan) -> Mask:
         """An effect with high shrinkage is taken in its non-centred form, at the price of running
@@ -368,6 +368,10 @@ class MarginalLikelihood:
             verdict=Steps.SUFFICIENT, rise=rise, shift=0, error=abs(rise), rises=0.0
         )
 
+    def _extrapolated(self, coarse: Estimate[Plan], fine: Estimate[Plan], shift: float) -> Plan | None:
+        """The coarse plan with its steps' error, if a cheaper likelihood can tell that."""
+        return None
+
     def _precise_rise(
         self, coarse: Estimate[Plan], fine: Estimate[Plan], is_unmoved: bool
     ) -> tuple[float, Plan]:
@@ -388,6 +392,8 @@ class MarginalLikelihood:
         fine = self.evaluate(u, self._with_problem(coarse.plan, problem), Order.SCORE, among)
         shift = shift_between(coarse, fine, self.space.domain.reach(u, plan.metric), among)
         rise, allowed = fine.value - coarse.value, TOLERANCES.step_shift / self.precision**2
+        if shift < allowed / 2 and (kept := self._extrapolated(coarse, fine, shift)):
+            return replace(estimate, plan=kept, information=None)
         is_clear = shift > allowed or abs(rise) > 4 * (aim + fine.error + coarse.error)
         if not is_clear:
             rise, onward = self._precise_rise(coarse, fine, shift < allowed / 3)

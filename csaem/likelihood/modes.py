@@ -85,7 +85,9 @@ def with_further_modes(engine: Engine, theta: Floats, mixtures: Mixtures, seed: 
     if not d:
         return mixtures
     count, generator = min(max(3 * d - 8, FEWEST_STARTS), MOST_STARTS), seed.generator()
-    draws = 1.5 * generator.standard_normal((count * DRAWS_PER_START, d))
+    # Under the quadrature filter a draw costs much, and few dimensions need few of them.
+    each = min(2**d, DRAWS_PER_START) if engine.events.mesh else DRAWS_PER_START
+    draws = 1.5 * generator.standard_normal((count * each, d))
     mixtures = with_modes_from(engine, theta, mixtures, np.tile(draws, (n, 1, 1)), count)
     far = far_modes(engine, theta, mixtures.centre[:, 0], mixtures.root[:, 0])
     mixtures = with_modes_from(engine, theta, mixtures, far[:, None], 1)

@@ -13,13 +13,13 @@ import numpy as np
 from ..engine.engine import Engine
 from ..engine.problem import Problem
 from ..engine.structs import Mixtures, Points
-from ..engine.substeps import has_substeps, with_stable_steps
+from ..engine.substeps import has_substeps, with_halved_steps, with_stable_steps
 from ..model.symbolic.expressions import nodes_of
 from ..runtime.arrays import Floats, Indices, Mask
 from ..runtime.seeds import Seed
 from . import modes
 from .differences import Spacing, replay_spacing
-from .discretisation import has_room
+from .discretisation import LEFT_OVER, MOST_HALVINGS, has_room
 from .filters import MOST_ISLANDS, TWIST_COST, Filters
 from .integration import ErrorNorm, integrate, single
 from .marginal import MarginalLikelihood
@@ -35,6 +35,8 @@ TYPICAL_GROUPS = 10
 SLIGHT_WORK, WORK_FOR_A_PASS, WORK_FOR_A_FIT = 6e9, 1e11, 1.2e12
 OVERHEAD = 20  # of a step for each noisy state, besides the tape
 NARROWEST_MODE = 1e-8
+TWISTED_SCORE = Spacing(0.01, 0.02)  # forward differences, so short that the metric hardly matters
+ROUGH_AIM = 2.0  # for a value that only has to confirm another
 USUAL_AXES, MOST_LEEWAY = 5, 1.5  # the aim for the score is set for so many that err alike
 
 
@@ -91,8 +93,10 @@ class FilteredLikelihood(MarginalLikelihood):
     def conclude(self, u: Floats, plan: Plan, aim: float = 1) -> Estimate[Plan]:
         """A value needs no replays, so more of the work goes into particles."""
         assert plan.filters
+        if not self.rules.n_effects and (known := self._known_value(u, plan)):
+            return known  # with effects, their moments are wanted at `u` itself
         draw = max(plan.draw, (plan.concluded or plan).draw)
-        filters = plan.filters.enlarged(2 if self.rules.is_corrected else 4)
+        filters = plan.filters.enlarged(2 if self.rules.is_corrected or aim > 1 else 4)
         return super().conclude(u, replace(plan, filters=filters, draw=draw), aim)
 
     def individuals(self, plan: Plan) -> Floats:
@@ -106,12 +110,7 @@ class FilteredLikelihood(MarginalLikelihood):
         precise = self.conclude(fine.u, fine.plan)
         coarser = coarse.plan.problem if is_unmoved else None
         onward = replace(fine.plan, coarser=coarser, concluded=precise.plan)
-        return self._rise_to(precise, coarse, fine), onward
-
-    def _rise_to(
-        self, precise: Estimate[Plan], coarse: Estimate[Plan], fine: Estimate[Plan]
-    ) -> float:
-        return precise.value - self.conclude(coarse.u, coarse.plan, 1.3).value
+        return precise.value - self.conclude(coarse.u, coarse.plan, 1.3).value, onward
 
     def _estimate(self, plan: Plan) -> Estimate[Plan]:
         found = super()._estimate(plan)
@@ -127,7 +126,7 @@ class FilteredLikelihood(MarginalLikelihood):
         is_level = step @ plan.metric @ step < self.aims(plan.levels)[0]
         is_same = known.problem is plan.problem and known.integral
         is_near = is_level and length < TOLERANCES.last_length
-        return self._estimate(known) if is_same and is_near else None
+        return self._estimate(replace(known, steps=plan.steps)) if is_same and is_near else None
 
     def _pooled(self, earlier: Estimate[Plan], fresh: Estimate[Plan]) -> Estimate[Plan]:
         """Averages each subject's likelihoods, weighted by their nodes so far."""
@@ -232,27 +231,36 @@ class CorrectedLikelihood(FilteredLikelihood):
     def rules(self) -> Rules:
         return Rules.corrected(self.problem.engine.n_effects, self.problem.engine.n_subjects)
 
-    def _precise_rise(
-        self, coarse: Estimate[Plan], fine: Estimate[Plan], is_unmoved: bool
-    ) -> tuple[float, Plan]:
-        rise = self._gaussian_rise(coarse.plan, fine.plan)
-        if abs(rise) > TOLERANCES.step_rise * self.aims(coarse.plan.levels)[0]:
-            return rise, fine.plan
-        return super()._precise_rise(coarse, fine, is_unmoved)
+    def _extrapolated(self, coarse: Estimate[Plan], fine: Estimate[Plan], shift: float) -> Plan | None:
+        """As in multilevel Monte Carlo, only the extended filter takes the finer steps. Its rise has
+        no noise, and stands unless particles on the first of them contradict it."""
+        plan, problem = coarse.plan, fine.plan.problem
+        if self.has_fixed_steps or not has_substeps(problem):
+            return None
+        values = [self._gaussian_values(plan, x) for x in (plan.problem, problem)]
+        while abs(last := (values[-1] - values[-2]).sum()) > self._step_aim(plan):
+            problem = with_halved_steps(problem)
+            if len(values) > MOST_HALVINGS or not has_room(problem):
+                return None
+            values.append(self._gaussian_values(plan, problem))
+        precise, rough = self.conclude(plan.u, plan), self.conclude(plan.u, fine.plan, ROUGH_AIM)
+        rise, noise = float((values[1] - values[0]).sum()), np.hypot(precise.error, rough.error)
+        if not (miss := abs(rough.value - precise.value - rise)) <= 2.5 * noise:
+            return None
+        check = plan.steps._replace(
+            verdict=Steps.SUFFICIENT,
+            rise=rise,
+            shift=shift,
+            error=float(np.hypot(LEFT_OVER * last, max(miss - noise, 0))),
+            rises=values[-1] - values[0] + LEFT_OVER * (values[-1] - values[-2]),
+        )
+        return replace(plan, steps=check, concluded=precise.plan, coarser=None, work=fine.plan.work)
 
-    def _rise_to(
-        self, precise: Estimate[Plan], coarse: Estimate[Plan], fine: Estimate[Plan]
-    ) -> float:
-        """The extended filter's rise has no noise, so it stands unless particles contradict it."""
-        rough = self.conclude(coarse.u, coarse.plan, 1.5)
-        rise, foreseen = precise.value - rough.value, self._gaussian_rise(coarse.plan, fine.plan)
-        return rise if abs(rise - foreseen) > 2 * np.hypot(precise.error, rough.error) else foreseen
-
-    def _gaussian_rise(self, coarse: Plan, fine: Plan) -> float:
-        point, levels = single(self.space.theta(coarse.u)), coarse.levels[0].clip(max=0)
-        rest = coarse, self.rules, self.seed, point, levels, ErrorNorm(self.aims(levels))
-        before, after = (integrate(x.problem.engine, *rest).totals[0] for x in (coarse, fine))
-        return float(after - before)
+    def _gaussian_values(self, plan: Plan, problem: Problem) -> Floats:
+        """Each subject's, on the same few nodes whatever the problem's steps."""
+        point, levels = single(self.space.theta(plan.u)), plan.levels[0].clip(max=0)
+        norm = ErrorNorm(self.aims(levels))
+        return integrate(problem.engine, plan, self.rules, self.seed, point, levels, norm).by_subject
 
     def _audited(self, plan: Plan, seed: Seed) -> Plan:
         return self._with_filters_audited(super()._audited(plan, seed), seed)
@@ -268,9 +276,12 @@ class ParticleLikelihood(FilteredLikelihood):
     def rules(self) -> Rules:
         return Rules.for_particles(self.problem.engine.n_effects, self.problem.engine.n_subjects)
 
-    def _spacing(self, plan: Plan) -> Spacing:
+    def _spacing(self, plan: Plan, order: Order) -> Spacing:
         assert plan.filters
-        return replay_spacing(self.problem.engine.n_subjects, plan.filters.tempering.min() >= 0.5)
+        is_twisted = plan.filters.tempering.min() >= 0.5
+        if is_twisted and order is Order.SCORE:
+            return TWISTED_SCORE
+        return replay_spacing(self.problem.engine.n_subjects, is_twisted)
 
     def _shrinkage(self, root: Floats) -> Floats:
         """Nodes also suffer when a held deviate drags its effect off a thin ridge, so its variance

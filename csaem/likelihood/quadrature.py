@@ -90,7 +90,7 @@ class QuadratureLikelihood(MarginalLikelihood):
         )
         return bool(here > -np.inf and not there > here - self.problem.n_measurements.sum())
 
-    def _spacing(self, plan: Plan) -> Spacing:
+    def _spacing(self, plan: Plan, order: Order) -> Spacing:
         return SPACING
 
     def _solver_error(self, plan: Plan) -> float:

@@ -6,7 +6,7 @@ scrambled Sobol points with heavy tails, whose replicates measure the error.
 """
 
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, reduce
 from typing import Self
 
 import numpy as np
@@ -19,6 +19,7 @@ from .sobol import sobol
 GRID_SIDES = (3, 5, 7, 11, 17, 27, 43)
 LARGEST_GRID, MOST_GRID_EFFECTS = 800, 3
 SMALLEST_THINNED = 64
+NESTED_LEVELS = 2  # on wider grids, interpolation would magnify errors too far
 NODES_PER_FILTER, FEWEST_FILTERS = 16, 4  # the latter in a replicate
 
 
@@ -80,6 +81,8 @@ class Rules:
 
     def at(self, level: int, seed: Seed) -> list[Rule]:
         """A grid and the next coarser one, or one rule with replicates."""
+        if self.is_costly and self.n_effects and level < min(self.first_sampled, NESTED_LEVELS):
+            return [_nested(self.sides[level + 1], self.sides[level], self.n_effects)]
         if level < self.first_sampled:
             return [_gauss_hermite(self.sides[k], self.n_effects) for k in (level + 1, level)]
         nodes = sobol(int(self.sizes[level]) // self.replicates, self.n_effects + 1)
@@ -108,3 +111,12 @@ def _gauss_hermite(side: int, d: int) -> Rule:
     z, weight = np.polynomial.hermite_e.hermegauss(side)
     index = np.indices([side] * d).reshape(d, side**d)
     return Rule(z[index], (np.log(weight) + z * z / 2)[index].sum(axis=0))
+
+
+@cache
+def _nested(fine: int, coarse: int, d: int) -> Rule:
+    """Both grids as one rule, which interpolates by Lagrange's polynomials along each axis."""
+    to, known = (np.vander(_gauss_hermite(n, 1).nodes[0], coarse) for n in (fine, coarse))
+    nodes, weights, *_ = zip(*(_gauss_hermite(n, d) for n in (fine, coarse)))
+    matrix = reduce(np.kron, [to @ np.linalg.inv(known)] * d, np.ones((1, 1)))
+    return Rule(np.hstack(nodes), np.hstack(weights), interpolation=matrix)

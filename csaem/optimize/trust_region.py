@@ -13,11 +13,11 @@ from typing import Generic
 import numpy as np
 
 from ..likelihood.protocol import Domain, Estimate, Likelihood, Order, P
-from ..likelihood.quadratic import Quadratic
+from ..likelihood.quadratic import Quadratic, variance_step
 from ..likelihood.tolerances import TOLERANCES
 from ..runtime.arrays import Floats, Mask
 
-LARGEST_RADIUS = 2.0
+LARGEST_RADIUS, LARGEST_FACTOR = 2.0, 2.5
 MOST_SECANTS = 8
 MOST_REFINEMENTS = 12  # of the rules, at one point
 
@@ -151,6 +151,8 @@ class Optimiser(Generic[P]):
     steps_left: int
     observe: Callable[[Iterate[P]], None] = field(default=lambda iterate: None)
     caution: float = 1.0  # above 1, curvatures that are nearly doubtful are looked into as well
+    # Logs of SDs whose steps are taken in the variance, where a ridge between them is straight.
+    in_variances: Mask | bool = False
 
     def at(self, origin: Iterate[P], u: Floats, order: Order = Order.SCORE) -> Iterate[P]:
         return origin.having(self.likelihood.evaluate(u, origin.estimate.plan, order, origin.among))
@@ -186,22 +188,28 @@ class Optimiser(Generic[P]):
         ratio = (*own.error_ratios[:2], new.error_ratios[2])
         return found.having(replace(own, plan=new.plan, information=None, error_ratios=ratio))
 
-    def step(self, here: Iterate[P], radius: float) -> tuple[Iterate[P], float] | None:
+    def step(self, here: Iterate[P], radius: float, attempts: int = 99) -> tuple[Iterate[P], float] | None:
         """The next iterate and radius; None if no step that is worth taking goes uphill."""
         model = here.model
-        while True:
+        for _ in range(attempts):
             step = model.step(radius)
             promised, length = 0.5 * float(model.score @ step), model.length(step)
             if not promised > min(1e-3 * model.decrement, here.resolution / 10) or length < 1e-9:
                 return None
-            there = self.at(here, here.u + step)
+            moved = np.where(self.in_variances, variance_step(step, LARGEST_FACTOR), step)
+            there = self.at(here, here.u + moved)
             rise, error = rise_between(here, there)
             if rise > 0.1 * promised - error:
                 break
             radius = length / 4
-        fall = here.estimate.score - there.estimate.score
+        else:
+            return None
+        growth = np.exp(2 * moved * self.in_variances)  # of the units that secants are in
+        step = np.where(self.in_variances, (growth - 1) / 2, step) / growth
+        fall = here.estimate.score * growth - there.estimate.score
+        earlier = tuple((x / growth, y * growth) for x, y in here.secants)
         # A secant says little if it is long, or if its change in the score is mostly noise.
         is_telling = length < 1 and abs(step @ fall) > 3 * there.error_along(step)
-        secants = (*here.secants[1 - MOST_SECANTS :], (step, fall)) if is_telling else here.secants
+        secants = (*earlier[1 - MOST_SECANTS :], (step, fall)) if is_telling else earlier
         radius = max(radius, 2 * length) if rise > promised / 2 else min(radius, 2 * length)
         return replace(there, secants=secants * (length < 1)), min(radius, LARGEST_RADIUS)

@@ -78,8 +78,9 @@ cdef extern from "runtime/engine.h" nogil:
         int32_t count
         const double *nodes
         const double *log_weight
-        int32_t replicates, n_filters
+        int32_t replicates, n_filters, n_coarse
         const uint64_t *keys
+        const double *interpolation
 
     ctypedef struct cs_chains:
         int32_t count

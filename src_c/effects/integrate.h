@@ -11,6 +11,7 @@
  */
 #pragma once
 #include "effects/correction.h"
+#include "effects/nested.h"
 
 enum { NODES_PER_PICK = 8, FURTHER_GRID_PICKS = 32, LANES_WORTH_THINNING = 3000 };
 #define SLIGHT 1e-4 /* of the mean weight */
@@ -19,7 +20,7 @@ static int is_thinned(const integrate_job *job) {
     int n_groups = job->points->n_groups, n_runs = 0;
     for (int g = 0; g < n_groups; g++) n_runs += !is_follower(job->points, g);
     int is_large = !job->rule->log_weight || job->rule->count * n_runs > LANES_WORTH_THINNING;
-    return n_runs > 3 && is_large && !has_filter_at_each_node(job);
+    return n_runs > 3 && is_large && !has_filter_at_each_node(job) && !job->rule->n_coarse;
 }
 
 /* NULL unless the group is evaluated only at picked nodes. */
@@ -167,6 +168,20 @@ static node_set *open_node_sets(const integrate_job *job, cs_worker *worker, int
     return node_sets;
 }
 
+/* Sets the nodes' `posterior`, and returns its largest. */
+static double sum_at_points(const node_set *c, const eta_maps *to_points, double *posterior,
+                            vd *map, vd *loglik) {
+    double top = weigh_nodes(c, posterior);
+    for (int v = 0; v < to_points->n_vectors; v++)
+        loglik[v] = sum_nodes(c, to_points, v, posterior, top, map);
+    return top;
+}
+
+static void report_sums(const integrate_job *job, int64_t place, const vd *sums, double log_volume) {
+    for (int p = 0; p < job->points->count; p++)
+        job->loglik[place * job->points->count + p] = sums[p / WIDTH][p % WIDTH] + log_volume;
+}
+
 static void integrate_task(const void *shared, cs_worker *worker, int64_t index) {
     const integrate_job *job = shared;
     const cs_points *points = job->points;
@@ -205,9 +220,11 @@ static void integrate_task(const void *shared, cs_worker *worker, int64_t index)
     for (node_set *c = node_sets; c < node_sets + n; c++) {
         reseed(q, c->key + (uint64_t)c->component);
         for (int g = 0; g < points->n_groups; g++) find_shift(job, c, g);
+        if (job->rule->n_coarse) continue;
         effect_view eta = {c->eta, 1, c->stride, c->shift};
         request_groups(q, c->subject, points, job->is_thinned, eta, c->count, c->loglik, c->stride);
     }
+    if (job->rule->n_coarse) evaluate_nested(job, q, node_sets, n);
     flush(q);
     for (node_set *c = node_sets; job->is_thinned && c < node_sets + n; c++)
         request_picks(job, q, c, scratch);
@@ -216,14 +233,16 @@ static void integrate_task(const void *shared, cs_worker *worker, int64_t index)
     correction *fix = is_corrected(job) ? run_correction(job, q, node_sets, n, scratch) : NULL;
     for (int i = 0; i < n; i++) {
         node_set *c = node_sets + i;
-        double top = weigh_nodes(c, scratch);
         fill_eta_maps(to_points, points, c->subject);
-        for (int v = 0; v < to_points->n_vectors; v++)
-            loglik[v] = sum_nodes(c, to_points, v, scratch, top, map);
+        if (job->rule->n_coarse) {
+            node_set coarse = coarse_part(job->rule, c);
+            sum_at_points(&coarse, to_points, scratch, map, loglik);
+            report_sums(job, job->n + first + i, loglik, c->log_volume);
+            c->count -= coarse.count;
+        }
+        double top = sum_at_points(c, to_points, scratch, map, loglik);
         if (fix && top > -INFINITY) add_correction(fix + i, to_points, map, loglik);
-        for (int p = 0; p < points->count; p++)
-            job->loglik[(first + i) * points->count + p] =
-                loglik[p / WIDTH][p % WIDTH] + c->log_volume;
+        report_sums(job, first + i, loglik, c->log_volume);
         double *moments = job->moments + (first + i) * (d * (d + 1) + 1);
         sum_moments(c, scratch, top, moments);
         if (fix && top > -INFINITY) correct_moments(fix + i, moments);
@@ -232,7 +251,7 @@ static void integrate_task(const void *shared, cs_worker *worker, int64_t index)
 
 /* Sets loglik[2][n][replicates][points], and `sum_moments` at point 0 likewise, for the components
  * numbered in `which`, counting along [subjects][components]. The second halves are for the control
- * variate of a sampled rule. moment_maps[subjects][d][d + 1] matches the moments of the nodes of
+ * variate of a sampled rule, or a nested one's coarser grid. moment_maps[subjects][d][d + 1] matches the moments of the nodes of
  * each subject's main component. It is lower triangular, with its offset in the last column. */
 static int integrate(const cs_problem *problem, const cs_points *points,
                      const cs_mixtures *mixtures, const double *moment_maps, const cs_rule *rule,

@@ -128,6 +128,7 @@ INLINE void step_back(int m, int q, const vd *tangent, vd *lines, vd *work) {
         project(m, m, tangent, a, moved);
         moved[m] = a[m] - inner(m, a, c);
         vd total = 1 + project(q, q, root, loading, own), scale = 1 / vsqrt(total);
+        vd damping = scale / (1 + scale);
         for (int i = 0; i <= m; i++) {
             for (int k = 0; a > lines && k < q; k++)
                 moved[i] -= loading[k] * explained[k * (m + 1) + i];
@@ -136,7 +137,7 @@ INLINE void step_back(int m, int q, const vd *tangent, vd *lines, vd *work) {
         for (int k = 0; m > 1 && k < q; k++) {
             vd gain = inner(q, root + k * q, own) * scale;
             for (int i = 0; i <= m; i++) explained[k * (m + 1) + i] += gain * a[i];
-            for (int l = 0; l < q; l++) root[k * q + l] -= gain * scale / (1 + scale) * own[l];
+            for (int l = 0; l < q; l++) root[k * q + l] -= gain * damping * own[l];
         }
     }
     /* Where the approximation has broken down, it has nothing to say. */

@@ -74,15 +74,36 @@ static void find_gains(path_weights *w, const block *b, double largest) {
     }
 }
 
-static vd replayed_loglik(const path_weights *w, int group, int v) {
-    vd total = {0};
-    int size = w->n_paths * w->n_vectors;
-    for (int window = 0; window < w->n_windows; window++) {
-        const vd *own = weights_at(w, FILTERED, window, 0), *gain = weights_at(w, group, window, 0);
+/* Sets the log of each lane's mean weight in a window. */
+static void window_loglik(const path_weights *w, int group, int window, lanes *out) {
+    const vd *own = weights_at(w, FILTERED, window, 0), *gain = weights_at(w, group, window, 0);
+    for (int v = 0, size = w->n_paths * w->n_vectors; v < w->n_vectors; v++) {
         vd top = splat(-1e300), sum = {0};
         for (int i = v; i < size; i += w->n_vectors) top = vmax(top, own[i] + gain[i]);
         for (int i = v; i < size; i += w->n_vectors) sum += vexp(own[i] + gain[i] - top);
-        total += top + vlog(sum / (double)w->n_paths);
+        out->v[v] = top + vlog(sum / (double)w->n_paths);
     }
-    return total;
+}
+
+/* Replaces logs by that of their mean, plus each one's influence on it. So their plain mean is the
+ * pooled estimate, and their spread gives its error. */
+static void pool_logs(double *logs, int count) {
+    double top = -INFINITY, mean = 0;
+    for (int i = 0; i < count; i++) top = fmax(top, logs[i]);
+    if (top == -INFINITY) return;
+    for (int i = 0; i < count; i++) mean += (logs[i] = exp(logs[i] - top)) / count;
+    for (int i = 0; i < count; i++) logs[i] = top + log(mean) + (logs[i] / mean - 1);
+}
+
+/* If `is_pooled`, a subject's lanes are alike, and are averaged in each window too. */
+static void replayed_loglik(const path_weights *w, const block *b, int group, int is_pooled,
+                            lanes *total) {
+    lanes own;
+    fill(total->lane, LANES, 0);
+    for (int window = 0; window < w->n_windows; window++) {
+        window_loglik(w, group, window, &own);
+        for (const run *r = b->runs; is_pooled && r < b->runs + b->n_runs; r++)
+            pool_logs(own.lane + r->first, (int)smaller(r->count, b->n_lanes - r->first));
+        for (int v = 0; v < w->n_vectors; v++) total->v[v] += own.v[v];
+    }
 }

@@ -86,6 +86,15 @@ static void deliver(queue *q, int group, const lanes *loglik) {
         for (int i = 0; i < o->count; i++) o->loglik[group * o->group_stride + i] = *from++;
 }
 
+/* Pooled values must be averaged as they are, not as likelihoods. */
+static void average_orders(const queue *q, double *values) {
+    for (const order *o = q->orders; o < q->orders + q->n_orders; values += o++->count) {
+        double total = 0;
+        for (int i = 0; i < o->count; i++) total += values[i];
+        fill(values, o->count, total / o->count);
+    }
+}
+
 static void answer_by_particles(queue *q) {
     block *b = q->block;
     run_filters(q->filters, q->theta, q->streams, q->path);
@@ -101,11 +110,12 @@ static void answer_by_particles(queue *q) {
             load_effects(b, q->orders + i, group, first);
         replay(q->filters, group);
     }
+    int is_pooled = q->filters->n_islands && !b->program->n_effects;
     find_gains(&q->filters->weights, b, q->points->largest_gain);
     for (int group = 0; group < q->points->n_groups; group++) {
         lanes loglik;
-        for (int v = 0; v < b->n_vectors; v++)
-            loglik.v[v] = replayed_loglik(&q->filters->weights, group, v);
+        replayed_loglik(&q->filters->weights, b, group, is_pooled, &loglik);
+        if (is_pooled) average_orders(q, loglik.lane);
         deliver(q, group, &loglik);
     }
 }

@@ -88,10 +88,11 @@ INLINE void heed_line(belief *e, const vd *a, vd y, vd error, int m, int q) {
     vd residual = y - inner(m, a, e->mean) - inner(q, e->through, e->centre);
     vd total = error + project(q, q, e->root, e->through, e->own);
     condition(q, q, e->centre, e->root, e->own, residual, error, total);
-    e->widening *= total / error;
-    e->misfit += residual * residual / total;
+    vd weight = 1 / error; /* divisions bound the speed, so they are shared */
+    e->widening *= total * weight;
+    e->misfit += residual * residual * (1 / total);
     for (int k = 0; e->has_precision && k < q; k++) {
-        vd scaled = e->through[k] / error;
+        vd scaled = e->through[k] * weight;
         for (int l = 0; l < q; l++) e->precision[k * q + l] += scaled * e->through[l];
     }
 }

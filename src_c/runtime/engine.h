@@ -188,6 +188,8 @@ typedef struct {
     int32_t replicates;
     const uint64_t *keys; /* [replicates] */
     int32_t n_filters; /* if not 0, particles only correct the Gaussian filter, at so many nodes */
+    int32_t n_coarse;  /* the last so many nodes are a coarser grid, which is summed apart */
+    const double *interpolation; /* [count - n_coarse][n_coarse], from that to the others */
 } cs_rule;
 
 typedef struct {

@@ -12,7 +12,7 @@
 /* c[0] + c[1] x + ..., as two interleaved Horner chains; `count` is even. */
 INLINE vd polynomial(vd x, const double *c, int count) {
     vd square = x * x, even = splat(c[count - 2]), odd = splat(c[count - 1]);
-#pragma GCC unroll 8
+#pragma GCC unroll 12
     for (int k = count - 4; k >= 0; k -= 2) {
         even = even * square + c[k];
         odd = odd * square + c[k + 1];

@@ -27,11 +27,11 @@ INLINE vd project(int m, int q, const vd *root, const vd *a, vd *loading) {
  * variance, of which `error` is its own. */
 INLINE void condition(int m, int q, vd *mean, vd *root, const vd *loading, vd residual, vd error,
                       vd total) {
-    vd precision = 1 / total, shrink = vsqrt(error * precision);
+    vd precision = 1 / total, shrink = vsqrt(error * precision), damping = 1 / (1 + shrink);
     for (int i = 0; i < m; i++) {
         vd gain = inner(q, root + i * q, loading) * precision;
         mean[i] += gain * residual;
         if (q == 1) root[i] *= shrink;
-        for (int k = 0; q > 1 && k < q; k++) root[i * q + k] -= gain / (1 + shrink) * loading[k];
+        for (int k = 0; q > 1 && k < q; k++) root[i * q + k] -= gain * damping * loading[k];
     }
 }

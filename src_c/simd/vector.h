@@ -56,16 +56,26 @@ INLINE vd gather(const double *from, const int32_t *index) {
     return result;
 }
 
-INLINE double sum_lanes(vd x) {
-    double total = 0;
-    for (int i = 0; i < WIDTH; i++) total += x[i];
-    return total;
+/* Each lane changes places with the one that lies so far off, a power of 2. */
+INLINE vd swapped(vd x, int places) {
+    vd result;
+#pragma GCC unroll 8
+    for (int i = 0; i < WIDTH; i++) result[i] = x[i ^ places];
+    return result;
 }
 
+INLINE double sum_lanes(vd x) {
+#pragma GCC unroll 3
+    for (int places = WIDTH / 2; places; places /= 2) x += swapped(x, places);
+    return x[0];
+}
+
+/* Of those that are not NaN. */
 INLINE double largest_lane(vd x) {
-    double top = x[0];
-    for (int i = 1; i < WIDTH; i++) top = x[i] > top ? x[i] : top;
-    return top;
+    x = vmax(splat(-INFINITY), x);
+#pragma GCC unroll 3
+    for (int places = WIDTH / 2; places; places /= 2) x = vmax(x, swapped(x, places));
+    return x[0];
 }
 
 INLINE int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
