@@ -5,6 +5,7 @@ from typing import Any
 from ..bayes.combining import POWERS
 from ..bayes.mixing import FEWEST_DRAWS
 from ..bayes.posterior import Posterior
+from ..bayes.running import USUAL_DRAWS
 from ..bayes.shards import Evidence, Part, sample_in
 from ..bayes.study import Study
 from ..circular.gibbs import Directions
@@ -22,7 +23,7 @@ def sample(
     model: Model | ProjectedNormal,
     data: Any,
     *,
-    draws: int = 2000,
+    draws: int | None = None,
     chains: int = 4,
     seed: int | None = None,
     start: Values | None = None,
@@ -37,7 +38,8 @@ def sample(
     """Draws from the posterior of a model with `prior` lines, or of a projected normal.
 
     data: what `read_data` returns, or anything that it takes; for a projected normal, angles.
-    draws: for each of the `chains`, after a warm-up that lasts as long as it needs to.
+    draws: for each of the `chains`, after a warm-up that lasts as long as it needs to. By default
+        2,000; or where each is costly, as few as 500 if that is enough to converge.
     seed, start, fixed, threads, progress: as in `csaem.fit`.
     X: for a projected normal, covariates with a row for each angle.
     shards: splits the subjects or angles at random into so many, which are sampled apart.
@@ -46,7 +48,7 @@ def sample(
         run on threads. The result does not depend on it.
     """
     part = Part(
-        whole_number(draws, "draws", least=FEWEST_DRAWS, most=10**7),
+        None if draws is None else whole_number(draws, "draws", least=FEWEST_DRAWS, most=10**7),
         whole_number(chains, "chains", least=1, most=1000),
         Seed.given(seed),
         threads if threads is None else thread_count(threads),
@@ -65,5 +67,5 @@ def sample(
         )
     else:
         evidence = Study.of(Binding(model, data), start, fixed)
-    require_size(part.draws * part.chains * shards * len(evidence.ranges), "draws")
+    require_size((part.draws or USUAL_DRAWS) * part.chains * shards * len(evidence.ranges), "draws")
     return sample_in(evidence, part, shards, combine, executor)

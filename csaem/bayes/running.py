@@ -16,10 +16,12 @@ from ..engine.structs import SweepBatch
 from ..runtime.arrays import Floats
 from ..runtime.progress import Progress
 from ..runtime.seeds import Seed
-from .mixing import FEWEST_EFFECTIVE, Mixing, effective_draws
+from .mixing import FEWEST_EFFECTIVE, LARGEST_RHAT, Mixing, effective_draws
 
 FIRST_WINDOW, FEWEST_WINDOWS, MOST_WINDOWS = 40, 3, 10
 MOST_THINNING, RETRIES = 200, 2
+USUAL_DRAWS, FEWEST_DEFAULT_DRAWS = 2000, 500
+COSTLY_WORK = 15.0  # for the usual draws; beyond it they may stop sooner
 # Work, in rough seconds of one core: what is spent without need, at most, and between reports.
 SPARE_WORK, MOST_WORK, WORK_FOR_A_BATCH = 2.0, 400.0, 0.5
 
@@ -80,6 +82,18 @@ class _Runner:
         self.work += work * draws * thin
         return np.concatenate(parts, axis=1)
 
+    def until_mixed(self, thin: int) -> Floats:
+        """At most the usual draws. They stop with some to spare, so that luck does not decide."""
+        drawn = self.advance(FEWEST_DEFAULT_DRAWS, thin, is_warming=False)
+        while drawn.shape[1] < USUAL_DRAWS:
+            mixing = Mixing.of(drawn)
+            is_mixed = mixing.fewest > 1.5 * FEWEST_EFFECTIVE and mixing.rhat.max() <= LARGEST_RHAT
+            if is_mixed and not self.sampler.failure(drawn):
+                break
+            more = self.advance(FEWEST_DEFAULT_DRAWS // 2, thin, is_warming=False)
+            drawn = np.concatenate([drawn, more], axis=1)
+        return drawn
+
     def warm_up(self, budget: float) -> float:
         """Returns the sweeps that one chain takes for an effective draw."""
         sampler, size, limit = self.sampler, len(self.sampler.names), self.work + budget
@@ -96,20 +110,26 @@ class _Runner:
         return draws[..., 0].size * thin / effective
 
 
-def run_chains(sampler: Sampler, draws: int, seed: Seed, progress: Progress) -> Run:
-    runner, count = _Runner(sampler, seed, progress), draws * sampler.n_chains
+def run_chains(sampler: Sampler, draws: int | None, seed: Seed, progress: Progress) -> Run:
+    runner = _Runner(sampler, seed, progress)
     if sampler.n_modes > 1:
         for mode in range(sampler.n_modes):
             sampler.restart(mode)
             runner.warm_up(MOST_WORK / 4 / sampler.n_modes)
         sampler.restart(None)
     memory, thin = runner.warm_up(MOST_WORK / 4), 0
+    may_stop = draws is None and USUAL_DRAWS * sampler.work > COSTLY_WORK
+    draws = draws or USUAL_DRAWS
+    count = draws * sampler.n_chains
     for retries in range(RETRIES, -1, -1):
         work = sampler.work * draws
         needed = min(memory, math.ceil(memory * 2.5 * FEWEST_EFFECTIVE / count))
         wanted = max(min(round(memory / 2.5), SPARE_WORK / work), needed, 2 * thin)
         thin = max(int(min(wanted, MOST_THINNING, max(MOST_WORK - runner.work, 0) / work)), 1)
-        warm_up, drawn = runner.sweeps, runner.advance(draws, thin, is_warming=False)
+        warm_up = runner.sweeps
+        drawn = (
+            runner.until_mixed(thin) if may_stop else runner.advance(draws, thin, is_warming=False)
+        )
         mixing = Mixing.of(values := sampler.declared(drawn))
         failure = sampler.failure(drawn) or mixing.failure(sampler.names)
         can_gain = count >= 2 * FEWEST_EFFECTIVE and 2 * thin <= MOST_THINNING

@@ -15,13 +15,13 @@ from ..runtime.progress import Progress
 from ..runtime.seeds import Seed
 from .combining import POWERS, combined
 from .posterior import Posterior, Shard, by_name
-from .running import Sampler, run_chains
+from .running import USUAL_DRAWS, Sampler, run_chains
 
 
 class Part(NamedTuple):
     """What one sampler is to do: prior**prior_power times likelihood**copies."""
 
-    draws: int
+    draws: int | None  # for each chain; None leaves it to the sampler
     chains: int
     seed: Seed
     threads: int | None
@@ -73,7 +73,7 @@ def sample_in(evidence: Evidence, whole: Part, count: int, method: str, pool: Po
     else:
         cores = thread_count(threads)
         part = whole._replace(threads=threads if pool else max(cores // count, 1), progress=False)
-        part = part._replace(**POWERS[method](count))
+        part = part._replace(draws=whole.draws or USUAL_DRAWS, **POWERS[method](count))
         order = whole.seed.generator("shards").permutation(size)
         tasks = [
             (evidence.share(np.sort(places)), part._replace(seed=whole.seed.branch("shard", k)))

@@ -122,7 +122,9 @@ def parser() -> argparse.ArgumentParser:
     sample.set_defaults(run=commands.sample)
     _add_inputs(sample)
     _add_settings(sample)
-    sample.add_argument("--draws", type=_at_least(1), metavar="N", help="for each chain; 2,000")
+    sample.add_argument(
+        "--draws", type=_at_least(1), metavar="N", help="for each chain; up to 2,000"
+    )
     sample.add_argument("--chains", type=_at_least(1), metavar="N", help="by default 4")
     sample.add_argument("--shards", type=_at_least(1), metavar="N", help="split the subjects")
     sample.add_argument("--combine", choices=["consensus", "lisa"], help="how to join the shards")

@@ -9,10 +9,10 @@ from dataclasses import replace
 import numpy as np
 
 from ..engine.problem import Problem
-from ..likelihood.space import Space
 from ..likelihood.differences import metric_like
 from ..likelihood.laplace import LaplaceLikelihood
 from ..likelihood.plan import Plan
+from ..likelihood.space import Space
 from ..optimize.trust_region import Iterate, Optimiser
 
 MOST_STEPS, FIRST_RADIUS = 8, 0.5

@@ -193,7 +193,9 @@ class Stages:
         plan = likelihood.first_plan(near.u, near.draws, warm.metric)
         plan = plan if curvature is None else likelihood.adapted(plan)
         is_curved = takes_steps and warm.modes is not None
-        first = likelihood.evaluate(near.u, plan, Order.SCORE if is_curved else Order.INFORMATION, among)
+        first = likelihood.evaluate(
+            near.u, plan, Order.SCORE if is_curved else Order.INFORMATION, among
+        )
         if curvature is None and first.information is None:  # a guess, to be renewed after a rise
             first = replace(first, information=first.plan.metric)
         curvature = first.plan.metric if curvature is None else curvature

@@ -368,7 +368,9 @@ class MarginalLikelihood:
             verdict=Steps.SUFFICIENT, rise=rise, shift=0, error=abs(rise), rises=0.0
         )
 
-    def _extrapolated(self, coarse: Estimate[Plan], fine: Estimate[Plan], shift: float) -> Plan | None:
+    def _extrapolated(
+        self, coarse: Estimate[Plan], fine: Estimate[Plan], shift: float
+    ) -> Plan | None:
         """The coarse plan with its steps' error, if a cheaper likelihood can tell that."""
         return None
 

@@ -231,9 +231,11 @@ class CorrectedLikelihood(FilteredLikelihood):
     def rules(self) -> Rules:
         return Rules.corrected(self.problem.engine.n_effects, self.problem.engine.n_subjects)
 
-    def _extrapolated(self, coarse: Estimate[Plan], fine: Estimate[Plan], shift: float) -> Plan | None:
-        """As in multilevel Monte Carlo, only the extended filter takes the finer steps. Its rise has
-        no noise, and stands unless particles on the first of them contradict it."""
+    def _extrapolated(
+        self, coarse: Estimate[Plan], fine: Estimate[Plan], shift: float
+    ) -> Plan | None:
+        """As in multilevel Monte Carlo, only the extended filter takes the finer steps. Its rise
+        has no noise, and stands unless particles on the first of them contradict it."""
         plan, problem = coarse.plan, fine.plan.problem
         if self.has_fixed_steps or not has_substeps(problem):
             return None
@@ -260,7 +262,9 @@ class CorrectedLikelihood(FilteredLikelihood):
         """Each subject's, on the same few nodes whatever the problem's steps."""
         point, levels = single(self.space.theta(plan.u)), plan.levels[0].clip(max=0)
         norm = ErrorNorm(self.aims(levels))
-        return integrate(problem.engine, plan, self.rules, self.seed, point, levels, norm).by_subject
+        return integrate(
+            problem.engine, plan, self.rules, self.seed, point, levels, norm
+        ).by_subject
 
     def _audited(self, plan: Plan, seed: Seed) -> Plan:
         return self._with_filters_audited(super()._audited(plan, seed), seed)

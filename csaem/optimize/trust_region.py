@@ -188,7 +188,9 @@ class Optimiser(Generic[P]):
         ratio = (*own.error_ratios[:2], new.error_ratios[2])
         return found.having(replace(own, plan=new.plan, information=None, error_ratios=ratio))
 
-    def step(self, here: Iterate[P], radius: float, attempts: int = 99) -> tuple[Iterate[P], float] | None:
+    def step(
+        self, here: Iterate[P], radius: float, attempts: int = 99
+    ) -> tuple[Iterate[P], float] | None:
         """The next iterate and radius; None if no step that is worth taking goes uphill."""
         model = here.model
         for _ in range(attempts):

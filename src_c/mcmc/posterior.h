@@ -17,7 +17,8 @@
 
 enum { FRESH_EVERY = 16 }; /* sweeps between draws from the population, for a member's modes */
 
-enum { AFFINITY_FREEDOM = 8 };
+enum { AFFINITY_FREEDOM = 8, RENEW_EVERY = 3 };
+#define FITTING_STRIDE 0.95
 
 /* Sweeps take turns: the adapted stride, a full one, the adapted again, and one for tight spots. */
 static const double STRIDE_FACTORS[4] = {1, INFINITY, 1, 0.35};
@@ -378,6 +379,14 @@ static void store_chain(const chain *c, const posterior_job *job, int64_t index)
     }
 }
 
+/* Where the frames fit, z says little about the parameters, and need not be renewed as often. */
+static int is_due(const chain *c, const troop *t, int64_t sweep) {
+    double strides = 0;
+    if (c->queue->filters || !c->d) return c->queue->filters != NULL;
+    for (int i = 0; i < t->count; i++) strides += t->stride.lane[i];
+    return sweep % RENEW_EVERY == 0 || strides < FITTING_STRIDE * t->count;
+}
+
 static void posterior_task(const void *shared, cs_worker *worker, int64_t index) {
     const posterior_job *job = shared;
     const cs_sweep_batch *batch = job->batch;
@@ -386,8 +395,8 @@ static void posterior_task(const void *shared, cs_worker *worker, int64_t index)
     for (int64_t done = 0; done < batch->draws * batch->thin; done++) {
         int64_t sweep = batch->first_sweep + done;
         double factor = STRIDE_FACTORS[sweep % 4], rate = factor == 1 ? job->walkers->rate : 0;
-        for (int i = 0; (c->d || c->queue->filters) && i < c->n_troops; i++)
-            move_members(c, c->troops + i, factor, sweep % FRESH_EVERY == 1, rate);
+        for (troop *t = c->troops; t < c->troops + c->n_troops; t++)
+            if (is_due(c, t, sweep)) move_members(c, t, factor, sweep % FRESH_EVERY == 1, rate);
         move_parameters(c, factor, rate);
         for (int k = 0; k < n_free; k++) move_alone(c, k);
         if (c->posterior->n_modes > 1) jump(c);

@@ -11,6 +11,7 @@
 enum { CROWDED = 300, MOST_LEVELS = 48 };
 #define CURVED_LEEWAY 1.27 /* like LEEWAY, for the whole integrand */
 #define NARROWING 0.65     /* the most by which panels are narrowed, rather than halved */
+#define SMOOTH 0.01        /* a roughness that never matters */
 #define ROUGH_ERROR 1e-5   /* that a corner or a jump may cause, against the whole mass */
 #define DROPPED_ERROR 2e-3 /* that dropped mass may cause, before the filter is run with less */
 
@@ -90,9 +91,9 @@ static mesh *fit_mesh(const quadrature_rule *r, mixture *f, int reuses) {
         grow_to(m, from->lowest[c->reach], from->highest[c->reach]);
         refine_for(m, m->root, from, c->reach, &f->law,
                    (c->reach ? LEEWAY : FAINT_LEEWAY) * r->width);
-        if (reuses) from->n_served = (char)(c->reach + 1);
+        if (reuses) from->n_served = (char)(c->reach + 1), m->has_bands = 0;
     }
-    if (m->has_changed) m->n_leaves = m->has_changed = 0, gather_leaves(m, m->root);
+    if (m->has_changed) m->n_leaves = m->has_changed = m->has_bands = 0, gather_leaves(m, m->root);
     return m;
 }
 
@@ -148,7 +149,7 @@ INLINE int is_resolved(const quadrature_rule *r, const cell *c, double best, dou
 }
 
 INLINE int is_rough(double roughness, double log_share) {
-    return roughness > 0.01 && 0.1 * fmin(roughness, 1) * exp(log_share) > ROUGH_ERROR;
+    return roughness > SMOOTH && 0.1 * fmin(roughness, 1) * exp(log_share) > ROUGH_ERROR;
 }
 
 /* Finds the densities that the cells lack, and the measurements'. */
@@ -240,17 +241,18 @@ static double integrate_mixture(adapter *a, mixture *f, mesh *m, double steps_le
     return top + log(total);
 }
 
-INLINE void add_component(mixture *f, panel *p, const nodal *mass, double much) {
+INLINE double much_mass(const mixture *f) { return sqrt(f->cut) / 8; }
+
+INLINE void add_component(mixture *f, panel *p, const nodal *mass) {
     component *c = f->components + f->n_components;
     if (!exceeds(mass, f->cut / 8)) return;
     EACH_PART(v) c->mass.v[v] = keep(MASK(mass->v[v] > 1e-3 * f->cut), mass->v[v]);
-    c->panel = p, c->reach = exceeds(mass, much), f->n_components++;
+    c->panel = p, c->reach = exceeds(mass, much_mass(f)), f->n_components++;
 }
 
 /* The usual step between rows: with no measurement, and a mixture that is wider than its steps, the
  * mesh's own leaves will do. Returns 0, with nothing changed, if some need halving after all. */
 static int take_leaves(adapter *a, mixture *f, mesh *m) {
-    double much = sqrt(f->cut) / 8;
     int count = 0, is_new = 0;
     nodal weights;
     find_densities(f, m, m->leaves, m->n_leaves, a->values);
@@ -262,15 +264,15 @@ static int take_leaves(adapter *a, mixture *f, mesh *m) {
         if (!exceeds(a->values + count, f->cut / 8)) continue;
         a->cells[count++].panel = p, is_new |= !p->has_steps;
     }
-    if (is_new) find_missing_steps(a, f, a->cells, count);
+    if (is_new) find_missing_steps(a, f, a->cells, count), m->has_bands = 0;
     for (int k = 0; k < count; k++) {
         const panel *p = a->cells[k].panel;
         if (is_coarse(&a->rule, p) ||
-            (p->roughness > 0.01 && is_rough(p->roughness, log(sum_of(a->values + k)))))
+            (p->roughness > SMOOTH && is_rough(p->roughness, log(sum_of(a->values + k)))))
             return 0;
     }
     f->n_components = 0;
-    for (int k = 0; k < count; k++) add_component(f, a->cells[k].panel, a->values + k, much);
+    for (int k = 0; k < count; k++) add_component(f, a->cells[k].panel, a->values + k);
     return 1;
 }
 

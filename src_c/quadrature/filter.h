@@ -8,8 +8,11 @@
 #pragma once
 #include "dynamics/reinit.h"
 #include "quadrature/history.h"
+#include "quadrature/like_steps.h"
 
-enum { QUADRATURE_LANES = 8, MOST_FACTORS = 4096, MOST_PANELS_TO_REUSE = 1500 };
+enum { QUADRATURE_LANES = 2 }; /* more would push each other's meshes out of the cache */
+enum { MOST_FACTORS = 4096, MOST_PANELS_TO_REUSE = 1500 };
+enum { SMOOTHING_STEPS = 4 }; /* with so many to come, a narrow mixture needs no finer panels */
 enum { STEPS_PER_COMPARISON = 32, MOST_COMPARED = 128 };
 #define STATIONARY 1e-3 /* the most that the steps which are left out could change a mass */
 
@@ -167,11 +170,11 @@ static void step_mixture(quadrature *q, mixture *f, double steps_left) {
     mesh *m = fit_mesh(&a->rule, f, is_same && f->can_reuse && !is_stale);
     int is_measured = f->n_factors > 0;
     if (is_measured || f->is_narrow || m->is_full || !take_leaves(a, f, m)) {
-        double value = integrate_mixture(a, f, m, steps_left), much = sqrt(f->cut) / 8;
+        double value = integrate_mixture(a, f, m, steps_left);
         count_integral(f, value, is_measured && !m->is_full ? a->lost : 0);
         f->n_components = 0;
         for (const cell *c = a->taken; value > -INFINITY && c < a->taken + a->n_taken; c++)
-            add_component(f, c->panel, &c->density, much);
+            add_component(f, c->panel, &c->density);
     }
     int is_outside = f->law.shape != f->next_law.shape && starts_outside(f);
     if ((is_outside || !f->n_components) && f->progress == RUNNING) give_up_filter(f);
@@ -180,7 +183,8 @@ static void step_mixture(quadrature *q, mixture *f, double steps_left) {
         keep_panel(history_of(q, f), f->components[k].panel, &f->law, &f->components[k].mass, next,
                    !k);
     if (!is_same) set_law(&f->law, form_of(next));
-    f->mesh = m, f->can_reuse = is_same, f->is_narrow = is_measured, f->shift = 0;
+    f->mesh = m, f->can_reuse = is_same, f->shift = 0;
+    f->is_narrow = is_measured && (steps_left <= SMOOTHING_STEPS || f->law.shape != CS_GAUSSIAN);
 }
 
 /* The largest relative change in a node's share of the mass, since these components were kept. */
@@ -205,18 +209,23 @@ static double log_mass_of(const mixture *f) {
     return f->loglik + log(total);
 }
 
-/* Takes all but the last of so many like steps. Once the mixture's shape is stationary, each of the
+/* Takes so many like steps. Once the mixture's shape is stationary, each of the
  * rest would only lose the same share, on paths that are undefined. */
 static void repeat_steps(quadrature *q, mixture *f, double count) {
     component before[MOST_COMPARED];
     double mass_before = 0;
-    for (int taken = 1, n_before = 0; count > 1 && f->progress == RUNNING; taken++) {
-        step_mixture(q, f, count--);
+    for (int taken = 0, n_before = 0, next_try = 1; count && f->progress == RUNNING;) {
+        int room = (int)fmin(count, STEPS_PER_COMPARISON - taken % STEPS_PER_COMPARISON);
+        int is_plain = taken >= next_try && f->can_reuse && !f->is_narrow && !q->histories;
+        int more = is_plain ? take_banded_steps(&q->adapter, f, room) : 0;
+        if (is_plain && !more) next_try = 2 * taken;
+        if (!more && f->progress == RUNNING) step_mixture(q, f, count), more = 1;
+        taken += more, count -= more;
         if (taken % STEPS_PER_COMPARISON) continue;
         double change = f->can_reuse ? change_since(f, before, n_before) : INFINITY;
         double mass = log_mass_of(f);
         if (n_before && change * count < STATIONARY * STEPS_PER_COMPARISON) {
-            f->loglik += (mass - mass_before) * (count - 1) / STEPS_PER_COMPARISON;
+            f->loglik += (mass - mass_before) * count / STEPS_PER_COMPARISON;
             return;
         }
         mass_before = mass;
@@ -258,9 +267,9 @@ static void step_mixtures(quadrature *q) {
                 f->next_step[1] = s->mean->lane[lane], f->next_step[2] = s->root->lane[lane];
             }
             double steps_left = s->count.lane[lane] - s->taken + 1;
-            if (takes_all) repeat_steps(q, f, steps_left), steps_left = 1;
-            if (f->progress == RUNNING) step_mixture(q, f, steps_left);
-            if (is_stepped && d->count && steps_left == 1) f->shift += d->jump->lane[lane];
+            takes_all ? repeat_steps(q, f, steps_left) : step_mixture(q, f, steps_left);
+            if (is_stepped && d->count && (takes_all || steps_left == 1))
+                f->shift += d->jump->lane[lane];
         }
     }
     if (takes_all) s->taken = s->most;

@@ -33,6 +33,19 @@ typedef struct panel {
     char is_split, is_reached;
 } panel;
 
+enum { MOST_BANDED = 64, WIDEST_BAND = 14 };
+
+/* The leaves that one's steps reach, and the matrices of their densities. */
+typedef struct {
+    int16_t first, count, matrices[WIDEST_BAND];
+} band;
+
+typedef struct {
+    nodal weights;
+    band bands[2]; /* for each reach */
+    int is_smooth;
+} banded_leaf;
+
 typedef struct {
     panel *panels, *root, **leaves;
     int n_panels, n_leaves, n_numbered, n_matrices;
@@ -41,19 +54,23 @@ typedef struct {
     double unit;                         /* the first panel's width */
     int16_t (*matrix_of)[MOST_NUMBERED]; /* [from][to], counting from 1 */
     nodal (*matrices)[NODES];
+    banded_leaf *banded; /* [leaves], for like_steps.h */
+    int has_bands;       /* whether those are up to date */
 } mesh;
 
 static void open_mesh(mesh *m, char **room) {
     m->panels = (panel *)*room;
     m->matrices = (nodal(*)[NODES])(m->panels + MOST_PANELS);
-    m->matrix_of = (int16_t (*)[MOST_NUMBERED])(m->matrices + MOST_MATRICES);
+    m->banded = (banded_leaf *)(m->matrices + MOST_MATRICES);
+    m->matrix_of = (int16_t (*)[MOST_NUMBERED])(m->banded + MOST_BANDED);
     m->leaves = (panel **)(m->matrix_of + MOST_NUMBERED);
     *room = (char *)(m->leaves + MOST_LEAVES);
 }
 
-#define MESH_BYTES                                                         \
-    (MOST_PANELS * sizeof(panel) + MOST_MATRICES * NODES * sizeof(nodal) + \
-     MOST_NUMBERED * MOST_NUMBERED * sizeof(int16_t) + MOST_LEAVES * sizeof(panel *))
+#define MESH_BYTES                                                                         \
+    (MOST_PANELS * sizeof(panel) + MOST_MATRICES * NODES * sizeof(nodal) +                 \
+     MOST_BANDED * sizeof(banded_leaf) + MOST_NUMBERED * MOST_NUMBERED * sizeof(int16_t) + \
+     MOST_LEAVES * sizeof(panel *))
 
 /* A full mesh gives out its last panel again, and the filter is then given up. */
 INLINE panel *new_panel(mesh *m, double left, double width) {
