@@ -368,14 +368,14 @@ class MarginalLikelihood:
             verdict=Steps.SUFFICIENT, rise=rise, shift=0, error=abs(rise), rises=0.0
         )
 
-    def _extrapolated(
+    def _on_coarse_steps(
         self, coarse: Estimate[Plan], fine: Estimate[Plan], shift: float
     ) -> Plan | None:
-        """The coarse plan with its steps' error, if a cheaper likelihood can tell that."""
+        """Where finer steps do not move the maximum: a plan that seeks it without them."""
         return None
 
     def _precise_rise(
-        self, coarse: Estimate[Plan], fine: Estimate[Plan], is_unmoved: bool
+        self, coarse: Estimate[Plan], fine: Estimate[Plan]
     ) -> tuple[float, Plan]:
         """With the finer steps, and the plan for going on with those."""
         return fine.value - coarse.value, fine.plan
@@ -394,11 +394,12 @@ class MarginalLikelihood:
         fine = self.evaluate(u, self._with_problem(coarse.plan, problem), Order.SCORE, among)
         shift = shift_between(coarse, fine, self.space.domain.reach(u, plan.metric), among)
         rise, allowed = fine.value - coarse.value, TOLERANCES.step_shift / self.precision**2
-        if shift < allowed / 2 and (kept := self._extrapolated(coarse, fine, shift)):
+        is_unmoved = shift < allowed / 3 and has_substeps(problem) and not self.has_fixed_steps
+        if is_unmoved and (kept := self._on_coarse_steps(coarse, fine, shift)):
             return replace(estimate, plan=kept, information=None)
         is_clear = shift > allowed or abs(rise) > 4 * (aim + fine.error + coarse.error)
         if not is_clear:
-            rise, onward = self._precise_rise(coarse, fine, shift < allowed / 3)
+            rise, onward = self._precise_rise(coarse, fine)
             fine = replace(fine, plan=onward)
         change, onward = StepCheck(rise=rise, shift=shift), replace(fine.plan, levels=plan.levels)
         if (

@@ -19,11 +19,11 @@ from ..runtime.arrays import Floats, Indices, Mask
 from ..runtime.seeds import Seed
 from . import modes
 from .differences import Spacing, replay_spacing
-from .discretisation import LEFT_OVER, MOST_HALVINGS, has_room
+from .discretisation import LEFT_OVER, MOST_HALVINGS, has_room, judged
 from .filters import MOST_ISLANDS, TWIST_COST, Filters
 from .integration import ErrorNorm, integrate, single
 from .marginal import MarginalLikelihood
-from .plan import Integral, Plan, Steps
+from .plan import Integral, Plan, StepCheck, Steps
 from .protocol import Estimate, Order
 from .rules import Rules
 from .tolerances import TOLERANCES
@@ -31,8 +31,9 @@ from .tolerances import TOLERANCES
 MOST_PARTICLES = 4096
 REPLAY_COST = 6  # for each of a node's groups, in particles
 TYPICAL_GROUPS = 10
+INFORMATION_COST = 3  # in scores on the same nodes
 # Work is counted in the tape's operations on one lane, for 50 subjects at a precision of 1.
-SLIGHT_WORK, WORK_FOR_A_PASS, WORK_FOR_A_FIT = 6e9, 1e11, 1.2e12
+SLIGHT_WORK, COSTLY_WORK, WORK_FOR_A_PASS, WORK_FOR_A_FIT = 6e9, 6e9, 1e11, 1.2e12
 OVERHEAD = 20  # of a step for each noisy state, besides the tape
 NARROWEST_MODE = 1e-8
 TWISTED_SCORE = Spacing(0.01, 0.02)  # forward differences, so short that the metric hardly matters
@@ -63,31 +64,22 @@ class FilteredLikelihood(MarginalLikelihood):
         return self._tuned(replace(plan, filters=Filters.plain(len(guesses), self.particles)))
 
     def evaluate(self, u: Floats, plan: Plan, order: Order, among: Mask) -> Estimate[Plan]:
-        if order is Order.INFORMATION and plan.coarser and plan.steps.verdict is Steps.SUFFICIENT:
-            found = self.evaluate(
-                u, replace(plan, problem=plan.coarser, coarser=None), order, among
-            )
-            value, _, information = found.error_ratios  # its score must not pass for the finer one
-            return replace(
-                found,
-                plan=replace(found.plan, problem=plan.problem, coarser=plan.coarser),
-                value=found.value + plan.steps.rise,
-                error_ratios=(value, np.inf, information),
-            )
         found = super().evaluate(u, plan, order, among)
         if not (integral := found.plan.integral):
             return found
         work = float(self._node_cost(found.plan) @ self._nodes(integral.levels))
+        _, scored, informed = self._nodes(found.plan.levels).sum(axis=1)
         return replace(
             found,
             plan=replace(found.plan, work=plan.work + work),
             is_exhausted=plan.work + work > WORK_FOR_A_FIT * self._allowance,
             spare=SLIGHT_WORK / max(work, 1),
+            is_information_cheap=bool(scored >= INFORMATION_COST * informed),
         )
 
     def refine(self, estimate: Estimate[Plan], order: Order, aim: float) -> Plan | None:
         return super().refine(
-            estimate, order, aim * _leeway(estimate.plan) ** (order is Order.SCORE)
+            estimate, order, aim * self._leeway(estimate.plan) ** (order is Order.SCORE)
         )
 
     def conclude(self, u: Floats, plan: Plan, aim: float = 1) -> Estimate[Plan]:
@@ -95,27 +87,55 @@ class FilteredLikelihood(MarginalLikelihood):
         assert plan.filters
         if not self.rules.n_effects and (known := self._known_value(u, plan)):
             return known  # with effects, their moments are wanted at `u` itself
-        draw = max(plan.draw, (plan.concluded or plan).draw)
-        filters = plan.filters.enlarged(2 if self.rules.is_corrected or aim > 1 else 4)
-        return super().conclude(u, replace(plan, filters=filters, draw=draw), aim)
+        earlier = plan.concluded or plan
+        draw = max(plan.draw, earlier.draw)
+        if plan.concluded and plan.steps.verdict is Steps.SUFFICIENT:
+            plan = replace(plan, problem=earlier.problem, filters=earlier.filters, tuned_at=u)
+        else:
+            factor = 2 if self.rules.is_corrected or aim > 1 else 4
+            plan = replace(plan, filters=plan.filters.enlarged(factor))
+        return super().conclude(u, replace(plan, draw=draw), aim)
 
     def individuals(self, plan: Plan) -> Floats:
         """Posterior means, since the modes are only the extended filter's."""
         means = plan.integral.moments[:, 0] if plan.integral else 0 * plan.mixtures.centre[:, 0]
         return _placed(plan, np.nan_to_num(means))
 
-    def _precise_rise(
-        self, coarse: Estimate[Plan], fine: Estimate[Plan], is_unmoved: bool
-    ) -> tuple[float, Plan]:
-        precise = self.conclude(fine.u, fine.plan)
-        coarser = coarse.plan.problem if is_unmoved else None
-        onward = replace(fine.plan, coarser=coarser, concluded=precise.plan)
-        return precise.value - self.conclude(coarse.u, coarse.plan, 1.3).value, onward
+    def _precise_rise(self, coarse: Estimate[Plan], fine: Estimate[Plan]) -> tuple[float, Plan]:
+        precise, rough = self.conclude(fine.u, fine.plan), self.conclude(fine.u, coarse.plan, 1.3)
+        return precise.value - rough.value, replace(fine.plan, concluded=precise.plan)
+
+    def _on_coarse_steps(self, coarse: Estimate[Plan], fine: Estimate[Plan], shift: float) -> Plan | None:
+        """Only the value that is reported takes finer steps, halved until it changes little."""
+        u, below, plan, aim = coarse.u, coarse.plan, fine.plan, self._step_aim(coarse.plan)
+        if abs(fine.value - coarse.value) > 4 * (aim + fine.error + coarse.error):
+            return None  # so far off that precise values would be wasted
+        first = lower = self.conclude(u, below, 1.3).value
+        while (upper := self.conclude(u, plan)).value + lower > -np.inf:
+            change = StepCheck(rise=upper.value - lower, shift=shift)
+            below, lower = judged(below, plan, change, np.inf, aim, is_fixed=False), upper.value
+            if below.steps.verdict is Steps.TOO_LONG:
+                return below
+            if below.steps.verdict is Steps.SUFFICIENT:
+                check = below.steps._replace(rise=upper.value - first)
+                return replace(coarse.plan, steps=check, concluded=upper.plan, work=upper.plan.work)
+            plan = self._with_problem(below, with_halved_steps(below.problem))
+        return None
 
     def _estimate(self, plan: Plan) -> Estimate[Plan]:
         found = super()._estimate(plan)
         value, score, information = found.error_ratios
-        return replace(found, error_ratios=(value, score / _leeway(plan), information))
+        return replace(found, error_ratios=(value, score / self._leeway(plan), information))
+
+    def _leeway(self, plan: Plan) -> float:
+        """For the score's error. What it costs adds up over the axes, so the worst may err by more if
+        the others hardly do. So it may where each pass takes seconds."""
+        if not (plan.integral and (variances := plan.integral.variances[Order.SCORE]).any()):
+            return 1.0
+        n_noisy = 4 * variances[: len(variances) // 2].sum() / variances.max()
+        for_axes = min(USUAL_AXES / max(n_noisy, 1), MOST_LEEWAY**2)
+        work = float(self._node_cost(plan) @ self._nodes(plan.integral.levels))
+        return float(np.clip(np.sqrt(max(for_axes, work / (COSTLY_WORK * self._allowance))), 1, 2))
 
     def _known_value(self, u: Floats, plan: Plan) -> Estimate[Plan] | None:
         """That from the check of the steps, if the maximum has turned out to be no higher."""
@@ -124,9 +144,8 @@ class FilteredLikelihood(MarginalLikelihood):
         step = u - known.u
         length = np.abs(step / self.space.domain.reach(u, plan.metric)).max(initial=0)
         is_level = step @ plan.metric @ step < self.aims(plan.levels)[0]
-        is_same = known.problem is plan.problem and known.integral
         is_near = is_level and length < TOLERANCES.last_length
-        return self._estimate(replace(known, steps=plan.steps)) if is_same and is_near else None
+        return self._estimate(replace(known, steps=plan.steps)) if known.integral and is_near else None
 
     def _pooled(self, earlier: Estimate[Plan], fresh: Estimate[Plan]) -> Estimate[Plan]:
         """Averages each subject's likelihoods, weighted by their nodes so far."""
@@ -231,14 +250,12 @@ class CorrectedLikelihood(FilteredLikelihood):
     def rules(self) -> Rules:
         return Rules.corrected(self.problem.engine.n_effects, self.problem.engine.n_subjects)
 
-    def _extrapolated(
+    def _on_coarse_steps(
         self, coarse: Estimate[Plan], fine: Estimate[Plan], shift: float
     ) -> Plan | None:
         """As in multilevel Monte Carlo, only the extended filter takes the finer steps. Its rise
         has no noise, and stands unless particles on the first of them contradict it."""
         plan, problem = coarse.plan, fine.plan.problem
-        if self.has_fixed_steps or not has_substeps(problem):
-            return None
         values = [self._gaussian_values(plan, x) for x in (plan.problem, problem)]
         while abs(last := (values[-1] - values[-2]).sum()) > self._step_aim(plan):
             problem = with_halved_steps(problem)
@@ -256,7 +273,7 @@ class CorrectedLikelihood(FilteredLikelihood):
             error=float(np.hypot(LEFT_OVER * last, max(miss - noise, 0))),
             rises=values[-1] - values[0] + LEFT_OVER * (values[-1] - values[-2]),
         )
-        return replace(plan, steps=check, concluded=precise.plan, coarser=None, work=fine.plan.work)
+        return replace(plan, steps=check, concluded=precise.plan, work=fine.plan.work)
 
     def _gaussian_values(self, plan: Plan, problem: Problem) -> Floats:
         """Each subject's, on the same few nodes whatever the problem's steps."""
@@ -317,15 +334,6 @@ class ParticleLikelihood(FilteredLikelihood):
         if found.centre.shape[1] > plan.mixtures.centre.shape[1]:
             plan = _adopted(replace(plan, mixtures=found))
         return self._with_filters_audited(plan, seed)
-
-
-def _leeway(plan: Plan) -> float:
-    """For the score's error. What it costs adds up over the axes, so the worst may err by more if
-    the others hardly do."""
-    if not (plan.integral and (variances := plan.integral.variances[Order.SCORE]).any()):
-        return 1.0
-    n_noisy = 4 * variances[: len(variances) // 2].sum() / variances.max()
-    return float(np.clip(np.sqrt(USUAL_AXES / max(n_noisy, 1)), 1, MOST_LEEWAY))
 
 
 def _adopted(plan: Plan) -> Plan:

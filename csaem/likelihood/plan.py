@@ -64,8 +64,7 @@ class Plan:
     is_explored: Mask  # subjects whose tails have been followed
     filters: Filters | None = None
     tuned_at: Floats | None = None  # where those were chosen, or under quadrature the modes found
-    coarser: Problem | None = None  # whose steps will do for the information, under particles
-    concluded: "Plan | None" = None  # that gave a precise value, when the steps were checked
+    concluded: "Plan | None" = None  # that gave a precise value at the steps' check, perhaps on finer ones
     audited_at: Floats | None = None
     n_audits: int = 0
     steps: StepCheck = field(default_factory=StepCheck)
@@ -90,7 +89,7 @@ class Plan:
         if problem is self.problem:
             return self
         steps = self.steps._replace(verdict=Steps.UNCHECKED, rises=0.0)
-        return replace(self, problem=problem, steps=steps, coarser=None, concluded=None)
+        return replace(self, problem=problem, steps=steps, concluded=None)
 
     def whole_error(self, error: float) -> float:
         """Adds those of the steps and of the unreached mass to the rules' own."""

@@ -65,6 +65,7 @@ class Estimate(Generic[P]):
     is_exhausted: bool = False  # the likelihood has used up its budget of work
     resolution: float = 0.0  # a difference that errors of another kind may hide
     spare: float = 0.0  # so many times this estimate's work would still cost next to nothing
+    is_information_cheap: bool = False  # a rough one would cost no more than a score
 
 
 class Likelihood(Protocol[P]):

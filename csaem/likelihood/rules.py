@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 
 from ..engine.structs import Rule
-from ..runtime.arrays import Indices
+from ..runtime.arrays import Floats, Indices
 from ..runtime.seeds import Seed
 from .sobol import sobol
 
@@ -118,5 +118,5 @@ def _nested(fine: int, coarse: int, d: int) -> Rule:
     """Both grids as one rule, which interpolates by Lagrange's polynomials along each axis."""
     to, known = (np.vander(_gauss_hermite(n, 1).nodes[0], coarse) for n in (fine, coarse))
     nodes, weights, *_ = zip(*(_gauss_hermite(n, d) for n in (fine, coarse)))
-    matrix = reduce(np.kron, [to @ np.linalg.inv(known)] * d, np.ones((1, 1)))
+    matrix: Floats = reduce(np.kron, [to @ np.linalg.inv(known)] * d)
     return Rule(np.hstack(nodes), np.hstack(weights), interpolation=matrix)

@@ -14,6 +14,7 @@ import numpy as np
 
 from ..likelihood.protocol import Order, P
 from ..likelihood.tolerances import TOLERANCES
+from ..runtime.arrays import Floats
 from .boundary import Boundary, Idle, headed_for, pinned, way_in
 from .identifiability import Ridge, along_profile, is_level
 from .trust_region import Iterate, Optimiser, Status
@@ -92,6 +93,7 @@ class _Search(Generic[P]):
         self.confirmed_at, self.releases = -np.inf, Counter[int]()
         self.informed_at: Iterate[P] | None = None
         self.curved_at = np.inf if start.estimate.information is None else start.value
+        self.curved_near: Floats | None = None
         self.n_misses, self.n_sharp_steps = 0, 0
         self._hold_ridges()
 
@@ -166,7 +168,10 @@ class _Search(Generic[P]):
             has_risen = self.here.value > self.curved_at + STALE_RISE
             if count % STEPS_PER_INFORMATION == 0 or (has_risen and self.here.model.decrement < 1):
                 self._inform(ROUGH_INFORMATION)
-            self.here = before = optimiser.accurate(self.here, Order.SCORE)
+            self.here = optimiser.accurate(self.here, Order.SCORE)
+            if self.here.estimate.is_information_cheap and self._has_moved():
+                self._inform(ROUGH_INFORMATION)
+            before = self.here
             optimiser.observe(before)
             if self._is_near():
                 return
@@ -189,6 +194,13 @@ class _Search(Generic[P]):
                 self._mend_stall(n_stalls := n_stalls + 1)
                 # An audit may have found that all the values so far were too high.
                 radius, best = 1.0, self.here if _is_below(self.here, before) else best
+
+    def _has_moved(self) -> bool:
+        """Since the information was measured, if it ever was."""
+        if self.curved_near is None:
+            return True
+        step = (self.here.u - self.curved_near) * self.here.model.free
+        return self.here.model.length(step) > TOLERANCES.last_length
 
     def _mend_stall(self, count: int) -> None:
         """Either the curvature or the score is wrong, or else the function is not smooth."""
@@ -216,7 +228,7 @@ class _Search(Generic[P]):
 
     def _inform(self, aim: float) -> None:
         self._go_to(self.optimiser.informed(self.here, aim))
-        self.curved_at = self.here.value
+        self.curved_at, self.curved_near = self.here.value, self.here.u
         self.informed_at = self.here if aim <= 1 else None
 
     def _last_step(self) -> bool:
