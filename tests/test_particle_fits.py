@@ -6,12 +6,12 @@ import grids
 import numpy as np
 import pytest
 import studies
-from scipy import stats
+from scipy import integrate, stats
 
 import csaem
 from csaem.data.binding.roles import Binding
 from csaem.engine.problem import Problem
-from csaem.engine.substeps import with_equal_steps
+from csaem.engine.substeps import COARSE, typical_substeps, with_enough_steps, with_equal_steps
 from csaem.likelihood.particle import CorrectedLikelihood
 from csaem.likelihood.protocol import Order
 from csaem.likelihood.space import Space
@@ -137,3 +137,26 @@ def test_a_volatility_that_the_gaussian_filter_cannot_see_is_not_put_at_zero():
     fit, truth = csaem.fit(model, table, seed=1), csaem.loglik(model, table, seed=1)
     assert fit.converged and not fit.at_edge
     assert fit.loglik > truth.value - 4 * np.hypot(truth.se, fit.loglik_se)
+
+
+def test_stiff_nonlinear_binding_takes_few_implicit_steps():
+    """The noise is so slight that the likelihood is that of SciPy's solution."""
+    model = studies.written(
+        "kon = Positive(200); L(0) = 10; R(0) = 2; bound = kon*L*R - 2*P;"
+        "dL = (-0.2*L - bound)*dt + 1e-5*L*dW; dR = (0.5*(2 - R) - bound)*dt;"
+        "dP = (bound - 0.3*P)*dt; observe y ~ Normal(L + P, 0.3)"
+    )
+
+    def drift(_, x):
+        bound = 200 * x[0] * x[1] - 2 * x[2]
+        return [-0.2 * x[0] - bound, 0.5 * (2 - x[1]) - bound, bound - 0.3 * x[2]]
+
+    times = np.arange(1, 11) / 2
+    path = integrate.solve_ivp(drift, (0, 5), [10, 2, 0], "Radau", times, rtol=1e-9, atol=1e-11).y
+    errors = 0.3 * np.random.default_rng(1).standard_normal(len(times))
+    table = studies.design(1, times).assign(y=path[0] + path[2] + errors)
+    found = csaem.loglik(model, table, seed=1)
+    assert abs(found.value - stats.norm.logpdf(errors, 0, 0.3).sum()) < 4 * found.se + 0.01
+    problem = Problem(Binding(model, table), 1)
+    chosen = with_enough_steps(problem, problem.theta(None), None, COARSE, Seed(1))
+    assert typical_substeps(chosen) <= 16  # explicit ones would be unstable below 400

@@ -6,11 +6,13 @@ import exact
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
+import studies
 from posteriors import OU, assert_calibrated, assert_matches, importance, shares_below
 from scipy import stats
 from studies import EXAMPLES, design, model, table, written
 
 import csaem
+from csaem.bayes import running
 from csaem.bayes.mixing import Mixing
 from csaem.cli import main
 from csaem.data.binding.roles import Binding
@@ -206,3 +208,13 @@ def test_an_sd_fixed_at_zero_is_the_model_without_that_effect():
     without = csaem.sample(csaem.Model(text), DATA, seed=1).summary()
     held = csaem.sample(OU, DATA, fixed={"w_k": 0}, seed=1)
     assert_matches(held, without["mean"].to_numpy(), without.sd.to_numpy(), without.ess_tail.min())
+
+
+def test_costly_chains_stop_by_default_once_they_have_mixed(monkeypatch):
+    monkeypatch.setattr(running, "COSTLY_WORK", 0)
+    model, table = studies.model("ou_priors"), studies.table("ou")
+    brief, whole = (csaem.sample(model, table, draws=x, seed=1) for x in (None, 2000))
+    assert brief.converged
+    assert 500 <= brief.draws["k"].shape[1] < whole.draws["k"].shape[1] == 2000
+    error = whole.draws["k"].std() * np.hypot(brief.ess["k"] ** -0.5, whole.ess["k"] ** -0.5)
+    assert abs(brief.draws["k"].mean() - whole.draws["k"].mean()) < 4 * error

@@ -203,7 +203,9 @@ class PopulationSampler(Sampler):
         )
 
     def _steps_at(self, theta: Floats, eta: Floats) -> Floats:
-        enough = with_enough_steps(self._problem, theta, eta, self._tolerance, self._part.seed)
+        enough = with_enough_steps(
+            self._problem, theta, eta, self._tolerance, self._part.seed, keeps_scheme=True
+        )
         return self._problem.from_rows_of(enough, enough.engine.events.substeps)
 
     def _steps_for(self, draws: Floats) -> Floats:

@@ -83,6 +83,13 @@ class Problem:
         """The same problem with so many steps on the way to each row."""
         return self._with_events(substeps=np.where(self.engine.events.gap > 0, substeps, 1.0))
 
+    def with_steps_of(self, system: System) -> "Problem":
+        """The same problem under a system that differs only in its scheme."""
+        twin, engine = copy.copy(self), self.engine
+        program = self.program_for(system, prior=self._prior)
+        twin.system, twin.engine = system, type(engine)(program, engine.events, engine.threads)
+        return twin
+
     def with_run_in(self, count: int) -> "Problem":
         """The same problem with so many doses after each steady state, in the same steps."""
         engine = self.engine

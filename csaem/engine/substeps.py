@@ -8,6 +8,7 @@ sub-steps are the fewest steps that it may take.
 
 import numpy as np
 
+from ..model.symbolic.expressions import nodes_of
 from ..model.symbolic.program import Motion
 from ..runtime import native
 from ..runtime.arrays import Floats
@@ -31,6 +32,8 @@ STEPS_FOR_STABILITY = 2048  # for each row, on average
 PULSE_STEP, SOLVER_PULSE_STEP = 0.5, 3.0  # the longest, in a pulse's widths
 LONGEST_GAP = 32  # in typical gaps; a longer one starts with no more steps than this
 MOST_SUBSTEPS = 1_000_000
+STIFF = 4  # times the first steps
+STEP_OVERHEAD = 300  # in operations of the tape
 
 
 def has_substeps(problem: Problem) -> bool:
@@ -113,10 +116,17 @@ def drawn_deviates(problem: Problem, seed: Seed) -> Floats:
 
 
 def with_enough_steps(
-    problem: Problem, theta: Floats, eta: Floats | None, tolerance: float, seed: Seed
+    problem: Problem,
+    theta: Floats,
+    eta: Floats | None,
+    tolerance: float,
+    seed: Seed,
+    *,
+    keeps_scheme: bool = False,
 ) -> Problem:
-    """Without `eta`, the effects are drawn. If no steps will do, as when the equations explode, the
-    result has the ones that came closest."""
+    """Without `eta`, the effects are drawn. Stiff equations get implicit steps, if those cost less.
+    If no steps will do, as when the equations explode, the result has the ones that came
+    closest."""
     eta = drawn_deviates(problem, seed) if eta is None else eta
     if not has_substeps(problem):
         return with_time_resolved(problem, theta, eta, seed)
@@ -125,8 +135,32 @@ def with_enough_steps(
     problem = problem.with_substeps(2 * np.clip(np.round(gap / typical), 1, LONGEST_GAP))
     with np.errstate(all="ignore"):
         problem = _with_pulses_resolved(problem, theta, eta)
-    problem = _with_agreeing_paths(problem, theta, eta, tolerance, seed.key("steps"))
-    return with_time_resolved(problem, theta, eta, seed)
+    at = theta, eta, tolerance, seed.key("steps")
+    is_stiff = not keeps_scheme and _is_stiff(problem, theta, eta, seed)
+    if is_stiff and (system := problem.system.for_stiffness):
+        rivals = [_with_agreeing_paths(x, *at) for x in (problem, problem.with_steps_of(system))]
+        return with_time_resolved(min(rivals, key=_work), theta, eta, seed)
+    return with_time_resolved(_with_agreeing_paths(problem, *at), theta, eta, seed)
+
+
+def _is_stiff(problem: Problem, theta: Floats, eta: Floats, seed: Seed) -> bool:
+    """Whether steps that would be accurate enough for most equations are not even stable."""
+    if len(problem.system.states) == 1 or problem.system.is_stiff:
+        return False
+    finer = problem.with_substeps(STIFF * problem.engine.events.substeps)
+    return _halving_error(finer, theta, eta, seed.key("steps")) > (0, STABLE)
+
+
+def _work(problem: Problem) -> float:
+    operations = len(nodes_of([*problem.system.dynamics, *problem.system.slopes]))
+    return float(problem.engine.events.substeps.sum() * (operations + STEP_OVERHEAD))
+
+
+def _halving_error(problem: Problem, theta: Floats, eta: Floats, key: int) -> tuple[float, float]:
+    coarse = problem.engine.simulate(theta, eta, key, 2)[0]
+    return _distance(
+        problem, coarse, with_halved_steps(problem).engine.simulate(theta, eta, key)[0]
+    )
 
 
 def with_stable_steps(problem: Problem, theta: Floats, eta: Floats, seed: Seed) -> Problem:
@@ -142,10 +176,7 @@ def _with_agreeing_paths(
     gap, doublings = problem.engine.events.gap, 0
     tried: list[tuple[tuple[float, float], Problem]] = []
     while (steps := problem.engine.events.substeps).sum() <= _budget(problem) or not tried:
-        coarse = problem.engine.simulate(theta, eta, key, 2)[0]
-        finer = with_halved_steps(problem)
-        distance = _distance(problem, coarse, finer.engine.simulate(theta, eta, key)[0])
-        tried.append((distance, problem))
+        tried.append((distance := _halving_error(problem, theta, eta, key), problem))
         if distance <= (0, tolerance if doublings < MOST_DOUBLINGS[tolerance] else STABLE):
             break
         is_halved = (gap / steps > (gap / steps).max() / 4) | (distance[0] == 0)

@@ -75,11 +75,19 @@ def concluded(
     by_subject = plan.by_subject if final.value > -np.inf and plan.integral else by_subject
     missed = max(final.error_ratios[0], plan.unreached / likelihood.aims(plan.levels)[0])
     is_accurate = missed <= TOLERANCES.failing_ratio and final.value > -np.inf
-    fault = step_failure(plan.problem, plan.steps) or (None if is_accurate else INACCURATE)
+    too_long = step_failure(plan.problem, plan.steps)  # which would explain any other failure
+    fault = too_long or (None if is_accurate else INACCURATE)
     is_near = outcome.status is Status.NOT_ATTEMPTED and not fault and outcome.is_near_maximum
     error = plan.whole_error(final.error)
     found = Evaluation(plan.problem, by_subject, error, likelihood.individuals(plan))
-    return record(stages, outcome, found, stop_reason(outcome, stages) or fault, estimator, is_near)
+    return record(
+        stages,
+        outcome,
+        found,
+        too_long or stop_reason(outcome, stages) or fault,
+        estimator,
+        is_near,
+    )
 
 
 def record(

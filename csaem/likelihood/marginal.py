@@ -374,9 +374,7 @@ class MarginalLikelihood:
         """Where finer steps do not move the maximum: a plan that seeks it without them."""
         return None
 
-    def _precise_rise(
-        self, coarse: Estimate[Plan], fine: Estimate[Plan]
-    ) -> tuple[float, Plan]:
+    def _precise_rise(self, coarse: Estimate[Plan], fine: Estimate[Plan]) -> tuple[float, Plan]:
         """With the finer steps, and the plan for going on with those."""
         return fine.value - coarse.value, fine.plan
 

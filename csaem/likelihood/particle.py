@@ -84,7 +84,6 @@ class FilteredLikelihood(MarginalLikelihood):
 
     def conclude(self, u: Floats, plan: Plan, aim: float = 1) -> Estimate[Plan]:
         """A value needs no replays, so more of the work goes into particles."""
-        assert plan.filters
         if not self.rules.n_effects and (known := self._known_value(u, plan)):
             return known  # with effects, their moments are wanted at `u` itself
         earlier = plan.concluded or plan
@@ -92,6 +91,7 @@ class FilteredLikelihood(MarginalLikelihood):
         if plan.concluded and plan.steps.verdict is Steps.SUFFICIENT:
             plan = replace(plan, problem=earlier.problem, filters=earlier.filters, tuned_at=u)
         else:
+            assert plan.filters
             factor = 2 if self.rules.is_corrected or aim > 1 else 4
             plan = replace(plan, filters=plan.filters.enlarged(factor))
         return super().conclude(u, replace(plan, draw=draw), aim)
@@ -105,7 +105,9 @@ class FilteredLikelihood(MarginalLikelihood):
         precise, rough = self.conclude(fine.u, fine.plan), self.conclude(fine.u, coarse.plan, 1.3)
         return precise.value - rough.value, replace(fine.plan, concluded=precise.plan)
 
-    def _on_coarse_steps(self, coarse: Estimate[Plan], fine: Estimate[Plan], shift: float) -> Plan | None:
+    def _on_coarse_steps(
+        self, coarse: Estimate[Plan], fine: Estimate[Plan], shift: float
+    ) -> Plan | None:
         """Only the value that is reported takes finer steps, halved until it changes little."""
         u, below, plan, aim = coarse.u, coarse.plan, fine.plan, self._step_aim(coarse.plan)
         if abs(fine.value - coarse.value) > 4 * (aim + fine.error + coarse.error):
@@ -128,8 +130,8 @@ class FilteredLikelihood(MarginalLikelihood):
         return replace(found, error_ratios=(value, score / self._leeway(plan), information))
 
     def _leeway(self, plan: Plan) -> float:
-        """For the score's error. What it costs adds up over the axes, so the worst may err by more if
-        the others hardly do. So it may where each pass takes seconds."""
+        """For the score's error. What it costs adds up over the axes, so the worst may err by more
+        if the others hardly do. So it may where each pass takes seconds."""
         if not (plan.integral and (variances := plan.integral.variances[Order.SCORE]).any()):
             return 1.0
         n_noisy = 4 * variances[: len(variances) // 2].sum() / variances.max()
@@ -145,7 +147,9 @@ class FilteredLikelihood(MarginalLikelihood):
         length = np.abs(step / self.space.domain.reach(u, plan.metric)).max(initial=0)
         is_level = step @ plan.metric @ step < self.aims(plan.levels)[0]
         is_near = is_level and length < TOLERANCES.last_length
-        return self._estimate(replace(known, steps=plan.steps)) if known.integral and is_near else None
+        return (
+            self._estimate(replace(known, steps=plan.steps)) if known.integral and is_near else None
+        )
 
     def _pooled(self, earlier: Estimate[Plan], fresh: Estimate[Plan]) -> Estimate[Plan]:
         """Averages each subject's likelihoods, weighted by their nodes so far."""

@@ -64,7 +64,9 @@ class Plan:
     is_explored: Mask  # subjects whose tails have been followed
     filters: Filters | None = None
     tuned_at: Floats | None = None  # where those were chosen, or under quadrature the modes found
-    concluded: "Plan | None" = None  # that gave a precise value at the steps' check, perhaps on finer ones
+    concluded: "Plan | None" = (
+        None  # that gave a precise value at the steps' check, perhaps on finer ones
+    )
     audited_at: Floats | None = None
     n_audits: int = 0
     steps: StepCheck = field(default_factory=StepCheck)

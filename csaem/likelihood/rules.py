@@ -6,7 +6,7 @@ scrambled Sobol points with heavy tails, whose replicates measure the error.
 """
 
 from dataclasses import dataclass
-from functools import cache, cached_property, reduce
+from functools import cache, cached_property
 from typing import Self
 
 import numpy as np
@@ -118,5 +118,7 @@ def _nested(fine: int, coarse: int, d: int) -> Rule:
     """Both grids as one rule, which interpolates by Lagrange's polynomials along each axis."""
     to, known = (np.vander(_gauss_hermite(n, 1).nodes[0], coarse) for n in (fine, coarse))
     nodes, weights, *_ = zip(*(_gauss_hermite(n, d) for n in (fine, coarse)))
-    matrix: Floats = reduce(np.kron, [to @ np.linalg.inv(known)] * d)
+    matrix: Floats = np.ones((1, 1))
+    for _ in range(d):
+        matrix = np.kron(matrix, to @ np.linalg.inv(known))
     return Rule(np.hstack(nodes), np.hstack(weights), interpolation=matrix)

@@ -1,4 +1,4 @@
-"""Exponential time differencing for a block of states whose drifts are linear in each other.
+"""Exponential time differencing for a block of states, whose drifts are linear or linearised.
 
 With Z the step times their slopes, it needs phi1(Z) = (exp(Z) - 1) / Z and phi2(Z) =
 (phi1(Z) - 1) / Z. They are taken from Padé's (1, 2) approximant to exp(Z), which is of order 3 and
@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from .equations import State
 from .positive import floored
+from .symbolic.calculus import derivatives
 from .symbolic.expressions import Expr, affine, substitute
 
 LARGEST_BLOCK = 6  # states; the tape grows with the cube
@@ -47,6 +48,19 @@ def linear_block(states: list[State], among: list[int], noisy: list[Expr], step:
     slopes = [row[:-1] for row in rows if row and not any(x.uses(noisy) for x in row[:-1])]
     if not 0 < len(slopes) == len(among) <= LARGEST_BLOCK:
         return Block([], [], [], [])
+    return _block(among, slopes, step)
+
+
+def linearised_block(states: list[State], among: list[int], step: Expr) -> Block:
+    """With the drifts' slopes at the step's start, as in a Rosenbrock method. The step has its
+    order whatever the slopes, so one that has no bound is taken for 0."""
+    members = among[:LARGEST_BLOCK]
+    drifts, symbols = [states[i].drift for i in members], [states[i].symbol for i in members]
+    rows = zip(*(derivatives(drifts, x) for x in symbols))
+    return _block(members, [[x.then("finite_or_zero") for x in row] for row in rows], step)
+
+
+def _block(among: list[int], slopes: Matrix, step: Expr) -> Block:
     z = [[x * step for x in row] for row in slopes]
     inverse = _inverse(_plus(1, _product(z, _plus(-2 / 3, z, 1 / 6)), 1))
     first, second = (_product(inverse, _plus(constant, z, -1 / 6)) for constant in (1, 0.5))

@@ -12,25 +12,31 @@ A state may decay far faster than the rest, as a dose in the gut does. Explicit 
 make it decay slowly or even grow, which a fit could take for a feature of the model. So if its
 drift is linear in itself, that part is integrated exactly (exponential time differencing). A loop
 of states, or one that passes its own noise on, cannot be taken state by state. If it is linear, as
-compartments are, it is integrated as a block; see exponential.py.
+compartments are, it is integrated as a block; see exponential.py. A nonlinear one can be too, at
+several times the cost, which pays only where it is stiff.
 """
 
 from itertools import combinations_with_replacement
 
 from .dynamics import driven_by
 from .equations import State
-from .exponential import linear_block
+from .exponential import linear_block, linearised_block
 from .positive import FLOOR, floored
 from .symbolic.calculus import derivatives
 from .symbolic.expressions import Expr, affine, nodes_of, require_few_nodes, substitute
 
 
 def weak_step(
-    states: list[State], n_noisy: int, motions: list[str], *, is_explicit: bool
+    states: list[State],
+    n_noisy: int,
+    motions: list[str],
+    *,
+    is_explicit: bool,
+    is_stiff: bool = False,
 ) -> list[Expr]:
     """mean[states], root[noisy][motions] and, unless it is all zero, quadratic[noisy][pairs]. If
     `is_explicit`, no state with noise has its decay integrated exactly: a linear one would be left
-    with nothing to impute."""
+    with nothing to impute. If `is_stiff`, the other states are linearised together."""
     graph = states[0].symbol.graph
     clock, h, zero = graph.input("clock"), graph.input("step"), graph.zero
     root_h = h.then("sqrt")
@@ -68,7 +74,12 @@ def weak_step(
     drifts = [substitute([s.drift], seen | {s.symbol: s.symbol})[0] for s in states]
     ahead = [s.symbol + drift * span for s, drift, span in zip(states, drifts, spans)]
     entangled = [i for i, s in enumerate(states) if _is_entangled(s, states) and not is_explicit]
-    block = linear_block(states, entangled, noisy_symbols, h)
+    left = [i for i, rate in enumerate(rates) if rate is zero]
+    block = (
+        linearised_block(states, left, h)
+        if is_stiff
+        else linear_block(states, entangled, noisy_symbols, h)
+    )
     for i, move in block.first(drifts).items():
         ahead[i] = states[i].symbol + move * h
     centre = read_at(ahead)

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
+from ..runtime.errors import ModelError
 from .doses import Intake, intake
 from .dynamics import (
     by_coupling,
@@ -60,6 +61,7 @@ class System:
     out_of_reach: list[Output]  # exact ones that the last step's noise cannot meet
     forcings: list[Expr]  # the smooth functions of the clock that the equations are built from
     rhythms: list[Expr] = field(default_factory=list)  # all their functions of t, but for tad
+    is_stiff: bool = False  # whether its steps are linearly implicit
 
     @property
     def n_noises(self) -> int:
@@ -87,6 +89,24 @@ class System:
         if self.motion is not Motion.STEPPED:
             return StepDensity(StepShape.GAUSSIAN, [])
         return step_density(self.states, self.dynamics, self.n_noises)
+
+    @cached_property
+    def for_stiffness(self) -> "System | None":
+        """With linearly implicit steps, if those would differ."""
+        states, m, q = self.states, self.n_noisy, self.n_noises
+        if self.motion is not Motion.STEPPED or states[0].is_discrete or len(states) == 1:
+            return None
+        symbols = [s.symbol for s in states]
+        if self.is_stiff or all(affine(s.drift, symbols) for s in states):
+            return None
+        motions = [*dict.fromkeys(name for s in states for name in s.noise), *[""] * q][:q]
+        try:
+            step = weak_step(states, m, motions, is_explicit=False, is_stiff=True)
+            dynamics = by_reciprocals(step, symbols)
+            slopes = slopes_of(self.motion, dynamics, states, m, q)
+        except ModelError:  # too many operations
+            return None
+        return replace(self, dynamics=dynamics, slopes=slopes, is_stiff=True)
 
     @property
     def results(self) -> list[Expr]:

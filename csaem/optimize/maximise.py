@@ -244,7 +244,9 @@ class _Search(Generic[P]):
         before = self.here
         step = before.model.step(TOLERANCES.last_length) * self._is_near()
         self.here = predicted = before.predicted(step)
-        if not self.is_informed():
+        if self.informed_at and self.is_informed():
+            self.here = replace(predicted, curvature=self.informed_at.curvature, secants=())
+        else:
             self._inform(1)
         if self.here.estimate.score is predicted.estimate.score:  # on better curvature, now
             score = (before.estimate.score - self.here.curvature @ step) * before.among

@@ -17,7 +17,7 @@
     X(add) X(sub) X(mul) X(div) X(neg) X(pow) X(sqrt) X(abs) X(min) X(max) X(lt) X(le) X(eq) \
     X(where) X(exp) X(expm1) X(log) X(log1p) X(sin) X(cos) X(tan) X(asin) X(acos) X(atan) \
     X(sinh) X(cosh) X(tanh) X(erf) X(floor) X(lgamma) X(mul_add) X(mul_sub) X(sub_mul) \
-    X(log_ndtr) X(log_beta_below) X(log_gamma_tail)
+    X(log_ndtr) X(log_beta_below) X(log_gamma_tail) X(finite_or_zero)
 // clang-format on
 
 typedef struct {

@@ -89,6 +89,7 @@ INLINE void run_code(const cs_instruction *code, int n_code, lanes *registers, v
             VECTOR_CASE(le, truth(x, y, MASK(x <= y)))
             VECTOR_CASE(eq, truth(x, y, MASK(x == y)))
             VECTOR_CASE(where, unless_undefined(x, x, choose(MASK(x != 0), y, z)))
+            VECTOR_CASE(finite_or_zero, keep(MASK(vabs(x) < 1e30), x))
             VECTOR_CASE(exp, vexp(x))
             VECTOR_CASE(expm1, vexpm1(x))
             VECTOR_CASE(log, vlog(x))

@@ -23,7 +23,7 @@ def jacobian(roots: list[Expr], inputs: list[Expr]) -> list[Expr]:
 def _chain(node: Expr, slopes: list[Expr]) -> Expr:
     a, b, da, db = node.args[0], node.args[-1], slopes[0], slopes[-1]
     match node.op:
-        case "add" | "sub" | "neg":
+        case "add" | "sub" | "neg" | "finite_or_zero":
             return node.graph.apply(node.op, *slopes)
         case "mul":
             return da * b + a * db

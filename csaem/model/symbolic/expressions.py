@@ -7,6 +7,7 @@ formula is computed as its author wrote it.
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass
+from itertools import count
 
 from numpy.typing import ArrayLike
 
@@ -69,7 +70,7 @@ class Graph:
 
     def __init__(self) -> None:
         self._nodes: dict[Hashable, Expr] = {}
-        self._n_inputs = 0
+        self._numbers, self._bits = count(), count()
         self.zero, self.one = self.constant(0), self.constant(1)
 
     def constant(self, value: float) -> Expr:
@@ -77,10 +78,7 @@ class Graph:
 
     def input(self, kind: str, *name: Hashable) -> Expr:
         key = (kind, *name)
-        if key not in self._nodes:
-            self._node(key, "input", (), key, 1 << self._n_inputs)
-            self._n_inputs += 1
-        return self._nodes[key]
+        return self._nodes.get(key) or self._node(key, "input", (), key, 1 << next(self._bits))
 
     def apply(self, op: str, *operands: Operand) -> Expr:
         if operands[-1] is self.zero and op in ("add", "mul") and isinstance(operands[0], Expr):
@@ -108,7 +106,8 @@ class Graph:
     ) -> Expr:
         if key not in self._nodes:
             require_few_nodes(len(self._nodes))
-            self._nodes[key] = Expr(self, len(self._nodes), op, args, label, bits)
+            # Threads share a model, so of two nodes that are made at once the first is kept.
+            self._nodes.setdefault(key, Expr(self, next(self._numbers), op, args, label, bits))
         return self._nodes[key]
 
     def _simplify(self, op: str, args: tuple[Expr, ...]) -> Expr | None:
