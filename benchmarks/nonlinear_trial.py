@@ -69,7 +69,7 @@ def tried(number: int) -> dict[str, object]:
     return found
 
 
-def main(first: int = 1200, last: int = 1399) -> None:
+def main(first: int = 1400, last: int = 1599) -> None:
     with ProcessPoolExecutor() as pool:
         found = pd.DataFrame(pool.map(tried, range(first, last + 1)))
     seconds, gaps = found.seconds, found.gap.dropna().abs()

@@ -37,7 +37,7 @@ SLIGHT_WORK, COSTLY_WORK, WORK_FOR_A_PASS, WORK_FOR_A_FIT = 6e9, 6e9, 1e11, 1.2e
 OVERHEAD = 20  # of a step for each noisy state, besides the tape
 NARROWEST_MODE = 1e-8
 TWISTED_SCORE = Spacing(0.01, 0.02)  # forward differences, so short that the metric hardly matters
-ROUGH_AIM = 2.0  # for a value that only has to confirm another
+ROUGH_AIM = 1.7  # for a value that only has to be compared with another
 USUAL_AXES, MOST_LEEWAY = 5, 1.5  # the aim for the score is set for so many that err alike
 
 
@@ -102,7 +102,10 @@ class FilteredLikelihood(MarginalLikelihood):
         return _placed(plan, np.nan_to_num(means))
 
     def _precise_rise(self, coarse: Estimate[Plan], fine: Estimate[Plan]) -> tuple[float, Plan]:
-        precise, rough = self.conclude(fine.u, fine.plan), self.conclude(fine.u, coarse.plan, 1.3)
+        precise, rough = (
+            self.conclude(fine.u, fine.plan),
+            self.conclude(fine.u, coarse.plan, ROUGH_AIM),
+        )
         return precise.value - rough.value, replace(fine.plan, concluded=precise.plan)
 
     def _on_coarse_steps(
@@ -112,15 +115,20 @@ class FilteredLikelihood(MarginalLikelihood):
         u, below, plan, aim = coarse.u, coarse.plan, fine.plan, self._step_aim(coarse.plan)
         if abs(fine.value - coarse.value) > 4 * (aim + fine.error + coarse.error):
             return None  # so far off that precise values would be wasted
-        first = lower = self.conclude(u, below, 1.3).value
-        while (upper := self.conclude(u, plan)).value + lower > -np.inf:
-            change = StepCheck(rise=upper.value - lower, shift=shift)
-            below, lower = judged(below, plan, change, np.inf, aim, is_fixed=False), upper.value
+        first = lower = self.conclude(u, below, ROUGH_AIM)
+        while (upper := self.conclude(u, plan)).value + lower.value > -np.inf:
+            rise, variance = upper.value - lower.value, upper.error**2 + lower.error**2
+            # Less its Monte Carlo error, which could hide a small one all the same.
+            rise = np.copysign(np.sqrt(max(rise**2 - variance, variance / 4)), rise)
+            change, lower = StepCheck(rise=float(rise), shift=shift), upper
+            below = judged(below, plan, change, np.inf, aim, is_fixed=False)
             if below.steps.verdict is Steps.TOO_LONG:
                 return below
             if below.steps.verdict is Steps.SUFFICIENT:
-                check = below.steps._replace(rise=upper.value - first)
-                return replace(coarse.plan, steps=check, concluded=upper.plan, work=upper.plan.work)
+                check = below.steps._replace(rise=upper.value - first.value)
+                # Steps that are so far off may be so in the slopes too, under the scores' noise.
+                kept = below if abs(check.rise) > 2 * TOLERANCES.step_rise * aim else coarse.plan
+                return replace(kept, steps=check, concluded=upper.plan, work=upper.plan.work)
             plan = self._with_problem(below, with_halved_steps(below.problem))
         return None
 

@@ -48,6 +48,13 @@ def headed_for(before: Iterate[P], here: Iterate[P]) -> list[tuple[int, int]]:
     return [(k, int(np.sign(step[k]))) for k in np.flatnonzero(is_heading).tolist()]
 
 
+def aimed_at(here: Iterate[P]) -> list[tuple[int, int]]:
+    """The SDs and fractions, and their sides, to which Newton's step would go far."""
+    step = here.model.step(1)
+    is_aimed = (np.abs(step) > HEADING) & (step * here.estimate.score > 0) & here.domain.saturates
+    return [(k, int(np.sign(step[k]))) for k in np.flatnonzero(is_aimed).tolist()]
+
+
 def pinned(optimiser: Optimiser[P], here: Iterate[P], k: int, side: int) -> Iterate[P] | None:
     """At the boundary, unless that is lower. A rate goes only as far as matters."""
     if side > 0 and here.domain.highest[k] < np.inf:

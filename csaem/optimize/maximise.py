@@ -15,7 +15,7 @@ import numpy as np
 from ..likelihood.protocol import Order, P
 from ..likelihood.tolerances import TOLERANCES
 from ..runtime.arrays import Floats
-from .boundary import Boundary, Idle, headed_for, pinned, way_in
+from .boundary import Boundary, Idle, aimed_at, headed_for, pinned, way_in
 from .identifiability import Ridge, along_profile, is_level
 from .trust_region import Iterate, Optimiser, Status
 
@@ -115,20 +115,20 @@ class _Search(Generic[P]):
                     return Status.INACCURATE
                 before = self.here
                 self._go_to(before.having(audited))
-                has_changed = _is_below(self.here, before) or self._has_much_left()
+                has_changed = _is_below(self.here, before) or self.here.has_much_left
                 if before.estimate.is_stochastic and has_changed:
                     self.confirmed -= self.boundaries.keys()
             elif not self._review_boundaries():
                 has_more = self._last_step()
                 while self._sharpen():
-                    has_more = self._has_much_left()
+                    has_more = self.here.has_much_left
                 if not (self._review_doubts() or has_more):
                     break
         self._polish()
         worst = max(map(self.here.error_ratio, (Order.SCORE, Order.INFORMATION)))
         if worst > TOLERANCES.failing_ratio:
             return Status.INACCURATE
-        if self._has_much_left():
+        if self.here.has_much_left:
             return Status.NO_ASCENT
         return Status.CONVERGED if self.here.model.is_concave else Status.NOT_CONCAVE
 
@@ -144,11 +144,6 @@ class _Search(Generic[P]):
     def _settled(self) -> float:
         """The decrement below which no checked step can be told from standing still."""
         return max(TOLERANCES.settled, 1e-10 * abs(self.here.value), min(self.here.noise, 1))
-
-    def _has_much_left(self) -> bool:
-        """To gain, beyond what the score's error explains."""
-        decrement, noise = self.here.at_stake
-        return decrement > TOLERANCES.last_gain + 3 * noise
 
     def _is_near(self) -> bool:
         """Whether one unchecked step will reach the maximum."""
@@ -226,8 +221,8 @@ class _Search(Generic[P]):
             raise _Stop(Status.UNDEFINED)
         self.here = there
 
-    def _inform(self, aim: float) -> None:
-        self._go_to(self.optimiser.informed(self.here, aim))
+    def _inform(self, aim: float, rough: Iterate[P] | None = None) -> None:
+        self._go_to(self.optimiser.informed(self.here, aim, rough))
         self.curved_at, self.curved_near = self.here.value, self.here.u
         self.informed_at = self.here if aim <= 1 else None
 
@@ -236,7 +231,7 @@ class _Search(Generic[P]):
         shows more to gain."""
         if self.informed_at and self.is_informed():
             self.here = replace(self.here, curvature=self.informed_at.curvature, secants=())
-            if self._has_much_left():
+            if self.here.has_much_left:
                 self._spend()
                 return True
             if self.here.model.decrement < 3 * self._settled() or not self._is_near():
@@ -246,8 +241,9 @@ class _Search(Generic[P]):
         self.here = predicted = before.predicted(step)
         if self.informed_at and self.is_informed():
             self.here = replace(predicted, curvature=self.informed_at.curvature, secants=())
-        else:
-            self._inform(1)
+        elif not self._inform_unless_far():
+            self._spend()
+            return True
         if self.here.estimate.score is predicted.estimate.score:  # on better curvature, now
             score = (before.estimate.score - self.here.curvature @ step) * before.among
             self.here = replace(self.here, estimate=replace(self.here.estimate, score=score))
@@ -256,6 +252,23 @@ class _Search(Generic[P]):
             return False
         self.n_misses += 1
         self._spend()
+        return True
+
+    def _inform_unless_far(self) -> bool:
+        """A precise information is costly under noise, and wasted where a rough one shows that the
+        ascent must go on."""
+        optimiser, here = self.optimiser, self.here
+        if not here.estimate.is_stochastic or self.n_misses >= MOST_MISSES:
+            self._inform(1)
+            return True
+        rough = replace(optimiser.at(here, here.u, Order.INFORMATION), secants=())
+        if rough.value > -np.inf and rough.error_ratio(Order.INFORMATION) > TOLERANCES.slack:
+            self.here = rough
+            if rough.has_much_left or any(self._pin(*end) for end in aimed_at(rough)):
+                self.n_misses += 1
+                return False
+        self.here = here
+        self._inform(1, rough)
         return True
 
     def _sharpen(self) -> bool:

@@ -91,6 +91,12 @@ class Iterate(Generic[P]):
         model = self._within_reach
         return model.decrement, model.noise(self.estimate.score_covariance)
 
+    @property
+    def has_much_left(self) -> bool:
+        """To gain, beyond what the score's error explains."""
+        decrement, noise = self.at_stake
+        return decrement > TOLERANCES.last_gain + 3 * noise
+
     def error_ratio(self, order: Order) -> float:
         """The error over its tolerance. A score's is also held against what it would cost."""
         allowed = TOLERANCES.score_loss * max(self.among.sum(), 1) / self.estimate.precision**2
@@ -177,10 +183,10 @@ class Optimiser(Generic[P]):
             here = better
         return here
 
-    def informed(self, here: Iterate[P], aim: float) -> Iterate[P]:
+    def informed(self, here: Iterate[P], aim: float, rough: Iterate[P] | None = None) -> Iterate[P]:
         """Returns the iterate with the information itself. The score stays, unless one as good
-        comes with it."""
-        found = replace(self.at(here, here.u, Order.INFORMATION), secants=())
+        comes with it. It may go on from a `rough` one that has been measured there."""
+        found = rough or replace(self.at(here, here.u, Order.INFORMATION), secants=())
         found = self.accurate(found, Order.INFORMATION, aim)
         own, new = here.estimate, found.estimate
         if new.value == -np.inf or new.error_ratios[1] <= max(own.error_ratios[1], 1):
