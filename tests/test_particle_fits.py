@@ -17,6 +17,7 @@ from csaem.likelihood.protocol import Order
 from csaem.likelihood.space import Space
 from csaem.model.scheme import may_not_commute
 from csaem.runtime.seeds import Seed
+from csaem.storage import journal
 
 # X = sinh(L), by Itô's formula, where L reverts to mu.
 SINH = """
@@ -160,3 +161,14 @@ def test_stiff_nonlinear_binding_takes_few_implicit_steps():
     problem = Problem(Binding(model, table), 1)
     chosen = with_enough_steps(problem, problem.theta(None), None, COARSE, Seed(1))
     assert typical_substeps(chosen) <= 16  # explicit ones would be unstable below 400
+
+
+def test_a_checkpoint_tells_implicit_steps_from_explicit_ones(tmp_path, monkeypatch):
+    monkeypatch.setattr(journal, "WORTHWHILE_SECONDS", -1)
+    model = studies.written(
+        "k = Positive(0.3); A(0) = 10; dA = (30*(B - A) - k*A/(1 + A/9))*dt + 0.05*A*dW;"
+        "dB = 30*(A - B)*dt; observe y ~ Normal(B, 0.2)"
+    )
+    table = csaem.simulate(model, studies.design(2, np.arange(1, 5)), seed=1)
+    first, again = (csaem.fit(model, table, seed=1, checkpoint=tmp_path / "c") for _ in range(2))
+    assert (again.estimates, again.substeps) == (first.estimates, first.substeps)

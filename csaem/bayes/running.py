@@ -87,7 +87,10 @@ class _Runner:
         drawn = self.advance(FEWEST_DEFAULT_DRAWS, thin, is_warming=False)
         while drawn.shape[1] < USUAL_DRAWS:
             mixing = Mixing.of(drawn)
-            is_mixed = mixing.fewest > 1.5 * FEWEST_EFFECTIVE and mixing.rhat.max() <= LARGEST_RHAT
+            is_mixed = (
+                mixing.fewest > 1.5 * FEWEST_EFFECTIVE
+                and mixing.rhat.max() <= 1 + (LARGEST_RHAT - 1) / 1.5
+            )
             if is_mixed and not self.sampler.failure(drawn):
                 break
             more = self.advance(FEWEST_DEFAULT_DRAWS // 2, thin, is_warming=False)

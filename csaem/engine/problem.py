@@ -83,7 +83,7 @@ class Problem:
         """The same problem with so many steps on the way to each row."""
         return self._with_events(substeps=np.where(self.engine.events.gap > 0, substeps, 1.0))
 
-    def with_steps_of(self, system: System) -> "Problem":
+    def with_scheme_of(self, system: System) -> "Problem":
         """The same problem under a system that differs only in its scheme."""
         twin, engine = copy.copy(self), self.engine
         program = self.program_for(system, prior=self._prior)

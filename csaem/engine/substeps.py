@@ -137,15 +137,15 @@ def with_enough_steps(
         problem = _with_pulses_resolved(problem, theta, eta)
     at = theta, eta, tolerance, seed.key("steps")
     is_stiff = not keeps_scheme and _is_stiff(problem, theta, eta, seed)
-    if is_stiff and (system := problem.system.for_stiffness):
-        rivals = [_with_agreeing_paths(x, *at) for x in (problem, problem.with_steps_of(system))]
+    if is_stiff and (system := problem.system.with_implicit_steps):
+        rivals = [_with_agreeing_paths(x, *at) for x in (problem, problem.with_scheme_of(system))]
         return with_time_resolved(min(rivals, key=_work), theta, eta, seed)
     return with_time_resolved(_with_agreeing_paths(problem, *at), theta, eta, seed)
 
 
 def _is_stiff(problem: Problem, theta: Floats, eta: Floats, seed: Seed) -> bool:
-    """Whether steps that would be accurate enough for most equations are not even stable."""
-    if len(problem.system.states) == 1 or problem.system.is_stiff:
+    """Whether explicit steps that would be accurate for most equations are not even stable."""
+    if len(problem.system.states) == 1 or problem.system.is_implicit:
         return False
     finer = problem.with_substeps(STIFF * problem.engine.events.substeps)
     return _halving_error(finer, theta, eta, seed.key("steps")) > (0, STABLE)

@@ -219,7 +219,8 @@ class Stages:
             end, findings = outcome.iterate, outcome.findings
             final = likelihood.conclude(end.u, end.estimate.plan)
             allowed = TOLERANCES.surprise + 4 * np.hypot(final.error, end.estimate.error)
-            allowed += abs(final.plan.steps.rise)  # it may be on finer steps
+            if final.plan.problem is not end.estimate.plan.problem:  # it is on finer steps
+                allowed += abs(final.plan.steps.rise)
             if outcome.status is not Status.CONVERGED or abs(final.value - end.value) < allowed:
                 return outcome, final
             start = optimiser.replanned(end, final.plan)

@@ -71,6 +71,11 @@ def shift_between(
     )
 
 
+def left_over(problem: Problem) -> float:
+    """The share of the last halving's change that is still left at the finer steps."""
+    return 1 if _is_first_order(problem) else LEFT_OVER
+
+
 def _is_first_order(problem: Problem) -> bool:
     density = problem.engine.events.mesh and problem.system.step_density
     if not has_substeps(problem):
@@ -83,7 +88,7 @@ def judged(
 ) -> Plan:
     """The plan to go on with. `aim` is that of the value."""
     count, size = coarse.steps.n_refinements + 1, abs(change.rise)
-    left = 1 if _is_first_order(coarse.problem) else LEFT_OVER
+    left = left_over(coarse.problem)
     is_slight = (
         change.shift <= most_shift and size * max(1, 1.5 * left) <= TOLERANCES.step_rise * aim
     )

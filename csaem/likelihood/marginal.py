@@ -394,6 +394,8 @@ class MarginalLikelihood:
         rise, allowed = fine.value - coarse.value, TOLERANCES.step_shift / self.precision**2
         is_unmoved = shift < allowed / 3 and has_substeps(problem) and not self.has_fixed_steps
         if is_unmoved and (kept := self._on_coarse_steps(coarse, fine, shift)):
+            if kept.problem is not plan.problem:
+                return self.evaluate(u, kept, Order.SCORE, among)
             return replace(estimate, plan=kept, information=None)
         is_clear = shift > allowed or abs(rise) > 4 * (aim + fine.error + coarse.error)
         if not is_clear:

@@ -6,24 +6,25 @@ from both sources together.
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from ..engine.engine import Engine
 from ..engine.problem import Problem
 from ..engine.structs import Mixtures, Points
-from ..engine.substeps import has_substeps, with_halved_steps, with_stable_steps
+from ..engine.substeps import has_substeps, with_stable_steps
 from ..model.symbolic.expressions import nodes_of
 from ..runtime.arrays import Floats, Indices, Mask
 from ..runtime.seeds import Seed
 from . import modes
 from .differences import Spacing, replay_spacing
-from .discretisation import LEFT_OVER, MOST_HALVINGS, has_room, judged
+from .discretisation import has_room
 from .filters import MOST_ISLANDS, TWIST_COST, Filters
 from .integration import ErrorNorm, integrate, single
 from .marginal import MarginalLikelihood
-from .plan import Integral, Plan, StepCheck, Steps
+from .multilevel import ROUGH_AIM, by_finer_values, by_gaussian_values
+from .plan import Integral, Plan, Steps
 from .protocol import Estimate, Order
 from .rules import Rules
 from .tolerances import TOLERANCES
@@ -37,7 +38,6 @@ SLIGHT_WORK, COSTLY_WORK, WORK_FOR_A_PASS, WORK_FOR_A_FIT = 6e9, 6e9, 1e11, 1.2e
 OVERHEAD = 20  # of a step for each noisy state, besides the tape
 NARROWEST_MODE = 1e-8
 TWISTED_SCORE = Spacing(0.01, 0.02)  # forward differences, so short that the metric hardly matters
-ROUGH_AIM = 1.7  # for a value that only has to be compared with another
 USUAL_AXES, MOST_LEEWAY = 5, 1.5  # the aim for the score is set for so many that err alike
 
 
@@ -111,26 +111,9 @@ class FilteredLikelihood(MarginalLikelihood):
     def _on_coarse_steps(
         self, coarse: Estimate[Plan], fine: Estimate[Plan], shift: float
     ) -> Plan | None:
-        """Only the value that is reported takes finer steps, halved until it changes little."""
-        u, below, plan, aim = coarse.u, coarse.plan, fine.plan, self._step_aim(coarse.plan)
-        if abs(fine.value - coarse.value) > 4 * (aim + fine.error + coarse.error):
-            return None  # so far off that precise values would be wasted
-        first = lower = self.conclude(u, below, ROUGH_AIM)
-        while (upper := self.conclude(u, plan)).value + lower.value > -np.inf:
-            rise, variance = upper.value - lower.value, upper.error**2 + lower.error**2
-            # Less its Monte Carlo error, which could hide a small one all the same.
-            rise = np.copysign(np.sqrt(max(rise**2 - variance, variance / 4)), rise)
-            change, lower = StepCheck(rise=float(rise), shift=shift), upper
-            below = judged(below, plan, change, np.inf, aim, is_fixed=False)
-            if below.steps.verdict is Steps.TOO_LONG:
-                return below
-            if below.steps.verdict is Steps.SUFFICIENT:
-                check = below.steps._replace(rise=upper.value - first.value)
-                # Steps that are so far off may be so in the slopes too, under the scores' noise.
-                kept = below if abs(check.rise) > 2 * TOLERANCES.step_rise * aim else coarse.plan
-                return replace(kept, steps=check, concluded=upper.plan, work=upper.plan.work)
-            plan = self._with_problem(below, with_halved_steps(below.problem))
-        return None
+        return by_finer_values(
+            self.conclude, self._with_problem, coarse, fine, shift, self._step_aim(coarse.plan)
+        )
 
     def _estimate(self, plan: Plan) -> Estimate[Plan]:
         found = super()._estimate(plan)
@@ -265,27 +248,8 @@ class CorrectedLikelihood(FilteredLikelihood):
     def _on_coarse_steps(
         self, coarse: Estimate[Plan], fine: Estimate[Plan], shift: float
     ) -> Plan | None:
-        """As in multilevel Monte Carlo, only the extended filter takes the finer steps. Its rise
-        has no noise, and stands unless particles on the first of them contradict it."""
-        plan, problem = coarse.plan, fine.plan.problem
-        values = [self._gaussian_values(plan, x) for x in (plan.problem, problem)]
-        while abs(last := (values[-1] - values[-2]).sum()) > self._step_aim(plan):
-            problem = with_halved_steps(problem)
-            if len(values) > MOST_HALVINGS or not has_room(problem):
-                return None
-            values.append(self._gaussian_values(plan, problem))
-        precise, rough = self.conclude(plan.u, plan), self.conclude(plan.u, fine.plan, ROUGH_AIM)
-        rise, noise = float((values[1] - values[0]).sum()), np.hypot(precise.error, rough.error)
-        if not (miss := abs(rough.value - precise.value - rise)) <= 2.5 * noise:
-            return None
-        check = plan.steps._replace(
-            verdict=Steps.SUFFICIENT,
-            rise=rise,
-            shift=shift,
-            error=float(np.hypot(LEFT_OVER * last, max(miss - noise, 0))),
-            rises=values[-1] - values[0] + LEFT_OVER * (values[-1] - values[-2]),
-        )
-        return replace(plan, steps=check, concluded=precise.plan, work=fine.plan.work)
+        gaussian, aim = partial(self._gaussian_values, coarse.plan), self._step_aim(coarse.plan)
+        return by_gaussian_values(self.conclude, gaussian, coarse.plan, fine.plan, shift, aim)
 
     def _gaussian_values(self, plan: Plan, problem: Problem) -> Floats:
         """Each subject's, on the same few nodes whatever the problem's steps."""

@@ -61,7 +61,7 @@ class System:
     out_of_reach: list[Output]  # exact ones that the last step's noise cannot meet
     forcings: list[Expr]  # the smooth functions of the clock that the equations are built from
     rhythms: list[Expr] = field(default_factory=list)  # all their functions of t, but for tad
-    is_stiff: bool = False  # whether its steps are linearly implicit
+    is_implicit: bool = False  # whether its steps are
 
     @property
     def n_noises(self) -> int:
@@ -91,13 +91,13 @@ class System:
         return step_density(self.states, self.dynamics, self.n_noises)
 
     @cached_property
-    def for_stiffness(self) -> "System | None":
+    def with_implicit_steps(self) -> "System | None":
         """With linearly implicit steps, if those would differ."""
         states, m, q = self.states, self.n_noisy, self.n_noises
         if self.motion is not Motion.STEPPED or states[0].is_discrete or len(states) == 1:
             return None
         symbols = [s.symbol for s in states]
-        if self.is_stiff or all(affine(s.drift, symbols) for s in states):
+        if self.is_implicit or all(affine(s.drift, symbols) for s in states):
             return None
         motions = [*dict.fromkeys(name for s in states for name in s.noise), *[""] * q][:q]
         try:
@@ -106,7 +106,7 @@ class System:
             slopes = slopes_of(self.motion, dynamics, states, m, q)
         except ModelError:  # too many operations
             return None
-        return replace(self, dynamics=dynamics, slopes=slopes, is_stiff=True)
+        return replace(self, dynamics=dynamics, slopes=slopes, is_implicit=True)
 
     @property
     def results(self) -> list[Expr]:

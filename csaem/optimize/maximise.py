@@ -191,7 +191,7 @@ class _Search(Generic[P]):
                 radius, best = 1.0, self.here if _is_below(self.here, before) else best
 
     def _has_moved(self) -> bool:
-        """Since the information was measured, if it ever was."""
+        """Whether the information has never been measured, or only far from here."""
         if self.curved_near is None:
             return True
         step = (self.here.u - self.curved_near) * self.here.model.free

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import cached_property
+from itertools import count
 from typing import Generic
 
 import numpy as np
@@ -93,7 +94,7 @@ class Iterate(Generic[P]):
 
     @property
     def has_much_left(self) -> bool:
-        """To gain, beyond what the score's error explains."""
+        """Whether more is left to gain than the score's error explains."""
         decrement, noise = self.at_stake
         return decrement > TOLERANCES.last_gain + 3 * noise
 
@@ -195,11 +196,11 @@ class Optimiser(Generic[P]):
         return found.having(replace(own, plan=new.plan, information=None, error_ratios=ratio))
 
     def step(
-        self, here: Iterate[P], radius: float, attempts: int = 99
+        self, here: Iterate[P], radius: float, attempts: int | None = None
     ) -> tuple[Iterate[P], float] | None:
         """The next iterate and radius; None if no step that is worth taking goes uphill."""
         model = here.model
-        for _ in range(attempts):
+        for _ in range(attempts) if attempts else count():
             step = model.step(radius)
             promised, length = 0.5 * float(model.score @ step), model.length(step)
             if not promised > min(1e-3 * model.decrement, here.resolution / 10) or length < 1e-9:

@@ -140,9 +140,9 @@ class _Journaled(Engine):
                 array[...] = values
 
     def recall(self, call: Tree, compute: Callable[[], Tree]) -> Tree:
-        key = fingerprint(
-            self.events.substeps, self.events.solver, self.events.first_row, self.particles, call
-        )
+        events, scheme = self.events, [len(section.code) for section in self.program.sections]
+        settings = events.substeps, events.solver, events.mesh, events.first_row, self.particles
+        key = fingerprint(*settings, scheme, call)
         if (result := self.journal.get(key)) is not None:
             return copy.deepcopy(result)
         began, result = time.perf_counter(), compute()

@@ -15,10 +15,10 @@
 enum { SEARCHES_PER_TASK = 16, MOST_NEWTON_STEPS = 100, MOST_FAILURES = 20, MOST_WIDENINGS = 12 };
 enum { N_LENGTHS = 6 };
 static const double LENGTHS[N_LENGTHS] = {3, 1, 0.4, 0.1, 0.02, 0.002};
-#define DIFFERENCE 0.125    /* in posterior SDs */
-#define LAST_GAIN 1e-3      /* of a Newton step that is taken unchecked */
-#define COSTLY_LAST_GAIN 0.3 /* where each trial costs as much as a node */
-#define WIDEST_VARIANCE 4.0 /* the population's is 1 */
+#define DIFFERENCE 0.125          /* in posterior SDs */
+#define LAST_DECREMENT 1e-3       /* of a Newton step that is taken unchecked */
+#define COSTLY_LAST_DECREMENT 0.3 /* where each trial costs as much as a node */
+#define WIDEST_VARIANCE 4.0       /* the population's is 1 */
 
 typedef struct {
     int d;
@@ -101,7 +101,7 @@ static int try_ridge(const newton_search *c, const double *curvature, double rid
 }
 
 /* Sets the Newton step and renews the root. `scratch` holds 3 d d + d numbers. */
-static void plan_step(newton_search *c, double last_gain, double *scratch) {
+static void plan_step(newton_search *c, double last_decrement, double *scratch) {
     int d = c->d;
     double *curvature = scratch, *factor = curvature + d * d, *axes = factor + d * d;
     double *slope = axes + d * d;
@@ -134,7 +134,8 @@ static void plan_step(newton_search *c, double last_gain, double *scratch) {
     double gain = 0.5 * dot(d, slope, slope);
     c->is_scaled = is_round || is_wide;
     int is_probe = dot(d, c->penalty, c->penalty) > 0; /* whose exact place does not matter */
-    if (is_probe ? gain < 0.1 && !ridge : gain < (is_round ? last_gain : LAST_GAIN) && c->is_scaled) {
+    if (is_probe ? gain < 0.1 && !ridge
+                 : gain < (is_round ? last_decrement : LAST_DECREMENT) && c->is_scaled) {
         for (int i = 0; i < d; i++) c->centre[i] += c->step[i];
         *c->height += gain;
         c->is_done = 1;
@@ -205,7 +206,8 @@ static void mode_task(const void *shared, cs_worker *worker, int64_t index) {
             if (!c->is_done) lay_differences(c);
         measure_trials(job, q, searches, n, n_differences(d));
         for (newton_search *c = searches; c < end; c++) {
-            if (!c->is_done) plan_step(c, q->quadrature ? COSTLY_LAST_GAIN : LAST_GAIN, scratch);
+            if (!c->is_done)
+                plan_step(c, q->quadrature ? COSTLY_LAST_DECREMENT : LAST_DECREMENT, scratch);
             if (!c->is_done) lay_lengths(c);
         }
         measure_trials(job, q, searches, n, N_LENGTHS);

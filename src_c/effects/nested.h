@@ -15,40 +15,42 @@ static node_set coarse_part(const cs_rule *rule, const node_set *c) {
     return part;
 }
 
-/* Not across effects at which the data are impossible. Group 0 must be known. */
-static int can_interpolate(const cs_rule *rule, const node_set *c) {
+/* Nothing is interpolated across effects at which the data are impossible. */
+static int is_finite_on_coarse(const cs_rule *rule, const node_set *c, int g) {
     double total = 0;
-    for (int k = first_coarse(rule); k < rule->count; k++) total += c->loglik[k];
+    for (int k = first_coarse(rule); k < rule->count; k++) total += c->loglik[g * c->stride + k];
     return isfinite(total);
 }
 
-static void interpolate_changes(const cs_rule *rule, node_set *c, int n_groups) {
-    int first = first_coarse(rule);
-    const double *base = c->loglik;
-    for (double *own = c->loglik + c->stride; --n_groups; own += c->stride)
-        for (int k = 0; k < first; k++) {
-            const double *weight = rule->interpolation + k * rule->n_coarse;
-            own[k] = base[k];
-            for (int j = first; j < rule->count; j++) own[k] += *weight++ * (own[j] - base[j]);
-        }
+static void interpolate_change(const cs_rule *rule, node_set *c, int g) {
+    const double *base = c->loglik, *weight = rule->interpolation;
+    double *own = c->loglik + g * c->stride;
+    for (int k = 0, first = first_coarse(rule); k < first; k++) {
+        own[k] = base[k];
+        for (int j = first; j < rule->count; j++) own[k] += *weight++ * (own[j] - base[j]);
+    }
+}
+
+static void request_nodes(const integrate_job *job, queue *q, node_set *c, int g, int first,
+                          int end) {
+    request(q, c->subject, job->points->anchor + g * job->problem->program.n_parameters,
+            (effect_view){c->eta + first, 1, c->stride, c->shift + g * c->d}, end - first,
+            c->loglik + g * c->stride + first);
 }
 
 /* Sets `loglik` for every group. */
 static void evaluate_nested(const integrate_job *job, queue *q, node_set *sets, int n) {
-    const cs_points *points = job->points;
-    int size = job->problem->program.n_parameters;
+    const cs_rule *rule = job->rule;
+    int n_groups = job->points->n_groups;
     for (node_set *c = sets; c < sets + n; c++)
-        request(q, c->subject, points->anchor, (effect_view){c->eta, 1, c->stride, NULL}, c->count,
-                c->loglik);
-    flush(q);
-    for (node_set *c = sets; c < sets + n; c++) {
-        int first = can_interpolate(job->rule, c) ? first_coarse(job->rule) : 0;
-        for (int g = 1; g < points->n_groups; g++)
-            request(q, c->subject, points->anchor + g * size,
-                    (effect_view){c->eta + first, 1, c->stride, c->shift + g * c->d},
-                    c->count - first, c->loglik + g * c->stride + first);
-    }
+        for (int g = 0; g < n_groups; g++)
+            request_nodes(job, q, c, g, g ? first_coarse(rule) : 0, rule->count);
     flush(q);
     for (node_set *c = sets; c < sets + n; c++)
-        if (can_interpolate(job->rule, c)) interpolate_changes(job->rule, c, points->n_groups);
+        for (int g = 1; g < n_groups; g++)
+            if (is_finite_on_coarse(rule, c, 0) && is_finite_on_coarse(rule, c, g))
+                interpolate_change(rule, c, g);
+            else
+                request_nodes(job, q, c, g, 0, first_coarse(rule));
+    flush(q);
 }

@@ -381,10 +381,12 @@ static void store_chain(const chain *c, const posterior_job *job, int64_t index)
 
 /* Where the frames fit, z says little about the parameters, and need not be renewed as often. */
 static int is_due(const chain *c, const troop *t, int64_t sweep) {
-    double strides = 0;
+    double strides = 0, least = 1;
     if (c->queue->filters || !c->d) return c->queue->filters != NULL;
-    for (int i = 0; i < t->count; i++) strides += t->stride.lane[i];
-    return sweep % RENEW_EVERY == 0 || strides < FITTING_STRIDE * t->count;
+    for (int i = 0; i < t->count; i++)
+        strides += t->stride.lane[i], least = fmin(least, t->stride.lane[i]);
+    int fits = strides > FITTING_STRIDE * t->count && least > FITTING_STRIDE / 3;
+    return !fits || sweep % RENEW_EVERY == 0 || sweep % FRESH_EVERY == 1;
 }
 
 static void posterior_task(const void *shared, cs_worker *worker, int64_t index) {

@@ -201,6 +201,7 @@ static void add_new_density(mixture *f, mesh *m, const component *c, panel *to, 
     if (m && m->n_matrices < MOST_MATRICES && is_numbered(m, c->panel) && is_numbered(m, to)) {
         nodal *rows = m->matrices[m->n_matrices++];
         m->matrix_of[c->panel->number][to->number] = (int16_t)m->n_matrices;
+        /* A new matrix between two leaves may complete a band. */
         m->has_bands &= c->panel->is_split || !c->panel->is_reached || !to->is_reached;
         for (int i = 0; i < NODES; i++)
             density_from(&f->law, shape, &c->panel->steps, i, &x, rows + i);
