@@ -90,7 +90,7 @@ def weighed(
         count = max(count, total // 4)
     fewest = min(FEWEST_EFFECTIVE, wanted)
     if n_poor := sum(not clouds[k].is_served(fewest) for k in open_ones):
-        cause = f"For {n_poor} subject(s), the result rests on only a few draws of the effects."
+        cause = f"For {n_poor} subject(s), the result rests on only a few of its random draws."
         warnings.warn(cause, RuntimeWarning, stacklevel=2)
     return clouds
 

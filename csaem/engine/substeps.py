@@ -136,11 +136,12 @@ def with_enough_steps(
     with np.errstate(all="ignore"):
         problem = _with_pulses_resolved(problem, theta, eta)
     at = theta, eta, tolerance, seed.key("steps")
+    rivals = [problem]
     is_stiff = not keeps_scheme and _is_stiff(problem, theta, eta, seed)
     if is_stiff and (system := problem.system.with_implicit_steps):
-        rivals = [_with_agreeing_paths(x, *at) for x in (problem, problem.with_scheme_of(system))]
-        return with_time_resolved(min(rivals, key=_work), theta, eta, seed)
-    return with_time_resolved(_with_agreeing_paths(problem, *at), theta, eta, seed)
+        rivals.append(problem.with_scheme_of(system))
+    found = [_with_agreeing_paths(x, *at) for x in rivals]
+    return with_time_resolved(min(found, key=lambda x: (x[0], _work(x[1])))[1], theta, eta, seed)
 
 
 def _is_stiff(problem: Problem, theta: Floats, eta: Floats, seed: Seed) -> bool:
@@ -165,14 +166,14 @@ def _halving_error(problem: Problem, theta: Floats, eta: Floats, key: int) -> tu
 
 def with_stable_steps(problem: Problem, theta: Floats, eta: Floats, seed: Seed) -> Problem:
     """With its present steps, unless they are unstable at these values."""
-    return _with_agreeing_paths(problem, theta, eta, STABLE, seed.key("steps"))
+    return _with_agreeing_paths(problem, theta, eta, STABLE, seed.key("steps"))[1]
 
 
 def _with_agreeing_paths(
     problem: Problem, theta: Floats, eta: Floats, tolerance: float, key: int
-) -> Problem:
-    """While paths are lost, only the longest steps are halved, since it is those that are
-    unstable."""
+) -> tuple[float, Problem]:
+    """Also returns the share of values that are still lost. While paths are lost, only the longest
+    steps are halved, since it is those that are unstable."""
     gap, doublings = problem.engine.events.gap, 0
     tried: list[tuple[tuple[float, float], Problem]] = []
     while (steps := problem.engine.events.substeps).sum() <= _budget(problem) or not tried:
@@ -184,7 +185,8 @@ def _with_agreeing_paths(
         doublings += is_halved[gap > 0].mean() > 0.5
     if all(lost for (lost, _), _ in tried):
         require_within_limits(tried[-1][1], theta, eta)
-    return min(tried, key=lambda pair: pair[0])[1]
+    (lost, _), best = min(tried, key=lambda pair: pair[0])
+    return lost, best
 
 
 def with_steps_like(

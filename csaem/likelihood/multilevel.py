@@ -63,8 +63,8 @@ def by_gaussian_values(
     shift: float,
     aim: float,
 ) -> Plan | None:
-    """Only the extended Kalman filter takes the finer steps. Its rise has no noise, and stands
-    unless particles on the first of them contradict it."""
+    """Particles take the first halving, and the extended Kalman filter, whose rise has no noise,
+    the rest. It must foresee the particles' rise."""
     problem, left = fine.problem, left_over(coarse.problem)
     values = [gaussian(coarse.problem), gaussian(problem)]
     while not abs(last := (values[-1] - values[-2]).sum()) <= aim:
@@ -72,15 +72,15 @@ def by_gaussian_values(
         if len(values) > MOST_HALVINGS or not (has_room(problem) and np.isfinite(last)):
             return None
         values.append(gaussian(problem))
-    precise, rough = conclude(coarse.u, coarse, 1), conclude(coarse.u, fine, ROUGH_AIM)
+    precise, rough = conclude(coarse.u, fine, 1), conclude(coarse.u, coarse, ROUGH_AIM)
     rise, noise = float((values[1] - values[0]).sum()), np.hypot(precise.error, rough.error)
-    if not (miss := abs(rough.value - precise.value - rise)) <= CONTRADICTION * noise:
+    if not (miss := abs(precise.value - rough.value - rise)) <= CONTRADICTION * noise:
         return None
     check = coarse.steps._replace(
         verdict=Steps.SUFFICIENT,
         rise=rise,
         shift=shift,
-        error=float(np.hypot(left * last, max(miss - noise, 0))),
-        rises=values[-1] - values[0] + left * (values[-1] - values[-2]),
+        error=left * float(np.hypot(last, miss)),
+        rises=values[-1] - values[1] + left * (values[-1] - values[-2]),
     )
-    return replace(coarse, steps=check, concluded=precise.plan, work=rough.plan.work)
+    return replace(coarse, steps=check, concluded=precise.plan, work=precise.plan.work)

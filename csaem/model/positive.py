@@ -91,13 +91,13 @@ def truncated(equations: Equations, states: list[State]) -> list[State]:
     states = [_unguarded(equations, s) for s in states]
     parts = [x for state in states for x in (state.drift, *state.noise.values())]
     guarded = [node for node in nodes_of(parts) if node.op == "where"]
-    bases = [n.args[0] for n in nodes_of(parts, guarded) if n.op in ("sqrt", "log", "pow")]
+    roots = [n for n in nodes_of(parts, guarded) if n.op in ("sqrt", "log", "pow")]
     floors = {
         s.symbol: floored(s.symbol)
         for s in states
         if _is_quiet_at_zero(s)
         and not _is_negative(equations, s.start)
-        and any(_is_odd_factor(s.symbol, base) for base in bases)
+        and any(_is_odd_factor(s.symbol, n.args[0]) for n in roots)
     }
     symbols = [s.symbol for s in states]
 
@@ -105,15 +105,24 @@ def truncated(equations: Equations, states: list[State]) -> list[State]:
         base = node.args[0] if node.op == "sqrt" and node.uses(symbols) else None
         return base and (base if base in floors.values() else floored(base)).then("sqrt")
 
-    return [
-        replace(
-            s,
-            drift=rewrite(s.drift, floors.get),
-            noise={k: rebuilt([rewrite(g, floors.get)], floor_root)[0] for k, g in s.noise.items()},
-            value=rewrite(s.value, floors.get),
+    def needs(s: State, x: Expr) -> bool:
+        own = set(nodes_of([s.drift, *s.noise.values()]))
+        return any(_is_odd_factor(x, n.args[0]) for n in roots if n in own)
+
+    def with_floors(s: State) -> State:
+        """A state that only others need to be positive keeps its own pull back from below 0."""
+        seen = {
+            y.symbol: floors[y.symbol]
+            for y in floored_states
+            if needs(y, y.symbol) or needs(s, y.symbol)
+        }
+        noise = {k: rebuilt([rewrite(g, seen.get)], floor_root)[0] for k, g in s.noise.items()}
+        return replace(
+            s, drift=rewrite(s.drift, seen.get), noise=noise, value=rewrite(s.value, floors.get)
         )
-        for s in states
-    ]
+
+    floored_states = [s for s in states if s.symbol in floors]
+    return [with_floors(s) for s in states]
 
 
 def _unguarded(equations: Equations, state: State) -> State:
