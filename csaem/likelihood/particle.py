@@ -78,9 +78,7 @@ class FilteredLikelihood(MarginalLikelihood):
         )
 
     def refine(self, estimate: Estimate[Plan], order: Order, aim: float) -> Plan | None:
-        return super().refine(
-            estimate, order, aim * self._leeway(estimate.plan) ** (order is Order.SCORE)
-        )
+        return super().refine(estimate, order, aim * self._leeway(estimate.plan, order))
 
     def conclude(self, u: Floats, plan: Plan, aim: float = 1) -> Estimate[Plan]:
         """A value needs no replays, so more of the work goes into particles."""
@@ -118,17 +116,22 @@ class FilteredLikelihood(MarginalLikelihood):
     def _estimate(self, plan: Plan) -> Estimate[Plan]:
         found = super()._estimate(plan)
         value, score, information = found.error_ratios
-        return replace(found, error_ratios=(value, score / self._leeway(plan), information))
+        leeway = [self._leeway(plan, order) for order in (Order.SCORE, Order.INFORMATION)]
+        return replace(found, error_ratios=(value, score / leeway[0], information / leeway[1]))
 
-    def _leeway(self, plan: Plan) -> float:
-        """For the score's error. What it costs adds up over the axes, so the worst may err by more
-        if the others hardly do. So it may where each pass takes seconds."""
-        if not (plan.integral and (variances := plan.integral.variances[Order.SCORE]).any()):
+    def _leeway(self, plan: Plan, order: Order) -> float:
+        """By which a derivative may miss its aim where each pass takes seconds. What the score's
+        error costs adds up over the axes, so the worst may also err by more if the others hardly
+        do."""
+        if not (order and plan.integral and (variances := plan.integral.variances[1]).any()):
             return 1.0
+        work = float(self._node_cost(plan) @ self._nodes(plan.integral.levels))
+        for_work = work / (COSTLY_WORK * self._allowance)
+        if order is Order.INFORMATION:
+            return float(np.clip(np.sqrt(for_work / INFORMATION_COST), 1, MOST_LEEWAY))
         n_noisy = 4 * variances[: len(variances) // 2].sum() / variances.max()
         for_axes = min(USUAL_AXES / max(n_noisy, 1), MOST_LEEWAY**2)
-        work = float(self._node_cost(plan) @ self._nodes(plan.integral.levels))
-        return float(np.clip(np.sqrt(max(for_axes, work / (COSTLY_WORK * self._allowance))), 1, 2))
+        return float(np.clip(np.sqrt(max(for_axes, for_work)), 1, 2))
 
     def _known_value(self, u: Floats, plan: Plan) -> Estimate[Plan] | None:
         """That from the check of the steps, if the maximum has turned out to be no higher."""
