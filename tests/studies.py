@@ -34,3 +34,24 @@ def design(subjects, times):
 def written(text):
     """A model whose statements are separated by semicolons."""
     return csaem.Model(text.replace(";", "\n"))
+
+
+def assert_loglik(found, exact, slack=0.0):
+    """Within four stated errors, and the oracle's own `slack`."""
+    assert abs(found.value - exact) <= 4 * found.se + slack + 1e-6, (found, exact)
+
+
+def recovered(model, design, seed=1, **options):
+    """Simulates at the declared values, and fits from elsewhere."""
+    table = csaem.simulate(model, design, seed=seed, **options)
+    start = {name: 0.8 * value for name, value in model.parameters.items()}
+    fit = csaem.fit(model, table, start=start, seed=seed)
+    assert fit.converged, fit.message
+    for name, value in model.parameters.items():
+        assert abs(fit.estimates[name] - value) < 4 * fit.se[name], name
+    return fit
+
+
+def normal_rule(count=60):
+    nodes, weights = np.polynomial.hermite_e.hermegauss(count)
+    return nodes, weights / weights.sum()

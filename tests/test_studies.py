@@ -154,7 +154,16 @@ def test_a_reset_redraws_a_random_start_but_keeps_the_effects(start):
 
 def dosed_design(name):
     times = [0.25, 0.5, 1, 2, 4, 8, 12, 24, 48, 96]
-    if name in ("gompertz", "logistic", "ou", "cir"):
+    if name in (
+        "gompertz",
+        "logistic",
+        "ou",
+        "cir",
+        "survival",
+        "joint",
+        "ordered_score",
+        "tumour_growth",
+    ):
         return studies.design(12, np.arange(1, 11))
     rows = studies.design(12, [0, *times]).assign(
         AMT=lambda x: (x.time == 0) * 100 * (1 + x.id % 3)
@@ -168,7 +177,7 @@ def test_each_ready_made_model_takes_its_own_simulation(name):
     rows = csaem.simulate(model, dosed_design(name), seed=1)
     assert not csaem.check(model, rows).notes
     # One line adds the system noise or takes it away, as its comment says.
-    line = next(x for x in model.text.splitlines() if x.startswith("gamma"))
+    line = next((x for x in model.text.splitlines() if x.startswith("gamma")), "")
     if "change this to: " in line:
         other = csaem.Model(model.text.replace(line, line.split("change this to: ")[1]))
         assert csaem.check(other, rows).route != csaem.check(model, rows).route

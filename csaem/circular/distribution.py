@@ -5,14 +5,17 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import erfcx, ndtr
 
+from ..model.families.angles import log_density_along
+from ..model.symbolic.expressions import Graph, evaluate
 from ..runtime.arrays import Floats
 from ..runtime.errors import DataError
 from ..runtime.options import one_of, require_size
 from .angles import TURN, from_radians, read_angles, to_radians, units_called
 
 COVARIANCES = ("identity", "general")
+_ALONG, _ACROSS = map(Graph().input, ("along", "across"))
+_LOG_DENSITY = log_density_along(_ALONG, _ACROSS)
 
 
 class projected_normal:
@@ -122,17 +125,9 @@ def _log_density(radians: Floats, mu: Floats, root: Floats) -> Floats:
 
     ray = whitened(np.cos(radians), np.sin(radians))
     seen = whitened(*mu) * ray.conjugate() / np.abs(ray)  # the mean, along and across the ray
-    volume = math.sqrt(TURN) * np.abs(ray) ** 2 * root[0, 0] * root[1, 1]
-    return _log_reach(seen.real) - seen.imag**2 / 2 - np.log(volume)
-
-
-def _log_reach(d: Floats) -> Floats:
-    """log(phi(d) + d Phi(d)), whose terms cancel when d is far below 0."""
-    above, near, far = np.maximum(d, 0), np.clip(d, -1e3, 0), np.minimum(d, -1e3)
-    plain = np.log(np.exp(-(above**2) / 2) / math.sqrt(TURN) + above * ndtr(above))
-    ratio = 1 + near * math.sqrt(TURN) / 2 * erfcx(-near / math.sqrt(2))
-    ratio = np.where(d < -1e3, (1 - 3 / far**2) / far**2, ratio)
-    return np.where(d > 0, plain, np.log(ratio / math.sqrt(TURN)) - d * d / 2)
+    volume = np.abs(ray) ** 2 * root[0, 0] * root[1, 1]
+    values = {_ALONG: seen.real, _ACROSS: seen.imag}
+    return np.asarray(evaluate(_LOG_DENSITY, values)) - np.log(volume)
 
 
 def resultant(mu: Floats, cov: Floats) -> Any:

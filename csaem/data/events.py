@@ -34,6 +34,8 @@ class Timeline:
         self.order, self.time = order[schedule.source], schedule.time
         self.is_own, self.gives_dose = schedule.is_own, schedule.gives_dose
         self.is_run_in = self.gives_dose & (self.time < data.time[self.order])  # to a steady state
+        self.burn_in_end, self.is_burn_in = schedule.burn_in_end, schedule.burn_in_end > self.time
+        self.is_run_in |= self.is_burn_in
         self.has_times = schedule.is_asked is not None
         self.is_asked = self.is_own & False if schedule.is_asked is None else schedule.is_asked
         self.subject = data.subject_of_row[self.order]
@@ -81,14 +83,16 @@ class Timeline:
         """Values of the table's doses, on every row that gives one."""
         return np.where(self.gives_dose, values[self.order], 0.0)
 
-    def since_dose(self, values: Floats) -> Floats:
-        """The value on the row of the last dose, or else of the start or the last reset."""
-        is_new = self.gives_dose | self.is_first | (self.reinit != Reinit.CONTINUE)
-        return values[_latest(is_new | (self.is_own & self._records.is_endless[self.order]))]
+    def since_dose(self, values: Floats, among: Mask | bool = True) -> Floats:
+        """The value on the row of the last dose `among` some rows, or else of the start or the last
+        reset."""
+        is_dose = self.gives_dose | (self.is_own & self._records.is_endless[self.order])
+        return values[_latest((is_dose & among) | self.is_first | (self.reinit != Reinit.CONTINUE))]
 
-    def dose_times(self) -> Floats:
-        is_early = self.is_first & ~self.gives_dose & (self.reinit == Reinit.CONTINUE)
-        return self.since_dose(np.where(is_early, self.start_time[self.subject], self.time))
+    def dose_times(self, among: Mask | bool = True) -> Floats:
+        is_early = self.is_first & ~(self.gives_dose & among) & (self.reinit == Reinit.CONTINUE)
+        time = np.maximum(self.time, self.burn_in_end)
+        return self.since_dose(np.where(is_early, self.start_time[self.subject], time), among)
 
     def covariate(self, values: Floats, column: str) -> Floats:
         """A missing value is the subject's last one or, if they hold backwards, its next one."""
@@ -212,6 +216,14 @@ def of_subjects(events: Events, subjects: Indices, most_measured: int | None = N
         "fixed": events.fixed[subjects],
     }
     by_subject["first_row"] = np.append(0, np.cumsum(lengths))
-    by_subject |= {"solver": events.solver, "mesh": events.mesh}
+    by_subject |= {"solver": events.solver, "mesh": events.mesh, "n_levels": events.n_levels}
     by_row = {name: x[rows] for name, x in vars(events).items() if name not in by_subject}
     return Events(**by_subject, **by_row)
+
+
+def last_known(values: Floats, first_row: Indices, *, includes_own: bool) -> Floats:
+    """On each row, the subject's last value so far; NaN before its first."""
+    is_first = np.zeros(len(values), dtype=bool)
+    is_first[first_row[:-1]] = True
+    values = values if includes_own else np.where(is_first, np.nan, np.roll(values, 1))
+    return values[_latest(is_first | ~np.isnan(values))]

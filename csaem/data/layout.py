@@ -49,6 +49,7 @@ class Events:
     substeps: Floats
     solver: Solver = TIGHT
     mesh: Mesh | None = None  # with one, the quadrature filter is used
+    n_levels: int = 1  # of the last fixed covariate, over which the likelihood is summed
 
     @property
     def n_measurements(self) -> Indices:

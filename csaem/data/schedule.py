@@ -3,8 +3,9 @@
 They are the doses of ADDL, those that lead up to a steady state, and any dose that shares its row
 with a measurement. Where covariates hold backwards, a row just after each of the table's hands over
 to the next one's values; and one hands back from an added steady state. Where they are
-interpolated, a row at the start holds them still until the table's first. Predictions may ask for
-rows at yet other times.
+interpolated, a row at the start holds them still until the table's first. Equations that look back
+on a measurement or a dose need that row too. A burn-in leads up to a
+stationary start. Predictions may ask for rows at yet other times.
 """
 
 from contextlib import suppress
@@ -13,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..model.stationary import NO_BURN_IN
 from ..runtime.arrays import Floats, Indices, Mask
 from ..runtime.errors import DataError
 from .layout import Reinit
@@ -41,6 +43,7 @@ class Schedule(NamedTuple):
     reinit: Floats
     is_own: Mask  # whether it is the table's
     gives_dose: Mask  # that of its source
+    burn_in_end: Floats  # NO_BURN_IN, unless it is in one
     is_asked: Mask | None = None  # whether it is at one of the times asked for
 
 
@@ -59,9 +62,13 @@ def scheduled(
     run_in: int,
     start: float | None,
     times: Times,
+    *,
+    burn_in_gap: float = 0,
+    looks_back: bool = False,
 ) -> Schedule:
     """`run_in` is the number of doses between a steady state and the row that asks for it. `start`
-    is the earliest time, or None for each subject's first row."""
+    is the earliest time, or None for each subject's first row. With a `burn_in_gap`, as many rows
+    so far apart come before each start."""
     data, place = records.data, np.arange(len(order))
     turns = place.astype(np.float64)
     time, steady, interval = data.time[order], records.steady[order], records.interval[order]
@@ -91,9 +98,23 @@ def scheduled(
     holds_back = (np.diff(epoch) == 0) & (np.diff(time) > 0) & (data.covariates == "next")
     hands = np.flatnonzero(np.append(holds_back, False) | (steady == 2))
     early = np.flatnonzero(np.isfinite(begins) & (begins < time[firsts]))
-    early = early if data.covariates == "linear" else early[:0]
+    early = early if data.covariates == "linear" or looks_back else early[:0]
+    burnt, ahead = _counted((steady[firsts] != 1) * (run_in + 1) * bool(burn_in_gap))
     parts = [
-        _Rows(place, time, turns, is_dose & ~moves, restarts * float(Reinit.RESTART)),
+        _Rows(
+            place,
+            time,
+            turns,
+            is_dose & ~moves,
+            restarts * float(Reinit.RESTART) * (not burn_in_gap),
+        ),
+        _Rows(
+            firsts[burnt],
+            begins[burnt] - (ahead - 1) * burn_in_gap,
+            -1 - ahead.astype(float),
+            burnt < 0,
+            np.where(ahead > run_in, float(Reinit.RESTART), 0),
+        ),
         rows(moved, 0, turns[moved] + 0.25, (steady[moved] == 2) * float(Reinit.ADD_STEADY)),
         _Rows(hands, time[hands], turns[hands] + 0.5, hands < 0, np.zeros(len(hands))),
         rows(earlier, -back, -1.0, (back == run_in) * float(Reinit.STEADY)),
@@ -105,7 +126,15 @@ def scheduled(
     ]
     every = _Rows(*map(np.concatenate, zip(*parts)))
     if len(every.source) == len(place) and times is None:
-        return Schedule(place, place, time, every.reinit, place >= 0, every.gives_dose)
+        return Schedule(
+            place,
+            place,
+            time,
+            every.reinit,
+            place >= 0,
+            every.gives_dose,
+            np.full(len(place), NO_BURN_IN),
+        )
     is_repeat = np.arange(len(every.source)) >= len(every.source) - len(later)
     if len(later):
         every.time[is_repeat] = _snapped(
@@ -119,8 +148,17 @@ def scheduled(
     looks_ahead = (time[after] == at) | (data.covariates == "next")
     donor = np.where(is_repeat[turn] | is_asked, np.where(looks_ahead, after, before), source)
     donor += ~is_own & ~gives_dose & ~is_asked & np.append(holds_back, False)[source]
+    donor = np.where(rank <= -2, source, donor)
+    burn_in_end = np.where(rank < -2, begins[epoch[source] - 1], NO_BURN_IN)
     return Schedule(
-        source, donor, at, reinit, is_own, gives_dose, None if times is None else is_asked
+        source,
+        donor,
+        at,
+        reinit,
+        is_own,
+        gives_dose,
+        burn_in_end,
+        None if times is None else is_asked,
     )
 
 

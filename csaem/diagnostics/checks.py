@@ -26,8 +26,9 @@ def completed(scene: Scene) -> Floats:
     """The measurements, with each censored one drawn from what all the subject's data say of it."""
     slots, timeline, bounds = scene.measured, scene.timeline, scene.problem.binding.bounds
     values, is_censored = slots["observed"].to_numpy().copy(), slots["censored"].to_numpy() != 0
-    if not (bounds and is_censored.any()):
+    if not (bounds and bounds.is_censored.any()):
         return values
+    is_censored &= bounds.is_censored[timeline.order[slots["row"]]]
     seed = scene.seed.branch("imputation")
     for subjects in scene.batches(200):
         part, rows, outputs = scene.within(slots, subjects)
@@ -45,8 +46,10 @@ def completed(scene: Scene) -> Floats:
 
 def npde(scene: Scene, replicates: int) -> pd.DataFrame:
     count = whole_number(replicates, "replicates", least=2 * LONGEST_BLOCK, most=MOST_REPLICATES)
+    scene.require("draws", lambda family: family.draw)
     slots, observed = scene.measured, completed(scene)
-    errors, owner = np.empty(len(slots)), scene.timeline.subject[slots["row"]]
+    has_draws = np.array([bool(output.family.draw) for output in scene.outputs])
+    errors, owner = np.full(len(slots), np.nan), scene.timeline.subject[slots["row"]]
     for subjects in scene.batches(count):
         seed = scene.seed.branch("npde", int(subjects[0]))
         part, _, outputs = scene.within(slots, subjects)
@@ -55,9 +58,10 @@ def npde(scene: Scene, replicates: int) -> pd.DataFrame:
         for k, output in enumerate(scene.outputs):
             jitter = generator.random(values[:, outputs == k].shape) * output.family.is_count
             values[:, outputs == k] = output.family.transform(values[:, outputs == k]) + jitter
-        turn = np.arange(len(outputs)) - np.searchsorted(owner[part], owner[part])
+        own = np.flatnonzero(has_draws[outputs])
+        turn = np.arange(len(own)) - np.searchsorted(owner[part][own], owner[part][own])
         for first, end in pairwise([*np.flatnonzero(turn % LONGEST_BLOCK == 0), len(turn)]):
-            errors[part][first:end] = _decorrelated_scores(values[:, first:end])
+            errors[part][own[first:end]] = _decorrelated_scores(values[:, own[first:end]])
     return scene.described(slots, {"npde": errors})
 
 
@@ -87,8 +91,9 @@ def predictive_check(
 ) -> pd.DataFrame:
     count = whole_number(replicates, "replicates", least=20, most=MOST_REPLICATES)
     shares = [(1 - probability(level, "level")) / 2, 0.5, (1 + level) / 2]
+    scene.require("draws", lambda family: family.draw)
     slots, along = scene.measured, axis_values(scene, x)
-    groups = _groups(scene, along, by, bins)
+    groups = bins_of(scene, along, by, bins)
     scale = _corrections(scene, groups) if corrected else np.ones(len(slots))
     everyone = np.arange(len(scene.data.subjects))
     at_once = max(NUMBERS_AT_ONCE // len(scene.timeline.time), 1)
@@ -152,7 +157,7 @@ def column_called(data: Data, name: str) -> str:
     raise DataError(f"The data have no column '{name}'.{hint}")
 
 
-def _groups(
+def bins_of(
     scene: Scene, along: Floats, by: str | None, bins: int | ArrayLike | None
 ) -> list[tuple[str, str, Indices]]:
     """Each bin's output, stratum and measurements."""
@@ -165,7 +170,7 @@ def _groups(
             )
     groups = []
     for k, output in enumerate(scene.outputs):
-        for code, name in enumerate(names):
+        for code, name in enumerate(names if output.family.draw else ()):
             if len(own := np.flatnonzero((slots["output"] == k) & (strata == code))):
                 bin_of = _binned(along[own], bins)
                 groups += [

@@ -2,9 +2,12 @@
 
 import numpy as np
 
+from ..engine.draws import chosen
+from ..engine.engine import Engine
+from ..engine.problem import at_level
 from ..estimation.estimates import Estimates
 from ..likelihood.filters import Filters
-from ..likelihood.modes import first_modes
+from ..likelihood.modes import first_modes, values_at
 from ..likelihood.space import Space
 from ..runtime.arrays import Floats, Indices
 from ..runtime.errors import ModelError, listing
@@ -19,25 +22,40 @@ MOST_PARTICLES, PATH_PARTICLES = 1024, 64
 def paths(
     scene: Scene, theta: Floats, subjects: Indices, count: int, seed: Seed
 ) -> tuple[Floats, Floats]:
-    """For a run of subjects: states[count][rows][states] and arguments[count][rows][outputs][3]."""
+    """For a run of subjects: states[count][rows][states] and
+    arguments[count][rows][outputs][any]."""
     engine, copies = scene.engine_of(subjects), scene.engine_of(np.tile(subjects, count))
     d, generator = engine.n_effects, seed.generator("choice")
     if not scene.problem.n_measurements[subjects].any():
         eta = generator.standard_normal((copies.n_subjects, d))
+        copies = scene.with_drawn_levels(copies, theta, np.tile(subjects, count), eta, seed)
         states, arguments = copies.simulate(theta, eta, seed.key("paths"))
     else:
         tuning = _tuned(scene, theta, subjects, seed)
         eta = np.empty((copies.n_subjects, 0))
         if d:
             eta = _effects(scene, theta, subjects, count, tuning, seed)
+        tuning = tuning and tuning.of(
+            np.tile(np.arange(len(subjects)), count), least=PATH_PARTICLES
+        )
+        if copies.events.n_levels > 1:
+            copies = _at_likely_levels(copies, theta, eta, tuning, seed)
         if tuning:
-            tuning = tuning.of(np.tile(np.arange(len(subjects)), count), least=PATH_PARTICLES)
             copies = tuning.applied(copies, seed.key("particles"))
         loglik, states, arguments = copies.draw_paths(theta, eta, seed.key("paths"))
         is_lost = np.repeat(~np.isfinite(loglik), np.diff(copies.events.first_row))
         states[is_lost], arguments[is_lost] = np.nan, np.nan
     shape = count, engine.n_rows
-    return states.reshape(*shape, states.shape[1]), arguments.reshape(*shape, -1, 3)
+    return states.reshape(*shape, states.shape[1]), arguments.reshape(*shape, *arguments.shape[1:])
+
+
+def _at_likely_levels(
+    engine: Engine, theta: Floats, eta: Floats, tuning: Filters | None, seed: Seed
+) -> Engine:
+    """With the discrete effects drawn given the data and the other effects."""
+    each = (at_level(engine, level) for level in range(engine.events.n_levels))
+    each = (tuning.applied(x, seed.key("levels")) if tuning else x for x in each)
+    return at_level(engine, chosen(np.array([values_at(x, theta, eta) for x in each]), seed))
 
 
 def _tuned(scene: Scene, theta: Floats, subjects: Indices, seed: Seed) -> Filters | None:

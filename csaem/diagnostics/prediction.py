@@ -8,10 +8,11 @@ import pandas as pd
 
 from ..data.binding.roles import Binding, DataSource
 from ..data.columns import ROLES, find_column
+from ..data.events import last_known
 from ..data.schedule import Grid
 from ..engine.simulation import simulated
 from ..estimation.estimates import Estimates
-from ..runtime.arrays import Floats, Indices
+from ..runtime.arrays import Floats, Indices, Mask
 from ..runtime.options import probability, require_size, whole_number
 from ..runtime.seeds import Seed
 from .new_tables import table_for
@@ -36,13 +37,31 @@ def _predicted(
     scene: Scene, slots: pd.DataFrame, level: float, draws: int, uncertainty: bool
 ) -> pd.DataFrame:
     bands, tails = np.empty((5, len(slots))), _tails(level)
+    is_event = np.array([output.family.most_events > 0 for output in scene.outputs])
     for subjects, _, arguments, seed in _ensembles(scene, draws, uncertainty):
         part, rows, outputs = scene.within(slots, subjects)
         given = arguments[:, rows, outputs]
-        bands[:3, part] = quantiles(scene.centres(given, outputs), [0.5, *tails])
+        centres = scene.centres(given, outputs)
+        bands[:3, part] = quantiles(centres, [0.5, *tails])
+        # A chance is averaged over what is not known.
+        means = np.ma.masked_invalid(centres).mean(axis=0).filled(np.nan)
+        bands[0, part] = np.where(is_event[outputs], means, bands[0, part])
         bands[3:, part] = quantiles(scene.draws(given, outputs, seed), tails)
+    bands[:3, _is_over(scene, slots)] = 0
     names = ["individual", "lower", "upper", "measured_lower", "measured_upper"]
     return scene.described(slots, {"population": scene.typical(slots), **dict(zip(names, bands))})
+
+
+def _is_over(scene: Scene, slots: pd.DataFrame) -> Mask:
+    """The slots of an Event that has already happened."""
+    timeline, is_over = scene.timeline, np.zeros(len(slots), dtype=bool)
+    for k, found in enumerate(scene.problem.binding.measurements.by_output):
+        if found.output.family.most_events == 1:
+            last = last_known(
+                timeline.from_table(found.values), timeline.first_row, includes_own=False
+            )
+            is_over |= (slots["output"].to_numpy() == k) & (last[slots["row"]] == 1)
+    return is_over
 
 
 def hidden_states(scene: Scene, level: float, draws: int, uncertainty: bool) -> pd.DataFrame:
@@ -58,7 +77,7 @@ def hidden_states(scene: Scene, level: float, draws: int, uncertainty: bool) -> 
         zip(["mean", "sd", "lower", "upper"], summary[:, rows][..., declared].reshape(4, -1))
     )
     state = np.tile(np.array(names, object)[declared], len(rows))
-    return scene.labelled(np.repeat(rows, len(names)), {"state": state, **columns})
+    return scene.labelled(np.repeat(rows, len(declared)), {"state": state, **columns})
 
 
 def simulations(
@@ -84,7 +103,8 @@ def simulations(
         column, design = find_column(list(table.columns), ROLES["id"]), binding.data
         firsts = 1 + len(design.subjects) * np.arange(count)
         table[f"{column}_in_design"] = table[column]
-        table[column] = np.add.outer(firsts, design.subject_of_row).ravel()
+        places = design.subjects.get_indexer(pd.Index(table[column]))
+        table[column] = np.repeat(firsts, [len(x) for x in tables]) + places
     return table
 
 

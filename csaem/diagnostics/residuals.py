@@ -7,8 +7,11 @@ covers a stretch of that distribution, and takes a random place within it.
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
+from scipy.special import logsumexp, ndtri, softmax
 
+from ..engine.draws import log_chances
+from ..engine.engine import Engine
+from ..engine.problem import Problem, at_level, with_events
 from ..engine.structs import Particles, Proposal
 from ..runtime.arrays import Floats, Indices
 from ..runtime.seeds import Seed
@@ -21,12 +24,15 @@ FURTHEST = 1e-300
 
 
 def one_step_residuals(scene: Scene) -> pd.DataFrame:
+    scene.require("tails", lambda family: family.log_tails)
     problem, slots = scene.problem, scene.measured
     tails = np.full((*problem.engine.events.values.shape, 2), np.nan)
     for subjects in scene.batches(1000 * len(problem.system.outputs)):
         rows = scene.rows_of(subjects)
         if len(subjects := subjects[problem.n_measurements[subjects] > 0]):
-            tails[rows][~np.isnan(problem.engine.events.values[rows])] = _tails(scene, subjects)
+            tails[rows][~np.isnan(_measured(problem, problem.engine.events.values[rows]))] = _tails(
+                scene, subjects
+            )
     below, above = tails[_places(scene)].T
     share = scene.seed.generator("ties").random(len(slots))
     middle = np.where(1 - below - above > 1e-9, 1 - below - above, 0)
@@ -41,13 +47,28 @@ def _tails(scene: Scene, subjects: Indices) -> Floats:
     program = problem.program_for(problem.system, tails=True)
     by_particles = problem.needs_particles
 
-    def judge(which: Indices, eta: Floats, seed: Seed) -> list[Floats]:
-        engine = scene.engine_of(subjects[which], program)
+    def predicted(engine: Engine, eta: Floats, seed: Seed) -> Floats:
         if by_particles:
-            sizes = np.full(len(which), PARTICLES)
+            sizes = np.full(engine.n_subjects, PARTICLES)
             engine = engine.using(Particles(Proposal.OPTIMAL, sizes, 0.0 * sizes, 0.5, seed.key()))
-        chances = engine.predictive(theta, eta)[1][:, ~np.isnan(engine.events.values)]
-        return np.split(chances, np.cumsum(problem.n_measurements[subjects[which]])[:-1], axis=1)
+        return engine.predictive(theta, eta)[1][:, ~np.isnan(engine.events.values)]
+
+    def judge(which: Indices, eta: Floats, seed: Seed) -> list[Floats]:
+        engine, counts = (
+            scene.engine_of(subjects[which], program),
+            problem.n_measurements[subjects[which]],
+        )
+        if engine.events.n_levels == 1:
+            return np.split(predicted(engine, eta, seed), np.cumsum(counts)[:-1], axis=1)
+        # The levels' own chances must count from the very first measurement.
+        engine = with_events(engine, values=_measured(problem, engine.events.values))
+        each = np.array(
+            [predicted(at_level(engine, k), eta, seed) for k in range(engine.events.n_levels)]
+        )
+        chances = log_chances(problem, theta, subjects[which], eta).transpose(0, 2, 1)
+        return np.split(
+            _mixed(each, np.repeat(chances, counts, axis=2)), np.cumsum(counts)[:-1], axis=1
+        )
 
     sizes = (WANTED_FILTERS, MOST_FILTERS) if problem.system.needs_particles else (WANTED, MOST)
     sizes = sizes if program.n_effects or by_particles else (1, 1)
@@ -55,8 +76,21 @@ def _tails(scene: Scene, subjects: Indices) -> Floats:
     for cloud in weighed(scene.engine_of(subjects), theta, judge, *sizes, seed):
         tails = cloud.verdicts[..., 1:]
         weights = np.where(np.isnan(tails), 0, cloud.weights[..., None])
-        found.append((weights * np.nan_to_num(tails)).sum(axis=0) / weights.sum(axis=0))
+        with np.errstate(invalid="ignore"):  # a density of the user's own has no tails
+            found.append((weights * np.nan_to_num(tails)).sum(axis=0) / weights.sum(axis=0))
     return np.concatenate(found)
+
+
+def _measured(problem: Problem, values: Floats) -> Floats:
+    return np.where([output.is_implied for output in problem.system.outputs], np.nan, values)
+
+
+def _mixed(each: Floats, log_chances: Floats) -> Floats:
+    """Over the first axis, of each[levels][draws][measurements][log-likelihood so far, tails]."""
+    log_weights = np.nan_to_num(each[..., 0] + log_chances, nan=-1e300, neginf=-1e300)
+    weights = softmax(log_weights, axis=0)[..., None]
+    tails = np.where(weights > 0, weights * each[..., 1:], 0).sum(axis=0)
+    return np.concatenate([logsumexp(log_weights, axis=0)[..., None], tails], axis=-1)
 
 
 def _places(scene: Scene) -> tuple[Indices, Indices]:

@@ -1,6 +1,6 @@
 """A fitted model laid over a table, ready to be drawn from many times at once."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -9,11 +9,13 @@ import pandas as pd
 
 from ..data.binding.roles import Binding, DataSource
 from ..data.events import of_subjects
-from ..data.schedule import Times
+from ..data.schedule import Grid, Times
+from ..engine.draws import Drawn, drawn, drawn_levels, log_chances
 from ..engine.engine import Engine
-from ..engine.problem import Problem
-from ..engine.substeps import MODERATE, drawn_deviates, with_enough_steps, with_steps_like
+from ..engine.problem import Problem, at_level
+from ..engine.substeps import MODERATE, ROUGH, drawn_deviates, with_enough_steps, with_steps_like
 from ..estimation.estimates import Estimates
+from ..model.families.family import Family
 from ..model.symbolic.program import Program
 from ..runtime.arrays import Floats, Indices
 from ..runtime.errors import DataError
@@ -49,9 +51,10 @@ class Scene:
             problem = with_steps_like(problem, self.theta, eta, fit.substeps, self.seed)
             self.problem = problem.with_mesh(mesh)
         else:
-            self.problem = with_enough_steps(problem, self.theta, None, MODERATE, self.seed)
+            tolerance = ROUGH if isinstance(times, Grid) else MODERATE  # a grid's rows are close
+            self.problem = with_enough_steps(problem, self.theta, None, tolerance, self.seed)
         self.timeline, self.data = self.problem.timeline, table
-        self.outputs = [x for x in problem.system.outputs if not x.is_censored]
+        self.outputs = [x for x in problem.system.outputs if not (x.is_censored or x.is_implied)]
 
     def batches(self, draws: int) -> Iterator[Indices]:
         """The subjects, in runs small enough to be drawn so many times."""
@@ -118,38 +121,64 @@ class Scene:
         return part, slots["row"].to_numpy()[part] - rows.start, slots["output"].to_numpy()[part]
 
     def typical(self, slots: pd.DataFrame) -> Floats:
-        """The prediction with no effects and no noise."""
+        """The prediction with no effects and no noise, at the commonest level of a discrete
+        effect."""
         engine = self.problem.engine
-        arguments = engine.simulate(
-            self.theta, np.zeros((engine.n_subjects, engine.n_effects)), 0, 0
-        )[1]
+        eta = np.zeros((engine.n_subjects, engine.n_effects))
+        if engine.events.n_levels > 1:
+            chances = log_chances(self.problem, self.theta, np.arange(len(eta)), eta[:, None])
+            engine = at_level(engine, chances[..., 0].argmax(axis=0))
+        arguments = engine.simulate(self.theta, eta, 0, 0)[1]
         outputs = slots["output"].to_numpy()
         return self.centres(arguments[slots["row"], outputs], outputs)
 
     def centres(self, arguments: Floats, outputs: Indices) -> Floats:
-        """From arguments[..., slots, 3], on the data's scale."""
+        """From arguments[..., slots, any], on the data's scale."""
         values = np.empty(arguments.shape[:-1])
         for k, output in enumerate(self.outputs):
             values[..., outputs == k] = output.family.centre(arguments[..., outputs == k, :])
         return values
 
     def draws(self, arguments: Floats, outputs: Indices, seed: Seed) -> Floats:
-        """Measurements, from arguments[..., slots, 3]."""
+        """Measurements, from arguments[..., slots, any]."""
         values = np.empty(arguments.shape[:-1])
         for k, output in enumerate(self.outputs):
             given = arguments[..., outputs == k, :]
             values[..., outputs == k] = output.family.sample(seed.generator("errors", k), given)
         return values
 
-    def simulated(self, subjects: Indices, count: int, seed: Seed) -> Floats:
-        """New measurements[count][those of a run of subjects], with new effects and paths."""
-        engine = self.engine_of(np.tile(subjects, count))
+    def new_subjects(self, subjects: Indices, seed: Seed) -> tuple[Engine, Floats]:
+        """With the designs of these, and effects eta[subjects][effects] from the population."""
+        engine = self.engine_of(subjects)
         eta = seed.generator("effects").standard_normal((engine.n_subjects, engine.n_effects))
-        arguments = engine.simulate(self.theta, eta, seed.key("paths"))[1]
+        return self.with_drawn_levels(engine, self.theta, subjects, eta, seed), eta
+
+    def with_drawn_levels(
+        self, engine: Engine, theta: Floats, subjects: Indices, eta: Floats, seed: Seed
+    ) -> Engine:
+        if engine.events.n_levels == 1:
+            return engine
+        return at_level(engine, drawn_levels(self.problem, theta, subjects, eta, seed))
+
+    def replicated(self, subjects: Indices, count: int, seed: Seed) -> Drawn:
+        """A run of subjects so many times over, with new effects, paths and measurements."""
+        engine, eta = self.new_subjects(np.tile(subjects, count), seed)
         _, rows, outputs = self.within(self.measured, subjects)
-        return self.draws(
-            arguments.reshape(count, -1, *arguments.shape[1:])[:, rows, outputs], outputs, seed
-        )
+        wanted = np.zeros((engine.n_rows // count, len(self.outputs)), dtype=bool)
+        wanted[rows, outputs] = True
+        wanted = np.tile(wanted, (count, 1))
+        found = drawn(self.problem, engine, (self.theta, eta), seed, rows=wanted, kept=wanted)
+        return Drawn(*(x.reshape(count, len(x) // count, *x.shape[1:]) for x in found))
+
+    def simulated(self, subjects: Indices, count: int, seed: Seed) -> Floats:
+        """New measurements[count][those of a run of subjects]."""
+        _, rows, outputs = self.within(self.measured, subjects)
+        return self.replicated(subjects, count, seed).values[:, rows, outputs]
+
+    def require(self, part: str, has_it: Callable[[Family], object]) -> None:
+        """That some output has draws, or tails."""
+        if not any(has_it(output.family) for output in self.outputs):
+            raise self.outputs[0].family.lacking(part)
 
 
 def problem_of(fit: Estimates) -> Problem:

@@ -54,6 +54,7 @@ class Engine:
         root: Floats,
         tolerance: float,
         most_steps: int,
+        by_subject: bool = False,
     ) -> tuple[Floats, Floats, Floats, Floats, Floats]: ...
     def integrate(
         self, points: Points, mixtures: Mixtures, moment_maps: Floats, rule: Rule, which: Indices

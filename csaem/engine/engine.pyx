@@ -84,6 +84,7 @@ cdef class Engine:
         p.n_closed, p.n_transit = program.n_closed, program.n_transit
         p.n_doses, p.has_delays = len(program.targets), program.has_delays
         p.targets = <int32_t *>address(program.targets, np.int32, (p.n_doses,))
+        p.most_arguments = program.most_arguments
         p.has_varying_noise, p.is_defensive = program.has_varying_noise, program.is_defensive
         p.step_shape, p.has_like_steps = program.step_shape or 0, program.has_like_steps
         p.n_constants, p.n_registers = len(program.constants), program.n_registers
@@ -113,6 +114,9 @@ cdef class Engine:
         e.values = doubles(events.values, self.n_rows, p.n_outputs)
         e.reinit = doubles(events.reinit, self.n_rows)
         e.tolerance, e.most_steps = events.solver
+        e.n_levels = events.n_levels
+        if e.n_levels > 1 and not self.program.n_fixed:
+            raise ValueError("levels need a covariate")
         e.panel_width, e.panel_depth = events.mesh or (0, 0)
         if events.mesh and (self.program.step_shape is None or not min(events.mesh) > 1):
             raise ValueError("the quadrature filter cannot take this model or mesh")
@@ -194,12 +198,12 @@ cdef class Engine:
         return moments
 
     def simulate(self, theta, eta, uint64_t key, int merged=1, is_late=None):
-        """Drawn states[rows][states], and the measurements' arguments[rows][outputs][3]. If given,
+        """Drawn states[rows][states], and the measurements' arguments[rows][outputs][any]. If given,
         is_late[rows] is set where an ODE's solver has run out of steps."""
         cdef double *at = self.parameters(theta)
         cdef double *effects = self.one_draw(eta)
         states = np.empty((self.n_rows, self.program.n_states))
-        arguments = np.zeros((self.n_rows, len(self.program.kinds), 3))
+        arguments = np.zeros((self.n_rows, len(self.program.kinds), self.program.most_arguments))
         cdef double *path = output(states)
         cdef double *out = output(arguments)
         cdef double *late = NULL if is_late is None else doubles(is_late, self.n_rows)
@@ -231,7 +235,7 @@ cdef class Engine:
         cdef double *at = self.parameters(theta)
         cdef double *effects = self.one_draw(eta)
         loglik, states = np.zeros(self.n_subjects), np.zeros((self.n_rows, self.program.n_states))
-        arguments = np.zeros((self.n_rows, len(self.program.kinds), 3))
+        arguments = np.zeros((self.n_rows, len(self.program.kinds), self.program.most_arguments))
         cdef double *totals = output(loglik)
         cdef double *path = output(states)
         cdef double *out = output(arguments)
@@ -359,14 +363,17 @@ cdef class Engine:
         check(status)
         return centre, root, height
 
-    def laplace(self, theta, others, is_direct, eta, root, double tolerance, int most_steps):
+    def laplace(self, theta, others, is_direct, eta, root, double tolerance, int most_steps,
+                bint by_subject=False):
         """For each of theta[starts]: the subjects' values, modes and roots; and the score and the
-        lower triangle of the information, for steps to the `others`."""
+        lower triangle of the information, for steps to the `others`, in all or by subject."""
         cdef cs_laplace a
         cdef int size = self.problem.program.n_parameters, d = self.n_effects, status
         cdef int64_t n = self.n_subjects, starts = len(theta), p = len(is_direct)
         # Long series fill the cache alone, and a large study must not have too many sums.
         a.batch = max(min(16, 4000 // self.problem.events.most_rows), n // 4096, 1)
+        if by_subject:
+            a.batch = 1
         a.n_starts, a.n_free, a.tolerance, a.most_steps = starts, p, tolerance, most_steps
         a.theta, a.others = doubles(theta, starts, size), doubles(others, starts, p + 1, size)
         a.is_direct = <int32_t *>address(is_direct, np.int32, (p,))
@@ -377,8 +384,8 @@ cdef class Engine:
         with nogil:
             status = self.run.laplace(&self.problem, &a)
         check(status)
-        sums = sums.sum(axis=1)
-        return value, eta, root, sums[:, 0], sums[:, 1:]
+        sums = sums if by_subject else sums.sum(axis=1)
+        return value, eta, root, sums[..., 0, :], sums[..., 1:, :]
 
     def integrate(self, points, mixtures, moment_maps, rule, which):
         """Each listed component's log-likelihood at each point; and at the first, its moments and

@@ -17,7 +17,9 @@ def require_in_range(problem: Problem, theta: Floats, eta: Floats) -> None:
     inputs = problem.inputs(theta, eta, np.arange(len(states)))
     inputs |= zip((s.symbol for s in system.states), states.T)
 
-    def require(guarded: Expr, rows: Mask, title: str, line: int) -> None:
+    def require(
+        guarded: Expr, rows: Mask, title: str, line: int, *, is_threshold: bool = False
+    ) -> None:
         for node in nodes_of([guarded]):
             if not (found := unguarded(node)):
                 continue
@@ -25,23 +27,36 @@ def require_in_range(problem: Problem, theta: Floats, eta: Floats) -> None:
             if (is_faulty := rows & (is_faulty > 0)).any():
                 wrong = value[row := int(is_faulty.argmax())]
                 cause = "is negative" if wrong < 0 else "is above 1"
+                advice = "Write it so that it stays in range, as with exp() or expit()."
+                if is_threshold:
+                    cause = "is below the threshold before it"
+                    advice = "Keep them in order, as in c1, c1 + gap with gap = Positive(1)."
                 raise problem.data.fault(
                     int(timeline.order[row]),
                     f"{title} (model line {line}) {cause} here, at {wrong:g}, so the data are "
-                    "impossible. Write it so that it stays in range, as with exp() or expit().",
+                    f"impossible. {advice}",
                 )
 
     for line, dose in zip(problem.model.equations.doses, system.doses):
         rows = problem.by_row(dose.amount, theta, eta) != 0
         require(dose.lag, rows, "the lag of this dose", line.line)
         require(dose.duration, rows, "the duration of this dose", line.line)
-    by_name = {found.output.name: found for found in binding.measurements.by_output}
     for output, measurement in zip(system.outputs, system.measurements):
-        found = by_name[output.name]
+        family = output.family
+        if output.is_implied:
+            require(
+                measurement.arguments[0],
+                timeline.is_first,
+                "a discrete effect's chance or weight",
+                output.line,
+            )
+            continue
+        found = binding.measurements.of(output.name)
         rows = (found.has_value if found.has_value.any() else found.rows)[timeline.order]
-        for name, x in zip(output.family.arguments, measurement.arguments):
-            title = f"{name} in {output.family.name}({', '.join(output.family.arguments)})"
-            require(x, rows & timeline.is_own, title, output.line)
+        rows = (rows & timeline.is_own) | (~timeline.is_run_in & bool(family.most_events))
+        for name, x in zip(family.written, measurement.arguments):
+            title = f"{name} in {family.name}({', '.join(family.written)})"
+            require(x, rows, title, output.line, is_threshold=name in family.ascending)
 
 
 def impossibility(problem: Problem, theta: Floats, subject: int) -> DataError:
@@ -67,6 +82,11 @@ def impossibility(problem: Problem, theta: Floats, subject: int) -> DataError:
         cause = (
             "its mean is the log of 0, as it is before a first dose. Leave this row out with MDV "
             "1, mark it as censored, or use a Normal error with a constant part"
+        )
+    elif output.family.stabilised:
+        cause = (
+            f"{output.family.name}({', '.join(output.family.written)}) gives it no chance, or is "
+            "not defined on the way to this row"
         )
     elif not np.isfinite(mean):
         cause = (

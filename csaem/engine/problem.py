@@ -6,21 +6,35 @@ from typing import Any
 
 import numpy as np
 
-from ..data.binding.covariates import read_covariates
+from ..data.binding.covariates import output_behind, read_covariates
+from ..data.binding.risk import coded_events
 from ..data.binding.roles import Binding
 from ..data.events import Timeline
 from ..data.layout import Mesh, Reinit, Solver
 from ..data.schedule import Grid, Times, scheduled
 from ..model.equations import Output
+from ..model.groups import n_combinations
 from ..model.parameters import Values, with_values
 from ..model.population import Population
 from ..model.structure import System
 from ..model.symbolic.expressions import Expr, evaluate, inputs_of
-from ..model.symbolic.program import Program
+from ..model.symbolic.program import Motion, Program
 from ..model.tape import build_program
 from ..runtime.arrays import Floats, Indices, Mask
 from ..runtime.options import thread_count
 from .engine import Engine
+
+ENDLESS = 2.0**24  # usual gaps between rows
+
+
+def with_events(engine: Engine, **changes: Any) -> Engine:
+    return type(engine)(engine.program, replace(engine.events, **changes), engine.threads)
+
+
+def at_level(engine: Engine, level: int | Indices) -> Engine:
+    fixed = engine.events.fixed.copy()
+    fixed[:, -1] = level
+    return with_events(engine, fixed=fixed, n_levels=1)
 
 
 class Problem:
@@ -43,10 +57,20 @@ class Problem:
         equations = self.model.equations
         self.parameters = equations.parameters
         self.system = system = system or binding.system()
-        start_time = binding.start_time if system.states else None
+        has_events = any(output.family.most_events for output in system.outputs)
+        start_time = binding.start_time if system.states or has_events else None
         is_measured = binding.measurements.is_measured
-        earliest = start_time if system.states or isinstance(times, Grid) else -np.inf
-        schedule = scheduled(binding.records, binding.order, is_measured, run_in, earliest, times)
+        earliest = start_time if system.states or has_events or isinstance(times, Grid) else -np.inf
+        schedule = scheduled(
+            binding.records,
+            binding.order,
+            is_measured,
+            run_in,
+            earliest,
+            times,
+            burn_in_gap=self._burn_in_gap(),
+            looks_back=any(inputs_of(system.dynamics, kind) for kind in ("latest", "dosed")),
+        )
         self.timeline = timeline = Timeline(
             binding.records, binding.order, schedule, start_time, binding.a_state
         )
@@ -54,9 +78,16 @@ class Problem:
             timeline.require_whole_steps()
 
         covariates = read_covariates(binding, timeline, system)
-        varying = [symbol for symbol, values in covariates.items() if timeline.varies(values)]
+        varying = [
+            x for x, values in covariates.items() if output_behind(x) or timeline.varies(values)
+        ]
+        n_levels = n_combinations(equations.groups)
+        if equations.groups:
+            # The last of the fixed ones. Until a level is chosen, the subjects take turns.
+            turns = timeline.subject % n_levels
+            covariates[equations.graph.input("combination")] = turns.astype(float)
         fixed = [symbol for symbol in covariates if symbol not in varying]
-        self._covariates, self._varying = (fixed, varying), {x: covariates[x] for x in varying}
+        self.covariates, self._varying = (fixed, varying), {x: covariates[x] for x in varying}
         self.population = Population(equations, system, varying)
 
         # What converts each subject's log-likelihood from the normal scale to the data's own.
@@ -65,10 +96,13 @@ class Problem:
         events = timeline.pack(
             [covariates[x] for x in fixed], list(self._varying.values()), values, self._segments()
         )
+        events = replace(events, n_levels=n_levels)
         self.engine = engine_type(
             self.program_for(system, prior=prior), events, thread_count(threads)
         )
-        self.n_measurements = events.n_measurements
+        self.n_measurements = events.n_measurements - (events.n_measurements > 0) * bool(
+            equations.groups
+        )
 
     def program_for(
         self, system: System, *, tails: bool = False, prior: Expr | None = None
@@ -76,7 +110,7 @@ class Problem:
         """For the problem's own system, or one with the same inputs."""
         results = self.population.results
         return build_program(
-            self.model.equations, system, results, *self._covariates, tails=tails, prior=prior
+            self.model.equations, system, results, *self.covariates, tails=tails, prior=prior
         )
 
     def with_substeps(self, substeps: Floats) -> "Problem":
@@ -99,7 +133,8 @@ class Problem:
         )
         steps = twin.from_rows_of(self, engine.events.substeps)
         events = engine.events
-        return twin.with_substeps(steps)._with_events(solver=events.solver, mesh=events.mesh)
+        kept = {name: getattr(events, name) for name in ("solver", "mesh", "fixed", "n_levels")}
+        return twin.with_substeps(steps)._with_events(**kept)
 
     def from_rows_of(self, other: "Problem", values: Floats) -> Floats:
         """Values on the rows of the same problem with another run-in. A row of the run-in gets that
@@ -110,6 +145,13 @@ class Problem:
     def with_tolerance(self, tolerance: float, most_steps: int = 0) -> "Problem":
         """The same problem with this relative error in each step of an ODE."""
         return self._with_events(solver=Solver(tolerance, most_steps))
+
+    def at_level(self, level: int | Indices) -> "Problem":
+        """The same problem with the discrete effects known: one combination for all subjects, or
+        one for each."""
+        twin = copy.copy(self)
+        twin.engine = at_level(self.engine, level)
+        return twin
 
     def with_mesh(self, mesh: Mesh | None) -> "Problem":
         """The same problem under the quadrature filter, or without it."""
@@ -127,9 +169,8 @@ class Problem:
         return np.array([any(x.uses([s]) for x in noises) for s in symbols], dtype=bool)
 
     def _with_events(self, **changes: Any) -> "Problem":
-        twin, engine = copy.copy(self), self.engine
-        events = replace(engine.events, **changes)
-        twin.engine = type(engine)(engine.program, events, engine.threads)
+        twin = copy.copy(self)
+        twin.engine = with_events(self.engine, **changes)
         return twin
 
     def theta(self, params: Values | None) -> Floats:
@@ -157,10 +198,19 @@ class Problem:
         values = dict(zip(equations.parameter_symbols, theta))
         values |= {symbol: x[rows] for symbol, x in self._varying.items()}
         values |= {
-            x: self.engine.events.fixed[subject, k] for k, x in enumerate(self._covariates[0])
+            x: self.engine.events.fixed[subject, k] for k, x in enumerate(self.covariates[0])
         }
         values |= {e.deviate: eta[subject, k] for k, e in enumerate(self.system.effects)}
         return values | {equations.time: self.timeline.time[rows]}
+
+    def _burn_in_gap(self) -> float:
+        """A linear equation takes a gap of any length exactly."""
+        equations, time = self.model.equations, self.data.time[self.binding.order]
+        if not equations.stationary or equations.is_discrete:
+            return float(bool(equations.stationary))
+        gaps = np.append(np.diff(time), time[0] - (self.binding.start_time or 0))
+        usual = float(np.median(gaps[gaps > 0])) if (gaps > 0).any() else 1.0
+        return usual * (ENDLESS if self.system.motion is Motion.LINEAR else 1)
 
     def _segments(self) -> Floats:
         """How many there may be on the way to each row."""
@@ -177,7 +227,12 @@ class Problem:
         binding, timeline, family = self.binding, self.timeline, output.family
         if binding.bounds is None:
             return np.full(len(timeline.time), np.nan)
-        found = next(m for m in binding.measurements.by_output if m.output.name == output.name)
+        if output.is_implied:  # once, for each subject that has measurements
+            counts = np.bincount(self.data.subject_of_row, binding.measurements.is_measured)
+            rows = np.flatnonzero(timeline.is_own)
+            rows = rows[np.diff(timeline.subject[rows], prepend=-1) > 0][counts > 0]
+            return np.where(np.isin(np.arange(len(timeline.time)), rows), 0.0, np.nan)
+        found = binding.measurements.of(output.name)
         is_wanted = binding.bounds.is_censored == output.is_censored
         values = timeline.from_table(np.where(is_wanted, found.values, np.nan))
         if output.is_censored:
@@ -199,6 +254,8 @@ class Problem:
             f"the value in column '{found.column}' must be {family.support} to be {family.name} "
             f"(model line {output.line}).",
         )
+        if family.most_events:
+            return coded_events(binding, timeline, found, values)
         slopes = family.log_slope(values[measured])
         self.log_jacobian += np.bincount(timeline.subject[measured], slopes, len(self.log_jacobian))
         return family.transform(self._taken_together(output, values) if output.is_exact else values)

@@ -2,35 +2,92 @@
 
 The engine's steady state is the fixed point of one dosing interval, with normal noise about it.
 That is exact if the path is Gaussian and every interval is like the last. Otherwise it is put so
-far back that the states have forgotten it.
+far back that the states have forgotten it. A stationary start has a burn-in of as many rows.
 """
 
 from dataclasses import replace
 
 import numpy as np
 
+from ..data.events import of_subjects
 from ..data.layout import Reinit
+from ..model.language.tokens import fault
 from ..model.symbolic.expressions import evaluate
-from ..runtime.arrays import Floats
+from ..runtime.arrays import Floats, runs
 from .engine import Engine
-from .problem import Problem
+from .problem import Problem, with_events
 
 # The share of the earlier states that may be left. A rhythm's error is in proportion to it. That of
 # a normal law is in its third moment, and so falls with the cube.
 LEFT_OF_RHYTHM, LEFT_OF_NOISE = 1e-5, 0.05
+LEFT_OF_START = 1e-4
 MOST_RUN_IN = 4096
+FEWEST_PATHS, MOST_PATHS = 64, 256
 
 
 def needs_run_in(problem: Problem) -> bool:
     system = problem.system
     is_inexact = bool(system.rhythms) or (system.n_noisy > 0 and not system.is_gaussian)
-    return is_inexact and bool(problem.timeline.is_run_in.any())
+    return is_inexact and bool((problem.timeline.reinit == Reinit.STEADY).any())
+
+
+def with_enough_burn_in(problem: Problem, theta: Floats, eta: Floats, key: int) -> Problem:
+    """It grows until paths from either side of the stationary law have joined, on the same
+    noise."""
+    while problem.timeline.is_burn_in.any():
+        left = _memory_of_start(problem, theta, eta, key)
+        name, count = max(left, key=left.__getitem__), problem.run_in
+        if left[name] <= LEFT_OF_START:
+            break
+        if count >= MOST_RUN_IN or not np.isfinite(left[name]):
+            raise fault(
+                problem.model.equations.stationary[name],
+                f"{name} has no stationary law at these values: it does not forget where it began, "
+                f"within {MOST_RUN_IN:,} usual gaps between rows. Give it a drift that pulls it "
+                f"back, or a start such as {name}(0) ~ Normal(mean, sd).",
+            )
+        growth = np.log(LEFT_OF_START) / np.log(min(left[name], 0.99))
+        problem = problem.with_run_in(min(int(count * min(1.1 * growth, 3)) + 1, MOST_RUN_IN))
+    return problem
+
+
+def _memory_of_start(problem: Problem, theta: Floats, eta: Floats, key: int) -> dict[str, float]:
+    """For each stationary state, the mean share of a change of start that outlasts the burn-in."""
+    timeline, equations = problem.timeline, problem.model.equations
+    burnt = np.unique(timeline.subject[timeline.is_burn_in])
+    subjects = np.resize(
+        burnt[:: -(-len(burnt) // MOST_PATHS)], max(FEWEST_PATHS, min(len(burnt), MOST_PATHS))
+    )
+    events, rows = of_subjects(problem.engine.events, subjects), runs(timeline.first_row, subjects)
+    engine = Engine(problem.engine.program, events, problem.engine.threads)
+    turns = np.diff(timeline.is_burn_in[rows].astype(int), prepend=0)
+    firsts, lasts = np.flatnonzero(turns > 0), np.flatnonzero(turns < 0)
+    states, at = problem.system.states, (theta, np.ascontiguousarray(eta[subjects]), key)
+    own = {s.name: k for k, s in enumerate(states) if s.name in equations.stationary}
+    middle, nudges = _states(engine, *at), np.zeros(events.fixed.shape)
+    for name, k in own.items():
+        if not np.isfinite(middle[lasts, k]).mean() > 0.5:
+            return {name: np.inf}
+        reach = np.nanquantile(np.abs(middle[lasts, k] - middle[firsts, k]), 0.75)
+        is_by_log = states[k].value.op == "mul"
+        nudges[:, problem.covariates[0].index(equations.graph.input("nudge", name))] = 1 + reach * (
+            not is_by_log
+        )
+    above, below = (
+        _states(with_events(engine, fixed=events.fixed + x), *at) for x in (nudges, -nudges)
+    )
+    apart = np.abs(
+        np.where(np.isnan(above), middle, above) - np.where(np.isnan(below), middle, below)
+    )
+    shares = np.nan_to_num(apart[lasts] / apart[firsts]).clip(max=1).mean(axis=0)
+    return {name: float(shares[k]) for name, k in own.items()}
 
 
 def with_enough_run_in(problem: Problem, theta: Floats, eta: Floats, key: int) -> Problem:
     """The run-in grows until paths that start from the model's own starts, on the same noise, have
     joined those from the steady state."""
     _require_periodic_additions(problem, theta, eta)
+    problem = with_enough_burn_in(problem, theta, eta, key)
     aim = LEFT_OF_RHYTHM if problem.system.rhythms else LEFT_OF_NOISE
     while needs_run_in(problem) and (left := _memory(problem, theta, eta, key)).max() > aim:
         count, worst = problem.run_in, float(left.max())

@@ -6,17 +6,24 @@ import numpy as np
 import pandas as pd
 
 from ..data.binding.covariates import occasions
+from ..data.binding.outputs import Measured
 from ..data.binding.roles import Binding, DataSource
 from ..data.columns import ROLES, Choice, find_column, folded
+from ..data.schedule import Grid
 from ..model.model import Model
 from ..model.parameters import Values
 from ..runtime.arrays import Floats, Mask
 from ..runtime.errors import DataError
 from ..runtime.seeds import Seed
+from .draws import drawn, drawn_levels
+from .event_times import EventRows
 from .impossible import require_in_range
 from .limits import require_within_limits
 from .problem import Problem
-from .substeps import FINE, drawn_deviates, with_enough_steps
+from .substeps import FINE, MODERATE, drawn_deviates, with_enough_steps
+
+# Events are placed between the times of a grid over each subject's span.
+GRID_SIZES, MOST_GRID_ROWS = (17, 257), 2_000_000
 
 
 def simulate(
@@ -39,6 +46,10 @@ def simulate(
     keep their declared ones. With `hidden`, the states and effects are added as columns; on the row
     of a dose, the states are those just before it. With `censor`, the new values are censored at
     the limits that the table's own were; otherwise none is.
+
+    Events get rows of their own, at their times, up to each subject's last row. An `Event` ends
+    its subject's rows, unless the table has rows after one. With `censor`, events are known only
+    to an interval if any of the table's were.
     """
     binding, root = Binding(model, data, purpose="design"), Seed.given(seed)
     return simulated(binding, params, root, hidden=hidden, censor=censor, threads=threads)
@@ -53,33 +64,50 @@ def simulated(
     censor: bool = False,
     threads: int | None = None,
 ) -> pd.DataFrame:
-    problem = Problem(binding, threads, binding.system(params))
+    outputs = [found.output for found in binding.measurements.by_output]
+    for output in (x for x in outputs if not (x.family.draw or x.family.most_events)):
+        raise output.family.lacking("draws")
+    has_events = any(output.family.most_events for output in outputs)
+    size = np.clip(MOST_GRID_ROWS // len(binding.data.subjects), *GRID_SIZES)
+    grid = Grid(int(size), is_whole=False) if has_events else None
+    problem = Problem(binding, threads, binding.system(params), times=grid)
     theta, eta = problem.theta(params), drawn_deviates(problem, root)
-    problem = with_enough_steps(problem, theta, eta, FINE, root)
-    states, arguments = problem.engine.simulate(theta, eta, root.key("paths"))
+    if binding.model.equations.groups:
+        problem = problem.at_level(drawn_levels(problem, theta, np.arange(len(eta)), eta, root))
+    problem = with_enough_steps(problem, theta, eta, MODERATE if grid else FINE, root)
+    timeline = problem.timeline
+    wanted = np.column_stack([_wanted(found) for found in binding.measurements.by_output])
+    own = np.broadcast_to(timeline.is_own[:, None], (len(timeline.time), len(outputs)))
+    states, arguments, values = drawn(
+        problem, problem.engine, (theta, eta), root, rows=own, kept=own & wanted[timeline.order]
+    )
     if np.isnan(arguments).any():
         require_within_limits(problem, theta, eta)
         require_in_range(problem, theta, eta)
-    columns = _measurements(problem, problem.timeline.to_table(arguments), root)
+    columns = _measurements(binding, timeline.to_table(values))
     flags = _censor(binding, columns, is_wanted=censor)
+    moving = []
     for name, values in _hidden(problem, states, theta, eta) if hidden else ():
-        taken = name in columns or problem.data.find([name])
-        columns[f"{name}_hidden" if taken else name] = problem.timeline.to_table(values)
-    return _readable(binding, columns, flags)
+        title = f"{name}_hidden" if name in columns or problem.data.find([name]) else name
+        columns[title] = timeline.to_table(values)
+        moving += [title] * any(state.name == name for state in problem.system.states)
+    table = _with_columns(binding, columns)
+    if has_events:
+        table = EventRows(problem, table, moving).table(arguments, root, flags if censor else None)
+    return _readable(binding, table, flags)
 
 
-def _measurements(problem: Problem, arguments: Floats, seed: Seed) -> dict[str, Floats]:
-    binding, data = problem.binding, problem.data
+def _wanted(found: Measured) -> Mask:
+    if found.output.family.most_events:
+        return found.rows & False
+    return found.has_value if found.has_value.any() else found.rows
+
+
+def _measurements(binding: Binding, drawn: Floats) -> dict[str, Floats]:
     columns: dict[str, Floats] = {}
-    for k, (output, found) in enumerate(
-        zip(problem.system.outputs, binding.measurements.by_output)
-    ):
-        values = np.empty(len(data.time))
-        values[binding.order] = output.family.sample(
-            seed.generator("errors", k), arguments[binding.order, k]
-        )
-        wanted = found.has_value if found.has_value.any() else found.rows
-        data.refuse(
+    for values, found in zip(drawn.T, binding.measurements.by_output):
+        output, wanted = found.output, _wanted(found)
+        binding.data.refuse(
             wanted & ~np.isfinite(values),
             f"{output.name} (model line {output.line}) cannot be drawn, since an argument of its "
             "distribution is not a finite number or is out of range (such as an SD that follows a "
@@ -102,7 +130,8 @@ def _censor(binding: Binding, columns: dict[str, Floats], *, is_wanted: bool) ->
     if (other_end := data.role("limit")) and is_wanted:
         columns[other_end] = np.full(len(was), np.nan)
     for found, side in itertools.product(
-        binding.measurements.by_output, (1, -1) if is_wanted else ()
+        [m for m in binding.measurements.by_output if not m.output.family.most_events],
+        (1, -1) if is_wanted else (),
     ):
         seen = side * found.values
         limits = np.append(-np.inf, np.unique(seen[found.has_value & (was == side)]))
@@ -140,21 +169,26 @@ def _hidden(
             is_due = occasions(problem.binding, timeline, effect.per) == effect.occasion
             values = np.where(is_due, values, columns[effect.name])
         columns[effect.name] = values
+    columns |= {x.name: problem.by_row(x.value, theta, eta) for x in problem.model.equations.groups}
     return list(columns.items())
 
 
-def _readable(binding: Binding, columns: dict[str, Floats], flags: str | None) -> pd.DataFrame:
-    """The table with the new columns, and with every role where `read_data` finds it unaided. But
-    a column that the model uses keeps its name, and the table then remembers the role."""
+def _with_columns(binding: Binding, columns: dict[str, Floats]) -> pd.DataFrame:
     data = binding.data
     table = data.frame.reset_index(drop=True)
     table.attrs = {"covariates": data.covariates, "rules": data.rules}
-    subjects = data.subjects[data.subject_of_row].to_numpy()
     table[data.time_column] = data.time
     if data.subject_column:
-        table[data.subject_column] = subjects
+        table[data.subject_column] = data.subjects[data.subject_of_row].to_numpy()
     for name, values in columns.items():
         table[name] = values
+    return table
+
+
+def _readable(binding: Binding, table: pd.DataFrame, flags: str | None) -> pd.DataFrame:
+    """The table with every role where `read_data` finds it unaided. But a column that the model
+    uses keeps its name, and the table then remembers the role."""
+    data = binding.data
     used = [*binding.columns.values(), *(m.output.name for m in binding.measurements.by_output)]
     remembered: dict[str, Choice] = {}
     for role, names in reversed(ROLES.items()):
@@ -167,7 +201,7 @@ def _readable(binding: Binding, columns: dict[str, Floats], flags: str | None) -
         elif {*map(folded, used)} & {*map(folded, names[:1] if column else names)}:
             remembered[role] = column or False
         else:
-            values = table[column].to_numpy() if column else subjects
+            values = table[column].to_numpy() if column else data.subjects[0]
             while rival := find_column(list(table.columns), names[:1] if column else names):
                 table = table.rename(columns={rival: f"{rival}_original"})
             if column or role == "id":

@@ -17,6 +17,7 @@ from ..optimize.maximise import Outcome
 from ..optimize.trust_region import Status
 from ..runtime.arrays import Floats
 from .estimates import Estimates
+from .membership import membership
 from .stages import Stages
 
 INACCURATE = (
@@ -106,6 +107,13 @@ def record(
         name for name, used in zip(names, problem.population.used | space.is_held) if not used
     ]
     groups = groups_of(outcome.findings.ridges)
+    levels = {}
+    if problem.model.equations.groups:
+        members = membership(problem, theta, stages.seed.branch("membership"))
+        found = found._replace(
+            problem=problem.at_level(members.likeliest), deviates=members.deviates
+        )
+        levels = members.columns(problem)
     return Estimates(
         model=problem.model,
         data=problem.data,
@@ -127,7 +135,7 @@ def record(
             for k, boundary in sorted(outcome.findings.boundaries.items())
         },
         inseparable=[[space.names[k] for k in group] for group in groups],
-        individuals=_individuals(theta, found),
+        individuals=_individuals(theta, found, levels),
         deviates=found.deviates,
         trace=stages.trace.table(names),
         substeps=typical_substeps(problem),
@@ -151,7 +159,7 @@ def _covariance(space: Space, outcome: Outcome[Any], groups: list[list[int]]) ->
     return np.where(known & known[:, None], root @ root.T, np.nan)
 
 
-def _individuals(theta: Floats, found: Evaluation) -> pd.DataFrame:
+def _individuals(theta: Floats, found: Evaluation, levels: dict[str, Floats]) -> pd.DataFrame:
     problem = found.problem
     values = problem.engine.effects(theta, found.deviates)[0]
     for k, effect in enumerate(problem.system.effects):
@@ -160,6 +168,10 @@ def _individuals(theta: Floats, found: Evaluation) -> pd.DataFrame:
             last = np.maximum.reduceat(met, problem.timeline.first_row[:-1])
             values[last < effect.occasion, k] = np.nan
     table = pd.DataFrame(values, problem.data.subjects, [e.title for e in problem.system.effects])
-    for name, column in ("measurements", problem.n_measurements), ("loglik", found.by_subject):
+    for name, column in (
+        *levels.items(),
+        ("measurements", problem.n_measurements),
+        ("loglik", found.by_subject),
+    ):
         table.insert(table.shape[1], name, column, allow_duplicates=True)
     return table

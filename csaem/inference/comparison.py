@@ -10,6 +10,8 @@ import pandas as pd
 from scipy.special import chdtrc
 
 from ..data.binding.roles import Binding
+from ..engine.draws import log_chances
+from ..engine.problem import Problem
 from ..estimation.estimates import Estimates
 from ..estimation.loglik import Loglik, loglik
 from ..model.symbolic.expressions import inputs_of
@@ -75,9 +77,16 @@ def compare(fits: Iterable[Estimates] | Mapping[str, Estimates]) -> Comparison:
         if not f.converged
     ]
     notes += ["These log-likelihoods are Laplace's approximations."] * bool(rough)
+    counts = {name: _n_groups(fit) for name, fit in named.items()}
     tests, sound = [], {name: fit for name, fit in named.items() if fit.converged}
     for null, small in sound.items():
         for alternative, large in sound.items():
+            if counts[null] < counts[alternative]:
+                notes.append(
+                    f"{alternative} has more groups than {null}. No chi-square law holds for their "
+                    "number, so there is no test. Go by BIC."
+                )
+                continue
             if not (held := _restriction(small, large)):
                 continue
             if lost := _undetermined(small, large, held):
@@ -106,6 +115,22 @@ def _named(fits: Iterable[Estimates] | Mapping[str, Estimates]) -> dict[str, Est
     if len(named) < 2 or not all(isinstance(fit, Estimates) for fit in named.values()):
         raise DataError("compare takes two or more fits.")
     return named
+
+
+def _n_groups(fit: Estimates) -> int:
+    """A group whose share is held at 0 does not count."""
+    if not fit.model.equations.groups:
+        return 1
+    problem = Problem(Binding(fit.model, fit.data), fit.threads)
+    theta, (n, d) = (
+        problem.theta({name: fit.estimates[name] for name in fit.fixed}),
+        fit.deviates.shape,
+    )
+    return int(
+        (log_chances(problem, theta, np.arange(n), np.zeros((n, 1, d))) > -np.inf)
+        .any(axis=(1, 2))
+        .sum()
+    )
 
 
 def _measurements(fit: Estimates) -> np.ndarray[tuple[int, ...], np.dtype[np.float64]]:
@@ -170,7 +195,7 @@ def _undetermined(small: Estimates, large: Estimates, held: dict[str, float]) ->
         _loglik_at(small, large, held) if len(held) > 1 else None,
     )
     for name, value in held.items():
-        if base and equations.meaning(name) not in equations.correlations.values():
+        if base and equations.meaning(name) not in equations.correlations.values.values():
             other = large.model.parameters[name] if name in large.at_edge else large.estimates[name]
             with suppress(ModelError, DataError):
                 moved = _loglik_at(small, large, held | {name: other}).value

@@ -35,6 +35,7 @@ def is_discretised(problem: Problem) -> bool:
         has_substeps(problem)
         or problem.system.motion is Motion.ODE
         or needs_run_in(problem)
+        or bool(problem.model.equations.stationary)
         or bool(problem.engine.events.mesh)
     )
 

@@ -8,10 +8,12 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
+from scipy.special import logsumexp
 
 from ..data.events import of_subjects
 from ..engine.engine import Engine
-from ..engine.problem import Problem
+from ..engine.problem import Problem, at_level
 from ..runtime.arrays import Floats, Indices, Mask
 from .differences import LONG, Axes, metric_like
 from .modes import far_modes
@@ -20,6 +22,7 @@ from .space import Space
 
 NUDGE = 1e-4  # of a coordinate's size, and at most a hundredth of one subject's standard error
 REACH, HIGHER_MODE = 2.5, 0.5  # in the population's SDs; and in a subject's value
+LEAST_INFORMATION = 0.05  # of what it would be if the discrete effects were known
 JITTER = 2e-4  # in a subject's value, from a mode that is not quite reached
 
 
@@ -89,8 +92,8 @@ class LaplaceLikelihood:
         others = self.space.theta(at)
         theta, others[:, 0] = others[:, 0].copy(), plan.theta
         direct = self.direct[index].astype(np.int32)
-        values, eta, root, slopes, lower = self.engine.laplace(
-            theta, others, direct, plan.eta, plan.root, self.tolerance, self.most_steps
+        values, eta, root, slopes, lower = _laplace(
+            self.engine, theta, others, direct, plan, self.tolerance, self.most_steps
         )
         score, information = np.zeros((count, p)), np.zeros((count, p, p))
         score[:, index] = slopes / nudges
@@ -144,3 +147,55 @@ class LaplaceLikelihood:
         eta = np.where(is_higher[:, None], found.eta[best, subjects], plan.eta[0])
         better = self.evaluate(u, self.first_plan(u[None], eta), Order.SCORE, among)
         return better if better.value > estimate.value + HIGHER_MODE / 2 else None
+
+
+def _laplace(
+    engine: Engine,
+    theta: Floats,
+    others: Floats,
+    direct: NDArray[np.int32],
+    plan: Modes,
+    tolerance: float,
+    most_steps: int,
+) -> tuple[Floats, ...]:
+    """Each level of the discrete effects has a mode and an approximation of its own. The likeliest
+    one's mode is returned, and the information is by Louis's formula."""
+    given = theta, others, direct, plan.eta, plan.root, tolerance, most_steps
+    if (count := engine.events.n_levels) == 1:
+        return engine.laplace(*given)
+    each = (at_level(engine, level).laplace(*given, True) for level in range(count))
+    values, eta, root, scores, lower = (
+        np.nan_to_num(np.array(x), nan=0, posinf=0, neginf=-1e300) for x in zip(*each)
+    )
+    total = logsumexp(values, axis=0)
+    weights, best = np.exp(values - total), (values.argmax(axis=0), *np.indices(total.shape))
+    scores, lower = (
+        np.where(weights[..., None] > 0, scores, 0),
+        np.where(weights[..., None, None] > 0, lower, 0),
+    )
+    mean = np.einsum("ksn,ksnp->snp", weights, scores)
+    complete = np.einsum("ksn,ksnpq->spq", weights, lower)
+    complete += np.tril(complete, -1).swapaxes(1, 2)
+    missing = np.einsum("ksn,ksnp,ksnq->spq", weights, scores - mean, scores - mean)
+    information = np.tril(_less(complete, missing))
+    return (
+        np.where(total > -1e299, total, -np.inf),
+        eta[best],
+        root[best],
+        mean.sum(axis=1),
+        information,
+    )
+
+
+def _less(complete: Floats, missing: Floats) -> Floats:
+    """The difference of two stacks of matrices, kept positive definite."""
+    complete, missing = (np.nan_to_num(x).clip(-1e150, 1e150) for x in (complete, missing))
+    scale = np.sqrt(complete.diagonal(axis1=1, axis2=2).clip(1e-150))
+    scale = scale[:, None] * scale[..., None]
+    values, vectors = np.linalg.eigh(complete / scale)
+    root, inverse = (vectors * values.clip(1e-10)[:, None] ** power for power in (0.5, -0.5))
+    lost, axes = np.linalg.eigh(
+        inverse.swapaxes(1, 2) @ (missing / scale).clip(-1e150, 1e150) @ inverse
+    )
+    root = root @ axes * np.sqrt((1 - lost).clip(LEAST_INFORMATION, 1))[:, None]
+    return np.asarray(root @ root.swapaxes(1, 2) * scale)

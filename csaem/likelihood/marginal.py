@@ -66,6 +66,7 @@ class MarginalLikelihood:
         mixtures = modes.modes_near(engine, theta, guesses)
         if count > 1 and d:
             mixtures = modes.with_modes_from(engine, theta, mixtures, guesses, 1)
+        mixtures = modes.with_modes_of_levels(engine, theta, mixtures)
         return Plan(
             self.problem,
             u,

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..engine.engine import Engine
 from ..engine.impossible import impossibility
-from ..engine.problem import Problem
+from ..engine.problem import Problem, at_level
 from ..engine.structs import Mixtures
 from ..runtime.arrays import Floats, Indices, Mask
 from ..runtime.seeds import Seed
@@ -78,12 +78,24 @@ def follow(
     return distinct(found)
 
 
+def with_modes_of_levels(engine: Engine, theta: Floats, mixtures: Mixtures) -> Mixtures:
+    """Each level of the discrete effects may have a mode of its own."""
+    if (count := engine.events.n_levels) == 1 or not engine.n_effects:
+        return mixtures
+    each = (
+        modes_near(at_level(engine, k), theta, mixtures.centre[:, :1].copy()) for k in range(count)
+    )
+    guesses = np.nan_to_num(np.concatenate([found.centre for found in each], axis=1))
+    return with_modes_from(engine, theta, mixtures, guesses, count)
+
+
 def with_further_modes(engine: Engine, theta: Floats, mixtures: Mixtures, seed: Seed) -> Mixtures:
     """Adds those that scattered starts lead to. A lesser mode of one subject, as with swapped
     rates, then shows where to look for those of the rest."""
     n, _, d = mixtures.centre.shape
     if not d:
         return mixtures
+    mixtures = with_modes_of_levels(engine, theta, mixtures)
     count, generator = min(max(3 * d - 8, FEWEST_STARTS), MOST_STARTS), seed.generator()
     # Under the quadrature filter a draw costs much, and few dimensions need few of them.
     each = min(2**d, DRAWS_PER_START) if engine.events.mesh else DRAWS_PER_START

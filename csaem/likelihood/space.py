@@ -39,13 +39,12 @@ class Space:
             self.lower, self.upper = within.lower.copy(), within.upper.copy()
 
         # Each correlation that is a free parameter, at its first place in the Cholesky factor.
-        linked = {name for pair in equations.correlations for name in pair}
-        self._linked = [e.name for e in equations.effects if e.name in linked]
+        self._linked = equations.correlations.order
         coordinate = {equations.parameter_symbols[i]: k for k, i in enumerate(self.index)}
         self._owners: dict[tuple[str, str], int] = {}
         for i, later in enumerate(self._linked):
             for earlier in self._linked[:i]:
-                if (value := equations.correlations.get((later, earlier))) in coordinate:
+                if (value := equations.correlations.values.get((later, earlier))) in coordinate:
                     self._owners[later, earlier] = k = coordinate.pop(value)
                     self.lower[k], self.upper[k] = max(self.lower[k], -1), min(self.upper[k], 1)
         self.is_correlation = np.isin(np.arange(len(self.index)), list(self._owners.values()))
@@ -107,6 +106,8 @@ class Space:
                         theta[..., self.index[k]] = from_logit(u[..., k], lower, upper)
                     else:
                         u[..., k] = to_logit(theta[..., self.index[k]], lower, upper)
-                correlation = equations.correlations.get((later, earlier), equations.graph.zero)
+                correlation = equations.correlations.values.get(
+                    (later, earlier), equations.graph.zero
+                )
                 root[i, j] = (evaluate(correlation, values) - middle) / root[j, j]
             root[i, i] = np.sqrt(1 - (root[i] ** 2).sum(axis=0))

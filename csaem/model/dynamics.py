@@ -6,7 +6,7 @@ from .closed_form import solvable_states
 from .equations import Equations, Output, State
 from .language.tokens import fault
 from .symbolic.calculus import jacobian
-from .symbolic.expressions import Expr, affine, nodes_of, rebuilt, rewrite, substitute
+from .symbolic.expressions import Expr, affine, inputs_of, nodes_of, rebuilt, rewrite, substitute
 from .symbolic.program import Motion
 
 _JUMPS = ("lt", "le", "eq", "floor")
@@ -91,12 +91,18 @@ def jumps_with_itself(state: State) -> bool:
     return any(x.op in _JUMPS and x.uses([state.symbol]) for x in nodes)
 
 
+def _times_after_doses(roots: list[Expr], time: Expr) -> list[Expr]:
+    return [time - given for given in inputs_of(roots, "dose time")]
+
+
 def rhythms_of(equations: Equations, states: list[State]) -> list[Expr]:
     """What makes one dosing interval differ from the one before."""
     graph, time = equations.graph, equations.time
     roots = [x for s in states for x in (s.drift, *s.noise.values())]
     roots += [x for dose in equations.doses for x in dose.options.values()]
-    roots = substitute(roots, {time - graph.input("dose time"): graph.input("row time")})
+    roots = substitute(
+        roots, dict.fromkeys(_times_after_doses(roots, time), graph.input("row time"))
+    )
     return _free_of_states(roots, states, time)
 
 
@@ -105,10 +111,11 @@ def with_trends_held(equations: Equations, states: list[State]) -> list[State]:
     would take it to 0 or beyond. So it is held there. Cycles, comparisons and tad are left as they
     are."""
     graph, time, symbols = equations.graph, equations.time, [s.symbol for s in states]
-    tad, held = time - graph.input("dose time"), time.then("max", graph.input("earliest time"))
+    tads = _times_after_doses([x for s in states for x in (s.drift, *s.noise.values())], time)
+    held = time.then("max", graph.input("earliest time"))
 
     def in_trend(node: Expr) -> Expr | None:
-        is_kept = node is tad or node.op in ("sin", "cos", "tan", *_JUMPS)
+        is_kept = node in tads or node.op in ("sin", "cos", "tan", *_JUMPS)
         return node if is_kept else held if node is time else None
 
     def in_rate(node: Expr) -> Expr | None:

@@ -3,19 +3,24 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import pairwise
 
 from ..runtime.errors import ModelError, suggestion
+from .correlations import Correlations
 from .doses import Dose
-from .families.distributions import EFFECTS, STARTS, as_scale
-from .families.measurements import MEASUREMENTS, NORMAL, POSITIVE, SDS, Family
+from .families.distributions import EFFECTS, STARTS, STATIONARY, as_scale
+from .families.family import POSITIVE, SDS, Family
+from .families.measurements import MEASUREMENTS, NORMAL, OWN_DENSITY
 from .families.priors import LAWS, Prior
 from .features import RESETS
+from .groups import Group, group_of
 from .language.scope import Scope, by_name, in_order
 from .language.statements import BROWNIAN, Kind, Statement, parse
 from .language.tokens import fault
 from .parameters import Parameter
 from .symbolic.calculus import quotient
-from .symbolic.expressions import Expr, Graph, affine, inputs_of, rewrite
+from .symbolic.expressions import Expr, Graph, affine, inputs_of, rewrite, substitute
 
 LIMITS: dict[Kind, tuple[int, str]] = {
     "parameter": (200, "parameters"),
@@ -25,6 +30,7 @@ LIMITS: dict[Kind, tuple[int, str]] = {
     "dose": (20, "dose lines"),
 }
 MOST_MOTIONS = 50
+BURN_IN_START = 0.5  # of a stationary state: inside the range of a positive one, or of a share
 
 
 @dataclass(frozen=True)
@@ -59,6 +65,7 @@ class State:
     is_discrete: bool
     reset_after: str | None  # an output
     line: int
+    is_hazard: bool = False  # whether it is the integral of one
 
     def rewritten(self, change: Callable[[Expr], Expr]) -> "State":
         """With its drift and each of its noises changed."""
@@ -74,6 +81,7 @@ class Output:
     line: int
     label: str | None = None  # its dvid
     is_censored: bool = False  # whether this stands for the output's censored rows
+    is_implied: bool = False  # whether it stands for the chance of the discrete effects' levels
 
     @property
     def is_exact(self) -> bool:
@@ -92,8 +100,8 @@ class Equations:
         self.column_lines = scope.column_lines
         self.levels = [*inputs_of((x for s in self._statements for x in s.args), "level").values()]
         self.time = graph.input("time")
-        self.correlations: dict[tuple[str, str], Expr] = {}  # the later effect first
-        self._mixes: dict[str, dict[Expr, Expr]] = {}
+        self.correlations = Correlations(self._statements, scope)
+        self.groups: list[Group] = []
         self._effects: dict[str, Effect] = {}
         self._resolve_names()
         self.parameters = [self._parameter(s) for s in self._of_kind("parameter")]
@@ -102,6 +110,7 @@ class Equations:
         self.random_starts: list[Effect] = []
         self.start_time = self._start_time()
         self.states_its_start = bool(self._of_kind("start"))
+        self.stationary = {s.name: s.line for s in self._of_kind("start") if s.form == STATIONARY}
         starts = self._resolve_starts()
         self.is_discrete = any(s.is_discrete for s in self._statements)
         outputs = by_name(self._of_kind("observe"), "is already observed")
@@ -111,6 +120,8 @@ class Equations:
         ]
         self.doses = self._resolve_doses(list(starts))
         self.outputs = [self._output(s) for s in outputs.values()]
+        self._drop_measured_columns()
+        self._check_looks_back()
         priors = by_name(self._of_kind("prior"), "already has a prior")
         self.priors = {name: self._prior(s) for name, s in priors.items()}
         used = {name for s in self._statements for name in s.names}
@@ -169,76 +180,29 @@ class Equations:
             scope.meanings[s.name] = self.graph.input("parameter", s.name)
         for s in self._of_kind("equation"):
             scope.meanings[s.name] = self.graph.input("state", s.name)
-        pairs = self._correlated_pairs()
-        order = [s.name for s in self._of_kind("effect")]
-
-        blocks = {name: {name} for name in order}
-        for later, earlier in pairs:
-            joined = blocks[later] | blocks[earlier]
-            blocks |= dict.fromkeys(joined, joined)
 
         def needs(s: Statement) -> list[str]:
-            """An effect's row of the Cholesky factor needs every earlier row of its block."""
-            if s.kind != "effect":
-                return list(s.names)
-            above = [name for name in order[: order.index(s.name)] if name in blocks[s.name]]
-            given = [name for (later, _), c in pairs.items() if later == s.name for name in c.names]
-            return [*s.names, *above, *given]
+            return [*s.names, *self.correlations.needs(s.name)]
 
-        derived = {n: s for n, s in scope.declared.items() if s.kind in ("definition", "effect")}
-        for s in in_order(derived, needs):
-            if s.kind == "definition":
-                scope.meanings[s.name] = scope.resolve(s)[0]
-                continue
-            for (later, earlier), statement in pairs.items():
-                if later == s.name:
-                    self.correlations[later, earlier] = self._correlation(statement)
-            self._mixes[s.name] = mix = self._mix(s.name, order[: order.index(s.name)])
+        kinds = ("definition", "effect", "group")
+        for s in in_order({n: s for n, s in scope.declared.items() if s.kind in kinds}, needs):
             args = scope.resolve(s)
+            if s.kind == "definition":
+                scope.meanings[s.name] = args[0]
+                continue
             if any(x.uses([self.time]) for x in args) or inputs_of(args, "state"):
                 raise fault(s.line, "an effect is drawn once, so it cannot depend on t or a state.")
+            if s.kind == "group":
+                self.groups.append(group_of(s, args, self.groups))
+                _check_numbers(self.groups[-1].family, args, s)
+                scope.meanings[s.name] = self.groups[-1].value
+                continue
+            mix = self.correlations.mix(s.name, partial(self.graph.input, "deviate"))
             self._effects[s.name] = self._effect(s.name, s, args, mix)
             scope.meanings[s.name] = self._effects[s.name].value
-
-    def _correlated_pairs(self) -> dict[tuple[str, str], Statement]:
-        order = [s.name for s in self._of_kind("effect")]
-        pairs: dict[tuple[str, str], Statement] = {}
-        for s in self._of_kind("corr"):
-            for name in s.name, s.partner:
-                if name not in order:
-                    raise fault(s.line, f"'{name}' is not an effect.{suggestion(name, order)}")
-            if s.name == s.partner:
-                raise fault(s.line, "a correlation needs two different effects.")
-            columns = {self._scope.declared[n].partner.casefold() for n in (s.name, s.partner)}
-            if len(columns) > 1:
-                raise fault(s.line, "correlated effects must be drawn on the same occasions.")
-            earlier, later = sorted([s.name, s.partner], key=order.index)
-            if pairs.setdefault((later, earlier), s) is not s:
-                cause = f"this correlation is already given on line {pairs[later, earlier].line}."
-                raise fault(s.line, cause)
-        return pairs
-
-    def _correlation(self, statement: Statement) -> Expr:
-        (value,) = self._scope.resolve(statement)
-        parameters = sum(x.input_bits for x in inputs_of([value], "parameter"))
-        if value.input_bits != parameters:
-            raise fault(statement.line, "a correlation may use only parameters and numbers.")
-        if value.value is not None and abs(value.value) >= 1:
-            raise fault(statement.line, "a correlation must lie strictly between -1 and 1.")
-        return value
-
-    def _mix(self, name: str, earlier_names: list[str]) -> dict[Expr, Expr]:
-        """The effect's row of the correlations' Cholesky factor, by deviate."""
-        graph = self.graph
-        row: dict[Expr, Expr] = {}
-        for earlier in earlier_names:
-            above, deviate = self._mixes.get(earlier, {}), graph.input("deviate", earlier)
-            shared = graph.total(row[k] * above[k] for k in row if k in above)
-            rest = self.correlations.get((name, earlier), graph.zero) - shared
-            if rest is not graph.zero:
-                row[deviate] = rest / above[deviate]
-        own = (1 - graph.total(x * x for x in row.values())).then("sqrt")
-        return row | {graph.input("deviate", name): own}
+        for name in filter(BROWNIAN.fullmatch, self.correlations.order):
+            mix = self.correlations.mix(name, partial(self.graph.input, "differential"))
+            scope.meanings[name] = self.graph.total(weight * dw for dw, weight in mix.items())
 
     def _effect(self, name: str, s: Statement, args: list[Expr], mix: dict[Expr, Expr]) -> Effect:
         mean, sd = args[0], as_scale(args[1], may_be_zero=True)
@@ -304,16 +268,25 @@ class Equations:
                 hint = suggestion(s.name, states) or f" It needs an equation: d{s.name} = (...)*dt"
                 raise fault(s.line, f"'{s.name}' has a start but is not a state.{hint}")
         resolved = {name: self._scope.resolve(s) for name, s in statements.items()}
+        when = "(first)" if self.start_time is None else f"({self.start_time:g})"
         values = {self.graph.input("state", name): self.graph.zero for name in states}
         for s in in_order(
             statements,
             lambda s: [name for (name,) in inputs_of(resolved[s.name], "state").values()],
         ):
+            for (name,) in inputs_of(resolved[s.name], "state").values():
+                if name in self.stationary:
+                    raise fault(
+                        s.line,
+                        f"a start cannot use '{name}', whose own is stationary. Let {s.name} start "
+                        "at Stationary() too.",
+                    )
             args = [rewrite(x, values.get) for x in resolved[s.name]]
-            if s.form:
-                name = f"{s.name}({'first' if s.time is None else format(s.time, 'g')})"
-                mix = {self.graph.input("deviate", name): self.graph.one}
-                self.random_starts.append(self._effect(name, s, args, mix))
+            if s.form == STATIONARY:
+                args = [self.graph.constant(BURN_IN_START)]
+            elif s.form:
+                mix = self.correlations.mix(s.name, lambda x: self.graph.input("deviate", x + when))
+                self.random_starts.append(self._effect(s.name + when, s, args, mix))
                 args = [self.random_starts[-1].value]
             values[self.graph.input("state", s.name)] = args[0]
         return {name: values[self.graph.input("state", name)] for name in states}
@@ -374,12 +347,72 @@ class Equations:
         args = self._scope.resolve(s)
         if not s.form:
             return Output(s.name, NORMAL, [args[0], self.graph.zero], s.line, s.label)
-        family = MEASUREMENTS[s.form]
-        for name, x in zip(family.arguments, args):
-            if name in POSITIVE and x.value is not None and x.value <= 0:
-                hint = f" For no error at all, write: observe {s.name} = ..." * (name == "sd")
-                raise fault(s.line, f"the {name} of {s.form} must be positive.{hint}")
-            ends = family.range_of(name)
-            if ends and x.value is not None and not ends[0] <= x.value <= ends[1]:
-                raise fault(s.line, f"the {name} of {s.form} cannot be {x.value:g}.")
+        family = MEASUREMENTS[s.form].of_size(len(args), s.first)
+        _check_numbers(family, args, s)
+        if family.most_events and self.is_discrete:
+            raise fault(
+                s.line,
+                f"{s.form} needs continuous time. With 'next', give each step a row, and use "
+                "Bernoulli.",
+            )
+        if family is OWN_DENSITY:
+            columns = inputs_of(args, "column").items()
+            own = [x for x, (name,) in columns if name.casefold() == s.name.casefold()]
+            args = substitute(args, dict.fromkeys(own, self.graph.input("measured")))
+            if not args[0].uses([self.graph.input("measured")]):
+                raise fault(
+                    s.line,
+                    f"this density does not use the measurement. Name its column, '{s.name}', in "
+                    "it; a declared name would hide that.",
+                )
         return Output(s.name, family, family.checked(args), s.line, s.label)
+
+    def _drop_measured_columns(self) -> None:
+        """A density names its own measurement, which does not make that a covariate."""
+        roots = [x for output in self.outputs for x in output.args]
+        roots += [x for group in self.groups for x in group.args]
+        roots += [x for s in self.states for x in (s.drift, s.start, *s.noise.values())]
+        roots += [x for dose in self.doses for x in dose.options.values()]
+        roots += [effect.value for effect in self.effects]
+        used = {name for (name,) in inputs_of(roots, "column").values()}
+        own = {x.name.casefold() for x in self.outputs if x.family is OWN_DENSITY}
+        for name in [n for n in self.column_lines if n.casefold() in own and n not in used]:
+            del self.column_lines[name]
+
+    def _check_looks_back(self) -> None:
+        measured = [x.name for x in self.outputs if not x.family.most_events]
+        dosed = [dose.state for dose in self.doses]
+        for s in self._statements:
+            for name, *_ in inputs_of(s.args, "previous").values():
+                if name not in measured:
+                    raise fault(
+                        s.line,
+                        f"previous() takes an output that is not an event, and '{name}' is "
+                        f"none.{suggestion(name, measured)}",
+                    )
+            for (name,) in (inputs_of(s.args, "dose time") | inputs_of(s.args, "dosed")).values():
+                if name not in dosed:
+                    hint = suggestion(name, dosed) or f" It needs a line: dose {name}"
+                    raise fault(
+                        s.line,
+                        f"tad() and dosed() take a state that gets doses, and '{name}' gets "
+                        f"none.{hint}",
+                    )
+
+
+def _check_numbers(family: Family, args: list[Expr], s: Statement) -> None:
+    """Those of the arguments that are plain numbers."""
+    numbers = {name: x.value for name, x in zip(family.arguments, args) if x.value is not None}
+    for name, value in numbers.items():
+        if name in POSITIVE and value <= 0:
+            hint = f" For no error at all, write: observe {s.name} = ..." * (name == "sd")
+            raise fault(s.line, f"the {name} of {s.form} must be positive.{hint}")
+        lower, upper = family.ranges.get(name, (-math.inf, math.inf))
+        if not lower <= value <= upper:
+            raise fault(s.line, f"the {name} of {s.form} cannot be {value:g}.")
+    for before, value in pairwise(numbers[name] for name in family.ascending if name in numbers):
+        if value < before:
+            raise fault(
+                s.line,
+                f"the thresholds of {s.form} are out of order: {value:g} follows {before:g}.",
+            )

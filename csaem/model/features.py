@@ -12,4 +12,5 @@ class Features(NamedTuple):
     has_steady_state: bool = False
     occasions: tuple[tuple[str, int], ...] = ()  # the most values that a subject has, by column
     interpolated: frozenset[str] = frozenset()  # the model's names for such covariates
+    varying: frozenset[str] = frozenset()  # columns that change within a subject, if a hazard asks
     emptied: frozenset[str] = frozenset()  # states that a negative CMT turns off

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..runtime.arrays import Mask
 from .equations import Effect, Equations
-from .families.measurements import POSITIVE
+from .families.family import SPREADS
 from .structure import System
 from .symbolic.expressions import Expr, inputs_of, nodes_of
 
@@ -23,7 +23,7 @@ class Population:
         self._parameters = equations.parameter_symbols
         effects, graph = system.effects, equations.graph
         unsteady = [*varying, *(e.deviate for e in [*effects, *equations.random_starts])]
-        unsteady.append(equations.time)
+        unsteady += [equations.time, graph.input("combination")]
 
         def can_be_held(e: Effect) -> bool:
             steady = not any(x.uses(unsteady) for x in [e.mean, *e.root.values()])
@@ -50,7 +50,7 @@ class Population:
             x
             for output in system.outputs
             for name, x in zip(output.family.arguments, output.args)
-            if name not in POSITIVE
+            if name not in SPREADS
         ]
         spreads = {x for e in [*effects, *equations.random_starts] for x in e.root.values()}
         positive = np.array(

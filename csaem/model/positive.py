@@ -17,7 +17,9 @@ from .symbolic.expressions import Expr, evaluate, inputs_of, nodes_of, rebuilt, 
 FLOOR = 1e-300  # not 0, so that X log(X) and the slope of sqrt(X) stay finite
 
 
-def on_log_scales(equations: Equations, states: list[State]) -> tuple[list[State], list[Output]]:
+def on_log_scales(
+    equations: Equations, states: list[State], outputs: list[Output]
+) -> tuple[list[State], list[Output]]:
     """The model with each geometric state's symbol standing for the log of its growth."""
     deviates = [start.deviate for start in equations.random_starts]
     dosed = {dose.state for dose in equations.doses}
@@ -50,7 +52,7 @@ def on_log_scales(equations: Equations, states: list[State]) -> tuple[list[State
 
     if not equations.is_discrete:
         states = [s.rewritten(moved) for s in states]
-    return states, [moved_output(output) for output in equations.outputs]
+    return states, [moved_output(output) for output in outputs]
 
 
 def _is_negative(equations: Equations, x: Expr) -> bool:

@@ -5,10 +5,13 @@ from typing import NamedTuple
 
 from .equations import Output
 from .families import censoring
+from .families.events import working_residual
 from .language.tokens import fault
-from .symbolic.calculus import by_reciprocals, jacobian, split_exponential
-from .symbolic.expressions import Expr, affine
+from .symbolic.calculus import bottleneck, by_reciprocals, derivatives, jacobian, split_exponential
+from .symbolic.expressions import Expr, affine, rewrite, substitute
 from .symbolic.program import Kind
+
+LONGEST_PULL = 2.0  # how far a pseudo-observation may lie from the prediction, in its own SDs
 
 
 class Measurement(NamedTuple):
@@ -34,6 +37,9 @@ def measurement_of(output: Output, symbols: list[Expr]) -> Measurement:
             f"{output.name} is measured exactly, but no system noise reaches it, so the data have "
             f"no likelihood. Add a dW term, or write: observe {output.name} ~ Normal(..., sigma)",
         )
+    if family.stabilised:
+        return _by_density(output, symbols, family.stabilised(y, *args))
+    assert family.moments
     mean, variance, link_slope = family.moments(y, *args)
     terms = affine(mean, symbols)
     density = [] if output.is_exact else by_reciprocals([family.log_density(y, *args)], symbols)
@@ -70,6 +76,31 @@ def measurement_of(output: Output, symbols: list[Expr]) -> Measurement:
     return Measurement(Kind.GENERAL, normal, density, args, has_long_tails=not is_tame)
 
 
+def _by_density(output: Output, symbols: list[Expr], stabilised: Expr) -> Measurement:
+    """With the log density's own slope in the noisy states."""
+    args, graph = output.args, stabilised.graph
+    y = graph.input("measured")
+    density = output.family.log_density(y, *args)
+    if not density.uses(symbols):
+        return Measurement(
+            Kind.KNOWN, [stabilised, graph.one, *[graph.zero] * len(symbols)], [density], args
+        )
+    if output.family.most_events:
+        residual, variance = working_residual(y, args[1])
+        slopes = [x * (variance / residual) for x in jacobian([density], symbols)]
+        normal = [y - residual, variance.then("sqrt"), *slopes]
+        # A Gaussian filter may put the integral below 0, which must gain it nothing.
+        density = output.family.log_density(y, args[0], args[1].then("max", 0))
+        return Measurement(Kind.GENERAL, normal, [density], args)
+    predictor, free = bottleneck(density, symbols), graph.input("predictor")
+    (slope,) = derivatives([rewrite(density, {predictor: free}.get)], free)
+    slope, bend = substitute([slope, *derivatives([slope], free)], {free: predictor})
+    # Where the density is straight or convex, Newton's step would have no bound.
+    variance = 1 / (-bend).then("max", slope * slope / LONGEST_PULL**2 + 1e-200)
+    normal = [y - slope * variance, variance.then("sqrt"), *jacobian([predictor], symbols)]
+    return Measurement(Kind.GENERAL, normal, [density], args, has_long_tails=True)
+
+
 def _wider_sd(residual: Expr, sd: Expr, slopes: list[Expr], symbols: list[Expr]) -> Expr:
     """An SD that follows the states skews the likelihood, by more the faster it follows the mean.
     Proposals must cover the long tail, and an SD read far from the measurement means little."""
@@ -82,6 +113,7 @@ def _wider_sd(residual: Expr, sd: Expr, slopes: list[Expr], symbols: list[Expr])
 
 def _censored(output: Output, symbols: list[Expr]) -> Measurement:
     args, density = output.args, [censoring.log_probability(output)]
+    assert output.family.moments
     moments = output.family.moments(args[0].graph.input("measured"), *args)
     mean, variance, _ = censoring.pseudo_observation(output, moments)
     slopes = jacobian([moments.mean], symbols)

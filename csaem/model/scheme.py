@@ -21,6 +21,7 @@ from itertools import combinations_with_replacement
 from .dynamics import driven_by
 from .equations import State
 from .exponential import linear_block, linearised_block
+from .hazards import over_a_step
 from .positive import FLOOR, floored
 from .symbolic.calculus import derivatives
 from .symbolic.expressions import Expr, affine, nodes_of, require_few_nodes, substitute
@@ -39,7 +40,8 @@ def weak_step(
     with nothing to impute. If `is_stiff`, the other states are linearised together."""
     graph = states[0].symbol.graph
     clock, h, zero = graph.input("clock"), graph.input("step"), graph.zero
-    root_h = h.then("sqrt")
+    root_h, middle = h.then("sqrt"), clock + h * 0.5
+    states = [over_a_step(s, middle) for s in states]
     fields = [[s.drift for s in states]]
     fields += [[s.noise.get(name, zero) for s in states] for name in motions]
 
@@ -47,7 +49,7 @@ def weak_step(
     require_few_nodes(size * (2 * q + 1) + n_noisy * q * q)
 
     def read_at(point: list[Expr]) -> list[list[Expr]]:
-        moved = {s.symbol: x for s, x in zip(states, point)} | {clock: clock + h}
+        moved = {s.symbol: x for s, x in zip(states, point)} | {clock: clock + h, middle: middle}
         read, n = substitute([x for field in fields for x in field], moved), len(states)
         return [read[k : k + n] for k in range(0, len(read), n)]
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .equations import Output, State
-from .families.measurements import SDS
+from .families.family import SDS
 from .positive import FLOOR, floored
 from .pseudo_observations import Measurement
 from .scheme import first_phi, second_phi

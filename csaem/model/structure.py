@@ -23,15 +23,18 @@ from .dynamics import (
     with_trends_held,
 )
 from .equations import Effect, Equations, Output, State
+from .families.measurements import OWN_DENSITY
 from .features import Features
+from .hazards import for_a_solver, kept_in_range, with_cumulative_hazards, without_trends
 from .language.tokens import fault
 from .occasions import on_occasions
 from .positive import on_log_scales, truncated
 from .pseudo_observations import Measurement, measurement_of
 from .scheme import weak_step
+from .stationary import with_burn_in
 from .step_density import StepDensity, step_density
 from .symbolic.calculus import by_reciprocals, quotient
-from .symbolic.expressions import Expr, affine, rewrite, substitute
+from .symbolic.expressions import Expr, affine, inputs_of, rewrite, substitute
 from .symbolic.program import Kind, Motion, StepShape
 
 MOST_DEVIATES = 100
@@ -158,9 +161,15 @@ def system_of(
     states = (
         with_trends_held(equations, states) if rhythms and features.has_steady_state else states
     )
-    states = _as_the_table_asks(equations, states, features)
-    states, outputs = on_log_scales(equations, states)
+    states, outputs = with_cumulative_hazards(equations, states, features)
+    states = _as_the_table_asks(equations, [s.rewritten(_after_the_row) for s in states], features)
+    states, outputs = on_log_scales(equations, states, outputs)
     outputs += [replace(x, is_censored=True) for x in outputs if x.name in features.censored]
+    if groups := equations.groups:
+        chance = equations.graph.total(group.log_chance for group in groups)
+        outputs.append(
+            Output(groups[0].name, OWN_DENSITY, [chance], groups[0].line, is_implied=True)
+        )
     states, doses = _with_doses(equations, states, features)
     normal = [
         x
@@ -177,6 +186,16 @@ def system_of(
     if system.needs_particles:
         system.require_reach()
     return _with_occasions(replace(system, rhythms=rhythms), features)
+
+
+def _after_the_row(x: Expr) -> Expr:
+    """Between rows, the previous measurement may be that of the row just passed."""
+    found = inputs_of([x], "previous").items()
+    return (
+        substitute([x], {old: x.graph.input("latest", *name) for old, name in found})[0]
+        if found
+        else x
+    )
 
 
 def _as_the_table_asks(
@@ -270,6 +289,12 @@ def _system(
     switches: list[Expr] = []
     if not equations.is_discrete:
         states, switches = with_clock(truncated(equations, states), equations.time)
+    states = with_burn_in(equations, states)
+    forcings = forcings_of([without_trends(s) for s in states])
+    states = kept_in_range(equations, states, m)
+    if not m:
+        states, early = for_a_solver(states)
+        switches += early
 
     known = linear_terms(states, m, motions)
     linear = None if impute and m and not equations.is_discrete else known
@@ -328,7 +353,7 @@ def _system(
         measurements=[
             measurement_of(_floored(x, states), [s.symbol for s in noisy]) for x in outputs
         ],
-        forcings=forcings_of(states),
+        forcings=forcings,
         out_of_reach=[]
         if motion is Motion.LINEAR and not equations.is_discrete
         else _out_of_reach(outputs, noisy, motion, dynamics[len(states) :], width),

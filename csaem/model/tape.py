@@ -123,6 +123,7 @@ def build_program(
         n_transit=system.n_transit,
         n_noises=system.n_noises,
         n_registers=n_registers,
+        most_arguments=max(len(m.arguments) for m in system.measurements),
         motion=system.motion,
         steady=not any(x.uses(changing) for x in system.dynamics),
         discrete=equations.is_discrete,

@@ -1,6 +1,7 @@
 """What bad input raises, and the wording that its messages share."""
 
 import difflib
+from collections import Counter
 from collections.abc import Iterable
 
 
@@ -15,8 +16,18 @@ class DataError(ValueError):
 def nearest(name: str, known: Iterable[str]) -> str | None:
     """The known name that `name` most likely misspells."""
     by_case = {k.casefold(): k for k in known}
-    close = difflib.get_close_matches(name.casefold(), by_case, n=1)
-    return by_case[close[0]] if close else None
+    typed = name.casefold()
+    close = difflib.get_close_matches(typed, by_case)
+    return next((by_case[word] for word in close if _is_slip(typed, word)), None)
+
+
+def _is_slip(typed: str, word: str) -> bool:
+    """Letters that are added, dropped or swapped are a slip. Other letters make another word, as
+    lag is to log, unless most of a long word is left."""
+    ours, theirs = Counter(typed), Counter(word)
+    return (
+        ours <= theirs or theirs <= ours or difflib.SequenceMatcher(None, typed, word).ratio() > 0.7
+    )
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

@@ -16,7 +16,7 @@ cdef extern from "runtime/engine.h" nogil:
     ctypedef struct cs_program:
         int32_t n_parameters, n_effects, n_fixed, n_varying, n_states, n_noisy, n_noises, n_outputs
         int32_t n_constants, n_registers, motion, steady, discrete, has_varying_noise
-        int32_t is_defensive, n_closed, n_transit, n_doses, has_delays, step_shape
+        int32_t is_defensive, most_arguments, n_closed, n_transit, n_doses, has_delays, step_shape
         int32_t has_like_steps
         const int32_t *kinds
         const int32_t *targets
@@ -37,6 +37,7 @@ cdef extern from "runtime/engine.h" nogil:
         const double *segments
         const double *substeps
         double tolerance, panel_width, panel_depth
+        int32_t n_levels
         int32_t most_steps, has_reinits
         int64_t most_rows, most_slots
 

@@ -48,6 +48,15 @@ class Filtered:
     path: pd.DataFrame | None = field(repr=False)
 
 
+def require_no_groups(model: Model) -> None:
+    for group in model.equations.groups:
+        cause = (
+            f"this sampler does not draw discrete effects such as {group.name}. Use fit, loglik "
+            "or sample, which sum over them; fit.states gives the paths."
+        )
+        raise fault(group.line, cause)
+
+
 class ParticleFilter:
     """A filter bound to a model and a table, to be run many times. See `particle_filter`."""
 
@@ -66,6 +75,7 @@ class ParticleFilter:
         is_optimal = one_of(proposal, "proposal", ["bootstrap", "optimal"]) == "optimal"
         threshold = THRESHOLDS[one_of(resample, "resample", THRESHOLDS)]
         self.problem = problem = Problem(Binding(model, data), threads)
+        require_no_groups(model)
         for output, measurement in zip(problem.system.outputs, problem.system.measurements):
             if is_optimal and measurement.kind is Kind.GENERAL:
                 cause = f"{output.name} is censored, or not normal and linear in the noisy states"

@@ -5,6 +5,8 @@ import pandas as pd
 
 from ..data.binding.roles import Binding, DataSource
 from ..engine.problem import Problem
+from ..engine.run_in import with_enough_burn_in
+from ..engine.substeps import drawn_deviates
 from ..model.model import Model
 from ..model.parameters import Values
 from ..model.symbolic.program import Motion
@@ -13,6 +15,7 @@ from ..runtime.errors import ModelError
 from ..runtime.options import require_size, whole_number
 from ..runtime.seeds import Seed
 from ..saem.chains import ADAPTATION, EffectChains
+from .filtering import require_no_groups
 
 STEPS_PER_EFFECT = 100
 
@@ -41,12 +44,15 @@ def ffbs(
     """
     draws, root = whole_number(draws, "draws", least=1), Seed.given(seed)
     problem = Problem(Binding(model, data), threads)
+    require_no_groups(model)
     if problem.system.needs_particles or problem.system.motion is not Motion.LINEAR:
         raise ModelError(
             "ffbs needs linear equations with constant coefficients, and normal measurements. "
             "Use pimh instead."
         )
-    engine, theta = problem.engine, problem.theta(params)
+    theta = problem.theta(params)
+    problem = with_enough_burn_in(problem, theta, drawn_deviates(problem, root), root.key("run-in"))
+    engine = problem.engine
     require_size(draws * engine.n_rows * len(problem.system.states), "draws")
     steps = STEPS_PER_EFFECT * engine.n_effects
     chains = _SettlingChains(problem, theta, np.ones(len(theta), bool), draws, steps, root)

@@ -142,7 +142,7 @@ class _Journaled(Engine):
     def recall(self, call: Tree, compute: Callable[[], Tree]) -> Tree:
         events, scheme = self.events, [len(section.code) for section in self.program.sections]
         settings = events.substeps, events.solver, events.mesh, events.first_row, self.particles
-        key = fingerprint(*settings, scheme, call)
+        key = fingerprint(*settings, events.fixed, events.n_levels, scheme, call)
         if (result := self.journal.get(key)) is not None:
             return copy.deepcopy(result)
         began, result = time.perf_counter(), compute()

@@ -142,7 +142,7 @@ static void settle(reinit_solver *o, int is_dosed) {
 static void copy_block(reinit_solver *o, const block *from, int64_t j) {
     block *b = block_of(&o->steps);
     b->n_lanes = from->n_lanes, b->n_runs = from->n_runs, b->n_rows = 1;
-    b->shares_steps = from->shares_steps;
+    b->shares_steps = from->shares_steps, b->level = from->level;
     for (int i = 0; i < b->n_runs; i++) {
         b->runs[i] = from->runs[i];
         b->runs[i].first_row += smaller(j, from->runs[i].n_rows - 1), b->runs[i].n_rows = 1;

@@ -11,8 +11,6 @@ typedef struct {
     double *states, *arguments, *is_late;
 } simulate_job;
 
-enum { MOST_ARGUMENTS = 3 };
-
 /* Sets z[q] to sums of `count` normals each, scaled to be standard. `z` has room for one more. */
 static void draw_merged(streams *random, int q, int count, lanes *z) {
     for (int draw = 0; draw < count; draw++)
@@ -40,8 +38,8 @@ static void describe_row(block *b, int64_t j, double *states, double *arguments)
         int index = output_section(output, CS_ARGUMENTS);
         const int32_t *results = run_section(b, index);
         for (int i = 0; i < p->sections[index].n_results; i++)
-            record(b, j, b->registers + results[i], arguments + MOST_ARGUMENTS * output + i,
-                   MOST_ARGUMENTS * p->n_outputs);
+            record(b, j, b->registers + results[i], arguments + p->most_arguments * output + i,
+                   p->most_arguments * p->n_outputs);
     }
 }
 
@@ -73,9 +71,9 @@ static void simulate_task(const void *shared, cs_worker *worker, int64_t index) 
 }
 
 /* Given eta[subjects][d], sets states[rows][n], and the arguments of each measurement's
- * distribution in arguments[rows][outputs][3]. A step takes the normals of `merged` finer ones, so
- * that paths with different steps can be compared; if that is 0, there is no noise. Unless it is
- * NULL, is_late[rows] marks where an ODE's solver has run out of steps. */
+ * distribution in arguments[rows][outputs][most_arguments]. A step takes the normals of `merged`
+ * finer ones, so that paths with different steps can be compared; if that is 0, there is no noise.
+ * Unless it is NULL, is_late[rows] marks where an ODE's solver has run out of steps. */
 static int simulate(const cs_problem *problem, const double *theta, const double *eta, uint64_t key,
                     int32_t merged, double *states, double *arguments, double *is_late) {
     int64_t n = problem->events.n_subjects;

@@ -29,6 +29,7 @@ typedef struct {
         int first, count; /* among the site's d + 1 lanes */
     } pending[LANES];
     double *lanes, *loglik; /* [d + 1][2 stride] and [d + 1], of the site that is being read */
+    lanes *at_level;        /* innovations, where there are discrete effects */
     double *is_normal;      /* [stride]: 1 where the variance is a true one, and else 0 */
 } linearisation;
 
@@ -45,6 +46,7 @@ static linearisation *open_linearisation(const cs_problem *problem, cs_worker *w
     linearisation *l = SCRATCH(worker, linearisation, 1);
     open_gaussian(&l->filter, problem, worker);
     l->filter.steps.filter.innovations = SCRATCH(worker, lanes, 2 * slots);
+    l->at_level = SCRATCH(worker, lanes, 2 * slots * (problem->events.n_levels > 1));
     block_of(&l->filter.steps)->shares_steps = problem->program.motion == CS_ODE;
     l->d = d, l->n_pending = 0, l->most_stride = (int)pieces(slots, WIDTH) * WIDTH;
     l->lanes = SCRATCH(worker, double, (2 * d + 3) * (int64_t)l->most_stride + d + 1);
@@ -119,13 +121,40 @@ static int read_lanes(linearisation *l, int64_t subject, int lane, int first, in
     return stride;
 }
 
+static void filter_sites(linearisation *l, lanes *loglik) {
+    gaussian_filter(&l->filter);
+    EACH_VECTOR (block_of(&l->filter.steps), v)
+        loglik->v[v] = filter_loglik(&l->filter.steps.filter, v);
+}
+
+/* Sums the likelihood over the discrete effects. Each lane keeps its likeliest level's innovations.
+ */
+static void filter_each_level(linearisation *l, lanes *total) {
+    kalman *k = &l->filter.steps.filter;
+    block *b = &k->walk.block;
+    lanes own, best, *kept = k->innovations;
+    for (b->level = 0; b->level < b->events->n_levels; b->level++) {
+        k->innovations = b->level ? l->at_level : kept;
+        filter_sites(l, &own);
+        if (!b->level) *total = best = own;
+        for (int v = 0; b->level && v < b->n_vectors; v++) {
+            vu is_better = MASK(own.v[v] > best.v[v]);
+            for (int64_t i = 0; any(is_better) && i < 2 * b->n_rows * b->program->n_outputs; i++)
+                kept[i].v[v] = choose(is_better, l->at_level[i].v[v], kept[i].v[v]);
+            best.v[v] = vmax(best.v[v], own.v[v]);
+            for (int i = v * WIDTH; i < (v + 1) * WIDTH; i++)
+                total->lane[i] = log_add(total->lane[i], own.lane[i]);
+        }
+    }
+    k->innovations = kept;
+}
+
 /* Completes every site that has been asked for. */
 static void flush_sites(linearisation *l) {
     block *b = block_of(&l->filter.steps);
     lanes loglik;
     if (!l->n_pending) return;
-    gaussian_filter(&l->filter);
-    EACH_VECTOR (b, v) loglik.v[v] = filter_loglik(&l->filter.steps.filter, v);
+    b->events->n_levels > 1 ? filter_each_level(l, &loglik) : filter_sites(l, &loglik);
     for (int i = 0, lane = 0; i < l->n_pending; lane += l->pending[i++].count) {
         site *s = l->pending[i].site;
         int first = l->pending[i].first, count = l->pending[i].count;

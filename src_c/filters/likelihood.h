@@ -28,6 +28,7 @@ typedef struct {
     order orders[LANES];
     const cs_points *points; /* those of every request in groups; NULL if they have just one */
     quadrature *quadrature;  /* NULL unless the problem asks for that filter */
+    lanes *inputs;           /* a copy of the block's parameters and effects */
     /* With particles: */
     filters *filters;
     const double *theta;
@@ -41,6 +42,7 @@ static queue *open_queue(const cs_problem *problem, cs_worker *worker) {
     queue *q = SCRATCH(worker, queue, 1);
     open_mover(&q->twist.mover, problem, worker);
     q->block = block_of(steps_of(&q->twist.mover));
+    q->inputs = SCRATCH(worker, lanes, q->block->fixed - q->block->parameters);
     q->n_orders = 0, q->capacity = LANES, q->points = NULL, q->filters = NULL, q->path = NULL;
     q->quadrature = problem->events.panel_width ? open_quadrature(steps_of(&q->twist.mover)) : NULL;
     if (q->quadrature) q->capacity = QUADRATURE_LANES;
@@ -80,10 +82,15 @@ INLINE void load_effects(block *b, const order *o, int group, int first) {
     }
 }
 
+/* The likelihoods at the levels of any discrete effects add up. */
+INLINE void deliver_lanes(const queue *q, double *to, const double *from, int count) {
+    for (int i = 0; i < count; i++) to[i] = q->block->level > 0 ? log_add(to[i], from[i]) : from[i];
+}
+
 static void deliver(queue *q, int group, const lanes *loglik) {
     const double *from = loglik->lane;
-    for (const order *o = q->orders; o < q->orders + q->n_orders; o++)
-        for (int i = 0; i < o->count; i++) o->loglik[group * o->group_stride + i] = *from++;
+    for (const order *o = q->orders; o < q->orders + q->n_orders; from += o++->count)
+        deliver_lanes(q, o->loglik + group * o->group_stride, from, o->count);
 }
 
 /* Pooled values must be averaged as they are, not as likelihoods. */
@@ -152,8 +159,8 @@ static void answer_by_filter(queue *q) {
         for (int i = 0, first = 0; i < q->n_orders; first += q->orders[i++].count) {
             const order *o = q->orders + i;
             if (groups[i] >= 0)
-                memcpy(o->loglik + (groups[i] - o->group) * o->group_stride, loglik.lane + first,
-                       sizeof(double) * (size_t)o->count);
+                deliver_lanes(q, o->loglik + (groups[i] - o->group) * o->group_stride,
+                              loglik.lane + first, o->count);
         }
     }
 }
@@ -165,12 +172,29 @@ static void answer_by_quadrature(queue *q) {
     deliver(q, 0, &loglik);
 }
 
-/* Answers every request so far. */
-static void flush(queue *q) {
-    if (!q->n_orders) return;
+static void answer(queue *q) {
     q->filters      ? answer_by_particles(q)
     : q->quadrature ? answer_by_quadrature(q)
                     : answer_by_filter(q);
+}
+
+/* An answer may leave other parameters and effects in the block. */
+static void answer_at_each_level(queue *q) {
+    block *b = q->block;
+    size_t bytes = sizeof(lanes) * (size_t)(b->fixed - b->parameters);
+    memcpy(q->inputs, b->parameters, bytes);
+    for (b->level = 0; b->level < b->events->n_levels; b->level++) {
+        if (q->filters) batch_block(q->filters->batch)->level = b->level;
+        memcpy(b->parameters, q->inputs, bytes);
+        answer(q);
+    }
+    b->level = -1;
+}
+
+/* Answers every request so far. */
+static void flush(queue *q) {
+    if (!q->n_orders) return;
+    q->block->events->n_levels > 1 ? answer_at_each_level(q) : answer(q);
     q->n_orders = 0;
     clear_block(q->block);
     cs_checkpoint(q->block->worker);

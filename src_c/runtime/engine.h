@@ -95,6 +95,7 @@ typedef struct {
     int32_t steady;            /* the dynamics are the same in every interval of a subject */
     int32_t discrete;          /* a segment is one unit of time */
     int32_t has_varying_noise; /* the slopes use the normals */
+    int32_t most_arguments;    /* of any output's distribution */
     int32_t is_defensive;      /* some output may have longer tails than its pseudo-observation */
     int32_t has_delays;        /* some dose has a lag or a duration */
     int32_t step_shape;
@@ -130,7 +131,9 @@ typedef struct {
     double tolerance;         /* relative, of each step of an ODE */
     int32_t most_steps;       /* of an ODE in one segment, or 0 to go on while there is hope */
     double panel_width;       /* of the quadrature filter, in a step's SDs; 0 if that is not used */
-    double panel_depth;       /* it drops masses below exp(-depth), over a subject's rows */
+    int32_t n_levels;   /* if above 1, the likelihood is summed over these values of the last fixed
+                           covariate, which numbers the discrete effects' levels */
+    double panel_depth; /* it drops masses below exp(-depth), over a subject's rows */
     int32_t has_reinits;
     int64_t most_rows;  /* of a subject */
     int64_t most_slots; /* see `lay_slots` */

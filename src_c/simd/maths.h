@@ -88,6 +88,11 @@ INLINE vd vlog(vd x) {
     return choose(MASK(x > 0) & MASK(x < INFINITY), result, special);
 }
 
+INLINE double log_add(double a, double b) {
+    double top = fmax(a, b);
+    return top > -INFINITY ? top + log1p(exp(fmin(a, b) - top)) : top;
+}
+
 /* For positive x: Stirling's series, eight further on if x is small. */
 static vd vlgamma(vd x) {
     static const double series[] = {1. / 12,    -1. / 360, 1. / 1260,

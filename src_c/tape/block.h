@@ -21,6 +21,7 @@ typedef struct {
     vector_set
         idle; /* those that the tape skips, as they wait for others to end an ODE's segment */
     int shares_steps; /* lanes that are added together take the same steps in an ODE */
+    int level;        /* of the discrete effects; or -1 for each subject's own */
     int64_t n_rows;   /* of the longest subject */
     run runs[LANES];
 } block;
@@ -49,7 +50,7 @@ static void open_block(block *b, const cs_problem *problem, cs_worker *worker) {
     b->states = b->normals + p->n_noises;
     memset(b->inflows, 0, sizeof(lanes) * (size_t)(p->n_doses + p->n_noises));
     b->origins = b->states + p->n_states;
-    b->shares_steps = 0, b->idle = 0;
+    b->shares_steps = 0, b->idle = 0, b->level = -1;
     lanes *constants = b->origins + p->n_closed;
     for (int k = 0; k < p->n_constants; k++) fill(constants[k].lane, LANES, p->constants[k]);
     clear_block(b);
@@ -117,6 +118,7 @@ static void seal_block(block *b) {
         fill(input->lane + b->n_lanes, spare, input->lane[b->n_lanes - 1]);
     for (int k = 0; k < p->n_fixed; k++)
         load_by_subject(b, b->fixed + k, b->events->fixed + k, p->n_fixed);
+    if (b->level >= 0) fill(b->fixed[p->n_fixed - 1].lane, LANES, b->level);
     load_covariates(b, 0);
 }
 

@@ -46,12 +46,20 @@ class Bounds:
             "this row is censored but has several measurements. Give the censored one its own row.",
         )
         for measured in by_output:
-            self._read(measured, measured.has_value & self.is_censored)
+            if measured.output.family.most_events:  # whose own density knows intervals
+                self.is_censored = self.is_censored & ~measured.has_value
+            else:
+                self._read(measured, measured.has_value & self.is_censored)
 
     def _read(self, measured: Measured, rows: Mask) -> None:
         data, output, side = self._data, measured.output, self._side
         cause = f"{output.name} is exact, so it cannot be censored. Give it a small error."
         data.refuse(rows & output.is_exact, cause)
+        cause = (
+            f"a measurement written with {output.family.name} cannot be censored, since it has no "
+            "tails to take. Leave this row out, or use another distribution."
+        )
+        data.refuse(rows & (not output.family.can_be_censored), cause)
         column = data.role("limit")
         limit: Floats = data.numbers(column, rows, infinite=True) if column else np.nan * side
         limit = np.where(np.isnan(limit), np.where(side > 0, -np.inf, np.inf), limit)

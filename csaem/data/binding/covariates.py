@@ -7,10 +7,11 @@ from ...model.features import RESETS
 from ...model.language.tokens import fault
 from ...model.structure import System
 from ...model.symbolic.expressions import Expr, inputs_of, nodes_of
-from ...runtime.arrays import Floats
-from ..events import Timeline
+from ...runtime.arrays import Floats, Indices
+from ..events import Timeline, last_known
 from ..layout import Reinit
 from .dosing import EMPTIES, TURNS_OFF, TURNS_ON
+from .risk import at_risk_since, first_instant, risk_start
 from .roles import Binding
 
 
@@ -24,6 +25,21 @@ def read_covariates(binding: Binding, timeline: Timeline, system: System) -> dic
     roots += [x for measurement in system.measurements for x in measurement.density]
     found = {x: _values(binding, timeline, x) for x in nodes_of(roots) if x.op == "input"}
     return {symbol: values for symbol, values in found.items() if values is not None}
+
+
+def output_behind(symbol: Expr) -> str | None:
+    """The output whose earlier values an input holds, if it does."""
+    match symbol.label:
+        case "previous" | "latest", str(name), _:
+            return name
+    return None
+
+
+def looking_back(symbol: Expr, measured: Floats, first_row: Indices) -> Floats:
+    """The values of such an input, given that output's."""
+    assert isinstance(symbol.label, tuple)
+    values = last_known(measured, first_row, includes_own=symbol.label[0] == "latest")
+    return np.nan_to_num(values) if symbol.label[2] == "value" else 1.0 - np.isnan(values)
 
 
 def occasions(binding: Binding, timeline: Timeline, name: str) -> Floats:
@@ -61,8 +77,9 @@ def _values(binding: Binding, timeline: Timeline, symbol: Expr) -> Floats | None
             return None if values is None else timeline.to_table(values)[timeline.order]
         case "occasion", str(name):
             return occasions(binding, timeline, name)
-        case "row of", name:
-            rows = next(m.rows for m in binding.measurements.by_output if m.output.name == name)
+        case "row of", str(name):
+            found = binding.measurements.of(name)
+            rows = found.has_value if found.output.family.most_events else found.rows
             return timeline.from_table(rows.astype(float), 0)
         case "bound", str(end) if binding.bounds:
             return getattr(binding.bounds, end)[timeline.order]
@@ -76,8 +93,30 @@ def _values(binding: Binding, timeline: Timeline, symbol: Expr) -> Floats | None
             return (is_on & ((kind == "is on") | (marks != EMPTIES))).astype(float)
         case ("dose time",):
             return timeline.dose_times()
+        case "dose time" | "dosed" as kind, str(state):
+            lines = enumerate(binding.model.equations.doses)
+            taken = [binding.doses[k, "amount"] for k, line in lines if line.state == state]
+            amounts = timeline.of_doses(np.max(taken, axis=0))
+            if kind == "dosed":
+                return timeline.since_dose(amounts, amounts > 0)
+            return timeline.dose_times(amounts > 0)
+        case "previous" | "latest", str(name), _:
+            values = timeline.from_table(binding.measurements.of(name).values)
+            return looking_back(symbol, values, timeline.first_row)
+        case "at risk since", str(name):
+            return at_risk_since(binding, timeline, binding.measurements.of(name))
+        case ("risk start",):
+            return risk_start(binding, timeline)
+        case ("first instant",):
+            return first_instant(binding, timeline)
+        case ("end of burn-in",):
+            return timeline.burn_in_end
+        case "nudge", _:
+            return np.zeros(len(timeline.time))
         case ("is running in",):
-            return (timeline.is_run_in | (timeline.reinit == Reinit.ADD_STEADY)).astype(float)
+            return (
+                (timeline.is_run_in & ~timeline.is_burn_in) | (timeline.reinit == Reinit.ADD_STEADY)
+            ).astype(float)
         case ("earliest time",):
             return np.where(timeline.is_run_in, np.minimum(data.time[timeline.order], 0), -1e300)
         case ("row time",):

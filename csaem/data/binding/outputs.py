@@ -53,6 +53,9 @@ class Measurements:
         for column in dict.fromkeys(m.column for m in self.by_output if m.column):
             self._account_for(column, [m for m in self.by_output if m.column == column])
 
+    def of(self, name: str) -> Measured:
+        return next(found for found in self.by_output if found.output.name == name)
+
     def _read(self, output: Output) -> Measured:
         data, records = self._data, self._records
         column = data.find([output.name]) or data.role("dv")

@@ -82,6 +82,7 @@ class Binding:
             has_steady_state=bool(self.records.steady.any()),
             occasions=self._count_occasions(),
             interpolated=self._interpolated(),
+            varying=self._varying(),
             emptied=frozenset(self.switches),
         )
         self.notes += remarks_on_doses(self.records, equations.doses, self.features)
@@ -103,6 +104,21 @@ class Binding:
             .nunique()
             .max()
             > 1
+        )
+
+    def _varying(self) -> frozenset[str]:
+        if not any(output.family.most_events for output in self.model.equations.outputs):
+            return frozenset()
+        codes = pd.DataFrame(
+            {name: self.data.labels(x).codes for name, x in self.columns.items()},
+            range(len(self.order)),
+        )
+        counts = codes.where(codes >= 0).groupby(self.data.subject_of_row).nunique().max()
+        return frozenset(
+            str(name)
+            for name, count in counts.items()
+            if count > 1
+            or self.columns[str(name)] in (self.data.time_column, self.records.amount_column)
         )
 
     def _covariate_column(self, name: str) -> str:

@@ -253,3 +253,16 @@ def density(ax: Axes, draws: Floats, name: str, legend_name: str | None) -> None
     label(ax, name, "posterior density")
     if legend_name:
         legend(ax)
+
+
+def against_band(
+    ax: Axes, table: pd.DataFrame, x_name: str, y_name: str, *, is_stepped: bool = False
+) -> None:
+    """An observed share or chance, against the same in simulated studies."""
+    x = table["x"]
+    ax.fill_between(x, table["lower"], table["upper"], color=MODEL, alpha=0.2, lw=0)
+    ax.plot(x, table["simulated"], color=MODEL, lw=1.2)
+    style: dict[str, Any] = {"drawstyle": "steps-mid"} if is_stepped else {"marker": "o", "ms": 3}
+    ax.plot(x, table["observed"], color=INK, lw=1.2, **style)
+    ax.set_ylim(-0.02, 1.02 if is_stepped else None)
+    label(ax, x_name, y_name)

@@ -17,11 +17,12 @@ from matplotlib.figure import Figure
 
 from ... import __version__
 from ...estimation.estimates import Estimates
+from ...model.families.family import Family
 from ...runtime.files import FilePath
 from ...runtime.seeds import Seed
 from ...storage.atomic import replacing
 from ...storage.tables import csv_text
-from .. import checks, prediction
+from .. import checks, outcomes, prediction
 from ..checking import described
 from ..effects import first_values, shrinkage, standardised
 from ..landscape import likelihood_grid
@@ -82,15 +83,24 @@ class _Report:
         self.shown = np.sort(order[np.cumsum(counts[order]) - counts[order] < MOST_MEASUREMENTS])
         self.scene = Scene(fit, subjects=fit.data.subjects[self.shown])
         self.seen = observations(self.scene.problem.binding)
-        self.outputs = [x.name for x in self.scene.outputs if (self.seen["output"] == x.name).any()]
+        self.families = {
+            x.name: x.family for x in self.scene.outputs if (self.seen["output"] == x.name).any()
+        }
+        self.measured = [name for name, family in self.families.items() if not family.most_events]
+        self.outputs = [name for name, family in self.families.items() if family.draw]
+        self.scored = [name for name, family in self.families.items() if family.log_tails]
         table = prediction.predictions(self.scene, 0.9, 200, False).dropna(subset="observed")
         self.table = table.reset_index(drop=True).assign(
-            residual=one_step_residuals(self.scene)["residual"],
-            npde=checks.npde(self.scene, 1000)["npde"],
+            residual=one_step_residuals(self.scene)["residual"] if self.scored else np.nan,
+            npde=checks.npde(self.scene, 1000)["npde"] if self.outputs else np.nan,
         )
 
     def html(self) -> str:
-        fit, parts = self.fit, [self.data, self.paths, self.predictions, self.residuals, self.vpc]
+        fit = self.fit
+        parts: list[Callable[[], Section | None]] = [self.data] if self.measured else []
+        parts += [self.paths, self.predictions] if self.outputs else []
+        parts += [self.residuals] if self.scored else []
+        parts += [self.vpc, self.events, self.levels]
         sections = [part() for part in [*parts, self.effects, self.likelihood, self.convergence]]
         tables = {"estimates": fit.table.rename_axis("parameter"), "individuals": fit.individuals}
         scope = f"The plots and predictions are of {len(self.shown):,} subjects, drawn at random."
@@ -118,7 +128,7 @@ class _Report:
     def data(self) -> Section:
         painters = [
             partial(painting.series, table=self._of(self.seen, name), time=self.time, output=name)
-            for name in self.outputs
+            for name in self.measured
         ]
         caption = f"A line joins a subject's measurements.{self._censoring()}"
         return Section("Data", [_picture(painters, 2, 3.4, caption)])
@@ -160,9 +170,9 @@ class _Report:
 
     def residuals(self) -> Section:
         pictures, rows = [], [["output", "kind", "mean", "SD", "lag-1 correlation"]]
-        for name in self.outputs:
+        for name in self.scored:
             table, painters = self._of(self.table, name), list[Painter]()
-            for kind in "residual", "npde":
+            for kind in ["residual", "npde"][: 1 + (name in self.outputs)]:
                 scores = table[kind].to_numpy()
                 scatter = partial(
                     painting.scatter_of, scores=scores, kind=kind, censored=table.get("censored", 0)
@@ -187,12 +197,19 @@ class _Report:
                 "both are standard normal, with no trend (orange). Autocorrelation beyond the grey "
                 "band suggests system noise."
             )
+            if name not in self.outputs:
+                caption = (
+                    f"{name}: residuals of the time since the last row. If the model is right, "
+                    "they are standard normal. Against the time of an event they always rise."
+                )
             pictures.append(_picture(painters, 4, 2.4, caption))
         return Section("Residuals", pictures, rows)
 
-    def vpc(self) -> Section:
+    def vpc(self) -> Section | None:
         """With doses, subjects differ by design, so the check is also shown corrected for that."""
         records = self.scene.problem.binding.records
+        if not (outputs := [name for name in self.outputs if not self.families[name].n_levels]):
+            return None
         kinds = [("time", False)]
         if records.is_dose.any() and (self.table["population"] >= 0).all():
             is_repeated = self.scene.timeline.doses_before().max() > 1
@@ -208,7 +225,7 @@ class _Report:
                 x_name=checks.axis_name(self.fit, x),
                 y_name=name + ", prediction-corrected" * corrected,
             )
-            for name in self.outputs
+            for name in outputs
             for table, (x, corrected) in zip(tables, kinds)
         ]
         caption = (
@@ -221,6 +238,46 @@ class _Report:
                 "so it is no evidence that the model fits."
             )
         return Section("Predictive check", [_picture(painters, 2, 3.6, caption)])
+
+    def _numbered(self, is_wanted: Callable[[Family], object]) -> list[tuple[int, str]]:
+        outputs = enumerate(self.scene.outputs)
+        return [(k, x.name) for k, x in outputs if x.name in self.families and is_wanted(x.family)]
+
+    def events(self) -> Section | None:
+        paint = partial(painting.against_band, x_name="time at risk", is_stepped=True)
+        painters = [
+            partial(
+                paint,
+                table=outcomes.survival_check(self.scene, k, 200),
+                y_name=f"share free of {name}",
+            )
+            for k, name in self._numbered(lambda family: family.most_events)
+        ]
+        caption = (
+            "The Kaplan-Meier curve of the time to a first event (black) should lie mostly "
+            "within the band, which holds 95% of the same in 200 simulated studies. An event "
+            "that is known only to an interval counts at its middle."
+        )
+        return Section("Events", [_picture(painters, 2, 3.6, caption)]) if painters else None
+
+    def levels(self) -> Section | None:
+        pictures = []
+        for k, name in self._numbered(lambda family: family.n_levels):
+            painters = [
+                partial(
+                    painting.against_band,
+                    table=rows,
+                    x_name=self.time,
+                    y_name=f"share with {name} = {level}",
+                )
+                for level, rows in outcomes.level_shares(self.scene, k, 500).groupby("level")
+            ]
+            caption = (
+                f"The share of each level of {name} (black) should lie mostly within the band, "
+                "which holds 95% of the same in 500 simulated studies."
+            )
+            pictures.append(_picture(painters, 3, 2.4, caption))
+        return Section("Levels over time", pictures) if pictures else None
 
     def effects(self) -> Section | None:
         scores, shrunk = standardised(self.fit).iloc[self.shown], shrinkage(self.fit)

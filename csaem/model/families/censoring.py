@@ -5,7 +5,7 @@ import math
 from ..equations import Output
 from ..symbolic.expressions import Expr
 from .distributions import or_zero
-from .measurements import Moments
+from .family import Moments
 
 OPEN_END = 1e200  # stands for a bound at infinity
 _FAR = 1e100
@@ -32,11 +32,14 @@ def _log_between(lower: tuple[Expr, Expr], upper: tuple[Expr, Expr]) -> Expr:
 def log_probability(output: Output) -> Expr:
     # A mean of minus infinity, as the log of 0 is, must stay between the open ends.
     args = [_clipped(or_zero(x)) for x in output.args]
+    assert output.family.log_tails
     return _log_between(*(output.family.log_tails(bound, *args) for bound in _bounds(output)))
 
 
 def chances(output: Output, args: list[Expr]) -> list[Expr]:
-    """Of a value below the measurement, and of one above it."""
+    """Of a value below the measurement, and of one above it; NaN if the family cannot tell."""
+    if not output.family.log_tails:
+        return [args[0].graph.constant(math.nan)] * 2
     y = args[0].graph.input("measured")
     lower, upper = _bounds(output) if output.is_censored else (y - output.family.is_count, y)
     args = [_clipped(or_zero(x)) for x in args]

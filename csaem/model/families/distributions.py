@@ -1,4 +1,4 @@
-"""The distributions of effects and starts. Each is a normal one in disguise."""
+"""The distributions of effects and starts. A continuous one is a function of a normal."""
 
 import math
 from collections.abc import Callable
@@ -13,6 +13,7 @@ EFFECTS: dict[str, Callable[[Expr], Expr]] = {
     "LogitNormal": expit,
 }
 STARTS = {name: EFFECTS[name] for name in ("Normal", "LogNormal")}
+DISCRETE, STATIONARY = ("Bernoulli", "Categorical"), "Stationary"
 SOLVER_ERROR = 1e-5  # by which a computed value may pass the end of its range
 
 

@@ -1,110 +1,18 @@
 """The distributions of measurements. A new one is one more entry in MEASUREMENTS."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import replace
 
 import numpy as np
 
 from ...runtime.arrays import Floats, Mask
-from ..symbolic.expressions import Expr, Graph, evaluate
-from .distributions import as_scale, within
+from ..symbolic.expressions import Expr
+from .angles import PROJECTED_NORMAL
+from .events import EVENT, EVENTS
+from .family import CHANCE, NOT_NEGATIVE, Family, Moments
+from .levels import CATEGORICAL, ORDINAL
 
 AS_GOOD_AS_INFINITE = 1e7  # degrees of freedom, or size: beyond it, rounding swamps the density
-
-
-class Moments(NamedTuple):
-    """The Gaussian pseudo-observation for this measurement, as the twisted proposal uses it."""
-
-    mean: Expr
-    variance: Expr
-    link_slope: Expr | None = None  # of a count's mean, against its log or logit
-
-
-@dataclass(frozen=True)
-class Family:
-    """The functions take the measurement, after `transform`, and then the arguments."""
-
-    name: str
-    arguments: tuple[str, ...]
-    log_density: Callable[..., Expr]
-    moments: Callable[..., Moments]
-    log_tails: Callable[..., tuple[Expr, Expr]]  # at or below the measurement, and above it
-    draw: Callable[..., Floats]  # from a generator and the arguments, on the data's scale
-    support: str = "finite"
-    admits: Callable[[Floats], Mask] = np.isfinite
-    is_normal: bool = False
-    is_count: bool = False
-    transform: Callable[[Floats], Floats] = np.asarray
-    restore: Callable[[Floats], Floats] = np.asarray  # undoes it
-    log_slope: Callable[[Floats], Floats] = np.zeros_like  # of the transform
-
-    def checked(self, args: list[Expr]) -> list[Expr]:
-        """The arguments, with NaN where one that must be positive is not."""
-        pairs = zip(self.arguments, args)
-        return [as_scale(x, may_be_zero=False) if name in POSITIVE else x for name, x in pairs]
-
-    def range_of(self, argument: str) -> tuple[float, float] | None:
-        return COUNT_RANGES.get(argument) if self.is_count else None
-
-    def in_range(self, args: list[Expr], noisy: list[Expr]) -> list[Expr]:
-        """NaN for an argument that is out of its range. One that follows a noisy state is cut to
-        the range instead, since normal noise reaches any value now and then."""
-        return [
-            within(x, *ends) if (ends := self.range_of(name)) and not x.uses(noisy) else x
-            for name, x in zip(self.arguments, args)
-        ]
-
-    # What follows takes arguments[..., 3], as the engine gives them.
-
-    def centre(self, arguments: Floats) -> Floats:
-        """The mean, or where that is of the log, the median."""
-        mean = self._computed(lambda *xs: self.moments(*xs).mean, np.zeros(()), arguments)
-        return self.restore(mean)
-
-    def sample(self, generator: np.random.Generator, arguments: Floats) -> Floats:
-        """NaN where an argument is not defined."""
-        given = arguments[..., : len(self.arguments)]
-        values, is_defined = np.full(given.shape[:-1], np.nan), ~np.isnan(given).any(axis=-1)
-        with np.errstate(all="ignore"):
-            values[is_defined] = self.draw(generator, *given[is_defined].T)
-        return values
-
-    def sample_between(
-        self, generator: np.random.Generator, arguments: Floats, lower: Floats, upper: Floats
-    ) -> Floats:
-        """Above `lower` and at most `upper`, which are transformed; by bisection on the thinner
-        tail."""
-
-        def tails(y: Floats) -> list[Floats]:
-            return [
-                self._computed(lambda *xs, k=k: self.log_tails(*xs)[k], y, arguments)
-                for k in (0, 1)
-            ]
-
-        share = generator.random(len(lower))
-        aims = [
-            np.logaddexp(a + np.log1p(-share), b + np.log(share))
-            for a, b in zip(tails(lower), tails(upper))
-        ]
-        for _ in range(70):
-            middle = np.sinh((np.arcsinh(lower) + np.arcsinh(upper)) / 2)
-            below, above = tails(np.floor(middle) if self.is_count else middle)
-            is_high = np.where(aims[0] < aims[1], below >= aims[0], above <= aims[1])
-            lower, upper = np.where(is_high, lower, middle), np.where(is_high, middle, upper)
-        return self.restore(np.round(upper) if self.is_count else upper)
-
-    def _computed(self, formula: Callable[..., Expr], y: Floats, arguments: Floats) -> Floats:
-        graph = Graph()
-        symbols = [graph.input("argument", k) for k in range(1 + len(self.arguments))]
-        values = dict(zip(symbols, [y, *np.moveaxis(arguments, -1, 0)]))
-        return np.asarray(evaluate(formula(*symbols), values), np.float64)
-
-
-SDS = ("sd", "scale")
-POSITIVE = (*SDS, "df", "size")
-COUNT_RANGES = {"p": (0.0, 1.0), "mean": (0.0, math.inf)}
 
 
 def _times_log(count: Expr, x: Expr) -> Expr:
@@ -194,6 +102,49 @@ def _binomial_tails(y: Expr, n: Expr, p: Expr) -> tuple[Expr, Expr]:
     return _beta_tails(p, 1 - p, _next_count(y), n - y.then("max", -1))
 
 
+def _gamma(y: Expr, shape: Expr, rate: Expr) -> Expr:
+    return shape * rate.then("log") - shape.then("lgamma") + (shape - 1) * y.then("log") - rate * y
+
+
+def _gamma_tails(y: Expr, shape: Expr, rate: Expr) -> tuple[Expr, Expr]:
+    x = y * rate
+    return x.then("log_gamma_tail", shape, 0), x.then("log_gamma_tail", shape, 1)
+
+
+def _beta(y: Expr, a: Expr, b: Expr) -> Expr:
+    constant = (a + b).then("lgamma") - a.then("lgamma") - b.then("lgamma")
+    return constant + (a - 1) * y.then("log") + (b - 1) * (1 - y).then("log")
+
+
+def _beta_moments(y: Expr, a: Expr, b: Expr) -> Moments:
+    mean = a / (a + b)
+    return Moments(mean, mean * (1 - mean) / (a + b + 1))
+
+
+def _draw_beta(generator: np.random.Generator, a: Floats, b: Floats) -> Floats:
+    return generator.beta(a, b).clip(np.finfo(float).tiny, 1 - np.finfo(float).epsneg)
+
+
+def _laplace(y: Expr, location: Expr, scale: Expr) -> Expr:
+    return -((y - location).then("abs") / scale + (scale * 2).then("log"))
+
+
+def _laplace_moments(y: Expr, location: Expr, scale: Expr) -> Moments:
+    """The pull is the same from any distance."""
+    residual = y - location
+    return Moments(location, scale * (residual * residual + scale * scale).then("sqrt"))
+
+
+def _laplace_tails(y: Expr, location: Expr, scale: Expr) -> tuple[Expr, Expr]:
+    far = -((y - location).then("abs") / scale + math.log(2))
+    near, is_low = (-far.then("exp")).then("log1p"), y.then("lt", location)
+    return is_low.then("where", far, near), is_low.then("where", near, far)
+
+
+def _own_density(y: Expr, value: Expr) -> Expr:
+    return value
+
+
 def _is_count(y: Floats) -> Mask:
     return (y >= 0) & (y == np.floor(y))
 
@@ -234,6 +185,16 @@ def normal_by_log(name: str, sign: int) -> Family:
     )
 
 
+OWN_DENSITY = Family(
+    "LogDensity",
+    ("expression",),
+    _own_density,
+    moments=None,
+    log_tails=None,
+    draw=None,
+    stabilised=_own_density,  # which gives the outer product of the scores
+    can_be_censored=False,
+)
 _OTHERS = [
     normal_by_log("LogNormal", 1),
     Family(
@@ -254,6 +215,7 @@ _OTHERS = [
         _COUNT,
         _is_count,
         is_count=True,
+        ranges={"mean": NOT_NEGATIVE},
     ),
     Family(
         "NegativeBinomial",
@@ -265,6 +227,7 @@ _OTHERS = [
         _COUNT,
         _is_count,
         is_count=True,
+        ranges={"mean": NOT_NEGATIVE},
     ),
     Family(
         "Bernoulli",
@@ -276,6 +239,7 @@ _OTHERS = [
         "0 or 1",
         lambda y: (y == 0) | (y == 1),
         is_count=True,
+        ranges={"p": CHANCE},
     ),
     Family(
         "Binomial",
@@ -287,6 +251,43 @@ _OTHERS = [
         _COUNT,
         _is_count,
         is_count=True,
+        ranges={"p": CHANCE},
     ),
+    Family(
+        "Gamma",
+        ("shape", "rate"),
+        _gamma,
+        lambda y, shape, rate: Moments(shape / rate, shape / (rate * rate)),
+        _gamma_tails,
+        lambda generator, shape, rate: np.maximum(
+            generator.gamma(shape) / rate, np.finfo(float).tiny
+        ),
+        "positive",
+        lambda y: y > 0,
+    ),
+    Family(
+        "Beta",
+        ("a", "b"),
+        _beta,
+        _beta_moments,
+        lambda y, a, b: _beta_tails(y, 1 - y, a, b)[::-1],
+        _draw_beta,
+        "strictly between 0 and 1",
+        lambda y: (y > 0) & (y < 1),
+    ),
+    Family(
+        "Laplace",
+        ("location", "scale"),
+        _laplace,
+        _laplace_moments,
+        _laplace_tails,
+        lambda generator, location, scale: generator.laplace(location, scale),
+    ),
+    ORDINAL,
+    CATEGORICAL,
+    PROJECTED_NORMAL,
+    EVENT,
+    EVENTS,
+    OWN_DENSITY,
 ]
 MEASUREMENTS = {family.name: family for family in [NORMAL, *_OTHERS]}

@@ -53,6 +53,22 @@ LAWS = {
     "HalfNormal": Law(
         "sd", "sd > 0", _positive, _above_zero, lambda s: s, lambda x, log, s: _bell(x / s)
     ),
+    "HalfCauchy": Law(
+        "scale",
+        "scale > 0",
+        _positive,
+        _above_zero,
+        lambda s: s,
+        lambda x, log, s: -log(x / s * (x / s) + 1),
+    ),
+    "StudentT": Law(
+        "df, location, scale",
+        "df > 0 and scale > 0",
+        lambda n, m, s: min(n, s) > 0,
+        lambda n, m, s: (-math.inf, math.inf),
+        lambda n, m, s: m,
+        lambda x, log, n, m, s: log(_bell((x - m) / s) * (-2 / n) + 1) * (-(n + 1) / 2),
+    ),
     "Uniform": Law(
         "lower, upper",
         "lower < upper",

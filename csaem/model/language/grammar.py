@@ -11,6 +11,21 @@ _PYTHON_WORDS = frozenset(
     {"import", "from", "def", "class", "return", "if", "else", "for", "while", "and", "or", "not"}
 )
 _ARITHMETIC = {"+": "add", "-": "sub", "*": "mul", "/": "div"}
+_LOOKING_BACK = ("previous", "tad", "dosed")
+# What other languages call our functions.
+_OTHER_NAMES = {
+    other: ours
+    for ours, others in {
+        "previous": "lag prev shift",
+        "log": "ln",
+        "where": "ifelse if",
+        "expit": "logistic sigmoid invlogit inv_logit plogis",
+        "normal_cdf": "pnorm phi normcdf ndtr",
+        "lgamma": "gammaln gamln loggamma",
+        "dosed": "podo",
+    }.items()
+    for other in others.split()
+}
 
 
 class Reader:
@@ -21,6 +36,7 @@ class Reader:
         self.position = 0
         self.graph = graph
         self.names: dict[str, int] = {}  # those read in expressions, with their lines
+        self.keywords: dict[str, Expr] = {}  # arguments that were given by name
 
     def peek(self, ahead: int = 0) -> Token:
         return self.tokens[min(self.position + ahead, len(self.tokens) - 1)]
@@ -57,11 +73,16 @@ class Reader:
             advice = " A product needs '*'."
         return self.fault(f"expected {wanted}, but found {found}.{advice}")
 
-    def arguments(self) -> list[Expr]:
+    def arguments(self, *keywords: str) -> list[Expr]:
         self.expect("(")
-        args = [] if self.peek().text == ")" else [self.expression()]
-        while self.accept(","):
+        args = [] if self.peek().text == ")" or self.peek(1).text == "=" else [self.expression()]
+        while self.accept(",") and self.peek(1).text != "=":
             args.append(self.expression())
+        if self.peek().kind == "name" and self.peek(1).text == "=" and (key := self.name()):
+            if key not in keywords:
+                raise self.fault(f"give the arguments in order, without '{key}='.")
+            self.expect("=")
+            self.keywords[key] = self.expression()
         self.expect(")")
         return args
 
@@ -129,9 +150,28 @@ class Reader:
         self.names.setdefault(name, token.line)
         return self.graph.input("name", name)
 
+    def _look_back(self, function: str) -> Expr:
+        """These take a name, not a value."""
+        graph = self.graph
+        self.expect("(")
+        name = self.name("an output's name" if function == "previous" else "a dosed state's name")
+        default = self.expression() if function == "previous" and self.accept(",") else graph.zero
+        self.expect(")")
+        if function == "tad":
+            return graph.input("time") - graph.input("dose time", name)
+        if function == "dosed":
+            return graph.input("dosed", name)
+        is_known, value = (graph.input("previous", name, part) for part in ("is known", "value"))
+        return is_known.then("where", value, default)
+
     def _call(self, name: str) -> Expr:
+        if name in _LOOKING_BACK:
+            return self._look_back(name)
         if name not in FUNCTIONS:
-            hint = suggestion(name, FUNCTIONS) or f" The functions are {listing(FUNCTIONS, 40)}."
+            known = [*FUNCTIONS, *_LOOKING_BACK]
+            meant = _OTHER_NAMES.get(name.casefold())
+            hint = f" Did you mean '{meant}'?" if meant else suggestion(name, known)
+            hint = hint or f" The functions are {listing(known, 50)}."
             raise self.fault(f"'{name}' is not a function of the model language.{hint}")
         function, args = FUNCTIONS[name], self.arguments()
         if len(args) < function.n_args or (len(args) > function.n_args and not function.takes_more):

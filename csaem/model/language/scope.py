@@ -9,7 +9,7 @@ from .statements import BROWNIAN, Statement
 from .tokens import fault
 
 _RESERVED = {"t": "time", "dt": "the step in time", "pi": "the number 3.14159..."}
-_DECLARING = ("parameter", "definition", "effect", "equation")
+_DECLARING = ("parameter", "definition", "effect", "group", "equation")
 
 
 def by_name(statements: Iterable[Statement], repeated: str) -> dict[str, Statement]:

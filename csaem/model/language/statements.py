@@ -1,13 +1,14 @@
 """Reads each statement of a model against the list of allowed forms."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
+from itertools import combinations
 from typing import Literal
 
 from ...runtime.errors import listing, suggestion
 from ..doses import OPTIONS
-from ..families.distributions import EFFECTS, STARTS
+from ..families.distributions import DISCRETE, EFFECTS, STARTS, STATIONARY
 from ..families.measurements import MEASUREMENTS
 from ..families.priors import LAWS
 from ..symbolic.expressions import Expr, Graph
@@ -16,7 +17,7 @@ from .tokens import tokenize
 
 Kind = Literal[
     "parameter", "definition", "effect", "corr", "equation", "start", "observe", "reset", "prior",
-    "dose",
+    "dose", "group",
 ]  # fmt: skip
 
 PARAMETER_FORMS = {
@@ -24,6 +25,7 @@ PARAMETER_FORMS = {
     "Positive": "Positive(start)",
     "Between": "Between(lower, upper, start)",
 }
+MOST_CORRELATED = 20
 BROWNIAN = re.compile(r"dW[0-9]*")
 
 
@@ -35,9 +37,10 @@ class Statement:
     name: str
     form: str
     args: list[Expr]
-    partner: str = ""  # a correlation's second effect, a reset's output, or the column after per
+    partner: str = ""  # a reset's output, or the column after per
     label: str | None = None  # a dose's cmt, or an output's dvid
-    keys: tuple[str, ...] = ()  # of a dose's options, whose values are `args`
+    keys: tuple[str, ...] = ()  # of a dose's options, whose values are `args`; or those correlated
+    first: int = 0  # the lowest level of a categorical distribution
     time: float | None = None  # a start's; None for each subject's first row
     power: float = 1  # of the parameter that a prior is on
     is_discrete: bool = False  # whether an equation gives the next value
@@ -46,13 +49,25 @@ class Statement:
 
 
 def parse(text: str, graph: Graph) -> list[Statement]:
-    statements = []
+    statements = list[Statement]()
     for tokens in tokenize(text):
         reader = Reader(tokens, graph)
         statement = _statement(reader)
         reader.expect("")
-        statements.append(replace(statement, line=tokens[0].line, names=reader.names))
+        first = reader.keywords.get("first", graph.zero).value
+        if first is None or not first.is_integer():
+            raise reader.fault("first= takes a whole number, as in first=1.")
+        statement = replace(statement, line=tokens[0].line, names=reader.names, first=int(first))
+        is_block = statement.kind == "corr" and not statement.args
+        statements += _every_correlation(statement, graph) if is_block else [statement]
     return statements
+
+
+def _every_correlation(block: Statement, graph: Graph) -> Iterator[Statement]:
+    for pair in combinations(block.keys, 2):
+        name, ends = "_".join(["corr", *pair]), [graph.constant(x) for x in (-1, 1, 0)]
+        yield Statement("parameter", name, "Between", ends, line=block.line)
+        yield replace(block, keys=pair, args=[graph.input("name", name)], names={name: block.line})
 
 
 def _statement(reader: Reader) -> Statement:
@@ -64,11 +79,18 @@ def _statement(reader: Reader) -> Statement:
     if reader.accept("("):
         return _start(reader, name)
     if reader.accept("~"):
-        form, args = _distribution(reader, EFFECTS, "an effect")
+        form, args = _distribution(reader, [*EFFECTS, *DISCRETE], "an effect")
         column = reader.name("a column's name") if reader.accept("per") else ""
         if column:
             reader.names.setdefault(column, reader.peek().line)
-        return Statement("effect", name, form, args, partner=column)
+        if column and form in DISCRETE:
+            raise reader.fault(
+                "a discrete effect is drawn once for each subject. Only a Normal, LogNormal or "
+                "LogitNormal one can be drawn 'per' occasion."
+            )
+        return Statement(
+            "group" if form in DISCRETE else "effect", name, form, args, partner=column
+        )
     if reader.peek().text == "/" and reader.peek(1).text == "dt":
         state = reader.peek(3).text if reader.peek(2).text == "(" else ""
         raise reader.fault(f"write the equation as '{name}{state} = (...)*dt'.")
@@ -169,25 +191,46 @@ def _distribution(reader: Reader, known: Collection[str], role: str) -> tuple[st
     if form in PARAMETER_FORMS:
         raise reader.fault(f"a parameter is declared with '=', as in k = {PARAMETER_FORMS[form]}.")
     if form not in known:
-        hint = suggestion(form, known) or f" There are {listing(known)}."
+        is_misplaced = form in (*MEASUREMENTS, *EFFECTS, STATIONARY)
+        hint = (
+            "" if is_misplaced else suggestion(form, known)
+        ) or f" There are {listing(known, 30)}."
         raise reader.fault(f"'{form}' is not a distribution for {role}.{hint}")
-    args = reader.arguments()
-    wanted = MEASUREMENTS[form].arguments if form in MEASUREMENTS else ("mean", "sd")
-    if len(args) != len(wanted):
-        cause = f"write {form}({', '.join(wanted)}); this has {len(args)} argument(s)."
+    family = MEASUREMENTS.get(form)
+    takes_more = bool(family and family.sized)
+    args = reader.arguments(*["first"] * takes_more)
+    wanted = family.written if family else () if form == STATIONARY else ("mean", "sd")
+    if len(args) < len(wanted) or (len(args) > len(wanted) and not takes_more):
+        cause = (
+            f"write {form}({', '.join([*wanted, *['...'] * takes_more])}); this has {len(args)} "
+            "argument(s)."
+        )
         raise reader.fault(cause)
     return form, args
 
 
 def _correlation(reader: Reader) -> Statement:
-    first = reader.name("an effect's name")
-    reader.expect(",")
-    second = reader.name("an effect's name")
+    names: list[str] = []
+    while not names or reader.accept(","):
+        names.append(reader.name("the name of an effect, a Brownian motion or a state"))
+        if reader.accept("("):  # a start, as in X(0)
+            reader.advance()
+            reader.expect(")")
     reader.expect(")")
-    reader.expect("=")
+    if not 2 <= len(set(names)) == len(names) <= MOST_CORRELATED:
+        raise reader.fault(
+            f"a correlation needs two different effects, and takes up to {MOST_CORRELATED}."
+        )
+    if not reader.accept("="):
+        return Statement("corr", "", "", [], keys=tuple(names))
+    if len(names) > 2:
+        raise reader.fault(
+            "a value is given to one pair at a time. Without '=', every correlation among these is "
+            "estimated."
+        )
     if reader.peek().text in PARAMETER_FORMS:
         raise reader.fault("declare the correlation on its own line, as rho = Between(-1, 1, 0).")
-    return Statement("corr", first, "", [reader.expression()], partner=second)
+    return Statement("corr", "", "", [reader.expression()], keys=tuple(names))
 
 
 def _start(reader: Reader, name: str) -> Statement:
@@ -198,11 +241,13 @@ def _start(reader: Reader, name: str) -> Statement:
             raise reader.fault(f"a start is written {name}(0), with any number, or {name}(first).")
     reader.expect(")")
     if reader.accept("~"):
-        return Statement("start", name, *_distribution(reader, STARTS, "a start"), time=time)
+        return Statement(
+            "start", name, *_distribution(reader, [*STARTS, STATIONARY], "a start"), time=time
+        )
     reader.expect("=")
     if reader.peek().text in PARAMETER_FORMS:
         raise reader.fault(f"declare the parameter on its own line, then write {name}(0) = name.")
-    if reader.peek().text in STARTS:
+    if reader.peek().text in (*STARTS, STATIONARY):
         raise reader.fault(f"a distribution follows '~': {name}(0) ~ ...")
     return Statement("start", name, "", [reader.expression()], time=time)
 
@@ -215,7 +260,7 @@ def _assignment(reader: Reader, name: str) -> Statement:
         if len(args) != PARAMETER_FORMS[form].count(",") + 1:
             raise reader.fault(f"write {name} = {PARAMETER_FORMS[form]}.")
         return Statement("parameter", name, form, args)
-    if is_call and form in EFFECTS:
+    if is_call and form in (*EFFECTS, *DISCRETE):
         raise reader.fault(f"a distribution follows '~': {name} ~ {form}(...).")
     may_be_meant = is_call and (form[:1].isupper() or form.title() in PARAMETER_FORMS)
     if may_be_meant and (hint := suggestion(form, PARAMETER_FORMS)):

@@ -1,6 +1,7 @@
 """Derivatives and factors of expressions."""
 
 import math
+from collections.abc import Callable
 
 from .expressions import Expr, nodes_of, rebuilt
 
@@ -12,6 +13,18 @@ def derivatives(roots: list[Expr], x: Expr) -> list[Expr]:
         if node.args and node.uses([x]):
             slopes[node] = _chain(node, [slopes.get(arg, zero) for arg in node.args])
     return [slopes.get(root, zero) for root in roots]
+
+
+def bottleneck(root: Expr, inputs: list[Expr]) -> Expr:
+    """The node nearest to the inputs through which all of their effect on the root passes."""
+    nodes = [node for node in nodes_of([root]) if node.uses(inputs)]
+    above: dict[Expr, set[Expr]] = {root: {root}}  # the nodes on every path down from the root
+    for node in reversed(nodes):
+        for arg in (arg for arg in node.args if arg.uses(inputs)):
+            passed = above[node] | {arg}
+            above[arg] = above.get(arg, passed) & passed
+    shared = set.intersection(*(above[x] for x in inputs if x in above))
+    return min(shared, key=lambda node: node.number)
 
 
 def jacobian(roots: list[Expr], inputs: list[Expr]) -> list[Expr]:
@@ -42,8 +55,16 @@ def _chain(node: Expr, slopes: list[Expr]) -> Expr:
     return da * _SLOPES[node.op](a, node)
 
 
+def _digamma(x: Expr) -> Expr:
+    """To nine digits: the asymptotic series, six further on."""
+    far = x + 6
+    square = 1 / (far * far)
+    series = square * (1 / 12 - square * (1 / 120 - square * (1 / 252 - square / 240)))
+    return far.then("log") - 0.5 / far - series - x.graph.total(1 / (x + k) for k in range(6))
+
+
 # From a function's argument and its value.
-_SLOPES = {
+_SLOPES: dict[str, Callable[[Expr, Expr], Expr]] = {
     "sqrt": lambda x, y: 0.5 / y,
     "abs": lambda x, y: 1 - x.then("lt", 0) * 2,
     "exp": lambda x, y: y,
@@ -59,6 +80,8 @@ _SLOPES = {
     "sinh": lambda x, y: x.then("cosh"),
     "cosh": lambda x, y: x.then("sinh"),
     "tanh": lambda x, y: 1 - y * y,
+    "lgamma": lambda x, y: _digamma(x),
+    "log_ndtr": lambda x, y: (x * x * -0.5 - y).then("exp") / math.sqrt(2 * math.pi),
     "erf": lambda x, y: (-x * x).then("exp") * (2 / math.sqrt(math.pi)),
 }
 

@@ -18,6 +18,18 @@ def expit(x: Expr) -> Expr:
     return 1 / ((-x).then("exp") + 1)
 
 
+def normal_cdf(x: Expr) -> Expr:
+    return x.then("log_ndtr").then("exp")
+
+
+def atan2(y: Expr, x: Expr) -> Expr:
+    """By the tangent of half the angle, in the form that does not cancel."""
+    length = (x * x + y * y).then("sqrt")
+    ahead, behind = ((a / b).then("atan") * 2 for a, b in ((y, length + x), (length - x, y)))
+    on_axis = x.then("lt", 0) * math.pi
+    return (-x).then("lt", 0).then("where", ahead, y.then("where", behind, on_axis))
+
+
 def _operation(op: str, n_args: int = 1) -> Function:
     return Function(lambda first, *others: first.then(op, *others), n_args)
 
@@ -26,7 +38,9 @@ def _extreme(op: str) -> Function:
     return Function(lambda *args: reduce(lambda a, b: a.then(op, b), args), 2, takes_more=True)
 
 
-_ON_THE_TAPE = "exp expm1 log log1p sqrt abs sin cos tan asin acos atan sinh cosh tanh erf floor"
+_ON_THE_TAPE = (
+    "exp expm1 log log1p sqrt abs sin cos tan asin acos atan sinh cosh tanh erf floor lgamma"
+)
 
 FUNCTIONS: dict[str, Function] = {
     **{op: _operation(op) for op in _ON_THE_TAPE.split()},
@@ -34,6 +48,8 @@ FUNCTIONS: dict[str, Function] = {
     "log2": Function(lambda x: x.then("log") / math.log(2), 1),
     "logit": Function(lambda p: (p / (1 - p)).then("log"), 1),
     "expit": Function(expit, 1),
+    "normal_cdf": Function(normal_cdf, 1),
+    "atan2": Function(atan2, 2),
     "ceil": Function(lambda x: -(-x).then("floor"), 1),
     "sign": Function(lambda x: (-x).then("lt", 0) - x.then("lt", 0), 1),
     "pow": _operation("pow", 2),

@@ -52,6 +52,7 @@ class Program:
     n_transit: int
     n_noises: int
     n_registers: int
+    most_arguments: int  # of any output's distribution
     motion: Motion
     steady: bool
     discrete: bool

@@ -1,0 +1,60 @@
+"""The chances of each subject's levels of the discrete effects, given its data."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import softmax
+
+from ..engine.draws import log_chances
+from ..engine.problem import Problem
+from ..likelihood.modes import possible_effects
+from ..likelihood.protocol import Order
+from ..likelihood.routing import exact_likelihood
+from ..likelihood.space import Space
+from ..runtime.arrays import Floats, Indices
+from ..runtime.seeds import Seed
+
+
+class Membership(NamedTuple):
+    chances: Floats  # [combinations][subjects]
+    deviates: Floats  # [subjects][effects], given the likeliest combination
+
+    @property
+    def likeliest(self) -> Indices:
+        return np.asarray(self.chances.argmax(axis=0))
+
+    def columns(self, problem: Problem) -> dict[str, Floats]:
+        """Each discrete effect's likeliest level, and the chance of each."""
+        columns, numbers = {}, np.arange(len(self.chances))
+        for group in problem.model.equations.groups:
+            digits = numbers // group.stride % len(group.levels)
+            chances = pd.DataFrame(self.chances).groupby(digits).sum().to_numpy()
+            columns[group.name] = chances.argmax(axis=0) + group.levels.start
+            columns |= {f"P({group.name}={level})": x for level, x in zip(group.levels, chances)}
+        return columns
+
+
+def membership(problem: Problem, theta: Floats, seed: Seed) -> Membership:
+    """The other effects are integrated out at each combination in turn."""
+    engine, is_held = problem.engine, np.ones(len(theta), dtype=bool)
+    levels, everyone = range(engine.events.n_levels), np.arange(engine.n_subjects)
+    guesses, possible = map(
+        np.array, zip(*(possible_effects(problem.at_level(k).engine, theta, seed) for k in levels))
+    )
+    values, deviates = np.full(possible.shape, -np.inf), guesses[:, :, 0].copy()
+    for level in (k for k in levels if possible[k].any()):
+        # A subject whose data rule this level out takes another, so that the rest can go on.
+        taken = np.where(possible[level], level, possible.argmax(axis=0))
+        known = problem.at_level(taken)
+        likelihood = exact_likelihood(known, Space(known, theta, ~is_held, is_held), seed, 1.0)
+        u = likelihood.space.start
+        plan = likelihood.first_plan(u, guesses[taken, everyone])
+        found = likelihood.evaluate(u, plan, Order.VALUE, np.zeros(0, dtype=bool))
+        if found.value > -np.inf:
+            plan = likelihood.conclude(u, found.plan, 3).plan
+            values[level] = np.where(possible[level], plan.by_subject, -np.inf)
+            deviates[level] = likelihood.individuals(plan)
+    unmeasured = log_chances(problem, theta, everyone, np.zeros_like(deviates[0])[:, None])[..., 0]
+    chances = softmax(np.where(problem.n_measurements > 0, values, unmeasured), axis=0)
+    return Membership(chances, deviates[chances.argmax(axis=0), everyone])

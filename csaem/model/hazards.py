@@ -1,0 +1,166 @@
+"""The integral of an event's hazard since its output's last row.
+
+It has a closed form where the hazard is a power of the time. Otherwise it is one more state, which
+returns to 0 after each of those rows. A hazard may be infinite at the start, so near there it is
+integrated as the power of the time that it locally is.
+"""
+
+import math
+from dataclasses import replace
+
+from .equations import Equations, Output, State
+from .families.distributions import within
+from .features import Features
+from .symbolic.calculus import derivatives, is_positive_by_form
+from .symbolic.expressions import Expr, affine, nodes_of, substitute
+
+LEAST_POWER = 1e-3  # of the integral
+
+
+def with_cumulative_hazards(
+    equations: Equations, states: list[State], features: Features
+) -> tuple[list[State], list[Output]]:
+    graph, states, outputs = equations.graph, list(states), list[Output]()
+    for output in equations.outputs:
+        if not output.family.most_events:
+            outputs.append(output)
+            continue
+        hazard, name = output.args[0], f"cumulative hazard of {output.name}"
+        power = _power(hazard, equations.time) if _is_steady(equations, hazard, features) else None
+        if power:
+            total = _integral(hazard, power + 1, graph.input("at risk since", output.name))
+        else:
+            total = graph.input("state", name)
+            states.append(
+                State(
+                    name,
+                    total,
+                    hazard,
+                    {},
+                    graph.zero,
+                    total,
+                    False,
+                    output.name,
+                    output.line,
+                    True,
+                )
+            )
+        outputs.append(replace(output, args=[hazard, total]))
+    return states, outputs
+
+
+def _is_steady(equations: Equations, hazard: Expr, features: Features) -> bool:
+    """Whether nothing in it but the time changes within a subject."""
+    redrawn = [e.deviate for e in equations.effects if e.per]
+    for label in (x.label for x in nodes_of([hazard]) if isinstance(x.label, tuple)):
+        is_fixed = label[0] in ("column", "level") and label[1] not in features.varying
+        if not is_fixed and label[0] not in ("parameter", "deviate", "combination", "time"):
+            return False
+    return not hazard.uses(redrawn)
+
+
+def _power(root: Expr, time: Expr) -> Expr | None:
+    """The q for which the root is in proportion to t^q, if there is one."""
+    graph, log_time = root.graph, time.then("log")
+    powers: dict[Expr, Expr] = {time: graph.one}
+    for node in nodes_of([root]):
+        if not node.uses([time]):
+            powers[node] = graph.zero
+            continue
+        match node.op, [powers.get(x) for x in node.args]:
+            case "mul" | "div", [Expr() as a, Expr() as b]:
+                powers[node] = a + b if node.op == "mul" else a - b
+            case "sqrt", [Expr() as a]:
+                powers[node] = a / 2
+            case "pow", [Expr() as a, _] if not node.args[1].uses([time]):
+                powers[node] = a * node.args[1]
+            case "exp", _:
+                free = graph.input("log time")
+                exponent = substitute([*node.args], {log_time: free})[0]
+                if not exponent.uses([time]) and (line := affine(exponent, [free])):
+                    powers[node] = line[0]
+    return powers.get(root)
+
+
+def _integral(hazard: Expr, power: Expr, since: Expr) -> Expr:
+    time = hazard.graph.input("time")
+    span = time - since
+    if power is not hazard.graph.one:
+        span = time * -(power * (since / time).then("log")).then("expm1") / power
+    return since.then("lt", time).then("where", _not_negative(hazard) * span, 0)
+
+
+def _not_negative(hazard: Expr) -> Expr:
+    return within(hazard, 0, math.inf).then("max", 0)
+
+
+def kept_in_range(equations: Equations, states: list[State], n_noisy: int) -> list[State]:
+    """A negative hazard makes the data impossible, unless it follows a noisy state: that is cut."""
+    pairs = zip(equations.parameter_symbols, equations.parameters)
+    positives = [symbol for symbol, parameter in pairs if parameter.lower >= 0]
+    return [
+        replace(s, drift=s.drift.then("max", 0) if k < n_noisy else _not_negative(s.drift))
+        if s.is_hazard and not is_positive_by_form(s.drift, positives)
+        else s
+        for k, s in enumerate(states)
+    ]
+
+
+def _singular_parts(state: State) -> list[Expr]:
+    clock = [state.symbol.graph.input("clock")]
+    return [
+        x
+        for x in (nodes_of([state.drift]) if state.is_hazard else ())
+        if (x.op in ("pow", "sqrt", "log") and x.args[0].uses(clock))
+        or (x.op == "div" and x.args[1].uses(clock))
+    ]
+
+
+def without_trends(state: State) -> State:
+    """For the search for pulses, which would take a hazard's start for one."""
+    graph, parts = state.symbol.graph, dict[Expr, Expr]()
+    clock = [graph.input("clock")]
+    for x in nodes_of([state.drift]) if state.is_hazard else ():
+        if x.op in ("exp", "pow", "sqrt", "log", "div"):
+            inner = x.args[x.op == "div"]
+            if inner.uses(clock) and affine(inner, clock):
+                parts[x] = x.args[0] if x.op == "div" else graph.one
+    return state.rewritten(lambda x: substitute([x], parts)[0]) if parts else state
+
+
+def _locally(state: State, age: Expr) -> tuple[Expr, Expr]:
+    """At this time after the start: the hazard, and the power of the age in its integral."""
+    graph = age.graph
+    clock, hazard = graph.input("clock"), state.drift
+    at = {clock: graph.input("risk start") + age}
+    hazard, slope = substitute([hazard, *derivatives([hazard], clock)], at)
+    return hazard, (hazard.then("where", age * slope / hazard, 0) + 1).then("max", LEAST_POWER)
+
+
+def for_a_solver(states: list[State]) -> tuple[list[State], list[Expr]]:
+    """Over a first instant, a hazard is held at its mean. Also returns when that ends."""
+    if not (singular := [s for s in states if _singular_parts(s)]):
+        return states, []
+    graph = states[0].symbol.graph
+    instant = graph.input("first instant")
+    end = graph.input("risk start") + instant
+
+    def held(s: State) -> State:
+        hazard, power = _locally(s, instant)
+        return replace(
+            s, drift=graph.input("time").then("lt", end).then("where", hazard / power, s.drift)
+        )
+
+    return [held(s) if s in singular else s for s in states], [end]
+
+
+def over_a_step(state: State, middle: Expr) -> State:
+    """With the hazard's mean over a step, at given states. It reads the clock only by `middle`."""
+    if not _singular_parts(state):
+        return state
+    graph = middle.graph
+    age = (middle - graph.input("risk start")).then("max", graph.input("first instant") / 1000)
+    hazard, power = _locally(state, age)
+    r = (graph.input("step") / (age * 2)).then("min", 1)
+    mean = ((r + 1).then("pow", power) - (1 - r).then("pow", power)) / (r * power * 2)
+    return replace(state, drift=hazard * r.then("lt", 1e-4).then("where", 1, mean))
