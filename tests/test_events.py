@@ -211,3 +211,29 @@ def test_kaplan_meier_agrees_with_scipy():
 def test_bad_events_are_named(text, table, message):
     with pytest.raises((csaem.DataError, csaem.ModelError), match=message):
         csaem.fit(written(text), table)
+
+
+def test_a_clock_that_each_event_resets():
+    model = written("dH = dt; reset H after e; observe e ~ Events(H)")
+    table = design(1, [1, 2, 5]).assign(e=[0, 1, 0])
+    assert_loglik(csaem.loglik(model, table), np.log(2) - 2 - 4.5)
+    with pytest.raises(csaem.ModelError, match="not simulated"):
+        csaem.simulate(model, table)
+
+
+def test_an_events_row_does_not_reset_a_count():
+    model = written("dH = dt; reset H after c; observe c ~ Normal(H, 0.01); observe e ~ Events(1)")
+    table = csaem.simulate(model, design(5, [3, 6]), seed=1)
+    exact = stats.norm.logpdf(table.c.dropna(), 3, 0.01).sum() - 30
+    assert_loglik(csaem.loglik(model, table), exact)
+
+
+def test_an_events_row_lies_on_the_line_of_a_covariate():
+    rows = csaem.read_data(design(20, [0, 10]).assign(W=lambda x: x.time), covariates="linear")
+    table = csaem.simulate(written("observe e ~ Event(0.1*W)"), rows, seed=1)
+    np.testing.assert_allclose(table.W, table.time)
+
+
+def test_a_hazard_whose_integral_is_a_log():
+    model = written("a = Real(-1); dX = 0*dt; X(1) = 0; observe e ~ Event(t^a)")
+    assert_loglik(csaem.loglik(model, design(1, [3]).assign(e=1)), -2 * np.log(3))

@@ -194,3 +194,26 @@ def test_further_priors(prior, law):
 def test_bad_input_is_named(text, message):
     with pytest.raises((csaem.DataError, csaem.ModelError), match=message):
         csaem.check(written(text), design(1, [1, 2]).assign(y=[1, 2]))
+
+
+def test_looking_back_leaves_the_covariates_alone():
+    table = csaem.read_data(design(1, [1, 2]).assign(W=[1, 10], y=[1, 12]), covariates="next")
+    found = csaem.loglik(written("dX = (W + previous(y))*dt; observe y ~ Normal(X, 1)"), table)
+    assert_loglik(found, 2 * stats.norm.logpdf(0))
+
+
+def test_an_added_steady_state_leaves_other_states_doses():
+    table = design(1, [0, 3, 5]).assign(
+        amt=[7, 1, 0], cmt=[1, 2, 1], ss=[0, 2, 0], ii=[0, 12, 0], y=[np.nan, np.nan, 12]
+    )
+    text = "dose A(cmt=1); dose B(cmt=2); dA = -A*dt; dB = -B*dt"
+    found = csaem.loglik(written(f"{text}; observe y ~ Normal(tad(A) + dosed(A), 1)"), table)
+    assert_loglik(found, stats.norm.logpdf(0))
+
+
+def test_the_time_after_dose_counts_from_the_start_until_a_late_first_dose():
+    table = design(1, [4, 5]).assign(amt=[1, 0], y=[np.nan, 8.5])
+    found = csaem.loglik(
+        written("dose A; A(0) = 0; dA = -A*dt; dX = tad*dt; observe y ~ Normal(X, 1)"), table
+    )
+    assert_loglik(found, stats.norm.logpdf(0))

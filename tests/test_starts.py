@@ -118,3 +118,22 @@ def test_a_reset_returns_to_the_stationary_law_and_time_stands_still_before_it()
 def test_bad_starts_are_named(text, message):
     with pytest.raises(csaem.ModelError, match=message):
         csaem.loglik(written(f"{text}; observe y ~ Normal(X, 1)"), ROWS)
+
+
+@pytest.mark.parametrize("slow", [0, 1])
+def test_the_burn_in_suits_the_slowest_group(slow):
+    text = (
+        f"g ~ Bernoulli(0.5); k = where(g == {slow}, 0.05, 5); dX = k*(10 - X - 1e-9*X^3)*dt + "
+        "0.1*dW"
+    )
+    model = written(f"{text}; X(0) ~ Stationary(); observe y ~ Normal(X, 0.3)")
+    exact = np.log(stats.norm.pdf(10.2, 10, np.sqrt(0.09 + 0.005 / np.array([0.05, 5]))).mean())
+    assert_loglik(csaem.loglik(model, design(1, [1]).assign(y=10.2), seed=1), exact, 0.005)
+
+
+def test_other_starts_still_read_the_first_row():
+    model = written(
+        "dX = -X*dt + dW; dB = 0*dt; X(0) ~ Stationary(); B(0) = amt; observe y ~ Normal(B, 1)"
+    )
+    table = design(1, [0, 1]).assign(amt=[3, 0], y=[np.nan, 3])
+    assert_loglik(csaem.loglik(model, table), stats.norm.logpdf(0))

@@ -36,6 +36,7 @@ class Timeline:
         self.is_run_in = self.gives_dose & (self.time < data.time[self.order])  # to a steady state
         self.burn_in_end, self.is_burn_in = schedule.burn_in_end, schedule.burn_in_end > self.time
         self.is_run_in |= self.is_burn_in
+        self.is_lead_in = schedule.is_lead_in
         self.has_times = schedule.is_asked is not None
         self.is_asked = self.is_own & False if schedule.is_asked is None else schedule.is_asked
         self.subject = data.subject_of_row[self.order]
@@ -47,6 +48,7 @@ class Timeline:
         is_fresh = self.is_first & (self.time == self.start_time[self.subject])
         is_idle = is_fresh & (schedule.reinit == Reinit.RESTART)
         self.reinit = np.where(is_idle, float(Reinit.CONTINUE), schedule.reinit)
+        self.begins_anew: Mask = np.isin(self.reinit, (Reinit.RESTART, Reinit.STEADY))
         self.gap = self._gaps()
         self.refuse(
             self.gap < 0,
@@ -87,7 +89,7 @@ class Timeline:
         """The value on the row of the last dose `among` some rows, or else of the start or the last
         reset."""
         is_dose = self.gives_dose | (self.is_own & self._records.is_endless[self.order])
-        return values[_latest((is_dose & among) | self.is_first | (self.reinit != Reinit.CONTINUE))]
+        return values[_latest((is_dose & among) | self.is_first | self.begins_anew)]
 
     def dose_times(self, among: Mask | bool = True) -> Floats:
         is_early = self.is_first & ~(self.gives_dose & among) & (self.reinit == Reinit.CONTINUE)
@@ -114,7 +116,7 @@ class Timeline:
         """A covariate that goes straight from each known value to the next, and its slope on
         leaving each row. No line is drawn across a reset or a steady state."""
         held, known = self.covariate(values, column), self.from_table(values)
-        epoch = np.cumsum(self.is_first | np.isin(self.reinit, (Reinit.RESTART, Reinit.STEADY)))
+        epoch = np.cumsum(self.is_first | self.begins_anew)
         points = pd.DataFrame(
             {"value": known, "time": np.where(np.isnan(known), np.nan, self.time)}
         )
@@ -136,7 +138,7 @@ class Timeline:
         """So far, for the row's subject."""
         source = self.order
         is_new = self._records.is_reset[source] & (np.diff(source, prepend=-1) != 0)
-        is_new &= np.isin(self.reinit, (Reinit.RESTART, Reinit.STEADY))
+        is_new &= self.begins_anew
         return self._total_by_subject(is_new & ~self.is_first)
 
     def first_at_its_time(self) -> Indices:

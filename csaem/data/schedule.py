@@ -43,6 +43,7 @@ class Schedule(NamedTuple):
     reinit: Floats
     is_own: Mask  # whether it is the table's
     gives_dose: Mask  # that of its source
+    is_lead_in: Mask  # whether it is at the start or in a burn-in, ahead of its source
     burn_in_end: Floats  # NO_BURN_IN, unless it is in one
     is_asked: Mask | None = None  # whether it is at one of the times asked for
 
@@ -111,7 +112,7 @@ def scheduled(
         _Rows(
             firsts[burnt],
             begins[burnt] - (ahead - 1) * burn_in_gap,
-            -1 - ahead.astype(float),
+            np.full(len(burnt), -2.0),
             burnt < 0,
             np.where(ahead > run_in, float(Reinit.RESTART), 0),
         ),
@@ -133,6 +134,7 @@ def scheduled(
             every.reinit,
             place >= 0,
             every.gives_dose,
+            place < 0,
             np.full(len(place), NO_BURN_IN),
         )
     is_repeat = np.arange(len(every.source)) >= len(every.source) - len(later)
@@ -147,9 +149,10 @@ def scheduled(
     before, after = np.maximum(n_passed - 1, source), np.minimum(n_passed, ends[epoch[source] - 1])
     looks_ahead = (time[after] == at) | (data.covariates == "next")
     donor = np.where(is_repeat[turn] | is_asked, np.where(looks_ahead, after, before), source)
-    donor += ~is_own & ~gives_dose & ~is_asked & np.append(holds_back, False)[source]
-    donor = np.where(rank <= -2, source, donor)
-    burn_in_end = np.where(rank < -2, begins[epoch[source] - 1], NO_BURN_IN)
+    is_lead_in = (rank < 0) & ~gives_dose
+    donor += ~(is_own | gives_dose | is_asked | is_lead_in) & np.append(holds_back, False)[source]
+    begin = begins[epoch[source] - 1]
+    burn_in_end = np.where(is_lead_in & (at < begin), begin, NO_BURN_IN)
     return Schedule(
         source,
         donor,
@@ -157,6 +160,7 @@ def scheduled(
         reinit,
         is_own,
         gives_dose,
+        is_lead_in,
         burn_in_end,
         None if times is None else is_asked,
     )

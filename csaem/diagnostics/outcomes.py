@@ -6,6 +6,7 @@ import pandas as pd
 from ..data.binding.outputs import Measured
 from ..data.binding.risk import risk_start
 from ..data.events import last_known
+from ..data.layout import Reinit
 from ..engine.event_times import increments
 from ..runtime.arrays import Floats, Mask
 from .checks import axis_values, bins_of, completed
@@ -45,7 +46,8 @@ def _first_events(scene: Scene, found: Measured) -> pd.DataFrame:
 def _ages(scene: Scene) -> Floats:
     """The time at risk so far."""
     timeline = scene.timeline
-    gaps = np.where(np.roll(timeline.is_run_in, 1) | timeline.is_run_in, 0, timeline.gap)
+    is_idle = np.roll(timeline.is_run_in, 1) | (timeline.reinit != Reinit.CONTINUE)
+    gaps = np.where(is_idle, 0, timeline.gap)
     return np.asarray(pd.Series(gaps).groupby(timeline.subject).cumsum())
 
 

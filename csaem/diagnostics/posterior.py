@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..engine.draws import chosen
+from ..engine.combinations import chosen
 from ..engine.engine import Engine
 from ..engine.problem import at_level
 from ..estimation.estimates import Estimates

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import logsumexp, ndtri, softmax
 
-from ..engine.draws import log_chances
+from ..engine.combinations import log_chances
 from ..engine.engine import Engine
 from ..engine.problem import Problem, at_level, with_events
 from ..engine.structs import Particles, Proposal

@@ -10,7 +10,8 @@ import pandas as pd
 from ..data.binding.roles import Binding, DataSource
 from ..data.events import of_subjects
 from ..data.schedule import Grid, Times
-from ..engine.draws import Drawn, drawn, drawn_levels, log_chances
+from ..engine.combinations import drawn_levels, log_chances
+from ..engine.draws import Drawn, drawn
 from ..engine.engine import Engine
 from ..engine.problem import Problem, at_level
 from ..engine.substeps import MODERATE, ROUGH, drawn_deviates, with_enough_steps, with_steps_like

@@ -1,17 +1,15 @@
-"""Simulated events: their times, from the cumulative hazard on a grid, and their rows."""
+"""Simulated events: their times, from the cumulative hazard on a grid."""
 
 import numpy as np
-import pandas as pd
 
 from ..data.binding.outputs import Measured
-from ..data.binding.risk import begins_anew, risk_start
-from ..runtime.arrays import Floats, Indices, Mask
+from ..data.binding.risk import risk_start
+from ..runtime.arrays import Floats, Indices
 from ..runtime.errors import DataError
 from ..runtime.seeds import Seed
 from .problem import Problem
 
 MOST_EVENTS = 5_000_000
-_OF_DOSES = ("amt", "evid", "rate", "dur", "addl", "ii", "ss")
 
 
 def increments(
@@ -22,7 +20,7 @@ def increments(
     timeline = problem.timeline
     is_fresh = np.roll(~np.isnan(timeline.from_table(found.values)), 1) | timeline.is_first
     steps = total - np.where(is_fresh[rows], 0, np.roll(total, 1, axis=-1))
-    return np.where(((timeline.gap > 0) & ~begins_anew(timeline))[rows], steps.clip(0), 0)
+    return np.where(((timeline.gap > 0) & ~timeline.begins_anew)[rows], steps.clip(0), 0)
 
 
 def event_times(
@@ -72,149 +70,3 @@ def _between(shares: Floats, early: Floats, late: Floats) -> Floats:
     change = (1 - late) / (early - late)
     places = np.where(shares < change * early, shares / early, 1 - (1 - shares) / late)
     return np.where((change >= 0) & (change <= 1) & np.isfinite(places), places, shares)
-
-
-class EventRows:
-    """Adds drawn events to a simulated table, whose rows are those of the design."""
-
-    def __init__(self, problem: Problem, table: pd.DataFrame, hidden: list[str]) -> None:
-        self._problem, self._table, self._hidden = problem, table, hidden
-        self._binding = binding = problem.binding
-        self._place = np.argsort(binding.order)  # of each row, once they are in order
-        self._subject, self._time = binding.data.subject_of_row, binding.data.time
-        self._measured = list(
-            dict.fromkeys(m.column or m.output.name for m in binding.measurements.by_output)
-        )
-
-    def table(self, arguments: Floats, seed: Seed, intervals: str | None) -> pd.DataFrame:
-        """`intervals` is the column that marks events known only to an interval, if any are to
-        be."""
-        problem, by_output = self._problem, self._binding.measurements.by_output
-        drawn = {
-            k: event_times(problem, found, arguments[:, k], seed.branch("events", k))
-            for k, found in enumerate(by_output)
-            if found.output.family.most_events
-        }
-        events = {k: self._placed(by_output[k], *at, intervals) for k, at in drawn.items()}
-        ends = self._ends([x for k, x in events.items() if self._is_terminal(by_output[k])])
-        table = self._table.copy()
-        is_kept = self._place <= ends["place"].to_numpy()[self._subject]
-        added = [
-            self._rows_of(by_output[k], x, ends, table, is_kept, intervals)
-            for k, x in events.items()
-        ]
-        keys = pd.DataFrame(
-            {"subject": self._subject, "place": self._place * 1.0, "time": self._time}
-        )[is_kept]
-        keys = pd.concat([keys, *(x[["subject", "place", "time"]] for x, _ in added)])
-        whole = pd.concat([table[is_kept], *(x for _, x in added if len(x))], ignore_index=True)
-        whole = whole.iloc[np.lexsort((keys["time"], keys["place"], keys["subject"]))].reset_index(
-            drop=True
-        )
-        whole.attrs = self._table.attrs
-        return whole
-
-    def _asked(self, found: Measured) -> Mask:
-        """The design's rows that say whether the event has happened."""
-        if found.has_value.any():
-            return found.has_value
-        return found.rows & (self._place == self._lasts()[self._subject])
-
-    def _lasts(self) -> Indices:
-        return np.cumsum(np.bincount(self._subject)) - 1
-
-    def _placed(
-        self, found: Measured, rows: Indices, times: Floats, intervals: str | None
-    ) -> pd.DataFrame:
-        """An event between two rows has a place halfway between theirs."""
-        timeline, order = self._problem.timeline, self._binding.order
-        place = (np.cumsum(timeline.is_own) - timeline.is_own)[rows] - 0.5
-        events = pd.DataFrame({"subject": timeline.subject[rows], "place": place, "time": times})
-        if not (intervals and (found.has_value & (self._binding.sides > 0)).any()):
-            return events
-        visits = np.flatnonzero(found.has_value[order])
-        seen = visits[np.searchsorted(visits, place).clip(max=len(visits) - 1)]
-        is_seen = (seen > place) & (self._subject[order[seen]] == events["subject"])
-        return events.assign(place=seen * 1.0, time=self._time[order[seen]])[
-            is_seen
-        ].drop_duplicates()
-
-    def _is_terminal(self, found: Measured) -> bool:
-        """An Event ends a subject's rows, unless the design shows that they go on."""
-        last_time = self._time[self._binding.order[self._lasts()]][self._subject]
-        return (
-            found.output.family.most_events == 1
-            and not ((found.values == 1) & (self._time < last_time)).any()
-        )
-
-    def _ends(self, terminal: list[pd.DataFrame]) -> pd.DataFrame:
-        """Each subject's place and time."""
-        lasts = self._lasts()
-        own = {
-            "subject": range(len(lasts)),
-            "place": lasts * 1.0,
-            "time": self._time[self._binding.order[lasts]],
-        }
-        ends = pd.concat([pd.DataFrame(own), *terminal]).sort_values(["subject", "place", "time"])
-        return ends.drop_duplicates("subject").reset_index(drop=True)
-
-    def _rows_of(
-        self,
-        found: Measured,
-        events: pd.DataFrame,
-        ends: pd.DataFrame,
-        table: pd.DataFrame,
-        is_kept: Mask,
-        intervals: str | None,
-    ) -> tuple[pd.DataFrame, pd.DataFrame]:
-        """Fills in the output on the table's own rows. Returns the new ones, after their places."""
-        order, column = self._binding.order, found.column or found.output.name
-        end = ends.iloc[events["subject"]].set_axis(events.index)
-        events = events[
-            (events["place"] < end["place"])
-            | ((events["place"] == end["place"]) & (events["time"] <= end["time"]))
-        ]
-        until, is_open = ends["place"].to_numpy().copy(), np.ones(len(ends), dtype=bool)
-        if found.output.family.most_events == 1:
-            until[events["subject"]], is_open[events["subject"]] = events["place"], False
-        is_asked = self._asked(found) & (self._place <= until[self._subject])
-        table.loc[is_asked, column] = 0.0
-        at_visits = order[events["place"][events["place"] % 1 == 0].astype(int)]
-        if intervals:
-            table.loc[pd.Index(at_visits), [column, intervals]] = 1.0
-        # Follow-up ends with a row that says so.
-        is_open[events["subject"][events["time"] == end["time"][events.index]]] = False
-        is_open[
-            self._subject[
-                is_asked & is_kept & (self._time == ends["time"].to_numpy()[self._subject])
-            ]
-        ] = False
-        closing = ends[is_open].assign(value=0.0, place=np.floor(ends["place"][is_open]) + 0.5)
-        new = pd.concat([events[events["place"] % 1 != 0].assign(value=1.0), closing])
-        return new, self._new_rows(found, new, intervals)
-
-    def _new_rows(self, found: Measured, new: pd.DataFrame, intervals: str | None) -> pd.DataFrame:
-        """With the covariates that are then in force, and the labels of the output's own rows."""
-        binding, data, table = self._binding, self._binding.data, self._table
-        subject, lasts = new["subject"].to_numpy(), self._lasts()
-        near = np.floor(new["place"].to_numpy()).astype(int) + (data.covariates == "next")
-        rows = table.iloc[
-            binding.order[near.clip(np.append(0, lasts + 1)[subject], lasts[subject])]
-        ].reset_index(drop=True)
-        for column in filter(
-            None,
-            [
-                *map(data.role, (*_OF_DOSES, "mdv")),
-                binding.records.amount_column,
-                intervals,
-                data.role("cens"),
-            ],
-        ):
-            if column not in binding.columns.values() or binding.records.is_dose.any():
-                rows[column] = 0
-        if (label := binding.measurements.label_column) and found.rows.any():
-            rows[label] = table[label].iloc[found.rows.argmax()]
-        rows[[*self._measured, *self._hidden]] = np.nan
-        rows[found.column or found.output.name] = new["value"].to_numpy()
-        rows[data.time_column] = new["time"].to_numpy()
-        return rows

@@ -12,6 +12,10 @@ from .problem import Problem
 
 def require_in_range(problem: Problem, theta: Floats, eta: Floats) -> None:
     """Names a lag, a duration, a probability or a count's mean that is out of its range."""
+    if (count := problem.engine.events.n_levels) > 1:
+        for level in range(count):
+            require_in_range(problem.at_level(level), theta, eta)
+        return
     system, timeline, binding = problem.system, problem.timeline, problem.binding
     states = problem.engine.simulate(theta, eta, 0, 0)[0]
     inputs = problem.inputs(theta, eta, np.arange(len(states)))

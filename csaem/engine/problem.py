@@ -69,7 +69,9 @@ class Problem:
             earliest,
             times,
             burn_in_gap=self._burn_in_gap(),
-            looks_back=any(inputs_of(system.dynamics, kind) for kind in ("latest", "dosed")),
+            looks_back=any(
+                inputs_of(system.dynamics, kind) for kind in ("latest", "dosed", "dose time")
+            ),
         )
         self.timeline = timeline = Timeline(
             binding.records, binding.order, schedule, start_time, binding.a_state
@@ -149,8 +151,12 @@ class Problem:
     def at_level(self, level: int | Indices) -> "Problem":
         """The same problem with the discrete effects known: one combination for all subjects, or
         one for each."""
+        return self.with_engine(at_level(self.engine, level))
+
+    def with_engine(self, engine: Engine) -> "Problem":
+        """One for the same rows."""
         twin = copy.copy(self)
-        twin.engine = at_level(self.engine, level)
+        twin.engine = engine
         return twin
 
     def with_mesh(self, mesh: Mesh | None) -> "Problem":
@@ -169,9 +175,7 @@ class Problem:
         return np.array([any(x.uses([s]) for x in noises) for s in symbols], dtype=bool)
 
     def _with_events(self, **changes: Any) -> "Problem":
-        twin = copy.copy(self)
-        twin.engine = with_events(self.engine, **changes)
-        return twin
+        return self.with_engine(with_events(self.engine, **changes))
 
     def theta(self, params: Values | None) -> Floats:
         """The declared values, with `params` written over them."""
@@ -196,7 +200,7 @@ class Problem:
         """All but the states, on these rows, which may have any shape."""
         subject, equations = self.timeline.subject[rows], self.model.equations
         values = dict(zip(equations.parameter_symbols, theta))
-        values |= {symbol: x[rows] for symbol, x in self._varying.items()}
+        values |= {x: self.engine.events.varying[rows, k] for k, x in enumerate(self.covariates[1])}
         values |= {
             x: self.engine.events.fixed[subject, k] for k, x in enumerate(self.covariates[0])
         }

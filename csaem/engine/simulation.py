@@ -10,13 +10,15 @@ from ..data.binding.outputs import Measured
 from ..data.binding.roles import Binding, DataSource
 from ..data.columns import ROLES, Choice, find_column, folded
 from ..data.schedule import Grid
+from ..model.language.tokens import fault
 from ..model.model import Model
 from ..model.parameters import Values
 from ..runtime.arrays import Floats, Mask
 from ..runtime.errors import DataError
 from ..runtime.seeds import Seed
-from .draws import drawn, drawn_levels
-from .event_times import EventRows
+from .combinations import drawn_levels
+from .draws import drawn, with_history
+from .event_rows import EventRows
 from .impossible import require_in_range
 from .limits import require_within_limits
 from .problem import Problem
@@ -67,6 +69,12 @@ def simulated(
     outputs = [found.output for found in binding.measurements.by_output]
     for output in (x for x in outputs if not (x.family.draw or x.family.most_events)):
         raise output.family.lacking("draws")
+    for state in binding.model.equations.reset_by_events:
+        cause = (
+            f"{state.name} is reset by each {state.reset_after}, but events are drawn after the "
+            "path, so this model can be fitted and not simulated."
+        )
+        raise fault(state.line, cause)
     has_events = any(output.family.most_events for output in outputs)
     size = np.clip(MOST_GRID_ROWS // len(binding.data.subjects), *GRID_SIZES)
     grid = Grid(int(size), is_whole=False) if has_events else None
@@ -84,6 +92,7 @@ def simulated(
     if np.isnan(arguments).any():
         require_within_limits(problem, theta, eta)
         require_in_range(problem, theta, eta)
+    problem = problem.with_engine(with_history(problem, problem.engine, values))
     columns = _measurements(binding, timeline.to_table(values))
     flags = _censor(binding, columns, is_wanted=censor)
     moving = []
@@ -99,7 +108,7 @@ def simulated(
 
 def _wanted(found: Measured) -> Mask:
     if found.output.family.most_events:
-        return found.rows & False
+        return np.zeros_like(found.rows)  # events get rows of their own
     return found.has_value if found.has_value.any() else found.rows
 
 

@@ -6,6 +6,10 @@ reason, so pulses are read off the equations beforehand. An ODE's solver needs t
 sub-steps are the fewest steps that it may take.
 """
 
+from collections.abc import Callable
+from functools import wraps
+from typing import Concatenate, ParamSpec
+
 import numpy as np
 
 from ..model.symbolic.expressions import nodes_of
@@ -14,7 +18,7 @@ from ..runtime import native
 from ..runtime.arrays import Floats
 from ..runtime.seeds import Seed
 from .limits import require_few_doses, require_within_limits
-from .problem import Problem
+from .problem import Problem, with_events
 from .pulses import pulse_widths
 from .run_in import with_enough_run_in
 from .stiffness import relaxations
@@ -34,6 +38,8 @@ LONGEST_GAP = 32  # in typical gaps; a longer one starts with no more steps than
 MOST_SUBSTEPS = 1_000_000
 STIFF = 4  # times the first steps
 STEP_OVERHEAD = 300  # in operations of the tape
+
+P = ParamSpec("P")
 
 
 def has_substeps(problem: Problem) -> bool:
@@ -59,6 +65,30 @@ def with_halved_steps(problem: Problem) -> Problem:
     return problem.with_substeps(2 * problem.engine.events.substeps)
 
 
+def _for_every_level(
+    refine: Callable[Concatenate[Problem, P], Problem],
+) -> Callable[Concatenate[Problem, P], Problem]:
+    """The likelihood sums over the discrete effects, so the steps must suit each combination."""
+
+    @wraps(refine)
+    def refined(problem: Problem, /, *args: P.args, **named: P.kwargs) -> Problem:
+        events = problem.engine.events
+        if events.n_levels == 1:
+            return refine(problem, *args, **named)
+        each = [refine(problem.at_level(k), *args, **named) for k in range(events.n_levels)]
+        best = max(each, key=lambda x: (x.system.is_implicit, x.run_in))
+        if best.run_in < (longest := max(x.run_in for x in each)):
+            best = best.with_run_in(longest)
+        steps = np.max([best.from_rows_of(x, x.engine.events.substeps) for x in each], axis=0)
+        best = best.with_substeps(steps)
+        return best.with_engine(
+            with_events(best.engine, fixed=events.fixed, n_levels=events.n_levels)
+        )
+
+    return refined
+
+
+@_for_every_level
 def with_time_resolved(problem: Problem, theta: Floats, eta: Floats, seed: Seed) -> Problem:
     """With the run-in that its steady states need, and steps that pass over no pulse or cycle."""
     eta = np.ascontiguousarray(eta)
@@ -69,6 +99,7 @@ def with_time_resolved(problem: Problem, theta: Floats, eta: Floats, seed: Seed)
         return longer if longer is problem else _with_pulses_resolved(longer, theta, eta)
 
 
+@_for_every_level
 def with_stiffness_resolved(
     problem: Problem,
     theta: Floats,
@@ -115,6 +146,7 @@ def drawn_deviates(problem: Problem, seed: Seed) -> Floats:
     return native.draw(seed.key("effects"), n * d, normal=True).reshape(n, d)
 
 
+@_for_every_level
 def with_enough_steps(
     problem: Problem,
     theta: Floats,
@@ -164,6 +196,7 @@ def _halving_error(problem: Problem, theta: Floats, eta: Floats, key: int) -> tu
     )
 
 
+@_for_every_level
 def with_stable_steps(problem: Problem, theta: Floats, eta: Floats, seed: Seed) -> Problem:
     """With its present steps, unless they are unstable at these values."""
     return _with_agreeing_paths(problem, theta, eta, STABLE, seed.key("steps"))[1]

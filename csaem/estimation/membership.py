@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from ..engine.draws import log_chances
+from ..engine.combinations import log_chances
 from ..engine.problem import Problem
 from ..likelihood.modes import possible_effects
 from ..likelihood.protocol import Order
@@ -26,10 +26,14 @@ class Membership(NamedTuple):
 
     def columns(self, problem: Problem) -> dict[str, Floats]:
         """Each discrete effect's likeliest level, and the chance of each."""
-        columns, numbers = {}, np.arange(len(self.chances))
+        columns = {}
         for group in problem.model.equations.groups:
-            digits = numbers // group.stride % len(group.levels)
-            chances = pd.DataFrame(self.chances).groupby(digits).sum().to_numpy()
+            chances = (
+                pd.DataFrame(self.chances)
+                .groupby(group.in_each(len(self.chances)))
+                .sum()
+                .to_numpy()
+            )
             columns[group.name] = chances.argmax(axis=0) + group.levels.start
             columns |= {f"P({group.name}={level})": x for level, x in zip(group.levels, chances)}
         return columns

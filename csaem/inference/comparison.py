@@ -10,7 +10,7 @@ import pandas as pd
 from scipy.special import chdtrc
 
 from ..data.binding.roles import Binding
-from ..engine.draws import log_chances
+from ..engine.combinations import log_chances
 from ..engine.problem import Problem
 from ..estimation.estimates import Estimates
 from ..estimation.loglik import Loglik, loglik

@@ -164,9 +164,9 @@ def _laplace(
     if (count := engine.events.n_levels) == 1:
         return engine.laplace(*given)
     each = (at_level(engine, level).laplace(*given, True) for level in range(count))
-    values, eta, root, scores, lower = (
-        np.nan_to_num(np.array(x), nan=0, posinf=0, neginf=-1e300) for x in zip(*each)
-    )
+    values, *rest = map(np.array, zip(*each))
+    values = np.nan_to_num(values, nan=-1e300, neginf=-1e300)
+    eta, root, scores, lower = (np.nan_to_num(x, posinf=0, neginf=0) for x in rest)
     total = logsumexp(values, axis=0)
     weights, best = np.exp(values - total), (values.argmax(axis=0), *np.indices(total.shape))
     scores, lower = (
@@ -177,7 +177,7 @@ def _laplace(
     complete = np.einsum("ksn,ksnpq->spq", weights, lower)
     complete += np.tril(complete, -1).swapaxes(1, 2)
     missing = np.einsum("ksn,ksnp,ksnq->spq", weights, scores - mean, scores - mean)
-    information = np.tril(_less(complete, missing))
+    information = np.tril(_positive_difference(complete, missing))
     return (
         np.where(total > -1e299, total, -np.inf),
         eta[best],
@@ -187,7 +187,7 @@ def _laplace(
     )
 
 
-def _less(complete: Floats, missing: Floats) -> Floats:
+def _positive_difference(complete: Floats, missing: Floats) -> Floats:
     """The difference of two stacks of matrices, kept positive definite."""
     complete, missing = (np.nan_to_num(x).clip(-1e150, 1e150) for x in (complete, missing))
     scale = np.sqrt(complete.diagonal(axis1=1, axis2=2).clip(1e-150))

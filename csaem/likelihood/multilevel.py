@@ -67,15 +67,15 @@ def by_gaussian_values(
     the rest. It must foresee the particles' rise."""
     problem, left = fine.problem, left_over(coarse.problem)
     values = [gaussian(coarse.problem), gaussian(problem)]
+    precise, rough = conclude(coarse.u, fine, 1), conclude(coarse.u, coarse, ROUGH_AIM)
+    rise, noise = float((values[1] - values[0]).sum()), np.hypot(precise.error, rough.error)
+    if not (miss := abs(precise.value - rough.value - rise)) <= CONTRADICTION * noise:
+        return None
     while not abs(last := (values[-1] - values[-2]).sum()) <= aim:
         problem = with_halved_steps(problem)
         if len(values) > MOST_HALVINGS or not (has_room(problem) and np.isfinite(last)):
             return None
         values.append(gaussian(problem))
-    precise, rough = conclude(coarse.u, fine, 1), conclude(coarse.u, coarse, ROUGH_AIM)
-    rise, noise = float((values[1] - values[0]).sum()), np.hypot(precise.error, rough.error)
-    if not (miss := abs(precise.value - rough.value - rise)) <= CONTRADICTION * noise:
-        return None
     check = coarse.steps._replace(
         verdict=Steps.SUFFICIENT,
         rise=rise,

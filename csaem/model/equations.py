@@ -129,6 +129,11 @@ class Equations:
         idle = [s for s in self._of_kind("definition") if s.name not in used]
         self.notes = [f"{s.name} (model line {s.line}) is defined but never used." for s in idle]
 
+    @property
+    def reset_by_events(self) -> list[State]:
+        events = [output.name for output in self.outputs if output.family.most_events]
+        return [state for state in self.states if state.reset_after in events]
+
     def is_spread(self, name: str) -> bool:
         """Whether a parameter is a factor of some system noise, or of an effect's SD."""
         spreads = [g for state in self.states for g in state.noise.values()]

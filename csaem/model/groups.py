@@ -4,11 +4,14 @@ likelihood over it."""
 import math
 from dataclasses import dataclass
 
+import numpy as np
+
+from ..runtime.arrays import Floats
 from .families.family import Family
 from .families.measurements import MEASUREMENTS
 from .language.statements import Statement
 from .language.tokens import fault
-from .symbolic.expressions import Expr
+from .symbolic.expressions import Expr, evaluate
 
 MOST_COMBINATIONS = 64
 
@@ -28,6 +31,11 @@ class Group:
         number, count = self.args[0].graph.input("combination") + 0.5, len(self.levels)
         digit = (number / self.stride).then("floor")
         return digit - (number / (self.stride * count)).then("floor") * count + self.levels.start
+
+    def in_each(self, count: int) -> Floats:
+        """Its level in each of so many combinations."""
+        numbers = {self.args[0].graph.input("combination"): np.arange(count, dtype=float)}
+        return np.asarray(evaluate(self.value, numbers), np.float64)
 
     @property
     def log_chance(self) -> Expr:

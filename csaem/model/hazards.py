@@ -35,14 +35,14 @@ def with_cumulative_hazards(
                 State(
                     name,
                     total,
-                    hazard,
-                    {},
-                    graph.zero,
-                    total,
-                    False,
-                    output.name,
-                    output.line,
-                    True,
+                    drift=hazard,
+                    noise={},
+                    start=graph.zero,
+                    value=total,
+                    is_discrete=False,
+                    reset_after=output.name,
+                    line=output.line,
+                    is_hazard=True,
                 )
             )
         outputs.append(replace(output, args=[hazard, total]))
@@ -86,7 +86,8 @@ def _integral(hazard: Expr, power: Expr, since: Expr) -> Expr:
     time = hazard.graph.input("time")
     span = time - since
     if power is not hazard.graph.one:
-        span = time * -(power * (since / time).then("log")).then("expm1") / power
+        log_ratio = (since / time).then("log")
+        span = -time * power.then("where", (power * log_ratio).then("expm1") / power, log_ratio)
     return since.then("lt", time).then("where", _not_negative(hazard) * span, 0)
 
 

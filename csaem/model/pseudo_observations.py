@@ -11,6 +11,7 @@ from .symbolic.calculus import bottleneck, by_reciprocals, derivatives, jacobian
 from .symbolic.expressions import Expr, affine, rewrite, substitute
 from .symbolic.program import Kind
 
+LEAST_EXPOSURE = 1 / 256  # a noisy hazard's mean before an event, over its value then
 LONGEST_PULL = 2.0  # how far a pseudo-observation may lie from the prediction, in its own SDs
 
 
@@ -89,8 +90,11 @@ def _by_density(output: Output, symbols: list[Expr], stabilised: Expr) -> Measur
         residual, variance = working_residual(y, args[1])
         slopes = [x * (variance / residual) for x in jacobian([density], symbols)]
         normal = [y - residual, variance.then("sqrt"), *slopes]
-        # A Gaussian filter may put the integral below 0, which must gain it nothing.
-        density = output.family.log_density(y, args[0], args[1].then("max", 0))
+        # A Gaussian filter may raise the hazard and leave its integral behind, even below 0. A true
+        # path hardly ever falls short of this floor, and then by little.
+        span = graph.input("time") - graph.input("at risk since", output.name)
+        least = (args[0] * span * LEAST_EXPOSURE).then("max", 0)
+        density = output.family.log_density(y, args[0], args[1].then("max", y.then("eq", 1).then("where", least, 0)))
         return Measurement(Kind.GENERAL, normal, [density], args)
     predictor, free = bottleneck(density, symbols), graph.input("predictor")
     (slope,) = derivatives([rewrite(density, {predictor: free}.get)], free)

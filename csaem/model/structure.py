@@ -327,7 +327,10 @@ def _system(
     starts = [affine(s.start, deviates) or [] for s in states]
     padding = [graph.zero] * (width - len(deviates))
     kept = [
-        1 - graph.input("row of", s.reset_after) if s.reset_after else graph.one for s in states
+        1 - graph.input("value of" if s.is_hazard else "row of", s.reset_after)
+        if s.reset_after
+        else graph.one
+        for s in states
     ]
     kept = [
         x * graph.input("is kept", s.name) if s.name in features.emptied else x

@@ -89,8 +89,8 @@ INLINE vd vlog(vd x) {
 }
 
 INLINE double log_add(double a, double b) {
-    double top = fmax(a, b);
-    return top > -INFINITY ? top + log1p(exp(fmin(a, b) - top)) : top;
+    if (!(a > -INFINITY && b > -INFINITY)) return a > -INFINITY ? a : b > -INFINITY ? b : -INFINITY;
+    return fmax(a, b) + log1p(exp(-fabs(a - b)));
 }
 
 /* For positive x: Stirling's series, eight further on if x is small. */

@@ -60,6 +60,9 @@ def _values(binding: Binding, timeline: Timeline, symbol: Expr) -> Floats | None
             binding.columns[name] == records.amount_column and records.is_dose.any()
         ):
             amounts = timeline.since_dose(timeline.of_doses(records.amount))
+            amounts = np.where(
+                timeline.is_lead_in, timeline.to_table(amounts)[timeline.order], amounts
+            )
             given = np.nan_to_num(data.numbers(binding.columns[name]))[timeline.order]
             return np.where(records.has_every_amount[timeline.order], given, amounts)
         case "column" | "slope" as kind, str(name) if name in binding.features.interpolated:
@@ -78,9 +81,9 @@ def _values(binding: Binding, timeline: Timeline, symbol: Expr) -> Floats | None
         case "occasion", str(name):
             return occasions(binding, timeline, name)
         case "row of", str(name):
-            found = binding.measurements.of(name)
-            rows = found.has_value if found.output.family.most_events else found.rows
-            return timeline.from_table(rows.astype(float), 0)
+            return timeline.from_table(binding.measurements.resetting(name).astype(float), 0)
+        case "value of", str(name):
+            return timeline.from_table(binding.measurements.of(name).has_value.astype(float), 0)
         case "bound", str(end) if binding.bounds:
             return getattr(binding.bounds, end)[timeline.order]
         case "dose", int(number), str(name):

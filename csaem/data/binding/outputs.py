@@ -56,6 +56,15 @@ class Measurements:
     def of(self, name: str) -> Measured:
         return next(found for found in self.by_output if found.output.name == name)
 
+    def resetting(self, name: str) -> Mask:
+        """The rows after which `reset ... after` this output acts. An event's own row is not one
+        on which another output went missing."""
+        found = self.of(name)
+        if found.output.family.most_events:
+            return found.values == 1
+        events = [m.values == 1 for m in self.by_output if m.output.family.most_events]
+        return found.rows & (found.has_value | ~np.any(events, axis=0))
+
     def _read(self, output: Output) -> Measured:
         data, records = self._data, self._records
         column = data.find([output.name]) or data.role("dv")

@@ -3,9 +3,8 @@
 import numpy as np
 
 from ...model.families.events import IN_INTERVAL
-from ...runtime.arrays import Floats, Mask
+from ...runtime.arrays import Floats
 from ..events import Timeline, last_known
-from ..layout import Reinit
 from .outputs import Measured
 from .roles import Binding
 
@@ -24,10 +23,6 @@ def first_instant(binding: Binding, timeline: Timeline) -> Floats:
     )
 
 
-def begins_anew(timeline: Timeline) -> Mask:
-    return np.isin(timeline.reinit, (Reinit.RESTART, Reinit.STEADY))
-
-
 def _time_of_restart(timeline: Timeline) -> Floats:
     """A run-in comes before the time that it leads up to."""
     return np.where(timeline.is_burn_in, timeline.burn_in_end, timeline.data.time[timeline.order])
@@ -37,7 +32,7 @@ def at_risk_since(binding: Binding, timeline: Timeline, found: Measured) -> Floa
     """The time of the output's last value before each row, or of the start or a reset."""
     marks = np.where(np.isnan(timeline.from_table(found.values)), np.nan, timeline.time)
     marks = np.where(timeline.is_first, risk_start(binding, timeline), np.roll(marks, 1))
-    marks = np.where(begins_anew(timeline), _time_of_restart(timeline), marks)
+    marks = np.where(timeline.begins_anew, _time_of_restart(timeline), marks)
     return last_known(marks, timeline.first_row, includes_own=True)
 
 
@@ -74,7 +69,7 @@ def coded_events(binding: Binding, timeline: Timeline, found: Measured, values: 
         np.cumsum(is_known)[first_row[timeline.subject + 1] - 1] - np.cumsum(is_known) + is_known
     )
     timeline.refuse(
-        begins_anew(timeline) & passed & (still_to_come > 0),
+        timeline.begins_anew & passed & (still_to_come > 0),
         f"this reset or steady state would lose the risk of {name} that has built up. Just before "
         f"it, add a row that says whether {name} has happened.",
     )

@@ -244,6 +244,8 @@ class _Report:
         return [(k, x.name) for k, x in outputs if x.name in self.families and is_wanted(x.family)]
 
     def events(self) -> Section | None:
+        if self.fit.model.equations.reset_by_events:  # which cannot be simulated
+            return None
         paint = partial(painting.against_band, x_name="time at risk", is_stepped=True)
         painters = [
             partial(
