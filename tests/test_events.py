@@ -39,12 +39,11 @@ def by_quadrature(hazard, table):
         for row in rows.itertuples():
             edges = np.unique(np.clip([before, 1, row.time], before, row.time))
             since += sum(integrate.quad(hazard, a, b, (x,))[0] for a, b in pairwise(edges))
-            before, x = row.time, row.x
             if row.e == 1 and getattr(row, "cens", 0):
                 total += np.log(-np.expm1(-since))
             elif row.e in (0, 1):
                 total += (np.log(hazard(row.time, x)) if row.e else 0) - since
-            since *= np.isnan(row.e)
+            before, x, since = row.time, row.x, since * np.isnan(row.e)
     return total
 
 
@@ -121,7 +120,9 @@ def test_events_known_only_to_an_interval():
     visits = design(800, [1, 2, 3, 4]).assign(e=0, cens=0)
     visits.loc[3, ["e", "cens"]] = 1
     model = written("k = Positive(0.3); p = Positive(0.7); observe e ~ Event(k*p*t^(p - 1))")
-    table = recovered(model, visits, censor=True).data.frame
+    table = (fit := recovered(model, visits, censor=True)).data.frame
+    curve = survival_check(Scene(fit), 0, 200)
+    assert curve.observed.between(curve.lower, curve.upper).mean() > 0.7
     assert set(table.time) == {1, 2, 3, 4} and (table.cens == table.e).all()
 
 
@@ -204,6 +205,11 @@ def test_kaplan_meier_agrees_with_scipy():
             ROWS.assign(evid=[0, 3, 0, 0, 0, 0, 0, 0]),
             "would lose the risk",
         ),
+        (
+            "observe e ~ Events(1); observe f ~ Event(1)",
+            ROWS.assign(f=[0] + [None] * 7),
+            "whether it had its f",
+        ),
         ("observe e ~ Events(-1)", ROWS, "cannot be -1"),
         ("next X = X; observe e ~ Events(1)", ROWS, "needs continuous time"),
     ],
@@ -237,3 +243,26 @@ def test_an_events_row_lies_on_the_line_of_a_covariate():
 def test_a_hazard_whose_integral_is_a_log():
     model = written("a = Real(-1); dX = 0*dt; X(1) = 0; observe e ~ Event(t^a)")
     assert_loglik(csaem.loglik(model, design(1, [3]).assign(e=1)), -2 * np.log(3))
+
+
+DOSED = design(1, [0, 5]).assign(amt=[2, 0], e=[np.nan, 1])
+
+
+@pytest.mark.parametrize("marker", ["", "dX = -X*dt + dW; observe y ~ Normal(X, 1)"])
+@pytest.mark.parametrize(
+    ("hazard", "columns", "exact"),
+    [
+        ("0.1*tad^-0.5", {"addl": [2, 0], "ii": [2, 0]}, np.log(0.1) - 0.2 * (1 + 2 * 2**0.5)),
+        ("where(t > 1, 0.1*(t - 1)^-0.5, 0)", {}, np.log(0.05) - 0.4),
+        (
+            "t^0.5*A",
+            {"ss": [1, 0], "ii": [50, 0]},
+            np.log(5**0.5 * 2) - 5 - np.pi**0.5 * special.gammainc(1.5, 5),
+        ),
+    ],
+)
+def test_hazards_that_are_singular_elsewhere(hazard, columns, exact, marker):
+    model = written(f"dose A; dA = -A*dt; observe e ~ Event({hazard}); {marker}")
+    table = DOSED.assign(y=[np.nan, 0], **columns)
+    rest = csaem.loglik(written(f"dose A; dA = -A*dt; {marker}"), table).value if marker else 0
+    assert_loglik(csaem.loglik(model, table, precision=10), exact + rest, 1e-3)

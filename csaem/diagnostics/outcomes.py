@@ -8,7 +8,7 @@ from ..data.binding.risk import risk_start
 from ..data.events import last_known
 from ..data.layout import Reinit
 from ..engine.event_times import increments
-from ..runtime.arrays import Floats, Mask
+from ..runtime.arrays import Floats, Indices, Mask
 from .checks import axis_values, bins_of, completed
 from .scene import Scene
 
@@ -78,13 +78,30 @@ def survival_check(scene: Scene, k: int, replicates: int) -> pd.DataFrame:
             drawn[:, subject] = _reached(
                 np.append(0, ages[own]), np.pad(running, ((0, 0), (1, 0))), mark
             )
-    ends = np.append(np.sort(times[~happened]), at[-1])
-    least = np.searchsorted(ends, times)
-    picks = seed.generator("ends").integers(least, len(ends), (replicates, len(times)))
-    followed, drawn = np.where(happened, ends[picks], times), drawn[:, seen["subject"]]
+    spare = np.flatnonzero(~happened)
+    spare = np.append(spare[np.argsort(times[spare])], times.argmax())
+    least = np.searchsorted(times[spare], times)
+    picks = seed.generator("ends").integers(least, len(spare), (replicates, len(times)))
+    alike = np.where(happened, spare[picks], np.arange(len(times)))
+    followed, drawn = times[alike], drawn[:, seen["subject"]]
+    if ((found.values == 1) & (scene.problem.binding.sides > 0)).any():
+        drawn = _between_visits(scene, found, seen["subject"].to_numpy()[alike], drawn)
     curves = [kaplan_meier(np.minimum(a, b), a <= b, at) for a, b in zip(drawn, followed)]
     bands = dict(zip(["simulated", "lower", "upper"], np.quantile(curves, BAND, axis=0)))
     return pd.DataFrame({"x": at, "observed": kaplan_meier(times, happened, at), **bands})
+
+
+def _between_visits(scene: Scene, found: Measured, subjects: Indices, times: Floats) -> Floats:
+    """The middle of the interval in which each time would have been seen, by these subjects'
+    rows."""
+    timeline = scene.timeline
+    is_visit = ~np.isnan(timeline.from_table(found.values))
+    ages, owners = _ages(scene)[is_visit], timeline.subject[is_visit]
+    span = 2 * ages.max() + 1
+    after = np.searchsorted(owners * span + ages, subjects * span + times.clip(max=span - 0.5))
+    is_seen = owners[after := after.clip(max=len(ages) - 1)] == subjects
+    before = np.where((after > 0) & (owners[after - 1] == subjects), ages[after - 1], 0)
+    return np.where(is_seen & (times <= ages[after]), (before + ages[after]) / 2, np.inf)
 
 
 def _reached(ages: Floats, running: Floats, marks: Floats) -> Floats:

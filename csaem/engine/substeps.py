@@ -36,6 +36,7 @@ STEPS_FOR_STABILITY = 2048  # for each row, on average
 PULSE_STEP, SOLVER_PULSE_STEP = 0.5, 3.0  # the longest, in a pulse's widths
 LONGEST_GAP = 32  # in typical gaps; a longer one starts with no more steps than this
 MOST_SUBSTEPS = 1_000_000
+HAZARD_SCALE = 0.25  # of a chance, against which its error is held
 STIFF = 4  # times the first steps
 STEP_OVERHEAD = 300  # in operations of the tape
 
@@ -238,7 +239,11 @@ def _distance(problem: Problem, coarse: Floats, fine: Floats) -> tuple[float, fl
     timeline = problem.timeline
     is_early = np.arange(len(fine)) - timeline.first_row[timeline.subject] < 20
     is_early &= problem.engine.events.gap > 0
+    is_hazard = np.array([state.is_hazard for state in problem.system.states])
     with np.errstate(all="ignore"):
+        # Its integral may grow without bound on a sound path, and counts only by the chance of
+        # none.
+        coarse, fine = (np.where(is_hazard, np.exp(-x.clip(0)), x) for x in (coarse, fine))
         gaps, moves = np.abs(coarse - fine), np.abs(np.diff(fine, axis=0, prepend=fine[:1]))
         moves[timeline.is_first] = np.abs(fine[timeline.is_first])
         # Steps that are unstable make both paths grow, but not alike.
@@ -248,6 +253,7 @@ def _distance(problem: Problem, coarse: Floats, fine: Floats) -> tuple[float, fl
         if not (counted := is_sound & is_early).any():
             return float(1 - is_sound.mean()), 0
         scale = moves[counted].mean(axis=0) + 1e-6 * np.abs(fine[counted]).mean(axis=0)
+        scale = np.where(is_hazard, HAZARD_SCALE, scale)
         typical = np.maximum(
             np.quantile(gaps[counted], 0.75, axis=0), gaps[counted].max(axis=0) / 50
         )

@@ -52,7 +52,10 @@ def integrate(
     squares: list[tuple[Indices, list[Floats]]] = []
     leans = [np.zeros(1)] * 3  # errors of grids may all go one way, so their sum counts too
     for subjects, level in _batches(levels, len(points.theta) * rules.replicates):
-        values, sums, sizes = _apply(engine, plan, rules.at(level, seed), points, subjects)
+        # In few dimensions Sobol points are so even that picking among them would be the main
+        # error.
+        own = points._replace(parents=None) if level >= rules.first_sampled > 0 else points
+        values, sums, sizes = _apply(engine, plan, rules.at(level, seed), own, subjects)
         if level < rules.first_sampled:
             estimate, moments[subjects], errors = (
                 values[0],
@@ -68,8 +71,8 @@ def integrate(
             estimate, count = _log_mean(values), len(values)
             errors = norm(np.expm1(values - estimate) / np.sqrt(count * (count - 1)))
             weights = np.exp(values[..., 0] - estimate[:, 0])
-            own = np.nansum(weights[..., None, None] * sums[:, 0], axis=0) / count
-            moments[subjects] += own - sums[:, 1].mean(axis=0)
+            mean = np.nansum(weights[..., None, None] * sums[:, 0], axis=0) / count
+            moments[subjects] += mean - sums[:, 1].mean(axis=0)
             efficiency[subjects] = (1 / sizes[:, 1]).sum(0) / np.nansum(weights**2 / sizes[:, 0], 0)
         by_subject[subjects] += estimate[:, 0]
         rises += (estimate - estimate[:, :1]).sum(axis=0)

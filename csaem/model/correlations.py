@@ -74,6 +74,9 @@ class Correlations:
             if rest is not graph.zero:
                 row[earlier] = rest / above[earlier]
         row[name] = (1 - graph.total(x * x for x in row.values())).then("sqrt")
+        if (own := row[name].value) is not None and not own > 0:
+            line = max(s.line for (later, _), s in self._pairs.items() if later == name)
+            raise fault(line, f"the correlations of {name} contradict those of the others.")
         return self._rows.setdefault(name, row)
 
     def _value(self, statement: Statement) -> Expr:

@@ -1,8 +1,8 @@
 """The integral of an event's hazard since its output's last row.
 
 It has a closed form where the hazard is a power of the time. Otherwise it is one more state, which
-returns to 0 after each of those rows. A hazard may be infinite at the start, so near there it is
-integrated as the power of the time that it locally is.
+returns to 0 after each of those rows. A hazard may be infinite at the start or at a dose, so near
+there it is integrated as the power of the time that it locally is.
 """
 
 import math
@@ -12,7 +12,7 @@ from .equations import Equations, Output, State
 from .families.distributions import within
 from .features import Features
 from .symbolic.calculus import derivatives, is_positive_by_form
-from .symbolic.expressions import Expr, affine, nodes_of, substitute
+from .symbolic.expressions import Expr, affine, inputs_of, nodes_of, substitute
 
 LEAST_POWER = 1e-3  # of the integral
 
@@ -45,8 +45,17 @@ def with_cumulative_hazards(
                     is_hazard=True,
                 )
             )
-        outputs.append(replace(output, args=[hazard, total]))
+        outputs.append(replace(output, args=[_just_before(hazard, features), total]))
     return states, outputs
+
+
+def _just_before(hazard: Expr, features: Features) -> Expr:
+    """An event meets the hazard that held on the way to it, whatever changes on its own row."""
+    stepwise = features.varying - features.interpolated
+    read = inputs_of([hazard], "column") | inputs_of([hazard], "level")
+    changing = [x for x, (name, *_) in read.items() if name in stepwise]
+    changing += [*inputs_of([hazard], "dose time"), *inputs_of([hazard], "dosed")]
+    return substitute([hazard], {x: x.graph.input("on the way", x) for x in changing})[0]
 
 
 def _is_steady(equations: Equations, hazard: Expr, features: Features) -> bool:
@@ -107,14 +116,15 @@ def kept_in_range(equations: Equations, states: list[State], n_noisy: int) -> li
     ]
 
 
-def _singular_parts(state: State) -> list[Expr]:
-    clock = [state.symbol.graph.input("clock")]
-    return [
-        x
-        for x in (nodes_of([state.drift]) if state.is_hazard else ())
-        if (x.op in ("pow", "sqrt", "log") and x.args[0].uses(clock))
-        or (x.op == "div" and x.args[1].uses(clock))
-    ]
+def _singular_times(state: State) -> list[Expr]:
+    """At which a root, a log or a divisor in a hazard reaches 0."""
+    clock, found = [state.symbol.graph.input("clock")], list[Expr]()
+    for x in nodes_of([state.drift]) if state.is_hazard else ():
+        if x.op in ("pow", "sqrt", "log", "div"):
+            inner = x.args[x.op == "div"]
+            if inner.uses(clock) and (line := affine(inner, clock)):
+                found.append(-line[1] / line[0])
+    return list(dict.fromkeys(found))
 
 
 def without_trends(state: State) -> State:
@@ -129,39 +139,52 @@ def without_trends(state: State) -> State:
     return state.rewritten(lambda x: substitute([x], parts)[0]) if parts else state
 
 
-def _locally(state: State, age: Expr) -> tuple[Expr, Expr]:
-    """At this time after the start: the hazard, and the power of the age in its integral."""
-    graph = age.graph
-    clock, hazard = graph.input("clock"), state.drift
-    at = {clock: graph.input("risk start") + age}
-    hazard, slope = substitute([hazard, *derivatives([hazard], clock)], at)
+def _locally(state: State, time: Expr, age: Expr) -> tuple[Expr, Expr]:
+    """At a time that is `age` after a singular one: the hazard, and the power of the age in its
+    integral."""
+    clock = age.graph.input("clock")
+    hazard, slope = substitute([state.drift, *derivatives([state.drift], clock)], {clock: time})
     return hazard, (hazard.then("where", age * slope / hazard, 0) + 1).then("max", LEAST_POWER)
 
 
+def _once_at_risk(state: State, time: Expr, hazard: Expr) -> State:
+    """In a run-in before the start, the hazard may not be defined."""
+    is_early = time.then("lt", time.graph.input("risk start"))
+    return replace(state, drift=is_early.then("where", 0, hazard))
+
+
 def for_a_solver(states: list[State]) -> tuple[list[State], list[Expr]]:
-    """Over a first instant, a hazard is held at its mean. Also returns when that ends."""
-    if not (singular := [s for s in states if _singular_parts(s)]):
-        return states, []
-    graph = states[0].symbol.graph
-    instant = graph.input("first instant")
-    end = graph.input("risk start") + instant
-
-    def held(s: State) -> State:
-        hazard, power = _locally(s, instant)
-        return replace(
-            s, drift=graph.input("time").then("lt", end).then("where", hazard / power, s.drift)
-        )
-
-    return [held(s) if s in singular else s for s in states], [end]
+    """For an instant after each singular time, a hazard is held at its mean. Also returns when
+    those instants begin and end."""
+    held, switches = list(states), list[Expr]()
+    for k, s in enumerate(states):
+        graph, drift = s.symbol.graph, s.drift
+        time, instant = graph.input("time"), graph.input("first instant")
+        clock = graph.input("clock")
+        drift = substitute(
+            [drift], {clock: clock.then("max", graph.input("risk start") + instant)}
+        )[0]
+        for begin in _singular_times(s):
+            hazard, power = _locally(s, end := begin + instant, instant)
+            drift = (begin.then("le", time) * time.then("lt", end)).then(
+                "where", hazard / power, drift
+            )
+            held[k] = _once_at_risk(s, time, drift)
+            switches += [begin, end]
+    return held, list(dict.fromkeys(switches))
 
 
 def over_a_step(state: State, middle: Expr) -> State:
     """With the hazard's mean over a step, at given states. It reads the clock only by `middle`."""
-    if not _singular_parts(state):
+    if not (times := _singular_times(state)):
         return state
     graph = middle.graph
-    age = (middle - graph.input("risk start")).then("max", graph.input("first instant") / 1000)
-    hazard, power = _locally(state, age)
+    age, least = graph.constant(1e30), graph.input("first instant") / 1000
+    for begin in times:
+        age = begin.then("le", middle).then("where", (middle - begin).then("min", age), age)
+    hazard, power = _locally(
+        state, middle + (least - age).then("max", 0), age := age.then("max", least)
+    )
     r = (graph.input("step") / (age * 2)).then("min", 1)
     mean = ((r + 1).then("pow", power) - (1 - r).then("pow", power)) / (r * power * 2)
-    return replace(state, drift=hazard * r.then("lt", 1e-4).then("where", 1, mean))
+    return _once_at_risk(state, middle, hazard * r.then("lt", 1e-4).then("where", 1, mean))

@@ -94,7 +94,9 @@ def _by_density(output: Output, symbols: list[Expr], stabilised: Expr) -> Measur
         # path hardly ever falls short of this floor, and then by little.
         span = graph.input("time") - graph.input("at risk since", output.name)
         least = (args[0] * span * LEAST_EXPOSURE).then("max", 0)
-        density = output.family.log_density(y, args[0], args[1].then("max", y.then("eq", 1).then("where", least, 0)))
+        density = output.family.log_density(
+            y, args[0], args[1].then("max", y.then("eq", 1).then("where", least, 0))
+        )
         return Measurement(Kind.GENERAL, normal, [density], args)
     predictor, free = bottleneck(density, symbols), graph.input("predictor")
     (slope,) = derivatives([rewrite(density, {predictor: free}.get)], free)

@@ -78,6 +78,10 @@ def _values(binding: Binding, timeline: Timeline, symbol: Expr) -> Floats | None
         case "as prescribed", Expr() as covariate:
             values = _values(binding, timeline, covariate)
             return None if values is None else timeline.to_table(values)[timeline.order]
+        case "on the way", Expr() as covariate:
+            values, first = _values(binding, timeline, covariate), timeline.first_at_its_time()
+            is_fresh = (timeline.is_first | timeline.begins_anew)[first]
+            return None if values is None else values[first - ~is_fresh]
         case "occasion", str(name):
             return occasions(binding, timeline, name)
         case "row of", str(name):
@@ -101,7 +105,8 @@ def _values(binding: Binding, timeline: Timeline, symbol: Expr) -> Floats | None
             taken = [binding.doses[k, "amount"] for k, line in lines if line.state == state]
             amounts = timeline.of_doses(np.max(taken, axis=0))
             if kind == "dosed":
-                return timeline.since_dose(amounts, amounts > 0)
+                at_once = pd.Series(amounts).groupby(timeline.first_at_its_time()).cumsum()
+                return timeline.since_dose(np.asarray(at_once, np.float64), amounts > 0)
             return timeline.dose_times(amounts > 0)
         case "previous" | "latest", str(name), _:
             values = timeline.from_table(binding.measurements.of(name).values)

@@ -45,6 +45,14 @@ def coded_events(binding: Binding, timeline: Timeline, found: Measured, values: 
             f"this subject has already had its {name}, and Event allows one. Leave "
             f"'{found.column}' empty on its other rows, or use Events for those that can recur.",
         )
+    events = [m.has_value for m in binding.measurements.by_output if m.output.family.most_events]
+    is_silent = np.bincount(timeline.subject, is_known)[timeline.subject] == 0
+    timeline.refuse(
+        is_silent & np.any(events, axis=0)[timeline.order] & (not binding.is_lenient),
+        f"this subject was followed for another event, but no row says whether it had its {name}. "
+        f"Give {name} a 0 where follow-up ends, as at a competing event; or at the start, if it "
+        "was never at risk.",
+    )
     start, since = risk_start(binding, timeline), at_risk_since(binding, timeline, found)
     timeline.refuse(
         is_known & (timeline.time < start),
