@@ -72,6 +72,12 @@ def test_a_block_of_correlations():
     [
         ("dX = (X - X^3 + 0.2)*dt + 0.8*dW", lambda x: (x**2 - x**4 / 2 + 0.4 * x) / 0.64, -4),
         ("dX = X*(1 - X/3)*dt + 0.5*X*dW", lambda x: stats.gamma.logpdf(x, 7, scale=3 / 8), 1e-3),
+        (
+            "next X ~ Normal(0.9*X + 0.2 - 1e-9*X^3, 0.3)",
+            lambda x: stats.norm.logpdf(x, 2, 0.3 / 0.19**0.5),
+            -4,
+        ),
+        ("dX = (2 - 2*X)*dt + dW", lambda x: stats.norm.logpdf(x, 1, 0.5), -4),
         ("dX = (2 - X)*dt + sqrt(X)*dW", lambda x: stats.gamma.logpdf(x, 4, scale=0.5), 1e-3),
         (
             "next X ~ Normal(0.9*X + 0.2, 0.3)",
@@ -97,8 +103,9 @@ def test_a_stationary_start_under_a_nonlinear_drift_is_recovered():
     recovered(written(text), design(40, [3, 3.5, 4, 5]))
 
 
-def test_a_reset_returns_to_the_stationary_law_and_time_stands_still_before_it():
-    model = written("dX = (t - X)*dt + dW; X(0) ~ Stationary(); observe y ~ Normal(X, 0.5)")
+@pytest.mark.parametrize("bend", ["", " - 1e-9*X^3"])
+def test_a_reset_returns_to_the_stationary_law_and_time_stands_still_before_it(bend):
+    model = written(f"dX = (t - X{bend})*dt + dW; X(0) ~ Stationary(); observe y ~ Normal(X, 0.5)")
     table = pd.DataFrame({"id": 1, "time": [0, 4, 4], "evid": [0, 3, 0], "y": [1, np.nan, 3]})
     assert_loglik(
         csaem.loglik(model, table), stats.norm.logpdf([1, 3], [0, 4], 0.75**0.5).sum(), 0.005
@@ -110,6 +117,7 @@ def test_a_reset_returns_to_the_stationary_law_and_time_stands_still_before_it()
     [
         ("dX = dW; X(0) ~ Stationary()", "no stationary law"),
         ("dX = 0.1*X*dt + dW; X(0) ~ Stationary()", "no stationary law"),
+        ("k = Real(0.1); dX = k*X*dt + dW; X(0) ~ Stationary()", "no stationary law"),
         ("dX = 0.1*X*dt + 0.2*X*dW; X(0) ~ Stationary()", "no stationary law"),
         ("dX = -X*dt + dW; dY = dt; X(0) ~ Stationary(); Y(0) = X", "whose own is stationary"),
         ("dX = dW; u ~ Normal(0, 1); corr(u, dW) = 0.1", "joins two effects"),
@@ -117,7 +125,9 @@ def test_a_reset_returns_to_the_stationary_law_and_time_stands_still_before_it()
 )
 def test_bad_starts_are_named(text, message):
     with pytest.raises(csaem.ModelError, match=message):
-        csaem.loglik(written(f"{text}; observe y ~ Normal(X, 1)"), ROWS)
+        csaem.fit(
+            model := written(f"{text}; observe y ~ Normal(X, 1)"), ROWS, fixed=model.parameters
+        )
 
 
 @pytest.mark.parametrize("slow", [0, 1])
@@ -133,7 +143,7 @@ def test_the_burn_in_suits_the_slowest_group(slow):
 
 def test_other_starts_still_read_the_first_row():
     model = written(
-        "dX = -X*dt + dW; dB = 0*dt; X(0) ~ Stationary(); B(0) = amt; observe y ~ Normal(B, 1)"
+        "dX = -X^3*dt + dW; dB = 0*dt; X(0) ~ Stationary(); B(0) = amt; observe y ~ Normal(B, 1)"
     )
     table = design(1, [0, 1]).assign(amt=[3, 0], y=[np.nan, 3])
     assert_loglik(csaem.loglik(model, table), stats.norm.logpdf(0))

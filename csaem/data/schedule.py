@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..model.stationary import NO_BURN_IN
+from ..model.burn_in import NO_BURN_IN
 from ..runtime.arrays import Floats, Indices, Mask
 from ..runtime.errors import DataError
 from .layout import Reinit

@@ -3,7 +3,8 @@
 import numpy as np
 
 from ..model.families.distributions import unguarded
-from ..model.symbolic.expressions import Expr, evaluate, nodes_of
+from ..model.stationary import no_stationary_law
+from ..model.symbolic.expressions import Expr, evaluate, inputs_of, nodes_of
 from ..runtime.arrays import Floats, Mask
 from ..runtime.errors import DataError
 from .limits import require_within_limits
@@ -41,7 +42,13 @@ def require_in_range(problem: Problem, theta: Floats, eta: Floats) -> None:
                     f"impossible. {advice}",
                 )
 
-    for line, dose in zip(problem.model.equations.doses, system.doses):
+    equations = problem.model.equations
+    for name, law in equations.normal_laws.items():
+        # An effect that is drawn for each occasion is not among the inputs.
+        known = dict.fromkeys(inputs_of([law.pull], "deviate"), np.zeros(1)) | inputs
+        if (timeline.is_first & (np.asarray(evaluate(law.pull, known)) <= 0)).any():
+            raise no_stationary_law(name, equations.stationary[name])
+    for line, dose in zip(equations.doses, system.doses):
         rows = problem.by_row(dose.amount, theta, eta) != 0
         require(dose.lag, rows, "the lag of this dose", line.line)
         require(dose.duration, rows, "the duration of this dose", line.line)

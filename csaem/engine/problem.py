@@ -210,8 +210,8 @@ class Problem:
     def _burn_in_gap(self) -> float:
         """A linear equation takes a gap of any length exactly."""
         equations, time = self.model.equations, self.data.time[self.binding.order]
-        if not equations.stationary or equations.is_discrete:
-            return float(bool(equations.stationary))
+        if not equations.needs_burn_in or equations.is_discrete:
+            return float(equations.needs_burn_in)
         gaps = np.append(np.diff(time), time[0] - (self.binding.start_time or 0))
         usual = float(np.median(gaps[gaps > 0])) if (gaps > 0).any() else 1.0
         return usual * (ENDLESS if self.system.motion is Motion.LINEAR else 1)

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..data.events import of_subjects
 from ..data.layout import Reinit
-from ..model.language.tokens import fault
+from ..model.stationary import no_stationary_law
 from ..model.symbolic.expressions import evaluate
 from ..runtime.arrays import Floats, runs
 from .engine import Engine
@@ -40,12 +40,8 @@ def with_enough_burn_in(problem: Problem, theta: Floats, eta: Floats, key: int) 
         if left[name] <= LEFT_OF_START:
             break
         if count >= MOST_RUN_IN or not np.isfinite(left[name]):
-            raise fault(
-                problem.model.equations.stationary[name],
-                f"{name} has no stationary law at these values: it does not forget where it began, "
-                f"within {MOST_RUN_IN:,} usual gaps between rows. Give it a drift that pulls it "
-                f"back, or a start such as {name}(0) ~ Normal(mean, sd).",
-            )
+            detail = f", within {MOST_RUN_IN:,} usual gaps between rows"
+            raise no_stationary_law(name, problem.model.equations.stationary[name], detail)
         growth = np.log(LEFT_OF_START) / np.log(min(left[name], 0.99))
         problem = problem.with_run_in(min(int(count * min(1.1 * growth, 3)) + 1, MOST_RUN_IN))
     return problem

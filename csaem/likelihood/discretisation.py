@@ -35,7 +35,7 @@ def is_discretised(problem: Problem) -> bool:
         has_substeps(problem)
         or problem.system.motion is Motion.ODE
         or needs_run_in(problem)
-        or bool(problem.model.equations.stationary)
+        or problem.model.equations.needs_burn_in
         or bool(problem.engine.events.mesh)
     )
 

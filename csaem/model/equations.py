@@ -19,6 +19,7 @@ from .language.scope import Scope, by_name, in_order
 from .language.statements import BROWNIAN, Kind, Statement, parse
 from .language.tokens import fault
 from .parameters import Parameter
+from .stationary import NormalLaw, no_stationary_law, normal_law
 from .symbolic.calculus import quotient
 from .symbolic.expressions import Expr, Graph, affine, inputs_of, rewrite, substitute
 
@@ -118,6 +119,7 @@ class Equations:
         self.states = [
             self._state(s, starts[s.name], resets.get(s.name)) for s in self._of_kind("equation")
         ]
+        self.normal_laws = self._start_in_normal_laws()
         self.doses = self._resolve_doses(list(starts))
         self.outputs = [self._output(s) for s in outputs.values()]
         self._drop_measured_columns()
@@ -273,7 +275,6 @@ class Equations:
                 hint = suggestion(s.name, states) or f" It needs an equation: d{s.name} = (...)*dt"
                 raise fault(s.line, f"'{s.name}' has a start but is not a state.{hint}")
         resolved = {name: self._scope.resolve(s) for name, s in statements.items()}
-        when = "(first)" if self.start_time is None else f"({self.start_time:g})"
         values = {self.graph.input("state", name): self.graph.zero for name in states}
         for s in in_order(
             statements,
@@ -290,11 +291,49 @@ class Equations:
             if s.form == STATIONARY:
                 args = [self.graph.constant(BURN_IN_START)]
             elif s.form:
-                mix = self.correlations.mix(s.name, lambda x: self.graph.input("deviate", x + when))
-                self.random_starts.append(self._effect(s.name + when, s, args, mix))
+                mix = self.correlations.mix(
+                    s.name, lambda x: self.graph.input("deviate", x + self._when)
+                )
+                self.random_starts.append(self._effect(s.name + self._when, s, args, mix))
                 args = [self.random_starts[-1].value]
             values[self.graph.input("state", s.name)] = args[0]
         return {name: values[self.graph.input("state", name)] for name in states}
+
+    def _start_in_normal_laws(self) -> dict[str, NormalLaw]:
+        """Stationary starts become random ones, if all have a closed form and are independent."""
+        states = [s for s in self.states if s.name in self.stationary]
+        motions = [name for s in states for name in s.noise]
+        laws = {
+            s.name: law
+            for s in states
+            if (
+                law := normal_law(s.symbol, s.drift, [*s.noise.values()], is_discrete=s.is_discrete)
+            )
+        }
+        if len(laws) < len(states) or len(set(motions)) < len(motions):
+            return {}
+        for s in states:
+            (start, sd, pull), line = laws[s.name], self.stationary[s.name]
+            if pull.value is not None and pull.value <= 0:
+                raise no_stationary_law(s.name, line)
+            if s.noise:
+                name, written = (
+                    s.name + self._when,
+                    Statement("start", s.name, "Normal", [], line=line),
+                )
+                mix = {self.graph.input("deviate", name): self.graph.one}
+                self.random_starts.append(self._effect(name, written, [start, sd], mix))
+                start = self.random_starts[-1].value
+            self.states[self.states.index(s)] = replace(s, start=start)
+        return laws
+
+    @property
+    def needs_burn_in(self) -> bool:
+        return bool(self.stationary) and not self.normal_laws
+
+    @property
+    def _when(self) -> str:
+        return "(first)" if self.start_time is None else f"({self.start_time:g})"
 
     def _resolve_resets(self, states: list[str], outputs: list[str]) -> dict[str, str]:
         resets = by_name(self._of_kind("reset"), "is already reset")

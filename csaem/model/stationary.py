@@ -1,33 +1,38 @@
-"""States that start in their stationary law.
+"""The stationary law of a state that is linear and stands alone. Any other needs a burn-in."""
 
-They run through a burn-in before the start, while the time, the covariates and the other states
-stay as they are at the start. engine/run_in.py makes it long enough.
-"""
+from typing import NamedTuple
 
-from dataclasses import replace
-
-from .equations import Equations, State
-from .symbolic.expressions import Expr, substitute
-
-NO_BURN_IN = -1e300  # the end of the burn-in, on a row that is not in one
+from ..runtime.errors import ModelError
+from .language.tokens import fault
+from .symbolic.expressions import Expr, affine, inputs_of, substitute
 
 
-def with_burn_in(equations: Equations, states: list[State]) -> list[State]:
-    if not equations.stationary:
-        return states
-    graph = equations.graph
-    end = graph.input("end of burn-in")
-    held = {x: x.then("max", end) for x in (equations.time, graph.input("clock"))}
-    is_running = end.then("le", NO_BURN_IN)
+class NormalLaw(NamedTuple):
+    mean: Expr
+    sd: Expr
+    pull: Expr  # the law exists where this is positive
 
-    def at_the_start(x: Expr) -> Expr:
-        return substitute([x], held)[0]
 
-    def changed(s: State) -> State:
-        s = replace(s.rewritten(at_the_start), start=at_the_start(s.start))
-        if s.name in equations.stationary:
-            return replace(s, start=s.start + graph.input("nudge", s.name))
-        drift = is_running.then("where", s.drift, s.symbol if s.is_discrete else 0)
-        return replace(s.rewritten(lambda x: x * is_running), drift=drift)
+def normal_law(
+    symbol: Expr, drift: Expr, noise: list[Expr], *, is_discrete: bool
+) -> NormalLaw | None:
+    """That of an Ornstein-Uhlenbeck process, or of an autoregression."""
+    graph = symbol.graph
+    drift, *noise = substitute([drift, *noise], {graph.input("time"): graph.input("course start")})
+    line = affine(drift, [symbol])
+    if not line or inputs_of([*line, *noise], "state"):
+        return None
+    slope, offset = line
+    pull = 1 - slope * slope if is_discrete else slope * -2
+    # The root is NaN where there is no such law, and carries that into the mean.
+    root = pull.then("sqrt")
+    mean = offset / (1 - slope if is_discrete else -slope) * (root / root)
+    return NormalLaw(mean, graph.total(g * g for g in noise).then("sqrt") / root, pull)
 
-    return [changed(s) for s in states]
+
+def no_stationary_law(name: str, line: int, detail: str = "") -> ModelError:
+    return fault(
+        line,
+        f"{name} has no stationary law at these values: it does not forget where it began{detail}. "
+        f"Give it a drift that pulls it back, or a start such as {name}(0) ~ Normal(mean, sd).",
+    )

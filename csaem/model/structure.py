@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
 from ..runtime.errors import ModelError
+from .burn_in import with_burn_in
 from .doses import Intake, intake
 from .dynamics import (
     by_coupling,
@@ -31,7 +32,6 @@ from .occasions import on_occasions
 from .positive import on_log_scales, truncated
 from .pseudo_observations import Measurement, measurement_of
 from .scheme import weak_step
-from .stationary import with_burn_in
 from .step_density import StepDensity, step_density
 from .symbolic.calculus import by_reciprocals, quotient
 from .symbolic.expressions import Expr, affine, inputs_of, rewrite, substitute

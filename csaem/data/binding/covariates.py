@@ -117,6 +117,11 @@ def _values(binding: Binding, timeline: Timeline, symbol: Expr) -> Floats | None
             return risk_start(binding, timeline)
         case ("first instant",):
             return first_instant(binding, timeline)
+        case ("course start",):
+            is_reset = timeline.begins_anew | (timeline.is_first & records.is_reset[timeline.order])
+            begins = np.where(is_reset, timeline.time, timeline.start_time[timeline.subject])
+            marks = np.where(is_reset | timeline.is_first, begins, np.nan)
+            return last_known(marks, timeline.first_row, includes_own=True)
         case ("end of burn-in",):
             return timeline.burn_in_end
         case "nudge", _:
