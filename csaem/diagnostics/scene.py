@@ -1,5 +1,6 @@
 """A fitted model laid over a table, ready to be drawn from many times at once."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import Any
@@ -14,7 +15,7 @@ from ..engine.combinations import drawn_levels, log_chances
 from ..engine.draws import Drawn, drawn
 from ..engine.engine import Engine
 from ..engine.problem import Problem, at_level
-from ..engine.substeps import MODERATE, ROUGH, drawn_deviates, with_enough_steps, with_steps_like
+from ..engine.substeps import COARSE, MODERATE, STABLE, drawn_deviates, typical_gap, with_steps_like
 from ..estimation.estimates import Estimates
 from ..model.families.family import Family
 from ..model.symbolic.program import Program
@@ -47,13 +48,15 @@ class Scene:
         held = {name: fit.estimates[name] for name in fit.fixed} | fit.at_zero
         problem = Problem(binding, fit.threads, binding.system(held), times=times)
         self.theta = problem.theta(fit.estimates)
-        if mesh := fit.mesh_for(problem.system):  # whose work grows faster than its steps
-            eta = drawn_deviates(problem, self.seed)
-            problem = with_steps_like(problem, self.theta, eta, fit.substeps, self.seed)
-            self.problem = problem.with_mesh(mesh)
-        else:
-            tolerance = ROUGH if isinstance(times, Grid) else MODERATE  # a grid's rows are close
-            self.problem = with_enough_steps(problem, self.theta, None, tolerance, self.seed)
+        # Steps as short as those that the fit has checked will do.
+        typical, eta = fit.substeps, drawn_deviates(problem, self.seed)
+        if typical and (data is not None or times is not None):
+            typical = math.ceil(
+                typical * typical_gap(problem) / typical_gap(problem_of(fit)) - 1e-9
+            )
+        tolerance = MODERATE if not typical else STABLE if isinstance(times, Grid) else COARSE
+        problem = with_steps_like(problem, self.theta, eta, typical, self.seed, tolerance)
+        self.problem = problem.with_mesh(fit.mesh_for(problem.system))
         self.timeline, self.data = self.problem.timeline, table
         self.outputs = [x for x in problem.system.outputs if not (x.is_censored or x.is_implied)]
 

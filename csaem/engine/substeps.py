@@ -47,6 +47,11 @@ def has_substeps(problem: Problem) -> bool:
     return problem.system.motion is Motion.STEPPED and not problem.model.equations.is_discrete
 
 
+def typical_gap(problem: Problem) -> float:
+    gap = problem.engine.events.gap
+    return float(np.median(gap[gap > 0])) if gap.any() else 1.0
+
+
 def typical_substeps(problem: Problem) -> int | None:
     events = problem.engine.events
     return (
@@ -164,7 +169,7 @@ def with_enough_steps(
     if not has_substeps(problem):
         return with_time_resolved(problem, theta, eta, seed)
     gap = problem.engine.events.gap
-    typical = np.median(gap[gap > 0]) if gap.any() else 1
+    typical = typical_gap(problem)
     problem = problem.with_substeps(2 * np.clip(np.round(gap / typical), 1, LONGEST_GAP))
     with np.errstate(all="ignore"):
         problem = _with_pulses_resolved(problem, theta, eta)
@@ -224,10 +229,15 @@ def _with_agreeing_paths(
 
 
 def with_steps_like(
-    problem: Problem, theta: Floats, eta: Floats, typical: int | None, seed: Seed
+    problem: Problem,
+    theta: Floats,
+    eta: Floats,
+    typical: int | None,
+    seed: Seed,
+    tolerance: float = COARSE,
 ) -> Problem:
     """With at least a fit's typical number."""
-    problem = with_enough_steps(problem, theta, eta, COARSE, seed)
+    problem = with_enough_steps(problem, theta, eta, tolerance, seed)
     while typical and (typical_substeps(problem) or typical) < typical:
         problem = with_halved_steps(problem)
     return problem
