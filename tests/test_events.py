@@ -9,6 +9,7 @@ from scipy import integrate, special, stats
 from studies import assert_loglik, design, normal_rule, recovered, written
 
 import csaem
+from csaem.diagnostics.checks import predictive_check
 from csaem.diagnostics.outcomes import kaplan_meier, survival_check
 from csaem.diagnostics.scene import Scene
 
@@ -182,6 +183,17 @@ def test_a_joint_model_has_every_diagnostic(joint, tmp_path):
     joint.save(tmp_path / "joint.fit")
     csaem.load(tmp_path / "joint.fit").report(tmp_path / "joint.html")
     assert "Kaplan-Meier" in (tmp_path / "joint.html").read_text()
+
+
+def test_the_predictive_check_allows_for_dropout():
+    text = (
+        "w = Positive(1); u ~ Normal(0, w); observe y ~ Normal(u, 0.1); observe e ~ "
+        "Event(0.3*exp(2*u))"
+    )
+    fit = recovered(written(text), design(600, [0, 2, 4]))
+    table = predictive_check(Scene(fit), "time", None, False, None, 0.9, 200)
+    late = table.query("x == 4 and percentile == 50").iloc[0]
+    assert late.lower < late.observed < late.upper < -0.3
 
 
 def test_kaplan_meier_agrees_with_scipy():

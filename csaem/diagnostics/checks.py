@@ -99,7 +99,7 @@ def predictive_check(
     at_once = max(NUMBERS_AT_ONCE // len(scene.timeline.time), 1)
     simulated: list[list[Floats]] = [[] for _ in groups]
     for first in range(0, count, at_once):
-        values = scale * scene.simulated(
+        values = scale * scene.among_survivors(
             everyone, min(at_once, count - first), scene.seed.branch("vpc", first)
         )
         for found, (*_, members) in zip(simulated, groups):

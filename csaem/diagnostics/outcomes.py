@@ -10,6 +10,7 @@ from ..data.layout import Reinit
 from ..engine.event_times import increments
 from ..runtime.arrays import Floats, Indices, Mask
 from .checks import axis_values, bins_of, completed
+from .prediction import quantiles
 from .scene import Scene
 
 BAND = [0.5, 0.025, 0.975]
@@ -122,13 +123,14 @@ def level_shares(scene: Scene, k: int, replicates: int) -> pd.DataFrame:
     simulated = np.empty((replicates, len(along)), np.float32)
     for subjects in scene.batches(replicates):
         seed = scene.seed.branch("levels", int(subjects[0]))
-        simulated[:, scene.within(scene.measured, subjects)[0]] = scene.simulated(
+        simulated[:, scene.within(scene.measured, subjects)[0]] = scene.among_survivors(
             subjects, replicates, seed
         )
     observed, rows = completed(scene), []
     for members in (x for name, _, x in bins_of(scene, along, None, None) if name == output.name):
         for level in output.family.restore(np.arange(output.family.n_levels, dtype=float)):
-            band = np.quantile((simulated[:, members] == level).mean(axis=1), BAND)
+            counts = (~np.isnan(simulated[:, members])).sum(axis=1)
+            band = quantiles((simulated[:, members] == level).sum(axis=1) / counts, BAND)
             rows.append(
                 [int(level), np.median(along[members]), (observed[members] == level).mean(), *band]
             )

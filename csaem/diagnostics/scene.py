@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ..data.binding.risk import is_terminal
 from ..data.binding.roles import Binding, DataSource
 from ..data.events import of_subjects
 from ..data.schedule import Grid, Times
 from ..engine.combinations import drawn_levels, log_chances
 from ..engine.draws import Drawn, drawn
 from ..engine.engine import Engine
+from ..engine.event_times import increments
 from ..engine.problem import Problem, at_level
 from ..engine.substeps import COARSE, MODERATE, STABLE, drawn_deviates, typical_gap, with_steps_like
 from ..estimation.estimates import Estimates
@@ -178,6 +180,23 @@ class Scene:
         """New measurements[count][those of a run of subjects]."""
         _, rows, outputs = self.within(self.measured, subjects)
         return self.replicated(subjects, count, seed).values[:, rows, outputs]
+
+    def among_survivors(self, subjects: Indices, count: int, seed: Seed) -> Floats:
+        """The same, but NaN after a drawn event that ends its subject's rows. The data show only
+        survivors too."""
+        _, rows, outputs = self.within(self.measured, subjects)
+        found, own = self.replicated(subjects, count, seed), self.rows_of(subjects)
+        binding, steps = self.problem.binding, np.zeros(found.values.shape[:2])
+        for k, measured in enumerate(binding.measurements.by_output):
+            if is_terminal(binding, measured):
+                steps += increments(self.problem, measured, found.arguments[:, :, k, 1], own)
+        owner = self.timeline.subject[own] - subjects[0]
+        running = np.cumsum(steps := np.nan_to_num(steps).clip(max=1e3), axis=1)
+        running -= (running - steps)[:, self.timeline.first_row[subjects] - own.start][:, owner]
+        is_over = (
+            running > seed.generator("dropout").exponential(size=(count, len(subjects)))[:, owner]
+        )
+        return np.where(is_over[:, rows], np.nan, found.values[:, rows, outputs])
 
     def require(self, part: str, has_it: Callable[[Family], object]) -> None:
         """That some output has draws, or tails."""

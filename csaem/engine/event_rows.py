@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from ..data.binding.outputs import Measured
+from ..data.binding.risk import is_terminal
 from ..runtime.arrays import Floats, Indices, Mask
 from ..runtime.seeds import Seed
 from .event_times import event_times
@@ -34,7 +35,9 @@ class EventRows:
             if found.output.family.most_events
         }
         events = {k: self._placed(by_output[k], *at, intervals) for k, at in drawn.items()}
-        ends = self._ends([x for k, x in events.items() if self._is_terminal(by_output[k])])
+        ends = self._ends(
+            [x for k, x in events.items() if is_terminal(self._binding, by_output[k])]
+        )
         table = self._table.copy()
         is_kept = self._place <= ends["place"].to_numpy()[self._subject]
         added = [
@@ -76,14 +79,6 @@ class EventRows:
         return events.assign(place=seen * 1.0, time=self._time[order[seen]])[
             is_seen
         ].drop_duplicates()
-
-    def _is_terminal(self, found: Measured) -> bool:
-        """An Event ends a subject's rows, unless the design shows that they go on."""
-        last_time = self._time[self._binding.order[self._lasts()]][self._subject]
-        return (
-            found.output.family.most_events == 1
-            and not ((found.values == 1) & (self._time < last_time)).any()
-        )
 
     def _ends(self, terminal: list[pd.DataFrame]) -> pd.DataFrame:
         """Each subject's place and time."""

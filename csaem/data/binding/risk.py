@@ -23,6 +23,13 @@ def first_instant(binding: Binding, timeline: Timeline) -> Floats:
     )
 
 
+def is_terminal(binding: Binding, found: Measured) -> bool:
+    """An Event ends a subject's rows, unless the table shows that they go on."""
+    subject, time = binding.data.subject_of_row, binding.data.time
+    last = time[binding.order[np.cumsum(np.bincount(subject)) - 1]][subject]
+    return found.output.family.most_events == 1 and not ((found.values == 1) & (time < last)).any()
+
+
 def _time_of_restart(timeline: Timeline) -> Floats:
     """A run-in comes before the time that it leads up to."""
     return np.where(timeline.is_burn_in, timeline.burn_in_end, timeline.data.time[timeline.order])

@@ -197,10 +197,11 @@ class _Report:
                 "both are standard normal, with no trend (orange). Autocorrelation beyond the grey "
                 "band suggests system noise."
             )
-            if name not in self.outputs:
+            if name not in self.outputs:  # an event's residual always follows its time
+                painters = painters[2:]
                 caption = (
                     f"{name}: residuals of the time since the last row. If the model is right, "
-                    "they are standard normal. Against the time of an event they always rise."
+                    "they are standard normal and independent."
                 )
             pictures.append(_picture(painters, 4, 2.4, caption))
         return Section("Residuals", pictures, rows)
