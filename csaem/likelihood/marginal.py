@@ -26,6 +26,7 @@ from .discretisation import finer, is_discretised, judged, shift_between
 from .integration import ErrorNorm, integrate, matched, single
 from .plan import Integral, Plan, StepCheck, Steps
 from .protocol import Estimate, Order
+from .quadratic import Quadratic
 from .rules import Rules
 from .space import Space
 from .tolerances import TOLERANCES
@@ -94,6 +95,22 @@ class MarginalLikelihood:
         return plan
 
     def evaluate(self, u: Floats, plan: Plan, order: Order, among: Mask) -> Estimate[Plan]:
+        """Errors are held against the plan's metric. Where the information turns out far weaker,
+        they are larger than they seemed, and are measured again."""
+        found = self._evaluate(u, plan, order, among)
+        if order is not Order.INFORMATION or not (self.is_smooth and found.is_stochastic):
+            return found
+        reach = self.space.domain.reach(u, plan.metric)
+        before, after = (
+            Quadratic(0 * u, x.metric, reach, among, floor=1.0).inverse.diagonal()[among]
+            for x in (plan, found.plan)
+        )
+        growth, ratio = (after / before).max(initial=1), found.error_ratios[2]
+        if growth > 2 and ratio <= TOLERANCES.slack < ratio * growth:
+            return self._evaluate(u, replace(found.plan, draw=plan.draw + 1), order, among)
+        return found
+
+    def _evaluate(self, u: Floats, plan: Plan, order: Order, among: Mask) -> Estimate[Plan]:
         plan = plan if np.array_equal(u, plan.u) else self._moved(plan, u)
         impossible = Estimate(u, plan, -np.inf, np.zeros(len(u)))
         if not modes.are_resolved(plan.mixtures):

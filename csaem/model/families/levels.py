@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 
@@ -31,15 +32,15 @@ def _threshold_above(y: Expr, thresholds: tuple[Expr, ...]) -> Expr:
 
 
 def _ordinal(y: Expr, eta: Expr, *thresholds: Expr) -> Expr:
+    """expit(upper - eta) expit(eta - lower) (1 - exp(lower - upper)), which does not cancel."""
     lower, upper = (_threshold_above(x, thresholds) for x in (y - 1, y))
+    widths = [(-(a - b).then("expm1")).then("log") for a, b in pairwise(thresholds)]
+    rooms = upper - eta, eta - lower
+    first, second = ((-x.then("abs")).then("exp") + 1 for x in rooms)
     # The sum carries NaN from any threshold that is out of order.
     guard = y.graph.total(thresholds).then("lt", -_FAR)
-    return (
-        _log_expit(upper - eta)
-        + _log_expit(eta - lower)
-        + (-(lower - upper).then("expm1")).then("log")
-        + guard
-    )
+    beyond = y.graph.total((x - x.then("abs")) / 2 for x in rooms)
+    return beyond - (first * second).then("log") + picked(y, [0, *widths, 0]) + guard
 
 
 def _ordinal_moments(y: Expr, eta: Expr, *thresholds: Expr) -> Moments:
