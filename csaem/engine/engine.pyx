@@ -372,13 +372,12 @@ cdef class Engine:
         cdef int64_t n = self.n_subjects, starts = len(theta), p = len(is_direct)
         # Long series fill the cache alone, and a large study must not have too many sums.
         a.batch = max(min(16, 4000 // self.problem.events.most_rows), n // 4096, 1)
-        if by_subject:
-            a.batch = 1
+        a.by_subject = by_subject
         a.n_starts, a.n_free, a.tolerance, a.most_steps = starts, p, tolerance, most_steps
         a.theta, a.others = doubles(theta, starts, size), doubles(others, starts, p + 1, size)
         a.is_direct = <int32_t *>address(is_direct, np.int32, (p,))
         eta, root, value = eta.copy(), root.copy(), np.empty((starts, n))
-        sums = np.zeros((starts, (n + a.batch - 1) // a.batch, p + 1, p))
+        sums = np.zeros((starts, n if by_subject else (n + a.batch - 1) // a.batch, p + 1, p))
         a.eta, a.root = doubles(eta, starts, n, d), doubles(root, starts, n, d, d)
         a.value, a.sums = output(value), output(sums)
         with nogil:

@@ -4,13 +4,13 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import pairwise
 
 from ..runtime.errors import ModelError, suggestion
+from .arguments import check_looks_back, check_numbers
 from .correlations import Correlations
 from .doses import Dose
 from .families.distributions import EFFECTS, STARTS, STATIONARY, as_scale
-from .families.family import POSITIVE, SDS, Family
+from .families.family import SDS, Family
 from .families.measurements import MEASUREMENTS, NORMAL, OWN_DENSITY
 from .families.priors import LAWS, Prior
 from .features import RESETS
@@ -123,7 +123,8 @@ class Equations:
         self.doses = self._resolve_doses(list(starts))
         self.outputs = [self._output(s) for s in outputs.values()]
         self._drop_measured_columns()
-        self._check_looks_back()
+        measured = [x.name for x in self.outputs if not x.family.most_events]
+        check_looks_back(self._statements, measured, [dose.state for dose in self.doses])
         priors = by_name(self._of_kind("prior"), "already has a prior")
         self.priors = {name: self._prior(s) for name, s in priors.items()}
         used = {name for s in self._statements for name in s.names}
@@ -201,7 +202,7 @@ class Equations:
                 raise fault(s.line, "an effect is drawn once, so it cannot depend on t or a state.")
             if s.kind == "group":
                 self.groups.append(group_of(s, args, self.groups))
-                _check_numbers(self.groups[-1].family, args, s)
+                check_numbers(self.groups[-1].family, args, s)
                 scope.meanings[s.name] = self.groups[-1].value
                 continue
             mix = self.correlations.mix(s.name, partial(self.graph.input, "deviate"))
@@ -392,7 +393,7 @@ class Equations:
         if not s.form:
             return Output(s.name, NORMAL, [args[0], self.graph.zero], s.line, s.label)
         family = MEASUREMENTS[s.form].of_size(len(args), s.first)
-        _check_numbers(family, args, s)
+        check_numbers(family, args, s)
         if family.most_events and self.is_discrete:
             raise fault(
                 s.line,
@@ -422,41 +423,3 @@ class Equations:
         own = {x.name.casefold() for x in self.outputs if x.family is OWN_DENSITY}
         for name in [n for n in self.column_lines if n.casefold() in own and n not in used]:
             del self.column_lines[name]
-
-    def _check_looks_back(self) -> None:
-        measured = [x.name for x in self.outputs if not x.family.most_events]
-        dosed = [dose.state for dose in self.doses]
-        for s in self._statements:
-            for name, *_ in inputs_of(s.args, "previous").values():
-                if name not in measured:
-                    raise fault(
-                        s.line,
-                        f"previous() takes an output that is not an event, and '{name}' is "
-                        f"none.{suggestion(name, measured)}",
-                    )
-            for (name,) in (inputs_of(s.args, "dose time") | inputs_of(s.args, "dosed")).values():
-                if name not in dosed:
-                    hint = suggestion(name, dosed) or f" It needs a line: dose {name}"
-                    raise fault(
-                        s.line,
-                        f"tad() and dosed() take a state that gets doses, and '{name}' gets "
-                        f"none.{hint}",
-                    )
-
-
-def _check_numbers(family: Family, args: list[Expr], s: Statement) -> None:
-    """Those of the arguments that are plain numbers."""
-    numbers = {name: x.value for name, x in zip(family.arguments, args) if x.value is not None}
-    for name, value in numbers.items():
-        if name in POSITIVE and value <= 0:
-            hint = f" For no error at all, write: observe {s.name} = ..." * (name == "sd")
-            raise fault(s.line, f"the {name} of {s.form} must be positive.{hint}")
-        lower, upper = family.ranges.get(name, (-math.inf, math.inf))
-        if not lower <= value <= upper:
-            raise fault(s.line, f"the {name} of {s.form} cannot be {value:g}.")
-    for before, value in pairwise(numbers[name] for name in family.ascending if name in numbers):
-        if value < before:
-            raise fault(
-                s.line,
-                f"the thresholds of {s.form} are out of order: {value:g} follows {before:g}.",
-            )

@@ -91,7 +91,7 @@ cdef extern from "runtime/engine.h" nogil:
         double *path
 
     ctypedef struct cs_laplace:
-        int32_t n_starts, n_free, batch, most_steps
+        int32_t n_starts, n_free, batch, by_subject, most_steps
         double tolerance
         const double *theta
         const double *others

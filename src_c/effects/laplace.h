@@ -201,8 +201,8 @@ static double add_subject(int d, int p, int stride, const site *mode, const neig
     return value;
 }
 
-static workspace open_workspace(cs_worker *worker, int d, int p, int stride, double *sums) {
-    workspace w = {.score = sums, .information = sums + p};
+static workspace open_workspace(cs_worker *worker, int d, int p, int stride) {
+    workspace w = {0};
     w.designs = SCRATCH(worker, double, 2 * (int64_t)p * stride + (p + 2) * d * (d + 2));
     w.absorbed = w.designs + 2 * (int64_t)p * stride, w.spreads = w.absorbed + p * d;
     w.covariance = w.spreads + p * d * d, w.shift = w.covariance + d * d, w.pull = w.shift + d;
@@ -240,7 +240,7 @@ static void laplace_task(const void *shared, cs_worker *worker, int64_t index) {
     cs_points points = laplace_points(in, problem->program.n_parameters, start, worker);
     eta_maps *c = open_eta_maps(problem, &points, worker);
     int64_t length = 2 * (int64_t)l->most_stride;
-    workspace w = open_workspace(worker, d, p, l->most_stride, in->sums + index * p * (p + 1));
+    workspace w = open_workspace(worker, d, p, l->most_stride);
     mode_search *searches = SCRATCH(worker, mode_search, n);
     neighbours *near = SCRATCH(worker, neighbours, n);
     site *sites = SCRATCH(worker, site, n * (d + p));
@@ -273,6 +273,8 @@ static void laplace_task(const void *shared, cs_worker *worker, int64_t index) {
     flush_sites(l);
     for (int i = 0; i < n; i++, item++) {
         int stride = measurement_stride(&problem->events, problem->program.n_outputs, first + i);
+        w.score = in->sums + (in->by_subject ? item : index) * p * (p + 1);
+        w.information = w.score + p;
         in->value[item] = searches[i].best.loglik == -INFINITY
                               ? -INFINITY
                               : add_subject(d, p, stride, &searches[i].best, near + i, &w,

@@ -207,7 +207,8 @@ typedef struct {
  * from `theta` to each of its `others` but the first, which is where `eta` and `root` were found.
  */
 typedef struct {
-    int32_t n_starts, n_free, batch; /* the last is the subjects in each of the `sums` */
+    int32_t n_starts, n_free, batch; /* the last is the subjects in a task, and in its `sums` */
+    int32_t by_subject;              /* whether each subject has sums of its own instead */
     int32_t most_steps;              /* towards a mode */
     double tolerance;                /* of the Newton decrement there */
     const double *theta;             /* [starts][n_parameters] */

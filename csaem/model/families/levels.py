@@ -33,7 +33,7 @@ def _threshold_above(y: Expr, thresholds: tuple[Expr, ...]) -> Expr:
 
 def _ordinal(y: Expr, eta: Expr, *thresholds: Expr) -> Expr:
     """expit(upper - eta) expit(eta - lower) (1 - exp(lower - upper)), which does not cancel."""
-    lower, upper = (_threshold_above(x, thresholds) for x in (y - 1, y))
+    lower, upper = picked(y, [-_FAR, *thresholds]), picked(y, [*thresholds, _FAR])
     widths = [(-(a - b).then("expm1")).then("log") for a, b in pairwise(thresholds)]
     rooms = upper - eta, eta - lower
     first, second = ((-x.then("abs")).then("exp") + 1 for x in rooms)
