@@ -141,6 +141,11 @@ class Timeline:
         is_new &= self.begins_anew
         return self._total_by_subject(is_new & ~self.is_first)
 
+    def first_own_rows(self) -> Indices:
+        """Of each subject, the first that is the table's."""
+        own = np.flatnonzero(self.is_own)
+        return own[np.searchsorted(own, self.first_row[:-1])]
+
     def first_at_its_time(self) -> Indices:
         return _latest(self.is_first | (self.gap > 0) | (self.reinit != Reinit.CONTINUE))
 

@@ -59,7 +59,7 @@ def survival_check(scene: Scene, k: int, replicates: int) -> pd.DataFrame:
     seen = _first_events(scene, found)
     times, happened = seen["time"].to_numpy(), seen["happened"].to_numpy(bool)
     at = np.linspace(0, times.max(), CURVE_POINTS)
-    start = risk_start(scene.problem.binding, scene.timeline)
+    start = risk_start(scene.timeline)
     wide = Scene(
         scene.fit,
         scene.data,

@@ -43,9 +43,9 @@ def _predicted(
         given = arguments[:, rows, outputs]
         centres = scene.centres(given, outputs)
         bands[:3, part] = quantiles(centres, [0.5, *tails])
-        # A chance is averaged over what is not known.
-        means = np.ma.masked_invalid(centres).mean(axis=0).filled(np.nan)
-        bands[0, part] = np.where(is_event[outputs], means, bands[0, part])
+        if is_event.any():  # a chance is averaged over what is not known
+            means = np.ma.masked_invalid(centres).mean(axis=0).filled(np.nan)
+            bands[0, part] = np.where(is_event[outputs], means, bands[0, part])
         bands[3:, part] = quantiles(scene.draws(given, outputs, seed), tails)
     bands[:3, _is_over(scene, slots)] = 0
     names = ["individual", "lower", "upper", "measured_lower", "measured_upper"]

@@ -153,12 +153,6 @@ class Scene:
             values[..., outputs == k] = output.family.sample(seed.generator("errors", k), given)
         return values
 
-    def new_subjects(self, subjects: Indices, seed: Seed) -> tuple[Engine, Floats]:
-        """With the designs of these, and effects eta[subjects][effects] from the population."""
-        engine = self.engine_of(subjects)
-        eta = seed.generator("effects").standard_normal((engine.n_subjects, engine.n_effects))
-        return self.with_drawn_levels(engine, self.theta, subjects, eta, seed), eta
-
     def with_drawn_levels(
         self, engine: Engine, theta: Floats, subjects: Indices, eta: Floats, seed: Seed
     ) -> Engine:
@@ -168,7 +162,9 @@ class Scene:
 
     def replicated(self, subjects: Indices, count: int, seed: Seed) -> Drawn:
         """A run of subjects so many times over, with new effects, paths and measurements."""
-        engine, eta = self.new_subjects(np.tile(subjects, count), seed)
+        engine = self.engine_of(copies := np.tile(subjects, count))
+        eta = seed.generator("effects").standard_normal((engine.n_subjects, engine.n_effects))
+        engine = self.with_drawn_levels(engine, self.theta, copies, eta, seed)
         _, rows, outputs = self.within(self.measured, subjects)
         wanted = np.zeros((engine.n_rows // count, len(self.outputs)), dtype=bool)
         wanted[rows, outputs] = True
@@ -184,12 +180,15 @@ class Scene:
     def among_survivors(self, subjects: Indices, count: int, seed: Seed) -> Floats:
         """The same, but NaN after a drawn event that ends its subject's rows. The data show only
         survivors too."""
+        binding = self.problem.binding
+        measured = dict(enumerate(binding.measurements.by_output))
+        if not (terminal := [k for k in measured if is_terminal(binding, measured[k])]):
+            return self.simulated(subjects, count, seed)
         _, rows, outputs = self.within(self.measured, subjects)
         found, own = self.replicated(subjects, count, seed), self.rows_of(subjects)
-        binding, steps = self.problem.binding, np.zeros(found.values.shape[:2])
-        for k, measured in enumerate(binding.measurements.by_output):
-            if is_terminal(binding, measured):
-                steps += increments(self.problem, measured, found.arguments[:, :, k, 1], own)
+        steps = np.zeros(found.values.shape[:2])
+        for k in terminal:
+            steps += increments(self.problem, measured[k], found.arguments[:, :, k, 1], own)
         owner = self.timeline.subject[own] - subjects[0]
         running = np.cumsum(steps := np.nan_to_num(steps).clip(max=1e3), axis=1)
         running -= (running - steps)[:, self.timeline.first_row[subjects] - own.start][:, owner]

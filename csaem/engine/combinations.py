@@ -13,8 +13,7 @@ def log_chances(problem: Problem, theta: Floats, subjects: Indices, eta: Floats)
     """[combinations][subjects][draws] of the discrete effects, given eta[subjects][draws][any]."""
     engine, (implied,) = problem.engine, (x for x in problem.system.outputs if x.is_implied)
     chance = problem.system.measurements[problem.system.outputs.index(implied)].arguments[0]
-    own = np.flatnonzero(problem.timeline.is_own)
-    rows = own[np.searchsorted(own, problem.timeline.first_row[subjects])]
+    rows = problem.timeline.first_own_rows()[subjects]
     inputs = problem.inputs(theta, np.zeros((engine.n_subjects, engine.n_effects)), rows[:, None])
     inputs |= {e.deviate: eta[..., k] for k, e in enumerate(problem.system.effects)}
     levels = np.arange(engine.events.n_levels, dtype=float)

@@ -20,6 +20,7 @@ class EventRows:
         self._problem, self._table, self._hidden = problem, table, hidden
         self._binding = binding = problem.binding
         self._place = np.argsort(binding.order)  # of each row, once they are in order
+        self._lasts = binding.last_places()
         self._subject, self._time = binding.data.subject_of_row, binding.data.time
         self._measured = list(
             dict.fromkeys(m.column or m.output.name for m in binding.measurements.by_output)
@@ -59,10 +60,7 @@ class EventRows:
         """The design's rows that say whether the event has happened."""
         if found.has_value.any():
             return found.has_value
-        return found.rows & (self._place == self._lasts()[self._subject])
-
-    def _lasts(self) -> Indices:
-        return np.cumsum(np.bincount(self._subject)) - 1
+        return found.rows & (self._place == self._lasts[self._subject])
 
     def _placed(
         self, found: Measured, rows: Indices, times: Floats, intervals: str | None
@@ -82,7 +80,7 @@ class EventRows:
 
     def _ends(self, terminal: list[pd.DataFrame]) -> pd.DataFrame:
         """Each subject's place and time."""
-        lasts = self._lasts()
+        lasts = self._lasts
         own = {
             "subject": range(len(lasts)),
             "place": lasts * 1.0,
@@ -129,7 +127,7 @@ class EventRows:
     def _new_rows(self, found: Measured, new: pd.DataFrame, intervals: str | None) -> pd.DataFrame:
         """With the covariates that are then in force, and the labels of the output's own rows."""
         binding, data, table = self._binding, self._binding.data, self._table
-        subject, lasts = new["subject"].to_numpy(), self._lasts()
+        subject, lasts = new["subject"].to_numpy(), self._lasts
         near = np.floor(new["place"].to_numpy()).astype(int) + (data.covariates == "next")
         near = near.clip(np.append(0, lasts + 1)[subject], lasts[subject])
         rows = table.iloc[binding.order[near]].reset_index(drop=True)

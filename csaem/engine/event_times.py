@@ -49,7 +49,8 @@ def event_times(
         shares = 1 - generator.random(len(rows))
         shares = shares[np.lexsort((shares, rows))]
     gap, time = timeline.gap[rows], timeline.time[rows]
-    is_first = np.isclose(time - risk_start(problem.binding, timeline)[rows], gap, atol=0)
+    start = risk_start(timeline)[rows]
+    is_first = np.isclose(time - start, gap, atol=0)
     with np.errstate(all="ignore"):
         early, late = (arguments[x, 0] * gap / steps[rows] for x in (rows - 1, rows))
         places = np.where(
@@ -57,11 +58,8 @@ def event_times(
             shares ** (1 / late),
             _between(shares, early, late),
         )
-    return rows, np.minimum(
-        np.where(is_first, risk_start(problem.binding, timeline)[rows], timeline.time[rows - 1])
-        + places * gap,
-        time,
-    )
+    earlier = np.where(is_first, start, timeline.time[rows - 1])
+    return rows, np.minimum(earlier + places * gap, time)
 
 
 def _between(shares: Floats, early: Floats, late: Floats) -> Floats:

@@ -209,9 +209,10 @@ class Problem:
 
     def _burn_in_gap(self) -> float:
         """A linear equation takes a gap of any length exactly."""
-        equations, time = self.model.equations, self.data.time[self.binding.order]
+        equations = self.model.equations
         if not equations.needs_burn_in or equations.is_discrete:
             return float(equations.needs_burn_in)
+        time = self.data.time[self.binding.order]
         gaps = np.append(np.diff(time), time[0] - (self.binding.start_time or 0))
         usual = float(np.median(gaps[gaps > 0])) if (gaps > 0).any() else 1.0
         return usual * (ENDLESS if self.system.motion is Motion.LINEAR else 1)
@@ -233,9 +234,9 @@ class Problem:
             return np.full(len(timeline.time), np.nan)
         if output.is_implied:  # once, for each subject that has measurements
             counts = np.bincount(self.data.subject_of_row, binding.measurements.is_measured)
-            rows = np.flatnonzero(timeline.is_own)
-            rows = rows[np.diff(timeline.subject[rows], prepend=-1) > 0][counts > 0]
-            return np.where(np.isin(np.arange(len(timeline.time)), rows), 0.0, np.nan)
+            values = np.full(len(timeline.time), np.nan)
+            values[timeline.first_own_rows()[counts > 0]] = 0
+            return values
         found = binding.measurements.of(output.name)
         is_wanted = binding.bounds.is_censored == output.is_censored
         values = timeline.from_table(np.where(is_wanted, found.values, np.nan))

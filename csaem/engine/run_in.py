@@ -36,14 +36,13 @@ def with_enough_burn_in(problem: Problem, theta: Floats, eta: Floats, key: int) 
     noise."""
     while problem.timeline.is_burn_in.any():
         left = _memory_of_start(problem, theta, eta, key)
-        name, count = max(left, key=left.__getitem__), problem.run_in
+        name = max(left, key=left.__getitem__)
         if left[name] <= LEFT_OF_START:
             break
-        if count >= MOST_RUN_IN or not np.isfinite(left[name]):
+        if problem.run_in >= MOST_RUN_IN or not np.isfinite(left[name]):
             detail = f", within {MOST_RUN_IN:,} usual gaps between rows"
             raise no_stationary_law(name, problem.model.equations.stationary[name], detail)
-        growth = np.log(LEFT_OF_START) / np.log(min(left[name], 0.99))
-        problem = problem.with_run_in(min(int(count * min(1.1 * growth, 3)) + 1, MOST_RUN_IN))
+        problem = _lengthened(problem, left[name], LEFT_OF_START, most_growth=3)
     return problem
 
 
@@ -86,20 +85,24 @@ def with_enough_run_in(problem: Problem, theta: Floats, eta: Floats, key: int) -
     problem = with_enough_burn_in(problem, theta, eta, key)
     aim = LEFT_OF_RHYTHM if problem.system.rhythms else LEFT_OF_NOISE
     while needs_run_in(problem) and (left := _memory(problem, theta, eta, key)).max() > aim:
-        count, worst = problem.run_in, float(left.max())
-        if count >= MOST_RUN_IN:
+        if problem.run_in >= MOST_RUN_IN:
             raise problem.data.fault(
                 int(problem.timeline.order[left.argmax()]),
                 f"the states take more than {MOST_RUN_IN:,} doses to reach this steady state, "
                 "which is the limit where the equations follow the time or their noise follows a "
                 "state. List the doses with ADDL instead.",
             )
-        growth = np.log(aim) / np.log(min(worst, 0.99))
-        longer = problem.with_run_in(min(int(count * min(1.1 * growth, 16)) + 1, MOST_RUN_IN))
+        longer = _lengthened(problem, float(left.max()), aim, most_growth=16)
         if np.isnan(_states(longer.engine, theta, eta, key)[-1]).all():
             break  # the equations are not defined so far back
         problem = longer
     return problem
+
+
+def _lengthened(problem: Problem, left: float, aim: float, most_growth: float) -> Problem:
+    """As if the share that is left of the earlier states fell geometrically."""
+    growth = min(1.1 * (np.log(aim) / np.log(min(left, 0.99))), most_growth)
+    return problem.with_run_in(min(int(problem.run_in * growth) + 1, MOST_RUN_IN))
 
 
 def _states(engine: Engine, theta: Floats, eta: Floats, key: int) -> Floats:

@@ -133,6 +133,11 @@ class Equations:
         self.notes = [f"{s.name} (model line {s.line}) is defined but never used." for s in idle]
 
     @property
+    def positive_symbols(self) -> list[Expr]:
+        """Those of the parameters that cannot be negative."""
+        return [x for x, p in zip(self.parameter_symbols, self.parameters) if p.lower >= 0]
+
+    @property
     def reset_by_events(self) -> list[State]:
         events = [output.name for output in self.outputs if output.family.most_events]
         return [state for state in self.states if state.reset_after in events]

@@ -106,36 +106,35 @@ def _not_negative(hazard: Expr) -> Expr:
 
 def kept_in_range(equations: Equations, states: list[State], n_noisy: int) -> list[State]:
     """A negative hazard makes the data impossible, unless it follows a noisy state: that is cut."""
-    pairs = zip(equations.parameter_symbols, equations.parameters)
-    positives = [symbol for symbol, parameter in pairs if parameter.lower >= 0]
     return [
         replace(s, drift=s.drift.then("max", 0) if k < n_noisy else _not_negative(s.drift))
-        if s.is_hazard and not is_positive_by_form(s.drift, positives)
+        if s.is_hazard and not is_positive_by_form(s.drift, equations.positive_symbols)
         else s
         for k, s in enumerate(states)
     ]
 
 
-def _singular_times(state: State) -> list[Expr]:
-    """At which a root, a log or a divisor in a hazard reaches 0."""
-    clock, found = [state.symbol.graph.input("clock")], list[Expr]()
+def _trends(state: State) -> dict[Expr, list[Expr]]:
+    """A hazard's functions of a line in the time, and divisions by one; with each line's slope and
+    offset."""
+    clock, found = [state.symbol.graph.input("clock")], dict[Expr, list[Expr]]()
     for x in nodes_of([state.drift]) if state.is_hazard else ():
-        if x.op in ("pow", "sqrt", "log", "div"):
+        if x.op in ("exp", "pow", "sqrt", "log", "div"):
             inner = x.args[x.op == "div"]
             if inner.uses(clock) and (line := affine(inner, clock)):
-                found.append(-line[1] / line[0])
-    return list(dict.fromkeys(found))
+                found[x] = line
+    return found
+
+
+def _singular_times(state: State) -> list[Expr]:
+    """At which a root, a log or a divisor in a hazard reaches 0."""
+    lines = [line for x, line in _trends(state).items() if x.op != "exp"]
+    return list(dict.fromkeys(-offset / slope for slope, offset in lines))
 
 
 def without_trends(state: State) -> State:
     """For the search for pulses, which would take a hazard's start for one."""
-    graph, parts = state.symbol.graph, dict[Expr, Expr]()
-    clock = [graph.input("clock")]
-    for x in nodes_of([state.drift]) if state.is_hazard else ():
-        if x.op in ("exp", "pow", "sqrt", "log", "div"):
-            inner = x.args[x.op == "div"]
-            if inner.uses(clock) and affine(inner, clock):
-                parts[x] = x.args[0] if x.op == "div" else graph.one
+    parts = {x: x.args[0] if x.op == "div" else x.graph.one for x in _trends(state)}
     return state.rewritten(lambda x: substitute([x], parts)[0]) if parts else state
 
 
@@ -158,19 +157,18 @@ def for_a_solver(states: list[State]) -> tuple[list[State], list[Expr]]:
     those instants begin and end."""
     held, switches = list(states), list[Expr]()
     for k, s in enumerate(states):
-        graph, drift = s.symbol.graph, s.drift
-        time, instant = graph.input("time"), graph.input("first instant")
-        clock = graph.input("clock")
-        drift = substitute(
-            [drift], {clock: clock.then("max", graph.input("risk start") + instant)}
-        )[0]
-        for begin in _singular_times(s):
+        if not (times := _singular_times(s)):
+            continue
+        time, clock, instant, start = map(
+            s.symbol.graph.input, ("time", "clock", "first instant", "risk start")
+        )
+        (drift,) = substitute([s.drift], {clock: clock.then("max", start + instant)})
+        for begin in times:
             hazard, power = _locally(s, end := begin + instant, instant)
-            drift = (begin.then("le", time) * time.then("lt", end)).then(
-                "where", hazard / power, drift
-            )
-            held[k] = _once_at_risk(s, time, drift)
+            is_held = begin.then("le", time) * time.then("lt", end)
+            drift = is_held.then("where", hazard / power, drift)
             switches += [begin, end]
+        held[k] = _once_at_risk(s, time, drift)
     return held, list(dict.fromkeys(switches))
 
 

@@ -149,9 +149,7 @@ def _unguarded(equations: Equations, state: State) -> State:
         return state
     found = replace(state, drift=rebuilt([state.drift], in_drift)[0], noise=noise)
     (inflow,) = substitute([found.drift], {x: zero})
-    pairs = zip(equations.parameter_symbols, equations.parameters)
-    positives = [symbol for symbol, parameter in pairs if parameter.lower >= 0]
-    is_kept = inflow is zero or is_positive_by_form(inflow, positives)
+    is_kept = inflow is zero or is_positive_by_form(inflow, equations.positive_symbols)
     return found if is_kept and _is_quiet_at_zero(found) else state
 
 

@@ -112,11 +112,11 @@ def _values(binding: Binding, timeline: Timeline, symbol: Expr) -> Floats | None
             values = timeline.from_table(binding.measurements.of(name).values)
             return looking_back(symbol, values, timeline.first_row)
         case "at risk since", str(name):
-            return at_risk_since(binding, timeline, binding.measurements.of(name))
+            return at_risk_since(timeline, binding.measurements.of(name))
         case ("risk start",):
-            return risk_start(binding, timeline)
+            return risk_start(timeline)
         case ("first instant",):
-            return first_instant(binding, timeline)
+            return first_instant(timeline)
         case ("course start",):
             is_reset = timeline.begins_anew | (timeline.is_first & records.is_reset[timeline.order])
             begins = np.where(is_reset, timeline.time, timeline.start_time[timeline.subject])

@@ -11,13 +11,12 @@ from .roles import Binding
 FIRST_INSTANT = 1e-6  # of the usual time at risk
 
 
-def risk_start(binding: Binding, timeline: Timeline) -> Floats:
-    start = timeline.start_time[timeline.subject]
-    return start if binding.start_time is None else np.full(len(start), binding.start_time)
+def risk_start(timeline: Timeline) -> Floats:
+    return timeline.start_time[timeline.subject]
 
 
-def first_instant(binding: Binding, timeline: Timeline) -> Floats:
-    ages = timeline.time - risk_start(binding, timeline)
+def first_instant(timeline: Timeline) -> Floats:
+    ages = timeline.time - risk_start(timeline)
     return np.full(
         len(ages), FIRST_INSTANT * (np.median(ages[ages > 0]) if (ages > 0).any() else 1)
     )
@@ -26,7 +25,7 @@ def first_instant(binding: Binding, timeline: Timeline) -> Floats:
 def is_terminal(binding: Binding, found: Measured) -> bool:
     """An Event ends a subject's rows, unless the table shows that they go on."""
     subject, time = binding.data.subject_of_row, binding.data.time
-    last = time[binding.order[np.cumsum(np.bincount(subject)) - 1]][subject]
+    last = time[binding.order[binding.last_places()]][subject]
     return found.output.family.most_events == 1 and not ((found.values == 1) & (time < last)).any()
 
 
@@ -35,10 +34,10 @@ def _time_of_restart(timeline: Timeline) -> Floats:
     return np.where(timeline.is_burn_in, timeline.burn_in_end, timeline.data.time[timeline.order])
 
 
-def at_risk_since(binding: Binding, timeline: Timeline, found: Measured) -> Floats:
+def at_risk_since(timeline: Timeline, found: Measured) -> Floats:
     """The time of the output's last value before each row, or of the start or a reset."""
     marks = np.where(np.isnan(timeline.from_table(found.values)), np.nan, timeline.time)
-    marks = np.where(timeline.is_first, risk_start(binding, timeline), np.roll(marks, 1))
+    marks = np.where(timeline.is_first, risk_start(timeline), np.roll(marks, 1))
     marks = np.where(timeline.begins_anew, _time_of_restart(timeline), marks)
     return last_known(marks, timeline.first_row, includes_own=True)
 
@@ -60,7 +59,7 @@ def coded_events(binding: Binding, timeline: Timeline, found: Measured, values: 
         f"Give {name} a 0 where follow-up ends, as at a competing event; or at the start, if it "
         "was never at risk.",
     )
-    start, since = risk_start(binding, timeline), at_risk_since(binding, timeline, found)
+    start, since = risk_start(timeline), at_risk_since(timeline, found)
     timeline.refuse(
         is_known & (timeline.time < start),
         f"this row comes before the risk of {name} begins, at time {start[0]:g}.",

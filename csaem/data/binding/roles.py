@@ -10,6 +10,7 @@ from ...model.language.tokens import fault
 from ...model.model import Model, checked_model
 from ...model.parameters import Values
 from ...model.structure import System
+from ...runtime.arrays import Indices
 from ...runtime.errors import DataError, listing, nearest, suggestion
 from ..records import Records
 from ..rules import Rules
@@ -89,6 +90,10 @@ class Binding:
 
     def system(self, held: Values | None = None, *, impute: bool = False) -> System:
         return self.model.system_for(self.features, held, impute=impute)
+
+    def last_places(self) -> Indices:
+        """Where each subject's last row is in `order`."""
+        return np.cumsum(np.bincount(self.data.subject_of_row)) - 1
 
     def _interpolated(self) -> frozenset[str]:
         """Only numbers are, and not those that describe a dose or mark an occasion."""

@@ -116,9 +116,8 @@ class Family:
     ) -> Floats:
         """Above `lower` and at most `upper`, which are transformed; by bisection on the thinner
         tail."""
-
-        if not (log_tails := self.log_tails):
-            raise self.lacking("tails")
+        log_tails = self.log_tails
+        assert log_tails  # or the censored row would have been refused
 
         def tails(y: Floats) -> list[Floats]:
             return [

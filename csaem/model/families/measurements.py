@@ -72,11 +72,16 @@ def _normal_tails(y: Expr, mean: Expr, sd: Expr) -> tuple[Expr, Expr]:
     return z.then("log_ndtr"), (-z).then("log_ndtr")
 
 
+def _symmetric_tails(far: Expr, is_low: Expr) -> tuple[Expr, Expr]:
+    """From the log of the tail that lies away from the centre."""
+    near = (-far.then("exp")).then("log1p")
+    return is_low.then("where", far, near), is_low.then("where", near, far)
+
+
 def _student_tails(y: Expr, df: Expr, location: Expr, scale: Expr) -> tuple[Expr, Expr]:
     df, z = df.then("min", AS_GOOD_AS_INFINITE), (y - location) / scale
     far = (df / (df + z * z)).then("log_beta_below", df / 2, 0.5) - math.log(2)
-    near, is_low = (-far.then("exp")).then("log1p"), z.then("lt", 0)
-    return is_low.then("where", far, near), is_low.then("where", near, far)
+    return _symmetric_tails(far, z.then("lt", 0))
 
 
 def _next_count(y: Expr) -> Expr:
@@ -137,8 +142,7 @@ def _laplace_moments(y: Expr, location: Expr, scale: Expr) -> Moments:
 
 def _laplace_tails(y: Expr, location: Expr, scale: Expr) -> tuple[Expr, Expr]:
     far = -((y - location).then("abs") / scale + math.log(2))
-    near, is_low = (-far.then("exp")).then("log1p"), y.then("lt", location)
-    return is_low.then("where", far, near), is_low.then("where", near, far)
+    return _symmetric_tails(far, y.then("lt", location))
 
 
 def _own_density(y: Expr, value: Expr) -> Expr:
