@@ -59,6 +59,22 @@ def test_a_profile_may_reach_the_edge():
     assert (found.lower, found.upper) == pytest.approx([0, optimize.brentq(fall, 0, 5)], abs=0.005)
 
 
+@pytest.mark.parametrize("squares", [1.3, 1.52])
+def test_a_profile_checks_a_wald_interval_that_begins_at_zero(squares):
+    """With the larger mean square, an SD of 0 is rejected though the Wald interval holds it."""
+    model = written("m = Real(0); w = Positive(0.7); b ~ Normal(m, w); observe y ~ Normal(b, 1)")
+    data = design(40, [1]).assign(y=lambda x: (-1.0) ** x.id * np.sqrt(squares))
+    fit = csaem.fit(model, data, seed=1)
+
+    def fall(w):
+        return 40 * (np.log((1 + w * w) / squares) + squares / (1 + w * w) - 1) - 3.8415
+
+    lower = optimize.brentq(fall, 0, fit.estimates["w"]) if fall(0) > 0 else 0
+    assert fit.table.lower.w == 0 and (lower > 0) == (squares > 1.5)
+    found = fit.profile("w")
+    assert found.table.lower.w**2 == pytest.approx(lower**2, abs=0.004) and not found.notes
+
+
 def test_a_location_is_tested_by_chi_squared_and_a_variance_by_the_mixture():
     data = csaem.simulate(MIXED, design(N, [1, 2]), {"m": 0.3, "w": 0.7}, seed=1)
     held = {"full": {}, "no mean": {"m": 0}, "no effect": {"w": 0}}

@@ -12,6 +12,7 @@ import pandas as pd
 from ..data.table import Data
 from ..estimation.estimates import Estimates, shifted
 from ..likelihood.tolerances import TOLERANCES, Needs
+from ..model.ranges import Ranges
 from ..runtime.errors import ModelError
 from ..runtime.executors import Pool, threads_for
 from ..runtime.files import FilePath
@@ -25,6 +26,8 @@ MOST_STRIDES = 8  # outwards, before the end is taken to be that of the range
 NEAR = 0.01  # to the critical value, in the root of the statistic
 # The information need only show that the point is a maximum.
 PROFILED = Needs(information=3, settled=TOLERANCES.near)
+
+Point = tuple[float, float]  # a parameter's value, and the root of the statistic there
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -79,7 +82,7 @@ def profile(
         f"The likelihood stays high as far as {name} = {end['points'][-1][0]:.4g}, the last value "
         f"tried, so that end is taken to be {end['limit']:g}."
         for (name, side, _), end in zip(ends, results)
-        if end["points"] and end["limit"] == fit.ranges[name][side > 0]
+        if end["points"] and end["points"][-1][0] != end["limit"] == fit.ranges[name][side > 0]
     ]
     if (rise := points.loglik.max() - fit.loglik) > 0.1 + 4 * fit.loglik_se:
         notes.append(f"A refit got {rise:.2f} higher than the fit, which is only a local maximum.")
@@ -118,37 +121,57 @@ class _Search:
         name, side, value = end
         boundary, points = self.ranges[name][side > 0], list[list[float]]()
         inside, outside = (self.estimates[name], 0.0), None
+        last = inside
 
         def found(limit: float, failure: str | None = None) -> Tree:
             return {"limit": limit, "points": points, "failure": failure}
 
         for attempt in range(MOST_REFITS):
-            if value == boundary or (outside is None and attempt == MOST_STRIDES):
+            is_known = attempt or self.at_edge.get(name) == boundary
+            if (value == boundary and is_known) or (outside is None and attempt == MOST_STRIDES):
                 return found(boundary)
             result = self.refit.holding({name: value})(lambda: self.data, self.seed)
+            if result["failure"] and value == boundary:  # the model may be undefined there
+                value = (value + inside[0]) / 2
+                continue
             if result["failure"]:
                 return found(math.nan, f"at {value:.4g}, {result['failure']}.")
             points.append([value, result["loglik"]])
-            root = math.sqrt(2 * max(self.top - result["loglik"], 0))
-            if root < self.z:
-                inside = value, root
-            else:
-                outside = value, root
+            here = value, math.sqrt(2 * max(self.top - result["loglik"], 0))
+            if here[1] < self.z and value == boundary:
+                return found(boundary)
+            inside, outside = (here, outside) if here[1] < self.z else (inside, here)
             value = self._between(name, inside, outside) if outside else self._beyond(name, inside)
-            if abs(root - self.z) < NEAR + result["error"] / self.z:
+            miss, before = abs(here[1] - self.z), abs(last[1] - self.z)
+            # The secant method's error is about the last miss, times the factor by which it fell.
+            secant = self._secant(name, last, here) if miss < before / 2 else math.nan
+            if (secant - inside[0]) * side > 0 and not (
+                outside and (secant - outside[0]) * side > 0
+            ):
+                value, miss = secant, miss * miss / before
+            if miss < NEAR + result["error"] / self.z:
                 return found(value)
+            last = here
         return found(math.nan, f"{MOST_REFITS} refits did not settle it; it is near {value:.4g}.")
 
-    def _between(
-        self, name: str, inside: tuple[float, float], outside: tuple[float, float]
-    ) -> float:
+    def _secant(self, name: str, first: Point, second: Point) -> float:
+        """Where the line through two points reaches `z`, on the log or logit scale; NaN if either
+        is at a boundary."""
+        scale = Ranges.of({name: self.ranges[name]})
+        with np.errstate(all="ignore"):
+            ends = scale.unbounded(np.array([[first[0]], [second[0]]]))
+            share = (self.z - first[1]) / (second[1] - first[1])
+            value = scale.bounded(ends[0] + share * (ends[1] - ends[0]))[0]
+        return float(value) if np.isfinite(ends).all() else math.nan
+
+    def _between(self, name: str, inside: Point, outside: Point) -> float:
         share = (self.z - inside[1]) / (outside[1] - inside[1])
         share = share if inside[1] > 0.1 else max(share, 0.2)
         if self.at_edge.get(name) == math.inf:  # the likelihood then depends on its inverse
             return 1 / ((1 - share) / inside[0] + share / outside[0])
         return inside[0] + share * (outside[0] - inside[0])
 
-    def _beyond(self, name: str, inside: tuple[float, float]) -> float:
+    def _beyond(self, name: str, inside: Point) -> float:
         value, root = inside
         stretch = min(self.z / max(root, 1e-9) - 1, 2)
         lower, upper = self.ranges[name]
