@@ -26,6 +26,7 @@ REDRAWS = 64  # of undetermined coordinates, of which the most promising become 
 # larger part of the study, where plateaus are searched, and then to the whole.
 FEW_SUBJECTS, FEW_ROWS, MANY_SUBJECTS, MANY_ROWS, FEWEST_SUBJECTS = 40, 260, 100, 20_000, 6
 SHORT_SERIES, LONG_SERIES = 200, 1000  # the measured rows of one subject that those two take
+MOST_STEP_GROWTH = 8  # of the sub-steps, from the user's start to its result
 QUIET = np.log(0.01)  # of the noise, in the start that does without it
 NEAR = np.log(10)  # a result that is further from where the starts were centred needs more
 
@@ -93,12 +94,16 @@ class Multistart:
         return np.tile(space.start + held * QUIET, (count, 1)), np.tile(held, (count, 1))
 
     def _first_screen(self, part: Part) -> tuple[Screen, list[Candidate]]:
+        """A poor start may need far more sub-steps than its result, so the screen takes the
+        result's. But a result that needs far more has most likely strayed to a huge rate."""
         screen = Screen.on(self._stages, part, self._eta, self._space.start)
         given = [screen.given()]
-        if has_substeps(self._stages.problem):  # a poor start may need far more than its result
+        if has_substeps(self._stages.problem):
             given = screen.ascend(given)
             suited = self._stages.suited_to(given[0].u, None)
-            screen = Screen.on(suited, part, self._eta, given[0].u)
+            before, after = (x.problem.engine.events.substeps.sum() for x in (self._stages, suited))
+            if after <= MOST_STEP_GROWTH * before:
+                screen = Screen.on(suited, part, self._eta, given[0].u)
         return screen, given
 
     def _moved(
