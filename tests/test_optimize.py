@@ -1,17 +1,20 @@
 """The optimiser, boundaries, identifiability and multistart, on analytic functions."""
 
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
 import pytest
 from analytic import NOISE_AIM, Formula, domain, maximum
 
+from csaem.likelihood.differences import SHORT, Axes, Derivatives
+from csaem.likelihood.protocol import Estimate, Order
 from csaem.likelihood.tolerances import TOLERANCES
 from csaem.optimize.boundary import Boundary
 from csaem.optimize.identifiability import FlatDirection, groups_of
 from csaem.optimize.maximise import Findings
 from csaem.optimize.multistart import ascend_all
-from csaem.optimize.trust_region import Status
+from csaem.optimize.trust_region import Iterate, Optimiser, Status
 
 INFORMATION = np.array([[400.0, 90, 0], [90, 100, -30], [0, -30, 50]])
 TOP = np.array([1, -2, 0.5])
@@ -64,6 +67,54 @@ def test_noisy_scores_are_refined_until_the_error_meets_its_aim():
     assert np.mean(losses) < 0.5 * inflation * (TOLERANCES.slack * NOISE_AIM) ** 2 * (
         1 + 4 * np.sqrt(2 / 3 / 40)
     )
+
+
+def test_the_information_is_that_at_the_estimate_even_after_a_noisy_last_step():
+    """A weak variance's standard error changes by up to three times the move in its log."""
+    formula = Formula(one_way(2), 0.12)
+    for _ in range(60):
+        here = maximum(formula, [1, 1], [1, 1]).iterate
+        se = np.sqrt(np.linalg.inv(formula.information(here.u))[0, 0])
+        move = TOLERANCES.informed_shift * max(se, TOLERANCES.firm_se)
+        assert np.sqrt(here.model.variances()[0]) == pytest.approx(se, rel=3 * move)
+
+
+def test_sampled_informations_are_pooled_and_as_precise_as_they_claim():
+    class Sampled(Formula):
+        def evaluate(self, u, plan, order, among):
+            ratio, error = 1.5 / plan**0.5, self.generator.standard_normal()
+            information = INFORMATION * (1 + 0.05 * ratio * error)
+            return Estimate(
+                u, plan, 0, 0 * u, information, error_ratios=(0, 0, ratio), is_stochastic=True
+            )
+
+        def refine(self, estimate, order, aim):
+            return estimate.plan  # so only pooling can meet the aim
+
+    formula, among, errors = Sampled(quadratic), np.ones(3, dtype=bool), []
+    first = formula.evaluate(TOP, 1, Order.INFORMATION, among)
+    for _ in range(400):
+        start = Iterate(first, domain([0] * 3), among, ~among, INFORMATION)
+        found = Optimiser(formula, 1).informed(start, 1)
+        errors.append((found.curvature[0, 0] / INFORMATION[0, 0] - 1) / 0.05)
+    assert found.error_ratio(Order.INFORMATION) == pytest.approx(1.5 / np.sqrt(2))
+    assert np.std(errors) == pytest.approx(1.5 / np.sqrt(2), rel=4 / np.sqrt(2 * 400))
+
+
+def test_errors_in_the_variances_are_judged_by_the_measured_information():
+    """Six logs that the data fix only in proportion, on axes that were laid for a firmer metric."""
+    information = 1000 * (np.eye(6) - 1 / 6) + 1
+    space, u = SimpleNamespace(domain=domain([1] * 6)), np.zeros(6)
+    axes = Axes.at(space, u, 1000 * np.eye(6), np.arange(6), SHORT)
+    error = np.random.default_rng(1).normal(0, 1e-4, (6, 6))
+    error += error.T
+    first, second = np.tril_indices(6, -1)
+    sums = np.eye(6)[first] + np.eye(6)[second]
+    at = axes.around(u, np.vstack([u, np.eye(6), -np.eye(6), sums, -sums]))
+    errors = -0.5 * np.einsum("pi,ij,pj->p", at, error, at)
+    found = Derivatives(u, information, information, axes).standardised(errors)[1]
+    exact, erring = (np.linalg.inv(x).diagonal() for x in (information, information + error))
+    np.testing.assert_allclose(found, 1 - erring / exact, rtol=1e-3)
 
 
 def test_a_step_into_impossible_values_is_shortened():

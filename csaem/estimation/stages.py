@@ -207,7 +207,10 @@ class Stages:
         settled = max(
             self.needs.settled, TOLERANCES.stepped_settled if has_substeps(self.problem) else 0
         )
-        optimiser = Optimiser(likelihood, self.max_iterations, observe, settled=settled)
+        shift = TOLERANCES.informed_shift * self.needs.information / self.precision
+        optimiser = Optimiser(
+            likelihood, self.max_iterations, observe, settled=settled, informed_shift=shift
+        )
         if is_curved and warm.curvature is None:
             start = by_scoring(optimiser, start, self.problem, self.space)
             # The information costs twisted particles so much that the guess does for further steps.

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..runtime.arrays import Floats, Mask
 from ..runtime.seeds import Seed
-from .integration import ErrorNorm, integrate, matched, single
+from .integration import integrate, matched, measured, single
 from .modes import with_further_modes
 from .plan import Plan
 from .rules import Rules
@@ -91,7 +91,7 @@ def _widened(plan: Plan, theta: Floats, rules: Rules, seed: Seed, aims: Floats) 
         return plan
     wider = np.array([rules.much_wider(level) for level in range(rules.first_sampled)])
     wider = np.where(is_gauss_hermite, wider[own * is_gauss_hermite], -1)
-    found = integrate(plan.problem.engine, plan, rules, seed, single(theta), wider, ErrorNorm(aims))
+    found = measured(integrate(plan.problem.engine, plan, rules, seed, single(theta), wider), aims)
     noise = aims[0] * np.sqrt(found.shares[0]) * (wider >= rules.first_sampled)
     missed = (np.abs(found.by_subject - plan.integral.by_subject) - 3 * noise).clip(
         0

@@ -142,27 +142,6 @@ class Axes:
         at[:, self.order] += offsets @ self.steps
         return at
 
-    def standardised(self, errors: Floats) -> tuple[Floats, Floats]:
-        """Converts errors[..., points] in the values into errors of the results.
-
-        The first array is in standard errors: half the error of the score along each axis, and then
-        the error of each estimate. The second has the relative error of each estimate's variance,
-        which is scaled down where that variance is large.
-        """
-        slopes, own, shared = _differences(errors, n := len(self.order))
-        weights, (first, second) = self.steps / self.judged_curvature[:, None], _pairs(n)
-        variances = (weights * self.steps).sum(axis=0)
-        weights /= np.sqrt(variances)
-        score = np.concatenate(
-            [slopes / (2 * np.sqrt(self.judged_curvature)), slopes @ weights], axis=-1
-        )
-        if errors.shape[-1] < 1 + n * (n + 1):
-            return score, shared
-        weakness = np.maximum(np.sqrt(variances) / (TOLERANCES.firm_se * self.reach), 1)
-        return score, (
-            own @ weights**2 + shared @ (2 * weights[first] * weights[second])
-        ) / weakness
-
     def score_covariance(self, variances: Floats, least: float, size: int) -> Floats:
         """The covariance of the score's error, from the variances of the first array that
         `standardised` gives. `least` is added to the variance of the slope along each axis."""
@@ -180,6 +159,30 @@ class Derivatives(NamedTuple):
     information: Floats | None
     metric: Floats  # for the next differences
     axes: Axes
+
+    def standardised(self, errors: Floats) -> tuple[Floats, Floats]:
+        """Converts errors[..., points] in the values into errors of the results.
+
+        The first array is in standard errors: half the error of the score along each axis, and then
+        the error of each estimate. The second has the relative error of each estimate's variance,
+        which is scaled down where that variance is large. Both are judged by the new metric, since
+        the old one may overstate the information by far.
+        """
+        axes = self.axes
+        slopes, own, shared = _differences(errors, n := len(axes.order))
+        block = self.metric[axes.order[:, None], axes.order] * axes.reach * axes.reach[:, None]
+        sizes, vectors = np.linalg.eigh(block)
+        vectors *= axes.reach[:, None]
+        covariance = vectors / sizes.clip(TOLERANCES.widest_se**-2) @ vectors.T
+        se, (first, second) = np.sqrt(covariance.diagonal()), _pairs(n)
+        weights = axes.inverse.T @ covariance / se
+        score = np.concatenate(
+            [slopes / (2 * np.sqrt(axes.judged_curvature)), slopes @ weights], axis=-1
+        )
+        if errors.shape[-1] < 1 + n * (n + 1):
+            return score, shared
+        variances = own @ weights**2 + shared @ (2 * weights[first] * weights[second])
+        return score, variances / np.maximum(se / (TOLERANCES.firm_se * axes.reach), 1)
 
 
 @dataclass(frozen=True)
@@ -199,7 +202,7 @@ class Stencil:
 
     def derivatives(
         self,
-        function: Callable[[Points, Axes], Floats],
+        function: Callable[[Points], Floats],
         u: Floats,
         among: Mask,
         metric: Floats,
@@ -223,7 +226,7 @@ class Stencil:
                 self.space.theta(anchors.around(u, pattern.offsets[pattern.members])),
             )
             path_group = pattern.path_group if len(kinds[1]) else None
-            values = function(points._replace(path_group=path_group, parents=pattern.parents), axes)
+            values = function(points._replace(path_group=path_group, parents=pattern.parents))
             if not np.isfinite(values[0]):
                 return None
             if not np.ptp(values) < 1e100:

@@ -1,7 +1,6 @@
 """Applies a plan's rules to every subject, and measures the error."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 
@@ -9,8 +8,8 @@ from ..engine.engine import Engine
 from ..engine.structs import Points, Rule
 from ..runtime.arrays import Floats, Indices, Mask
 from ..runtime.seeds import Seed
-from .differences import Axes
-from .plan import Integral, Plan
+from .differences import Derivatives
+from .plan import Errors, Integral, Plan
 from .rules import Rules, thinned
 from .tails import thinning_of
 
@@ -21,29 +20,10 @@ def single(theta: Floats) -> Points:
     return Points(theta[None], np.zeros(1, np.int32), theta[None])
 
 
-class ErrorNorm(NamedTuple):
-    """Measures errors against their tolerances, `aims`, which has one for each order."""
-
-    aims: Floats
-    axes: Axes | None = None
-
-    def __call__(self, errors: Floats) -> list[Floats]:
-        """Turns errors[..., points] into each order's entries, over their tolerances."""
-        nothing = errors[..., :0]
-        derivatives = self.axes.standardised(errors) if self.axes else (nothing, nothing)
-        parts = zip([errors[..., :1], *derivatives], self.aims)
-        return [np.maximum(np.fmin(x / aim, 1e30), -1e30) for x, aim in parts]  # NaN counts as huge
-
-
 def integrate(
-    engine: Engine,
-    plan: Plan,
-    rules: Rules,
-    seed: Seed,
-    points: Points,
-    levels: Indices,
-    norm: ErrorNorm,
+    engine: Engine, plan: Plan, rules: Rules, seed: Seed, points: Points, levels: Indices
 ) -> Integral:
+    """The result's errors are still to be `measured`."""
     # Effects can make up for a change in a location, as in CL_pop*exp(eta), but not in a scale.
     mode_anchor = np.where(plan.problem.population.is_scale, points.anchor[0], points.anchor)
     if (mode_anchor != mode_anchor[0]).any() and not rules.is_costly:
@@ -51,44 +31,54 @@ def integrate(
     n, _, d = plan.mixtures.centre.shape
     by_subject, rises = plan.problem.log_jacobian.copy(), np.zeros(len(points.theta))
     moments, efficiency = np.tile(np.eye(d + 1, d, -1), (n, 1, 1)), np.full(n, np.nan)
-    squares: list[tuple[Indices, list[Floats]]] = []
-    # Gauss-Hermite errors may share a sign, so their sum counts too.
-    signed_sums = [np.zeros(1)] * 3
+    batches: list[Errors] = []
     for subjects, level in _batches(levels, len(points.theta) * rules.replicates):
         # In few dimensions Sobol points are so even that taking the mixed differences on only some
         # of them would be the main error.
         own = points._replace(parents=None) if level >= rules.first_sampled > 0 else points
         values, sums, sizes = _apply(engine, plan, rules.at(level, seed), own, subjects)
         if level < rules.first_sampled:
-            estimate, moments[subjects], errors = (
-                values[0],
-                sums[0, 0],
-                norm(values[1:] - values[0]),
-            )
-            signed_sums = [signed + x.sum(axis=(0, 1)) for signed, x in zip(signed_sums, errors)]
+            estimate, moments[subjects], errors = values[0], sums[0, 0], values[1:] - values[0]
         elif plan.filters and plan.filters.is_pooled:
             # Pooled values are averaged as they are; see pool_logs in src_c/filters/path_weights.h.
             estimate, count = values.mean(axis=0), len(values)
-            errors = norm((values - estimate) / np.sqrt(count * (count - 1)))
+            errors = (values - estimate) / np.sqrt(count * (count - 1))
         else:
             estimate, count = _log_mean(values), len(values)
-            errors = norm(np.expm1(values - estimate) / np.sqrt(count * (count - 1)))
+            errors = np.expm1(values - estimate) / np.sqrt(count * (count - 1))
             weights = np.exp(values[..., 0] - estimate[:, 0])
             mean = np.nansum(weights[..., None, None] * sums[:, 0], axis=0) / count
             moments[subjects] += mean - sums[:, 1].mean(axis=0)
             efficiency[subjects] = (1 / sizes[:, 1]).sum(0) / np.nansum(weights**2 / sizes[:, 0], 0)
         by_subject[subjects] += estimate[:, 0]
         rises += (estimate - estimate[:, :1]).sum(axis=0)
-        squares.append((subjects, [(x * x).sum(axis=0) for x in errors]))
-    variances, parts = [], np.zeros((3, n))
-    for order, signed in enumerate(signed_sums):
-        variances.append(np.maximum(sum(x[order].sum(axis=0) for _, x in squares), signed**2))
-        for subjects, x in squares:
-            parts[order, subjects] = x[order] @ (variances[-1] / (variances[-1].sum() or 1))
-    totals = by_subject.sum() + rises
-    return Integral(
-        totals, by_subject, moments, efficiency, variances, parts, levels, len(points.anchor)
-    )
+        batches.append(Errors(subjects, errors, is_signed=level < rules.first_sampled))
+    totals, n_groups = by_subject.sum() + rises, len(points.anchor)
+    return Integral(totals, by_subject, moments, efficiency, levels, n_groups, tuple(batches))
+
+
+def measured(integral: Integral, aims: Floats, slopes: Derivatives | None = None) -> Integral:
+    """Reduces the errors to their variances over each order's aim, and each subject's share of
+    those. Gauss-Hermite errors may share a sign, so their squares are scaled up to the square of
+    their sum."""
+    squares, signed, unsigned = [], [np.zeros(1)] * 3, [np.zeros(1)] * 3
+    for batch in integral.errors:
+        nothing = batch.values[..., :0]
+        derivatives = slopes.standardised(batch.values) if slopes else (nothing, nothing)
+        parts = zip([batch.values[..., :1], *derivatives], aims)
+        entries = [np.maximum(np.fmin(x / aim, 1e30), -1e30) for x, aim in parts]  # NaN is huge
+        squares.append([(x * x).sum(axis=0) for x in entries])
+        if batch.is_signed:
+            signed = [total + x.sum(axis=(0, 1)) for total, x in zip(signed, entries)]
+            unsigned = [total + x.sum(axis=0) for total, x in zip(unsigned, squares[-1])]
+    variances, shares = [], np.zeros((3, len(integral.levels)))
+    for order in range(3):
+        growth = np.maximum(signed[order] ** 2 / np.maximum(unsigned[order], 1e-300), 1)
+        each = [x[order] * growth**batch.is_signed for batch, x in zip(integral.errors, squares)]
+        variances.append(variance := sum((x.sum(axis=0) for x in each), np.zeros(1)))
+        for batch, x in zip(integral.errors, each):
+            shares[order, batch.subjects] = x @ (variance / (variance.sum() or 1))
+    return integral._replace(errors=(), variances=variances, shares=shares)
 
 
 def matched(maps: Floats, moments: Floats, subjects: Mask) -> Floats:

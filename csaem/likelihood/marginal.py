@@ -21,13 +21,12 @@ from ..runtime.seeds import Seed
 from . import modes
 from .audit import NEARLY_NORMAL, audited, awkward, with_tails
 from .centring import non_centred
-from .differences import LONG, SHORT, Axes, Spacing, Stencil, first_metric
+from .differences import LONG, SHORT, Spacing, Stencil, first_metric
 from .discretisation import finer, is_discretised, judged, shift_between
-from .integration import ErrorNorm, integrate, matched, single
+from .integration import integrate, matched, measured, single
 from .multilevel import COMPARISON_AIM, Pair, Precise
 from .plan import Integral, Plan, StepCheck, Steps
 from .protocol import Estimate, Order
-from .quadratic import Quadratic
 from .rules import Rules
 from .space import Space
 from .tolerances import EVERYTHING, TOLERANCES, Needs
@@ -101,43 +100,28 @@ class MarginalLikelihood:
         return plan
 
     def evaluate(self, u: Floats, plan: Plan, order: Order, among: Mask) -> Estimate[Plan]:
-        """Errors are judged by the plan's metric. If the information turns out to be far smaller
-        than that, they are larger than they seemed, so the evaluation is repeated."""
-        found = self._evaluate(u, plan, order, among)
-        if order is not Order.INFORMATION or not (self.is_smooth and found.is_stochastic):
-            return found
-        reach = self.space.domain.reach(u, plan.metric)
-        before, after = (
-            Quadratic(0 * u, x.metric, reach, among, floor=1.0).inverse.diagonal()[among]
-            for x in (plan, found.plan)
-        )
-        growth, ratio = (after / before).max(initial=1), found.error_ratios[2]
-        if growth > 2 and ratio <= TOLERANCES.slack < ratio * growth:
-            return self._evaluate(u, replace(found.plan, draw=plan.draw + 1), order, among)
-        return found
-
-    def _evaluate(self, u: Floats, plan: Plan, order: Order, among: Mask) -> Estimate[Plan]:
         plan = plan if np.array_equal(u, plan.u) else self._moved(plan, u)
         impossible = Estimate(u, plan, -np.inf, np.zeros(len(u)))
         if not modes.are_resolved(plan.mixtures):
             return impossible
         integrals: list[Integral] = []
 
-        def totals(points: Points, axes: Axes | None) -> Floats:
-            norm = ErrorNorm(self.aims(plan.levels[order]), axes)
-            integrals[:] = [self._integrate(plan, points, plan.levels[order], norm)]
+        def totals(points: Points) -> Floats:
+            integrals[:] = [self._integrate(plan, points, plan.levels[order])]
             return integrals[0].totals
 
+        aims = self.aims(plan.levels[order])
         if not (order and among.any()):
-            if not np.isfinite(totals(single(self.space.theta(u)), None)[0]):
+            if not np.isfinite(totals(single(self.space.theta(u)))[0]):
                 return impossible
-            found = self._estimate(replace(plan, integral=integrals[0]))
+            found = self._estimate(replace(plan, integral=measured(integrals[0], aims)))
             return replace(found, information=np.zeros((len(u), len(u))) if order else None)
         slopes = self._stencil(plan, among, order).derivatives(totals, u, among, plan.metric, order)
         if slopes is None:
             return impossible
-        found = self._estimate(replace(plan, metric=slopes.metric, integral=integrals[0]))
-        variances = integrals[0].variances[1] * self.aims(plan.levels)[1] ** 2
+        integral = measured(integrals[0], aims, slopes)
+        found = self._estimate(replace(plan, metric=slopes.metric, integral=integral))
+        variances = integral.variances[1] * aims[1] ** 2
         covariance = slopes.axes.score_covariance(variances, self._solver_error(plan) ** 2, len(u))
         return replace(
             found, score=slopes.score, information=slopes.information, score_covariance=covariance
@@ -225,9 +209,9 @@ class MarginalLikelihood:
         dropped."""
         return fresh
 
-    def _integrate(self, plan: Plan, points: Points, levels: Indices, norm: ErrorNorm) -> Integral:
+    def _integrate(self, plan: Plan, points: Points, levels: Indices) -> Integral:
         seed = self.seed.branch("nodes", plan.draw)
-        return integrate(self._engine(plan), plan, self.rules, seed, points, levels, norm)
+        return integrate(self._engine(plan), plan, self.rules, seed, points, levels)
 
     def _is_far(self, plan: Plan, u: Floats | None) -> bool:
         """Whether the posteriors may have changed shape since the parameters were at `u`. That
@@ -322,19 +306,22 @@ class MarginalLikelihood:
     def _levels_for(self, plan: Plan, order: Order, ratio: float) -> Indices:
         """The subjects' levels that should divide the error by `ratio`.
 
-        Sampling errors fall as the square root of the number of nodes, or a little faster, so
-        Neyman's allocation meets the aim with the least work. Gauss-Hermite rules converge faster,
-        and go up one level at most.
+        Sampling errors fall as the square root of the number of nodes under particles, a little
+        faster on Sobol points, and in proportion to that number with three effects or fewer.
+        Neyman's allocation meets the aim with the least work. Gauss-Hermite rules converge faster
+        still, and go up one level at most.
         """
         assert plan.integral
         levels, sizes = plan.integral.levels, self.rules.sizes
         is_open, is_gauss_hermite = levels >= 0, levels < self.rules.first_sampled
         nodes, cost, shares = sizes[levels] * is_open, self._node_cost(plan), plan.integral.shares
         # A few replicates estimate one subject's variance poorly, so the median is added.
-        share = (shares[order] + ~is_gauss_hermite * np.median(shares[order, is_open])) * is_open
+        typical = np.median(shares[order, ~is_gauss_hermite]) if not is_gauss_hermite.all() else 0
+        share = (shares[order] + ~is_gauss_hermite * typical) * is_open
         if not share[levels < len(sizes) - 1].sum() > 0.1 * share.sum():
             return levels
-        variance = share / share.sum() * nodes * min(ratio, 1e3) ** (1.7 if self.is_smooth else 2)
+        power = 2 if not self.is_smooth else 1 if self.rules.first_sampled else 1.7
+        variance = share / share.sum() * nodes * min(ratio, 1e3) ** power
         wanted = np.sqrt(variance / cost) * np.sqrt(variance * cost).sum()
         wanted = self._affordable(plan, np.minimum(wanted, self.most_growth * nodes))
         for rounding in 1.4, 1.0:
@@ -392,9 +379,7 @@ class MarginalLikelihood:
         least, values = plan.levels[0].clip(max=0), []
         for each in plan, replace(plan, problem=problem):
             point = single(self.space.theta(plan.u))
-            values.append(
-                self._integrate(each, point, least, ErrorNorm(self.aims(least))).by_subject
-            )
+            values.append(self._integrate(each, point, least).by_subject)
         if not np.abs(changes := values[1] - values[0]).sum() < min(aim, self.aims(least)[0]) / 2:
             return None
         return plan.steps.sufficient(float(changes.sum()))

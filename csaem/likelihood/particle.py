@@ -14,6 +14,7 @@ from ..engine.engine import Engine
 from ..engine.problem import Problem
 from ..engine.structs import Mixtures, Points
 from ..engine.substeps import has_substeps, with_stable_steps
+from ..model.dynamics import has_root_noise
 from ..model.symbolic.expressions import nodes_of
 from ..runtime.arrays import Floats, Indices, Mask
 from ..runtime.seeds import Seed
@@ -21,7 +22,7 @@ from . import modes
 from .differences import Spacing, replay_spacing
 from .discretisation import has_room
 from .filters import MOST_ISLANDS, TWIST_COST, Filters
-from .integration import ErrorNorm, integrate, single
+from .integration import integrate, single
 from .marginal import MarginalLikelihood
 from .multilevel import Precise, by_finer_values, by_gaussian_values
 from .plan import Integral, Plan, Steps
@@ -156,10 +157,10 @@ class FilteredLikelihood(MarginalLikelihood):
         )
         return self._estimate(replace(fresh.plan, integral=pooled))
 
-    def _integrate(self, plan: Plan, points: Points, levels: Indices, norm: ErrorNorm) -> Integral:
+    def _integrate(self, plan: Plan, points: Points, levels: Indices) -> Integral:
         assert plan.filters
         if len(points.theta) == 1:
-            return super()._integrate(plan, points, levels, norm)
+            return super()._integrate(plan, points, levels)
         # As in truncated importance sampling: the bias falls along with the error.
         count = self.rules.filters[levels[levels >= 0]].mean()
         points = points._replace(largest_log_ratio=0.5 * np.log(2 * count))
@@ -171,7 +172,7 @@ class FilteredLikelihood(MarginalLikelihood):
         filters = replace(plan.filters, islands=islands << spent, is_pooled=is_pooled)
         plan = replace(plan, filters=filters)
         lower = np.maximum(levels - spent, np.minimum(levels, 0))
-        return super()._integrate(plan, points, lower, norm)._replace(levels=levels)
+        return super()._integrate(plan, points, lower)._replace(levels=levels)
 
     @property
     def _allowance(self) -> float:
@@ -257,10 +258,7 @@ class CorrectedLikelihood(FilteredLikelihood):
         """Each subject's value by the extended Kalman filter, on the same few nodes whatever the
         problem's steps."""
         point, levels = single(self.space.theta(plan.u)), plan.levels[0].clip(max=0)
-        norm = ErrorNorm(self.aims(levels))
-        return integrate(
-            problem.engine, plan, self.rules, self.seed, point, levels, norm
-        ).by_subject
+        return integrate(problem.engine, plan, self.rules, self.seed, point, levels).by_subject
 
     def _audited(self, plan: Plan, seed: Seed) -> Plan:
         return self._with_filters_audited(super()._audited(plan, seed), seed)
@@ -277,9 +275,11 @@ class ParticleLikelihood(FilteredLikelihood):
         return Rules.for_particles(self.problem.engine.n_effects, self.problem.engine.n_subjects)
 
     def _spacing(self, plan: Plan, order: Order) -> Spacing:
+        """A path near the zero of a root can change abruptly with the parameters. Short
+        differences would then have such heavy tails that more filters hardly help."""
         assert plan.filters
         is_twisted = plan.filters.tempering.min() >= 0.5
-        if is_twisted and order is Order.SCORE:
+        if is_twisted and order is Order.SCORE and not has_root_noise(self.problem.system.states):
             return TWISTED_SCORE
         return replay_spacing(self.problem.engine.n_subjects, is_twisted)
 

@@ -1,6 +1,7 @@
 """How the exact likelihood is to be computed near one value of the parameters."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import NamedTuple
@@ -13,6 +14,15 @@ from ..runtime.arrays import Floats, Indices, Mask
 from .filters import Filters
 
 
+class Errors(NamedTuple):
+    """Those of some subjects' values[replicates][subjects][points], whose squares add up to the
+    variances. `is_signed` says that they are differences between two Gauss-Hermite rules."""
+
+    subjects: Indices
+    values: Floats
+    is_signed: bool
+
+
 class Integral(NamedTuple):
     """What one use of a plan measured. All but `totals` are at the first point."""
 
@@ -20,10 +30,11 @@ class Integral(NamedTuple):
     by_subject: Floats
     moments: Floats  # of the main component's standardised nodes: the mean, then the second ones
     efficiency: Floats  # each effective sample size, over that for a normal posterior
-    variances: list[Floats]  # for each order, of its entries over their tolerances
-    shares: Floats  # [orders][subjects]: each subject's share of those variances
     levels: Indices  # that were used
     n_groups: int  # of the points, each of which ran the filter
+    errors: tuple[Errors, ...]  # until they are reduced to the next two
+    variances: Sequence[Floats] = ()  # for each order, of its entries over their tolerances
+    shares: Floats = np.empty((3, 0))  # [orders][subjects]: each one's share of those variances
     pooled: Floats | float = 0.0  # each subject's nodes in earlier uses, whose values count too
 
     @property

@@ -41,6 +41,7 @@ class Tolerances(NamedTuple):
     near: float = 3e-4  # a decrement from which one unchecked step reaches the maximum
     last_decrement: float = 0.1  # under noise, a smaller rise is too small to check
     last_length: float = 0.2  # so short a step keeps to the quadratic model
+    informed_shift: float = 0.12  # in standard errors; after a longer move, they are measured again
     negligible: float = 0.02  # a decrement that will do if no step raises the value
     resolution: float = 0.002  # a difference so small that the data do not mind it
     sampled_resolution: float = 0.02  # or that sampling cannot show it

@@ -93,6 +93,13 @@ def jumps_with_itself(state: State) -> bool:
     return any(x.op in _JUMPS and x.uses([state.symbol]) for x in nodes)
 
 
+def has_root_noise(states: list[State]) -> bool:
+    """Whether some noise is a root of the states, whose slope is unbounded where it vanishes."""
+    nodes = nodes_of([loading for state in states for loading in state.noise.values()])
+    symbols = [state.symbol for state in states]
+    return any(x.op in ("sqrt", "pow") and x.args[0].uses(symbols) for x in nodes)
+
+
 def _times_after_doses(roots: list[Expr], time: Expr) -> list[Expr]:
     return [time - given for given in inputs_of(roots, "dose time")]
 

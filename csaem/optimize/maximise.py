@@ -84,6 +84,19 @@ def _is_below(iterate: Iterate[P], other: Iterate[P]) -> bool:
     return iterate.value < other.value - noise - TOLERANCES.surprise
 
 
+def _with_score_of(before: Iterate[P], here: Iterate[P]) -> Iterate[P]:
+    """Takes the score from a nearby point, where it was measured more precisely, and moves it here
+    by the curvature."""
+    old, (value, _, information) = before.estimate, here.estimate.error_ratios
+    estimate = replace(
+        here.estimate,
+        score=(old.score - here.curvature @ (here.u - before.u)) * before.among,
+        score_covariance=old.score_covariance,
+        error_ratios=(value, old.error_ratios[1], information),
+    )
+    return replace(here, estimate=estimate)
+
+
 class _Search(Generic[P]):
     def __init__(self, optimiser: Optimiser[P], start: Iterate[P], hints: Findings) -> None:
         self.optimiser, self.here = optimiser, start
@@ -139,13 +152,16 @@ class _Search(Generic[P]):
         return Status.CONVERGED if self.here.model.is_concave else Status.NOT_CONCAVE
 
     def is_informed(self) -> bool:
-        """Whether the information was measured near enough to here."""
+        """Whether the information was measured near enough to here. It changes by a few times the
+        move on the log scale, however small that is against the standard error."""
         here, there = self.here, self.informed_at
         if there is None or (here.among & ~there.among).any():
             return False
         step = (here.u - there.u) * here.model.free
         loss = 0.5 * abs(step @ there.curvature @ step)
-        return bool(loss <= 10 * self._settled() and here.model.length(step) < 0.1)
+        widths = np.sqrt(here.model.variances()) / here.model.reach
+        allowed = (self.optimiser.informed_shift * widths.clip(TOLERANCES.firm_se)).clip(max=0.1)
+        return bool(loss <= 10 * self._settled() and here.model.length(step / allowed) <= 1)
 
     def _settled(self) -> float:
         """The decrement below which no checked step can be told from standing still."""
@@ -211,7 +227,7 @@ class _Search(Generic[P]):
         elif audited := optimiser.likelihood.audit(here.estimate, here.among):
             self._go_to(here.having(audited))
         elif count < 5 and (ratio := here.estimate.error_ratios[1]) > 0.01:
-            self.here = optimiser.accurate(here, Order.SCORE, ratio / 3)
+            self.here = optimiser.accurate(here, Order.SCORE, ratio / 3, is_needed=True)
         else:
             raise _Stop(Status.NO_ASCENT)
 
@@ -251,8 +267,7 @@ class _Search(Generic[P]):
             self._spend()
             return True
         if self.here.estimate.score is predicted.estimate.score:  # on better curvature, now
-            score = (before.estimate.score - self.here.curvature @ step) * before.among
-            self.here = replace(self.here, estimate=replace(self.here.estimate, score=score))
+            self.here = _with_score_of(before, self.here)
         self.optimiser.observe(self.here)
         if self.here.model.decrement < 3 * self._settled():
             return False
@@ -305,16 +320,21 @@ class _Search(Generic[P]):
         there = optimiser.informed(last, SHARP_INFORMATION if is_last and can_afford else 1)
         if there.value == -np.inf:
             return False
-        self.here = self.informed_at = replace(there, slopes=there.estimate.score)
+        self.here = self.informed_at = _with_score_of(sharp, there)
         return True
 
     def _polish(self) -> None:
-        """Takes the remaining Newton step, which needs no evaluation now that the curvature is
-        known."""
-        if self.here.model.decrement < 3 * self._settled():
-            self.here = self.here.predicted(self.here.unchecked_step(TOLERANCES.last_length / 2))
-            self.informed_at = self.informed_at and self.here
-            self.optimiser.observe(self.here)
+        """Takes the remaining Newton step, which needs no new score now that the curvature is
+        known. If it is long enough to change the standard errors, they are measured again."""
+        before = self.here
+        if before.model.decrement >= 3 * self._settled():
+            return
+        self.here = before.predicted(before.unchecked_step(TOLERANCES.last_length / 2))
+        if self.informed_at and not self.is_informed():
+            there = _with_score_of(before, self.optimiser.informed(self.here, 1))
+            is_sound = there.value > -np.inf and there.model.is_concave and not there.has_much_left
+            self.here = self.informed_at = there if is_sound else self.here
+        self.optimiser.observe(self.here)
 
     def _pin(self, k: int, side: int) -> bool:
         if self.releases[k] >= MOST_RELEASES:

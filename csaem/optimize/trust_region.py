@@ -21,6 +21,7 @@ from ..runtime.arrays import Floats, Mask
 LARGEST_RADIUS, LARGEST_FACTOR = 2.0, 2.5
 MOST_SECANTS = 8
 MOST_REFINEMENTS = 12  # of the rules, at one point
+SPARE_GROWTH = 4  # by which one of them may multiply the work
 
 
 class Status(Enum):
@@ -153,6 +154,18 @@ def rise_between(here: Iterate[P], there: Iterate[P]) -> tuple[float, float]:
     return min(max(trapezoid, rise - 2 * jitter), rise + 2 * jitter), error
 
 
+def _pooled(earlier: Iterate[P], fresh: Iterate[P]) -> Iterate[P]:
+    """Averages two sampled informations at one point, by the inverses of their variances."""
+    old, new = earlier.estimate, fresh.estimate
+    before, now = old.error_ratios[2], new.error_ratios[2]
+    if old.information is None or new.information is None or not (old.is_stochastic and now):
+        return fresh
+    weight = now**2 / (before**2 + now**2)
+    information = weight * old.information + (1 - weight) * new.information
+    ratios = (*new.error_ratios[:2], now * (1 - weight) ** 0.5)
+    return fresh.having(replace(new, information=information, error_ratios=ratios))
+
+
 @dataclass
 class Optimiser(Generic[P]):
     """A likelihood, and the count of steps that may still be taken on it."""
@@ -164,6 +177,7 @@ class Optimiser(Generic[P]):
     # Logs of SDs whose steps are taken in the variance, where a fixed total is a straight line.
     in_variances: Mask | bool = False
     settled: float = TOLERANCES.settled  # a Newton decrement that counts as zero
+    informed_shift: float = TOLERANCES.informed_shift
 
     def at(self, origin: Iterate[P], u: Floats, order: Order = Order.SCORE) -> Iterate[P]:
         return origin.having(self.likelihood.evaluate(u, origin.estimate.plan, order, origin.among))
@@ -171,11 +185,15 @@ class Optimiser(Generic[P]):
     def replanned(self, here: Iterate[P], plan: P, order: Order = Order.SCORE) -> Iterate[P]:
         return here.having(self.likelihood.evaluate(here.u, plan, order, here.among))
 
-    def accurate(self, here: Iterate[P], order: Order, aim: float | None = None) -> Iterate[P]:
+    def accurate(
+        self, here: Iterate[P], order: Order, aim: float | None = None, *, is_needed: bool = False
+    ) -> Iterate[P]:
         """Refines the plan until the error ratio meets `aim`. Without an aim, the score may be less
-        precise the further it is from the maximum."""
+        precise the further it is from the maximum. An aim below the usual one is given up once
+        it becomes costly, unless it `is_needed`."""
         for _ in range(MOST_REFINEMENTS):
             allowed = aim or max(1, 5 * max(here.model.decrement - here.noise, 0) ** 0.5)
+            allowed = max(allowed, not is_needed and here.estimate.spare < SPARE_GROWTH)
             if (ratio := here.error_ratio(order)) <= TOLERANCES.slack * allowed:
                 break
             plan = self.likelihood.refine(
@@ -185,7 +203,7 @@ class Optimiser(Generic[P]):
                 break
             if (better := self.replanned(here, plan, order)).value == -np.inf:
                 break
-            here = better
+            here = _pooled(here, better) if order is Order.INFORMATION else better
         return here
 
     def informed(

@@ -34,7 +34,7 @@ class CompleteData:
 
     def at(self, engine: Engine, u: Floats, eta: Floats, among: Mask) -> Quadratic | None:
         found = self._stencil.derivatives(
-            lambda points, _: engine.complete(points, eta),
+            lambda points: engine.complete(points, eta),
             u,
             among,
             self._metric,
