@@ -301,6 +301,7 @@ class MarginalLikelihood:
             error_ratios=ratio,
             precision=self.precision / self.needs.score,
             is_stochastic=is_stochastic,
+            is_exhausted=is_stochastic and plan.steps.verdict is Steps.TOO_LONG,
         )
 
     def _levels_for(self, plan: Plan, order: Order, ratio: float) -> Indices:

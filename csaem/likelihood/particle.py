@@ -73,7 +73,7 @@ class FilteredLikelihood(MarginalLikelihood):
         return replace(
             found,
             plan=replace(found.plan, work=plan.work + work),
-            is_exhausted=plan.work + work > WORK_FOR_A_FIT * self._allowance,
+            is_exhausted=found.is_exhausted or plan.work + work > WORK_FOR_A_FIT * self._allowance,
             spare=SLIGHT_WORK / max(work, 1),
             is_information_cheap=bool(scored >= INFORMATION_COST * informed),
         )

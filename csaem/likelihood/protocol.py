@@ -65,7 +65,7 @@ class Estimate(Generic[P]):
     error_ratios: tuple[float, float, float] = (0, 0, 0)  # each order's error over its tolerance
     precision: float = 1.0  # by which those tolerances were divided
     is_stochastic: bool = False
-    is_exhausted: bool = False  # the likelihood has used up its budget of work
+    is_exhausted: bool = False  # its budget of work is used up, or more would not make it accurate
     resolution: float = 0.0  # a difference that errors of another kind may hide
     spare: float = 0.0  # so many times this estimate's work would still cost next to nothing
     is_information_cheap: bool = False  # whether an imprecise one costs no more than a score

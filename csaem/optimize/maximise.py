@@ -231,12 +231,12 @@ class _Search(Generic[P]):
         else:
             raise _Stop(Status.NO_ASCENT)
 
-    def _spend(self) -> None:
+    def _spend(self, steps: int = 1) -> None:
         if self.here.estimate.is_exhausted:
             raise _Stop(Status.OUT_OF_WORK)
-        if self.optimiser.steps_left <= 0:
+        if self.optimiser.steps_left < steps:
             raise _Stop(Status.STEP_LIMIT)
-        self.optimiser.steps_left -= 1
+        self.optimiser.steps_left -= steps
 
     def _go_to(self, there: Iterate[P]) -> None:
         if there.value == -np.inf:
@@ -384,6 +384,7 @@ class _Search(Generic[P]):
         cleared = self.determined if self.here.model.is_concave else self.confirmed
         doubtful = self.here.model.doubtful(self.optimiser.caution, self.here.slopes)
         for k in [k for k in doubtful if k not in cleared]:
+            self._spend(0)
             if self._try_boundaries(k):
                 return True
             found = along_profile(self.optimiser, self.here, k)

@@ -155,10 +155,13 @@ def rise_between(here: Iterate[P], there: Iterate[P]) -> tuple[float, float]:
 
 
 def _pooled(earlier: Iterate[P], fresh: Iterate[P]) -> Iterate[P]:
-    """Averages two sampled informations at one point, by the inverses of their variances."""
+    """Averages two sampled informations at one point, by the inverses of their variances. An error
+    is relative to its own information, so a large one may be far larger still, and is left out."""
     old, new = earlier.estimate, fresh.estimate
     before, now = old.error_ratios[2], new.error_ratios[2]
     if old.information is None or new.information is None or not (old.is_stochastic and now):
+        return fresh
+    if before > TOLERANCES.failing_ratio:
         return fresh
     weight = now**2 / (before**2 + now**2)
     information = weight * old.information + (1 - weight) * new.information
