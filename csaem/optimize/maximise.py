@@ -337,13 +337,15 @@ class _Search(Generic[P]):
         self.optimiser.observe(self.here)
 
     def _pin(self, k: int, side: int) -> bool:
-        if self.releases[k] >= MOST_RELEASES:
-            return False
-        if there := pinned(self.optimiser, self.here, k, side):
-            self.boundaries[k] = Boundary(side, float(self.here.u[k]))
-            self.here = there
-            self.confirmed.discard(k)
+        there = self.releases[k] < MOST_RELEASES and pinned(self.optimiser, self.here, k, side)
+        if there:
+            self._stay_pinned(k, side, there)
         return bool(there)
+
+    def _stay_pinned(self, k: int, side: int, there: Iterate[P]) -> None:
+        self.boundaries[k] = Boundary(side, float(self.here.u[k]))
+        self.here = there
+        self.confirmed.discard(k)
 
     def _review_boundaries(self) -> bool:
         """Checks each boundary that is not yet confirmed. Returns whether a coordinate was
@@ -410,7 +412,8 @@ class _Search(Generic[P]):
         ends = {side: end for side in (-1, 1) if (end := pinned(self.optimiser, here, k, side))}
         if len(ends) == 1:
             self._spend()
-            return self._pin(k, *ends)
+            self._stay_pinned(k, *ends.popitem())
+            return True
         best = max(ends.values(), key=lambda end: end.value, default=here)
         if is_higher := best.value > here.value + here.resolution + 3 * here.estimate.jitter:
             self._spend()
