@@ -21,7 +21,8 @@ from .dose_timing import settle_dose_timing
 from .draft import Draft
 from .effects import Effects
 from .formulas import Formulas, bare, name_of
-from .outputs import Outputs, flag_of, lacks_interaction
+from .method import flag_of, lacks_interaction
+from .outputs import Outputs
 from .parameters import Parameters
 from .stream import OF_THE_RUN, Stream
 
