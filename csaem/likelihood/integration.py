@@ -31,7 +31,7 @@ def integrate(
     n, _, d = plan.mixtures.centre.shape
     by_subject, rises = plan.problem.log_jacobian.copy(), np.zeros(len(points.theta))
     moments, efficiency = np.tile(np.eye(d + 1, d, -1), (n, 1, 1)), np.full(n, np.nan)
-    batches: list[Errors] = []
+    rules, batches = rules.for_levels(levels), list[Errors]()
     for subjects, level in _batches(levels, len(points.theta) * rules.replicates):
         # In few dimensions Sobol points are so even that taking the mixed differences on only some
         # of them would be the main error.

@@ -276,10 +276,12 @@ class ParticleLikelihood(FilteredLikelihood):
 
     def _spacing(self, plan: Plan, order: Order) -> Spacing:
         """A path near the zero of a root can change abruptly with the parameters. Short
-        differences would then have such heavy tails that more filters hardly help."""
+        differences then have such heavy tails that more filters hardly help, so they are kept only
+        while the fewest filters will do."""
         assert plan.filters
         is_twisted = plan.filters.tempering.min() >= 0.5
-        if is_twisted and order is Order.SCORE and not has_root_noise(self.problem.system.states):
+        is_abrupt = plan.levels[1].max() > 0 and has_root_noise(self.problem.system.states)
+        if is_twisted and order is Order.SCORE and not is_abrupt:
             return TWISTED_SCORE
         return replay_spacing(self.problem.engine.n_subjects, is_twisted)
 

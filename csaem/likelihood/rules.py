@@ -5,7 +5,7 @@ against the next coarser one. The others are importance sampling by randomised q
 scrambled Sobol points with heavy tails, whose replicates measure the error.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Self
 
@@ -41,8 +41,7 @@ class Rules:
         )
         least = max(2 * sides[-1] ** d if sides else 0, 256)
         totals = tuple(2**k for k in range(8, 18) if 2**k >= least and d)
-        # Where there are Gauss-Hermite levels, only a few subjects may be sampled.
-        return cls(d, sides, totals, 8 if sides else min(_replicates(n_subjects), 8))
+        return cls(d, sides, totals, min(_replicates(n_subjects), 8))
 
     @classmethod
     def for_particles(cls, d: int, n_subjects: int) -> Self:
@@ -59,6 +58,11 @@ class Rules:
             min(_replicates(n_subjects), 8),
             is_corrected=True,
         )
+
+    def for_levels(self, levels: Indices) -> Self:
+        """Where there are Gauss-Hermite levels, only some subjects help to measure the error."""
+        n_sampled = int((levels >= self.first_sampled).sum())
+        return replace(self, replicates=min(_replicates(n_sampled), 8)) if self.sides else self
 
     @property
     def first_sampled(self) -> int:
