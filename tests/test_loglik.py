@@ -8,6 +8,8 @@ import studies
 from scipy import special, stats
 
 import csaem
+from csaem.data.binding.roles import Binding
+from csaem.engine.problem import Problem
 from csaem.likelihood.sobol import sobol
 
 
@@ -153,3 +155,17 @@ def test_sobol_points_are_as_evenly_spread_as_scipys(d):
     assert (np.sort(points) == np.arange(1024) / 1024).all()
     theirs = stats.qmc.Sobol(d, scramble=False).random(1024)
     assert stats.qmc.discrepancy(points.T) < 2 * stats.qmc.discrepancy(theirs)
+
+
+def test_copies_of_a_subject_share_one_integral_but_near_copies_do_not():
+    model = studies.written("m = Real(0.5); b ~ Normal(m, 1); observe y ~ Poisson(x*exp(b))")
+    counts, sizes = [[1, 3], [1, 3], [3, 1], [1, 3], [0, 9]], [1, 1, 1, 2, 1]
+    table = studies.design(5, [1, 2]).assign(y=np.ravel(counts), x=np.repeat(sizes, 2))
+    assert list(Problem(Binding(model, table), 1).originals) == [0, 0, 2, 3, 4]
+    b = np.linspace(-9, 9, 2001)[:, None]
+    masses = [
+        stats.norm.pdf(b[:, 0], 0.5) @ stats.poisson.pmf(y, x * np.exp(b)).prod(axis=1) * 0.009
+        for y, x in zip(counts, sizes)
+    ]
+    found = csaem.loglik(model, table, seed=1, precision=30)
+    assert found.value == pytest.approx(np.log(masses).sum(), abs=0.003)

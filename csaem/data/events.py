@@ -250,6 +250,20 @@ def of_subjects(events: Events, subjects: Indices, most_measured: int | None = N
     return Events(**by_subject, **by_row)
 
 
+def originals(events: Events) -> Indices:
+    """For each subject, the first one with the same data. A bootstrap has many such copies."""
+    first_row = events.first_row
+    sums = np.add.reduceat(np.nansum(events.values, axis=1), first_row[:-1])
+    _, kind, counts = np.unique(sums, return_inverse=True, return_counts=True)
+    by_row = events.time, events.gap, events.varying, events.values, events.reinit, events.segments
+    found, seen = np.arange(len(sums)), dict[tuple[bytes, ...], int]()
+    for k in np.flatnonzero(counts[kind] > 1).tolist():
+        rows = slice(first_row[k], first_row[k + 1])
+        parts = [events.start_time[k], events.fixed[k], *(x[rows] for x in by_row)]
+        found[k] = seen.setdefault(tuple(x.tobytes() for x in parts), k)
+    return found
+
+
 def last_known(values: Floats, first_row: Indices, *, includes_own: bool) -> Floats:
     """On each row, the subject's last value so far; NaN before its first."""
     is_first = np.zeros(len(values), dtype=bool)

@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from ..data.binding.covariates import output_behind, read_covariates
 from ..data.binding.risk import coded_events
 from ..data.binding.roles import Binding
-from ..data.events import DoseChange, Timeline
+from ..data.events import DoseChange, Timeline, originals
 from ..data.layout import Mesh, Reinit, Solver
 from ..data.schedule import Grid, Times, scheduled
 from ..model.components import Output
@@ -122,6 +123,11 @@ class Problem:
         return build_program(
             self.model.equations, system, results, *self.covariates, tails=tails, prior=prior
         )
+
+    @cached_property
+    def originals(self) -> Indices:
+        """For each subject, the first one with the same data."""
+        return originals(self.engine.events)
 
     def with_substeps(self, substeps: Floats) -> "Problem":
         """The same problem with so many steps on the way to each row."""

@@ -14,6 +14,7 @@ from .rules import Rules, thinned
 from .tails import thinning_of
 
 MOST_NUMBERS_AT_ONCE = 2**21
+ALIKE = 0.05  # in a posterior's SDs, and in the log of its mass
 
 
 def single(theta: Floats) -> Points:
@@ -31,14 +32,17 @@ def integrate(
     n, _, d = plan.mixtures.centre.shape
     by_subject, rises = plan.problem.log_jacobian.copy(), np.zeros(len(points.theta))
     moments, efficiency = np.tile(np.eye(d + 1, d, -1), (n, 1, 1)), np.full(n, np.nan)
-    rules, batches = rules.for_levels(levels), list[Errors]()
+    rules, batches, alike = rules.for_levels(levels), list[Errors](), _alike(plan)
     for subjects, level in _batches(levels, len(points.theta) * rules.replicates):
         # In few dimensions Sobol points are so even that taking the mixed differences on only some
         # of them would be the main error.
         own = points._replace(parents=None) if level >= rules.first_sampled > 0 else points
-        values, sums, sizes = _apply(engine, plan, rules.at(level, seed), own, subjects)
-        if level < rules.first_sampled:
-            estimate, moments[subjects], errors = values[0], sums[0, 0], values[1:] - values[0]
+        is_sampled = level >= rules.first_sampled
+        distinct, copy = np.unique(subjects if is_sampled else alike[subjects], return_inverse=True)
+        values, sums, sizes = _apply(engine, plan, rules.at(level, seed), own, distinct)
+        if not is_sampled:
+            estimate, moments[subjects] = values[0, copy], sums[0, 0, copy]
+            errors = values[1:, copy] - estimate
         elif plan.filters and plan.filters.is_pooled:
             # Pooled values are averaged as they are; see pool_logs in src_c/filters/path_weights.h.
             estimate, count = values.mean(axis=0), len(values)
@@ -52,7 +56,7 @@ def integrate(
             efficiency[subjects] = (1 / sizes[:, 1]).sum(0) / np.nansum(weights**2 / sizes[:, 0], 0)
         by_subject[subjects] += estimate[:, 0]
         rises += (estimate - estimate[:, :1]).sum(axis=0)
-        batches.append(Errors(subjects, errors, is_signed=level < rules.first_sampled))
+        batches.append(Errors(subjects, errors, is_signed=not is_sampled))
     totals, n_groups = by_subject.sum() + rises, len(points.anchor)
     return Integral(totals, by_subject, moments, efficiency, levels, n_groups, tuple(batches))
 
@@ -97,6 +101,18 @@ def matched(maps: Floats, moments: Floats, subjects: Mask) -> Floats:
     stretch, offset, maps = maps[subjects, :, :-1], maps[subjects, :, -1:], maps.copy()
     maps[subjects] = np.concatenate([stretch @ chol, offset + stretch @ shift], axis=2)
     return maps
+
+
+def _alike(plan: Plan) -> Indices:
+    """For each subject, the first with the same data and nearly the same proposal. A Gauss-Hermite
+    rule would give them the same result, so it is applied only once."""
+    first, mixtures = plan.problem.originals, plan.mixtures
+    if np.array_equal(first, own := np.arange(len(first))):
+        return own
+    centre, mass = mixtures.centre[:, 0], mixtures.log_total
+    is_near = np.abs(centre - centre[first]) < ALIKE * np.linalg.norm(mixtures.chol[:, 0], axis=2)
+    is_near &= (np.abs(plan.moment_maps - plan.moment_maps[first]) < ALIKE).all(axis=2)
+    return np.where(is_near.all(axis=1) & (np.abs(mass - mass[first]) < ALIKE), first, own)
 
 
 def _batches(levels: Indices, numbers_each: int) -> Iterator[tuple[Indices, int]]:

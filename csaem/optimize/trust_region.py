@@ -155,14 +155,15 @@ def rise_between(here: Iterate[P], there: Iterate[P]) -> tuple[float, float]:
 
 
 def _pooled(earlier: Iterate[P], fresh: Iterate[P]) -> Iterate[P]:
-    """Averages two sampled informations at one point, by the inverses of their variances. An error
-    is relative to its own information, so a large one may be far larger still, and is left out."""
+    """Averages two sampled informations at one point, by the inverses of their variances. Each
+    error is relative to its own information, so it is understated where that is too large."""
     old, new = earlier.estimate, fresh.estimate
     before, now = old.error_ratios[2], new.error_ratios[2]
-    if old.information is None or new.information is None or not (old.is_stochastic and now):
+    is_usable = old.is_stochastic and now and before <= TOLERANCES.failing_ratio
+    if old.information is None or new.information is None or not is_usable:
         return fresh
-    if before > TOLERANCES.failing_ratio:
-        return fresh
+    free = fresh.model.free
+    before *= (fresh.model.variances()[free] / earlier.model.variances()[free]).max(initial=1)
     weight = now**2 / (before**2 + now**2)
     information = weight * old.information + (1 - weight) * new.information
     ratios = (*new.error_ratios[:2], now * (1 - weight) ** 0.5)
