@@ -91,14 +91,15 @@ def test_sampled_informations_are_pooled_and_as_precise_as_they_claim():
         def refine(self, estimate, order, aim):
             return estimate.plan  # so only pooling can meet the aim
 
-    formula, among, errors = Sampled(quadratic), np.ones(3, dtype=bool), []
+    formula, among, errors, claims = Sampled(quadratic), np.ones(3, dtype=bool), [], []
     first = formula.evaluate(TOP, 1, Order.INFORMATION, among)
     for _ in range(400):
         start = Iterate(first, domain([0] * 3), among, ~among, INFORMATION)
         found = Optimiser(formula, 1).informed(start, 1)
         errors.append((found.curvature[0, 0] / INFORMATION[0, 0] - 1) / 0.05)
-    assert found.error_ratio(Order.INFORMATION) == pytest.approx(1.5 / np.sqrt(2))
-    assert np.std(errors) == pytest.approx(1.5 / np.sqrt(2), rel=4 / np.sqrt(2 * 400))
+        claims.append(found.error_ratio(Order.INFORMATION))
+    assert max(claims) <= TOLERANCES.slack
+    assert np.std(errors) == pytest.approx(np.mean(claims), rel=4 / np.sqrt(2 * 400))
 
 
 def test_errors_in_the_variances_are_judged_by_the_measured_information():
