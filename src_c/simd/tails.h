@@ -4,10 +4,15 @@
 
 enum { MOST_TERMS = 100000 };
 
-static double log_gamma(double x) { return vlgamma(splat(x))[0]; }
+/* log(1 - x), with the rounding of the difference undone. */
+INLINE vd log_of_rest(vd x) {
+    vd rest = 1 - x;
+    return vlog(rest) - (x - (1 - rest)) / rest;
+}
 
-static double log_complement(double log_p) {
-    return log_p > -LOG_2 ? log(-expm1(log_p)) : log1p(-exp(log_p));
+static vd log_complement(vd log_p) {
+    vd minus_one, p = exp_and_expm1(log_p, &minus_one);
+    return choose(MASK(log_p > -LOG_2), vlog(-minus_one), log_of_rest(p));
 }
 
 /* Of the standard normal below x. With t = 2 / (2 + z), the series is a Chebyshev fit of
@@ -26,55 +31,55 @@ static vd log_ndtr(vd x) {
     vd t = 2 / (2 + vabs(x) * sqrt(0.5));
     vd far = vlog(0.5 * t) + polynomial(2 * t - 1, series, 26) - 0.5 * x * x;
     if (!any(MASK(x > 0))) return far;
-    vd tail = vexp(far), rest = 1 - tail; /* log1p, with the rounding of `rest` undone */
-    return choose(MASK(x > 0), vlog(rest) - (tail - (1 - rest)) / rest, far);
+    return choose(MASK(x > 0), log_of_rest(vexp(far)), far);
 }
 
-/* Lentz's way through b0 + a1 / (b1 + a2 / (b2 + ...)). */
+/* Lentz's way through b0 + a1 / (b1 + a2 / (b2 + ...)). A lane stops once it has converged, so that
+ * its value does not depend on its neighbours. */
 typedef struct {
-    double value, upper, lower;
+    vd value, upper, lower;
+    vu is_open;
 } fraction;
 
-static int is_changed_by(fraction *f, double a, double b) {
+/* Returns the lanes that the term has changed. */
+INLINE vu add_term(fraction *f, vd a, vd b) {
     f->upper = b + a / f->upper + 1e-300, f->lower = 1 / (b + a * f->lower + 1e-300);
-    f->value *= f->upper * f->lower;
-    return fabs(f->upper * f->lower - 1) > 1e-15;
+    vd factor = f->upper * f->lower;
+    f->value = choose(f->is_open, f->value * factor, f->value);
+    return MASK(vabs(factor - 1) > 1e-15);
 }
 
 /* Of Beta(a, b) below x. A shape that is not positive puts all the mass at that end. */
-static double log_beta_below(double x, double a, double b) {
-    if (isnan(x + a + b)) return NAN;
-    if (a <= 0 || b <= 0) return b <= 0 ? -INFINITY : 0;
-    if (x <= 0 || x >= 1) return x <= 0 ? -INFINITY : 0;
-    double power = a * log(x) + b * log1p(-x) + log_gamma(a + b) - log_gamma(a) - log_gamma(b);
-    int is_far = x > (a + 1) / (a + b + 2); /* then the other tail converges faster */
-    double p = is_far ? b : a, q = is_far ? a : b, y = is_far ? 1 - x : x;
-    fraction f = {1, 1, 0};
-    for (double k = 0; k < MOST_TERMS; k++) {
-        double at = p + 2 * k;
-        is_changed_by(&f, -(p + k) * (p + q + k) * y / (at * (at + 1)), 1);
-        if (!is_changed_by(&f, (k + 1) * (q - k - 1) * y / ((at + 1) * (at + 2)), 1)) break;
+static vd log_beta_below(vd x, vd a, vd b) {
+    vu is_inside = MASK(a > 0) & MASK(b > 0) & MASK(x > 0) & MASK(x < 1);
+    vu is_far = MASK(x > (a + 1) / (a + b + 2)); /* then the other tail converges faster */
+    vd p = choose(is_far, b, a), q = choose(is_far, a, b), y = choose(is_far, 1 - x, x);
+    fraction f = {splat(1), splat(1), splat(0), is_inside};
+    for (double k = 0; k < MOST_TERMS && any(f.is_open); k++) {
+        vd at = p + 2 * k;
+        add_term(&f, -(p + k) * (p + q + k) * y / (at * (at + 1)), splat(1));
+        f.is_open &= add_term(&f, (k + 1) * (q - k - 1) * y / ((at + 1) * (at + 2)), splat(1));
     }
-    double tail = power - log(p * f.value);
-    return is_far ? log_complement(tail) : tail;
+    vd power = a * vlog(x) + b * log_of_rest(x) + vlgamma(a + b) - vlgamma(a) - vlgamma(b);
+    vd tail = power - vlog(p * f.value), sum = x + a + b;
+    vd edge = keep(MASK(b <= 0) | (MASK(a > 0) & MASK(x <= 0)), splat(-INFINITY));
+    return choose(is_inside, choose(is_far, log_complement(tail), tail),
+                  choose(MASK(sum == sum), edge, sum));
 }
 
 /* Of Gamma(shape) below x, or else above it. */
-static double log_gamma_tail(double x, double shape, double is_above) {
-    if (isnan(x + shape)) return NAN;
-    if (shape <= 0 || x <= 0) return (shape <= 0) == (is_above != 0) ? -INFINITY : 0;
-    int is_far = x > shape + 1;
-    double tail = shape * log(x) - x - log_gamma(shape);
-    if (is_far) {
-        fraction f = {x + 1 - shape, x + 1 - shape, 0};
-        for (double k = 1; k < MOST_TERMS; k++)
-            if (!is_changed_by(&f, k * (shape - k), x + 2 * k + 1 - shape)) break;
-        tail -= log(f.value);
-    } else {
-        double term = 1 / shape, sum = term;
-        for (double k = 1; k < MOST_TERMS && term > 1e-17 * sum; k++)
-            sum += term *= x / (shape + k);
-        tail += log(sum);
-    }
-    return is_far == (is_above != 0) ? tail : log_complement(tail);
+static vd log_gamma_tail(vd x, vd shape, vd is_above) {
+    vu is_inside = MASK(shape > 0) & MASK(x > 0), is_far = MASK(x > shape + 1);
+    fraction f = {x + 1 - shape, x + 1 - shape, splat(0), is_inside & is_far};
+    for (double k = 1; k < MOST_TERMS && any(f.is_open); k++)
+        f.is_open &= add_term(&f, k * (shape - k), x + 2 * k + 1 - shape);
+    vd term = 1 / shape, series = term;
+    vu is_open = is_inside & ~is_far;
+    for (double k = 1; k < MOST_TERMS && any(is_open &= MASK(term > 1e-17 * series)); k++)
+        series += term = keep(is_open, term * (x / (shape + k)));
+    vd logged = vlog(choose(is_far, f.value, series)), sum = x + shape;
+    vd tail = shape * vlog(x) - x - vlgamma(shape) + choose(is_far, -logged, logged);
+    vd edge = keep(MASK(shape <= 0) ^ MASK(is_above == 0), splat(-INFINITY));
+    return choose(is_inside, choose(is_far ^ MASK(is_above == 0), tail, log_complement(tail)),
+                  choose(MASK(sum == sum), edge, sum));
 }

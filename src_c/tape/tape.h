@@ -38,13 +38,6 @@ static void map_scalar(double (*function)(double), const lanes *a, lanes *out, v
     }
 }
 
-static void map_triples(double (*function)(double, double, double), const lanes *a, const lanes *b,
-                        const lanes *c, lanes *out, vector_set vectors) {
-    EACH_OF (vectors, v)
-        for (size_t i = v * WIDTH; i < (v + 1) * WIDTH; i++)
-            out->lane[i] = function(a->lane[i], b->lane[i], c->lane[i]);
-}
-
 /* Like EACH_OF, but over a whole block the count is known, which unrolls the short loops. */
 #define EACH_IN_CODE(v)                                                                  \
     for (vector_set rest = vectors, v = is_whole ? 0 : __builtin_ctzll(rest | SIGN_BIT); \
@@ -61,10 +54,6 @@ static void map_triples(double (*function)(double, double, double), const lanes 
 #define SCALAR_CASE(name)                  \
     case OP_##name:                        \
         map_scalar(name, a, out, vectors); \
-        break;
-#define TRIPLE_CASE(name)                         \
-    case OP_##name:                               \
-        map_triples(name, a, b, c, out, vectors); \
         break;
 
 INLINE void run_code(const cs_instruction *code, int n_code, lanes *registers, vector_set vectors,
@@ -95,6 +84,8 @@ INLINE void run_code(const cs_instruction *code, int n_code, lanes *registers, v
             VECTOR_CASE(log, vlog(x))
             VECTOR_CASE(lgamma, vlgamma(x))
             VECTOR_CASE(log_ndtr, log_ndtr(x))
+            VECTOR_CASE(log_beta_below, log_beta_below(x, y, z))
+            VECTOR_CASE(log_gamma_tail, log_gamma_tail(x, y, z))
             SCALAR_CASE(log1p)
             SCALAR_CASE(sin)
             SCALAR_CASE(cos)
@@ -107,8 +98,6 @@ INLINE void run_code(const cs_instruction *code, int n_code, lanes *registers, v
             SCALAR_CASE(tanh)
             SCALAR_CASE(erf)
             SCALAR_CASE(floor)
-            TRIPLE_CASE(log_beta_below)
-            TRIPLE_CASE(log_gamma_tail)
             case OP_pow:
                 map_power(a, b, out, vectors);
         }
