@@ -77,14 +77,14 @@ static void paths_by_quadrature(const cs_problem *problem, cs_worker *worker, co
         }
         do load_subjects(q, first, smaller(end, first + count), theta, eta), quadrature_filter(q);
         while (enlarge_histories(q, 0));
-        for (int p = 0; p < paths.count; p++) {
-            double *states = paths.at + p * paths.stride;
+        for (int p = 0; p < paths.count; p++)
             for (int64_t j = 0; j < b->n_rows; j++)
-                for (int i = 1; i < n; i++) record(b, j, path + j * n + i, states + i, n);
-            for (const run *r = b->runs; r < b->runs + b->n_runs; r++)
-                if ((loglik[r->subject] = q->mixtures[r->first].loglik) > -INFINITY)
-                    sample_history(q->histories + r->first, r->n_rows,
-                                   split_mix(counters + r->first), states + r->first_row * n, n);
+                for (int i = 1; i < n; i++)
+                    record(b, j, path + j * n + i, paths.at + p * paths.stride + i, n);
+        for (const run *r = b->runs; r < b->runs + b->n_runs; r++) {
+            path_view own = {paths.at + r->first_row * n, paths.count, paths.stride};
+            if ((loglik[r->subject] = q->mixtures[r->first].loglik) > -INFINITY)
+                sample_history(q->histories + r->first, r->n_rows, counters[r->first], own, n);
         }
     }
 }
