@@ -142,7 +142,8 @@ static void find_steps(quadrature_rule *r, mixture *f, panel **panels, int n, st
         nodes_of(panels[k], &f->law, t->state + k);
         EACH_PART(v) t->state[k].v[v] += f->shift;
     }
-    if (is_stepped) run_at_nodes(t, CS_STEP_INPUTS, inputs, n);
+    int n_code = t->program->sections[CS_STEP_AT_NODES].n_code;
+    if (is_stepped) run_at_nodes(t, CS_STEP_INPUTS, n_code, inputs, n);
     const nodal *third = shape == CS_GAUSSIAN ? NULL : result_at_nodes(t, CS_STEP_INPUTS, 2);
     step_form form = {.shape = shape};
     if (shape == CS_CHI_SQUARE) {
@@ -163,7 +164,7 @@ static void find_steps(quadrature_rule *r, mixture *f, panel **panels, int n, st
         }
         describe_steps(r, f, law, panels[k], scale);
     }
-    f->work += n * (60 + 1.5 * t->program->sections[CS_STEP_AT_NODES].n_code);
+    f->work += n * (60 + 1.5 * n_code);
 }
 
 /* Steps whose noise is too slight for the mesh get the least that it can resolve. */
@@ -248,7 +249,7 @@ static void find_factors(quadrature_rule *r, mixture *f, panel *const *panels, i
             nodes_of(panels[k], &f->law, t->state + k);
             EACH_PART(v) t->state[k].v[v] += y->shift;
         }
-        run_at_nodes(t, y->section, y->inputs, n);
+        run_at_nodes(t, y->section, code_for(t, y->section, y->result), y->inputs, n);
         const nodal *found = result_at_nodes(t, y->section, y->result);
         for (int k = 0; k < n; k++) EACH_PART(v) {
                 vd sum = sums[k].v[v] + found[k].v[v];

@@ -33,13 +33,23 @@ INLINE void keep_inputs(const block *b, int section, int lane, double *inputs) {
         inputs[i] = b->registers[first->results[i]].lane[lane];
 }
 
-/* Runs the section after the given one, on so many panels of `state`. */
-INLINE void run_at_nodes(node_tape *t, int section, const double *inputs, int n_panels) {
+/* Runs so many instructions of the section after the given one, on so many panels of `state`. */
+INLINE void run_at_nodes(node_tape *t, int section, int n_code, const double *inputs,
+                         int n_panels) {
     const cs_section *first = t->program->sections + section;
     int n_vectors = n_panels * PANEL_VECTORS;
     for (int i = 0; i < first->n_results; i++)
         for (int v = 0; v < n_vectors; v++) t->registers[first->results[i]].v[v] = splat(inputs[i]);
-    interpret(first[1].code, first[1].n_code, t->registers, FIRST_VECTORS(n_vectors));
+    interpret(first[1].code, n_code, t->registers, FIRST_VECTORS(n_vectors));
+}
+
+/* How many of those instructions it takes to reach a result. A tail costs far more than the density
+ * that comes before it. */
+INLINE int code_for(const node_tape *t, int section, int result) {
+    const cs_section *s = t->program->sections + section + 1;
+    int count = s->n_code;
+    while (count && s->code[count - 1].out != s->results[result]) count--;
+    return count;
 }
 
 INLINE const nodal *result_at_nodes(const node_tape *t, int section, int result) {
