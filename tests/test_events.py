@@ -11,7 +11,6 @@ from studies import assert_loglik, design, normal_rule, recovered, written
 import csaem
 from csaem.diagnostics.outcomes import kaplan_meier, survival_check
 from csaem.diagnostics.scene import Scene
-from csaem.diagnostics.vpc import predictive_check
 
 ROWS = pd.DataFrame(
     {
@@ -191,7 +190,7 @@ def test_the_predictive_check_allows_for_dropout():
         "Event(0.3*exp(2*u))"
     )
     fit = recovered(written(text), design(600, [0, 2, 4]))
-    table = predictive_check(Scene(fit), "time", None, False, None, 0.9, 200)
+    table = fit.vpc(replicates=200)
     late = table.query("x == 4 and percentile == 50").iloc[0]
     assert late.lower < late.observed < late.upper < -0.3
 

@@ -221,10 +221,11 @@ class Fit(Estimates):
         level: the share of the data between the outer percentiles.
         replicates: by default 500, or down to 100 for a very long series.
         """
-        from ..diagnostics.vpc import predictive_check
+        from ..diagnostics.vpc import Layout, predictive_checks
 
+        layouts = [Layout(x, corrected, by, bins)]
         return self._on(
-            lambda scene: predictive_check(scene, x, by, corrected, bins, level, replicates),
+            lambda scene: predictive_checks(scene, layouts, level, replicates)[0],
             subjects=subjects,
             seed=seed,
         )

@@ -1,10 +1,12 @@
 """Draws of effects and paths given each subject's data, on any route."""
 
+import math
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
+from scipy.special import ndtri
 
 from ..engine.combinations import chosen
 from ..engine.engine import Engine
@@ -17,19 +19,22 @@ from ..runtime.arrays import Floats, Indices
 from ..runtime.options import whole_number
 from ..runtime.seeds import Seed
 from .scene import NUMBERS_AT_ONCE, Scene
-from .weighing import latin_normals, weighed
+from .weighing import Effort, even_points, weighed
 
 MOST_DRAWS, MOST_FILTERS = 20, 4  # in proportion to the draws that are wanted
 PATH_PARTICLES, PATH_FACTOR = 64, 4
 FEWEST_EFFECT_DRAWS, MOST_PATHS = 40, 1_000_000
 # Of the parameters. With measurements, each needs the subjects' posteriors afresh.
 FEWEST_PARAMETER_DRAWS, MOST_PARAMETER_DRAWS, DRAWS_FOR_EACH = 40, 1000, 20
-# A run of the particle or the quadrature filter gives several paths, once there are enough runs.
-PATHS_FOR_EACH, FEWEST_FILTERS = 8, 64
-# Without effects, runs of the quadrature filter differ only in where their nodes lie.
-PATHS_FOR_EACH_MESH, FEWEST_MESHES = 64, 12
+# A run of a filter gives several paths, once there are enough runs. A particle filter's paths share
+# their ancestors. The quadrature filter's do not, so it needs only the runs that cover the effects
+# and the places of its nodes: with no effect, with one, and so on.
+PATHS_FOR_EACH, FEWEST_RUNS = (64, 32, 16, 8), (12, 24, 48, 64)
 POINTS_FOR_EACH = 4  # draws that one draw of the effects stands for, with its smoother's moments
 MOST_LOST = 0.01  # of a row's paths, before that is worth a warning
+ORDERED_EFFECTS = 4
+# Each number of 10 bits, with those moved apart to leave room for the other effects' between them.
+_SPREAD = (np.arange(1024)[:, None] >> np.arange(10) & 1) @ 2 ** (ORDERED_EFFECTS * np.arange(10))
 
 # Given the effects, the times[draws][rows] that the rows should have; or None to leave them.
 Move = Callable[[Paths], Floats | None]
@@ -61,8 +66,10 @@ def ensembles(
     system, is_certain = scene.problem.system, not scene.fit.model.equations.groups
     if as_moments and is_certain and not system.effects:
         shares = [1] * len(shares)
-    elif as_moments and system.n_noisy:
-        shares = [-(-share // POINTS_FOR_EACH) for share in shares]
+    elif as_moments:
+        # Quasi-random draws are worth more, the fewer the effects.
+        worth = 1 + 1 / len(system.effects) if is_certain and not uncertainty else 1
+        shares = [math.ceil(x / (POINTS_FOR_EACH if system.n_noisy else worth)) for x in shares]
     for subjects in scene.batches(
         max(max(shares) if in_parts else sum(shares), FEWEST_EFFECT_DRAWS)
     ):
@@ -79,10 +86,9 @@ def _paths_per_run(scene: Scene, subjects: Indices, draws: int) -> int:
     problem = scene.problem
     if not (problem.n_measurements[subjects].any() and problem.system.needs_particles):
         return 1
-    engine = problem.engine
-    if engine.events.mesh and not engine.n_effects and engine.events.n_levels == 1:
-        return int(np.clip(draws // FEWEST_MESHES, 1, PATHS_FOR_EACH_MESH))
-    return int(np.clip(draws // FEWEST_FILTERS, 1, PATHS_FOR_EACH))
+    events, last = problem.engine.events, len(FEWEST_RUNS) - 1
+    kind = min(problem.engine.n_effects, last) if events.mesh and events.n_levels == 1 else last
+    return int(np.clip(draws // FEWEST_RUNS[kind], 1, PATHS_FOR_EACH[kind]))
 
 
 def _paths(
@@ -111,11 +117,11 @@ def _paths(
         generator = seed.generator("choice")
         # A summary over the draws is steadier if they are stratified; but a user's draws are not.
         eta = (
-            latin_normals(generator, runs, len(subjects) * d)
+            ndtri(even_points(generator, len(subjects), runs, d)).swapaxes(0, 1)
             if as_moments
             else generator.standard_normal((runs, len(subjects) * d))
         )
-        eta = eta.reshape(len(every), d)
+        eta = np.ascontiguousarray(eta.reshape(len(every), d))
         copies = scene.with_drawn_levels(copies, theta, every, eta, seed)
     events, has_groups = copies.events, problem.model.equations.groups
     combinations = events.fixed[:, -1].reshape(runs, -1) if has_groups else None
@@ -164,11 +170,18 @@ def _effects(scene: Scene, theta: Floats, subjects: Indices, count: int, seed: S
         return list(engine.conditional(theta, eta)[..., None, None])
 
     wanted = max(count, FEWEST_EFFECT_DRAWS)
-    most = wanted * (MOST_FILTERS if tuning else MOST_DRAWS)
+    effort = Effort(wanted // 4, wanted, wanted * (MOST_FILTERS if tuning else MOST_DRAWS))
     generator, drawn = seed.generator("resample"), []
-    for cloud in weighed(scene.engine_of(subjects), theta, judge, wanted, most, seed):
+    for cloud in weighed(scene.engine_of(subjects), theta, judge, effort, seed):
         marks = (generator.permutation(count) + generator.random()) / count
-        order = np.argsort(cloud.eta[:, 0])  # so that the first effect is stratified
+        order = _neighbourly(cloud.eta)
         running = np.cumsum(cloud.weights[order, 0])
         drawn.append(cloud.eta[order[np.searchsorted(running, marks * running[-1])]])
     return np.stack(drawn, axis=1).reshape(count * len(subjects), -1)
+
+
+def _neighbourly(eta: Floats) -> Indices:
+    """The draws along a Z-order curve through their ranks in the first few effects. Resampling in
+    that order is stratified in all of those."""
+    ranks = eta[:, :ORDERED_EFFECTS].argsort(axis=0).argsort(axis=0)
+    return np.argsort(_SPREAD[ranks * len(_SPREAD) // len(eta)] @ 2 ** np.arange(ranks.shape[1]))

@@ -75,11 +75,7 @@ def _drawn_bands(
     own = quantiles(centres, [0.5, *tails])
     if family.most_events:  # a chance is averaged over what is not known
         own[0] = defined_mean(centres)
-    repeated = (
-        np.repeat(given[0], draws // len(centres), axis=0)
-        if 2 * len(centres) <= draws
-        else given[0]
-    )
+    repeated = np.repeat(given[0], -(-draws // len(centres)), axis=0)
     return np.vstack([own, quantiles(family.sample(generator, repeated), tails)])
 
 
@@ -120,7 +116,7 @@ def hidden_states(scene: Scene, level: float, draws: int | None, uncertainty: bo
         list(central(level)),
         scene.problem.system,
     )
-    is_gaussian, draws = not system.needs_particles and system.n_noisy > 0, _for_bands(scene, draws)
+    is_gaussian, draws = not system.needs_particles, _for_bands(scene, draws)
     by_log = {s.name for s in system.states[: system.n_noisy] if s.value is not s.symbol}
     is_log, generator = (
         np.array([state.name in by_log for state in states]),
@@ -148,7 +144,7 @@ def hidden_states(scene: Scene, level: float, draws: int | None, uncertainty: bo
 
     quantities, summary = (
         Quantities(scene.problem, [state.symbol for state in states]),
-        of_moments if is_gaussian else of_draws,
+        of_moments if is_gaussian and system.n_noisy else of_draws,
     )
     rows, found = _summarised(
         scene, quantities, summary, draws, uncertainty, as_moments=is_gaussian
@@ -185,18 +181,13 @@ def _for_bands(scene: Scene, draws: int | None) -> int:
 
 
 def curves(scene: Scene, level: float, points: int = 120, draws: int = 400) -> pd.DataFrame:
-    """Predictions dense enough to draw, on both sides of every dose."""
+    """Predictions dense enough to draw, on both sides of every dose. The measurements' rows are
+    among them, with what was `observed`."""
     scene = scene.with_times(Grid(points, scene.fit.model.equations.is_discrete))
-    timeline = scene.timeline
-    shown = np.flatnonzero(~timeline.is_run_in)
+    slots = _every_output(scene, np.flatnonzero(~scene.timeline.is_run_in))
+    slots = slots.merge(scene.slots, "left").fillna({"censored": 0}).astype({"censored": int})
     with np.errstate(all="ignore"):
-        return _predicted(
-            scene,
-            _every_output(scene, shown),
-            level,
-            scene.affordable(draws, min(draws, FEWEST_DRAWS)),
-            False,
-        )
+        return _predicted(scene, slots, level, scene.affordable(draws, draws // 3), False)
 
 
 def _every_output(scene: Scene, rows: Indices) -> pd.DataFrame:

@@ -16,10 +16,10 @@ from ..engine.structs import Particles, Proposal
 from ..runtime.arrays import Floats, Indices
 from ..runtime.seeds import Seed
 from .scene import Scene
-from .weighing import weighed
+from .weighing import Effort, weighed
 
-WANTED, MOST = 200, 8000  # effective draws of the effects, and all draws
-WANTED_FILTERS, MOST_FILTERS, PARTICLES = 64, 512, 128
+WANTED, MOST = 128, 8000  # effective draws of the effects, and all draws
+WANTED_FILTERS, MOST_FILTERS, PARTICLES = 48, 512, 128
 # Over all of a subject's filters. Late in a long series, the effects add little to the uncertainty.
 FILTERED_ROWS = 12_800
 SOLE_PARTICLES = 4096  # without effects; weighing several filters would favour one on a long series
@@ -46,7 +46,7 @@ def one_step_residuals(scene: Scene) -> pd.DataFrame:
 
 def _room(scene: Scene) -> int:
     """The most draws of a subject's effects, which is lower for a very long series."""
-    return scene.affordable(MOST, 2 * WANTED_FILTERS) if scene.problem.engine.n_effects else 1
+    return scene.affordable(MOST, WANTED) if scene.problem.engine.n_effects else 1
 
 
 def _tails(scene: Scene, subjects: Indices) -> Floats:
@@ -81,12 +81,14 @@ def _tails(scene: Scene, subjects: Indices) -> Floats:
     wanted, most = WANTED, MOST
     if problem.system.needs_particles:
         wanted = WANTED_FILTERS // 2 if problem.engine.events.mesh else WANTED_FILTERS  # no noise
-        most = int(np.clip(FILTERED_ROWS // scene.most_rows, 3 * WANTED_FILTERS, MOST_FILTERS))
-    sizes = (
+        most = int(np.clip(FILTERED_ROWS // scene.most_rows, 4 * WANTED_FILTERS, MOST_FILTERS))
+    wanted, most = (
         (min(wanted, _room(scene) // 4), min(most, _room(scene))) if program.n_effects else (1, 1)
     )
     seed, found = scene.seed.branch("residuals", int(subjects[0])), []
-    for cloud in weighed(scene.engine_of(subjects), theta, judge, *sizes, seed):
+    for cloud in weighed(
+        scene.engine_of(subjects), theta, judge, Effort(wanted, wanted, most), seed
+    ):
         tails = cloud.verdicts[..., 1:]
         weights = np.where(np.isnan(tails), 0, cloud.weights[..., None])
         with np.errstate(invalid="ignore"):  # a density of the user's own has no tails

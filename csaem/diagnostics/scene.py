@@ -10,6 +10,7 @@ import pandas as pd
 
 from ..data.binding.roles import Binding, DataSource
 from ..data.events import DoseChange, of_subjects
+from ..data.layout import Mesh
 from ..data.schedule import Grid, OwnTimes, Times
 from ..engine.combinations import drawn_levels, log_chances
 from ..engine.engine import Engine
@@ -17,6 +18,7 @@ from ..engine.problem import Problem, at_level
 from ..engine.quantities import Paths
 from ..engine.substeps import (
     COARSE,
+    LONGEST_GAP,
     MODERATE,
     STABLE,
     drawn_eta,
@@ -38,6 +40,7 @@ from .new_tables import table_for
 NUMBERS_AT_ONCE = 2**19  # rows times draws
 AFFORDABLE = 4_000_000  # the same, for one subject
 MOST_PARTICLES = 1024
+MESH = Mesh(width=6, depth=10)  # errs by about 1e-4 in a log-likelihood, far less than the draws
 
 
 class Scene:
@@ -57,21 +60,23 @@ class Scene:
             self.data = self.data.of_subjects(self.data.places_of(subjects))
         self.fit, self.seed = fit, Seed.given(fit.seed if seed is None else seed)
         self._binding = Binding(fit.model, self.data, purpose="part")
-        self._is_own = data is None
+        self._is_own, self._origin = data is None, self
         self._lay_out(times, None)
 
     def with_times(self, times: Times, change: DoseChange | None = None) -> "Scene":
         """The same table, with other times asked for."""
         twin = Scene.__new__(Scene)
         twin.data, twin.fit, twin.seed = self.data, self.fit, self.seed
-        twin._binding, twin._is_own = self._binding, self._is_own
+        twin._binding, twin._is_own, twin._origin = self._binding, self._is_own, self._origin
         twin._lay_out(times, change)
         return twin
 
     @cached_property
     def without_times(self) -> "Scene":
-        """Which is all that the effects' posterior needs."""
-        return self.with_times(None) if self.timeline.has_times else self
+        """Which is all that the effects' posterior needs. The scenes of one table share it."""
+        if not self.timeline.has_times:
+            return self
+        return self.with_times(None) if self is self._origin else self._origin.without_times
 
     def _lay_out(self, times: Times, change: DoseChange | None) -> None:
         fit, binding = self.fit, self._binding
@@ -84,13 +89,16 @@ class Scene:
             typical = math.ceil(
                 typical * typical_gap(problem) / typical_gap(problem_of(fit)) - 1e-9
             )
-        is_dense = isinstance(times, Grid | OwnTimes)
+        is_crowded = problem.timeline.is_asked.sum() > problem.timeline.is_own.sum()
+        is_even = problem.engine.events.gap.max() <= LONGEST_GAP * typical_gap(problem)
+        is_dense = isinstance(times, Grid | OwnTimes) or (is_crowded and is_even)
         tolerance = MODERATE if not typical else STABLE if is_dense else COARSE
         problem = with_steps_like(problem, self.theta, eta, typical, self.seed, tolerance)
         # Close rows make the quadrature filter's mesh very fine, but cost particles no more.
-        is_crowded = problem.timeline.is_asked.sum() > problem.timeline.is_own.sum()
         by_particles = is_crowded and not problem.system.out_of_reach and can_twist(problem.engine)
-        self.problem = problem if by_particles else problem.with_mesh(fit.mesh_for(problem.system))
+        self.problem = (
+            problem if by_particles or not fit.mesh_for(problem.system) else problem.with_mesh(MESH)
+        )
         self.timeline = self.problem.timeline
         self.outputs = [x for x in problem.system.outputs if not (x.is_censored or x.is_implied)]
 
@@ -128,9 +136,12 @@ class Scene:
     @cached_property
     def filters(self) -> Filters | None:
         """Each subject's particle filter, if the model needs them."""
-        if not self.problem.needs_particles:
-            return None
-        engine, seed = self.problem.engine, self.seed.branch("filters")
+        return self.without_times._tuned_filters if self.problem.needs_particles else None
+
+    @cached_property
+    def _tuned_filters(self) -> Filters:
+        """Rows without measurements hardly change which filter is best."""
+        engine, seed = self.problem.with_mesh(None).engine, self.seed.branch("filters")
         found = first_modes(engine, self.theta, seed)
         eta = np.where(np.isfinite(found.log_mass), found.centre[:, 0], 0)
         return Filters.chosen(engine, self.theta, eta, seed, MOST_PARTICLES)

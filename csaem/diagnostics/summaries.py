@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from ..runtime.arrays import Floats
-from .weighing import latin_normals
+from .weighing import even_points
 
 BAND = [0.5, 0.025, 0.975]  # the median of simulations, and the ends of their band
 
@@ -44,10 +44,9 @@ def mixture_quantiles(
         return mean + np.multiply.outer(ndtri(shares), np.sqrt(variance[0]))
     if not variance.any():
         return quantiles(mean, shares)
-    each, count = max(draws // len(mean), 1), len(mean)
+    each, count = -(-draws // len(mean)), len(mean)
     # Each normal gets a point from each of `each` equal slices of the whole.
-    z = generator.permuted(
-        np.sort(latin_normals(generator, each * count, 1)[:, 0]).reshape(each, count), axis=1
-    )
+    z = ndtri(even_points(generator, 1, each * count, 1)).reshape(each, count)
+    z = generator.permuted(z, axis=1)
     points = mean + np.sqrt(variance) * z.reshape(each, count, *[1] * (mean.ndim - 1))
     return quantiles(points.reshape(-1, *mean.shape[1:]), shares)

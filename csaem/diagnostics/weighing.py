@@ -2,22 +2,26 @@
 
 Each round draws from one more proposal, and every draw is weighed against the mixture of all. The
 first proposals are the population and the modes of the full posterior. Each later one is fitted to
-whichever posterior is served worst.
+whichever posterior is served worst. A round's draws are quasi-random, so with few effects they are
+worth many more independent ones.
 """
 
+import math
 import warnings
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import logit
 
 from ..engine.engine import Engine
 from ..likelihood import modes
+from ..likelihood.sobol import sobol
 from ..runtime.arrays import Floats, Indices, Mask
 from ..runtime.seeds import Seed
 
-DF = 8  # of the proposals, which are Student's
+# A proposal is logistic along each axis, which is much like Student's t with 8 degrees of freedom.
+SCALE = 0.62
 MOST_ROUNDS, MOST_MODES, FEWEST_EFFECTIVE = 24, 3, 5
 
 # Given subjects and their eta[subjects][draws][effects], returns each one's
@@ -25,11 +29,23 @@ MOST_ROUNDS, MOST_MODES, FEWEST_EFFECTIVE = 24, 3, 5
 Judge = Callable[[Indices, Floats, Seed], list[Floats]]
 
 
-def latin_normals(generator: np.random.Generator, count: int, size: int) -> Floats:
-    """[count][size], as a Latin hypercube: each column has one from each of `count` equal
-    slices."""
-    slices = generator.permuted(np.tile(np.arange(count), (size, 1)), axis=1).T
-    return ndtri((slices + generator.uniform(1e-12, 1, slices.shape)) / count * (1 - 1e-15))
+def even_points(generator: np.random.Generator, sets: int, count: int, d: int) -> Floats:
+    """[sets][count][d] in the unit cube. The first axis has a point in each of `count` equal
+    slices, in order. The others are Sobol's, with a random digital shift for each set."""
+    size, cells = 1 << (count - 1).bit_length(), np.empty((sets, count, d))
+    digits = (size * sobol(size, max(d - 1, 0))[:, :count].T).astype(np.int64)
+    cells[..., :1] = np.arange(count)[:, None]
+    cells[..., 1:] = digits ^ generator.integers(size, size=(sets, 1, digits.shape[1]))
+    points = (cells + generator.random(cells.shape)) / np.where(np.arange(d), size, count)
+    return points.clip(1e-15, 1 - 1e-15)
+
+
+class Effort(NamedTuple):
+    """Numbers of draws."""
+
+    from_population: int
+    wanted: int  # the effective sample of each posterior
+    most: int
 
 
 class Cloud(NamedTuple):
@@ -52,13 +68,12 @@ class _Proposals:
         self, centre: Floats, chol: Floats, count: int, generator: np.random.Generator
     ) -> Floats:
         n, d = centre.shape
-        z = latin_normals(generator, count, n * d).reshape(count, n, d).swapaxes(0, 1)
-        z *= np.sqrt(DF / generator.chisquare(DF, (n, count, 1)))
+        z, chol = logit(even_points(generator, n, count, d)), SCALE * chol
         eta = np.ascontiguousarray(centre[:, None] + z @ chol.swapaxes(1, 2))
         scale = np.log(count) - np.log(chol.diagonal(axis1=1, axis2=2)).sum(axis=1)
         self._used.append((centre, np.linalg.inv(chol).astype(np.float64).swapaxes(1, 2), scale))
-        old = np.logaddexp(self.log_density, _log_student(self.eta, *self._used[-1]))
-        terms = np.array([_log_student(eta, *proposal) for proposal in self._used])
+        old = np.logaddexp(self.log_density, _log_logistic(self.eta, *self._used[-1]))
+        terms = np.array([_log_logistic(eta, *proposal) for proposal in self._used])
         new = np.log(np.exp(terms - (top := terms.max(axis=0))).sum(axis=0)) + top
         self.eta, self.log_density = np.hstack([self.eta, eta]), np.hstack([old, new])
         return eta
@@ -82,19 +97,17 @@ class _Proposals:
         return centre[:, 0], np.linalg.cholesky(spread).astype(np.float64)
 
 
-def _log_student(eta: Floats, centre: Floats, inverse: Floats, scale: Floats) -> Floats:
-    z = (eta - centre[:, None]) @ inverse
-    return scale[:, None] - (DF + eta.shape[2]) / 2 * np.log1p(np.einsum("snk,snk->sn", z, z) / DF)
+def _log_logistic(eta: Floats, centre: Floats, inverse: Floats, scale: Floats) -> Floats:
+    z = np.abs((eta - centre[:, None]) @ inverse)
+    return scale[:, None] - np.einsum("snk->sn", z + 2 * np.log1p(np.exp(-z)))
 
 
-def weighed(
-    engine: Engine, theta: Floats, judge: Judge, wanted: int, most: int, seed: Seed
-) -> list[Cloud]:
-    """Draws until each posterior of each of the engine's subjects has an effective sample of the
-    `wanted` size, or about `most` are drawn."""
+def weighed(engine: Engine, theta: Floats, judge: Judge, effort: Effort, seed: Seed) -> list[Cloud]:
+    """The draws of each of the engine's subjects."""
+    wanted = effort.wanted
     centres, chols, n_given = _first_proposals(engine, theta, seed)
     proposals, clouds = _Proposals(engine.n_subjects, engine.n_effects), dict[int, Cloud]()
-    left, count, total = np.arange(engine.n_subjects), max(wanted // 2, 1), 0
+    left, count, total = np.arange(engine.n_subjects), effort.from_population, 0
     centre, chol, sizes = centres[:, 0], chols[:, 0], np.zeros(len(left))
     for turn in range(1, MOST_ROUNDS + 1):
         eta = proposals.draw(centre, chol, count, seed.generator("proposals", turn))
@@ -114,12 +127,14 @@ def weighed(
             worst[k], sizes[subject] = weights[:, effective.argmin()], effective.min()
         is_open = (sizes[left] < wanted) | (turn < n_given[left])
         left, total = left[is_open], total + count
-        if not len(left) or total >= most:
+        if not len(left) or total >= effort.most:
             break
         proposals.keep(is_open)
-        (centre, chol), count = proposals.fitted(worst[is_open]), max(count, total // 4)
+        centre, chol = proposals.fitted(worst[is_open])
+        count = max(math.ceil(wanted - sizes[left].min()), total // 4)
         if (is_given := turn < n_given[left]).any():
             centre[is_given], chol[is_given] = (x[left[is_given], turn] for x in (centres, chols))
+            count = wanted
     if n_poor := (sizes < min(FEWEST_EFFECTIVE, wanted) - 1e-9).sum():
         cause = (
             f"For {n_poor} subject(s), the result rests on only a few draws of the effects. "
