@@ -10,8 +10,10 @@ INLINE int memory_size(int n, int m) { return n + m + 4 * m * m; }
 
 typedef struct {
     gaussian gaussian;
-    vd *memory; /* [rows][vectors] */
-    vd *cross;  /* [vectors][m][m]: the covariance of the states with those on the last row */
+    int n_lanes;
+    double *memory; /* [rows][size][n_lanes], so that a long series pays for no idle lanes */
+    vd *row;        /* [vectors][size]: the row in hand */
+    vd *cross;      /* [vectors][m][m]: the covariance of the states with those on the last row */
     lanes *z;
 } smoother;
 
@@ -19,22 +21,29 @@ static smoother *open_smoother(const cs_problem *problem, int n_lanes, cs_worker
     int n = problem->program.n_states, m = problem->program.n_noisy;
     smoother *o = SCRATCH(worker, smoother, 1);
     open_gaussian(&o->gaussian, problem, worker);
-    o->memory =
-        SCRATCH(worker, vd, problem->events.most_rows * pieces(n_lanes, WIDTH) * memory_size(n, m));
+    int size = memory_size(n, m);
+    o->n_lanes = n_lanes, o->row = SCRATCH(worker, vd, VECTORS * size);
+    o->memory = SCRATCH(worker, double, problem->events.most_rows *size *n_lanes + WIDTH);
     o->cross = SCRATCH(worker, vd, VECTORS * m * m);
     o->z = SCRATCH(worker, lanes, m);
     return o;
 }
 
-static vd *memory_of(smoother *o, int64_t j, int v) {
-    stepper *s = &o->gaussian.steps;
-    return o->memory + (j * block_of(s)->n_vectors + v) * memory_size(s->n, s->m);
+INLINE vd_unaligned *memory_of(smoother *o, int64_t j, int size, int i, int v) {
+    return (vd_unaligned *)(o->memory + (j * size + i) * o->n_lanes + v * WIDTH);
+}
+
+/* Rows must be kept in order: a vector's idle lanes fall on numbers that are written later. */
+INLINE void keep_row(smoother *o, int64_t j, int size) {
+    for (int i = 0; i < size; i++)
+        for (int v = 0; v < block_of(&o->gaussian.steps)->n_vectors; v++)
+            *memory_of(o, j, size, i, v) = o->row[v * size + i];
 }
 
 INLINE void filter_forwards(smoother *o, int first_output, int m) {
     stepper *s = &o->gaussian.steps;
     block *b = block_of(s);
-    int n = s->n;
+    int n = s->n, size = memory_size(n, m);
     start_steps(s);
     for (int64_t j = 0; j < b->n_rows; j++) {
         while (next_step(s, j)) {
@@ -46,7 +55,7 @@ INLINE void filter_forwards(smoother *o, int first_output, int m) {
             }
         }
         for (int v = 0; j && v < b->n_vectors; v++) {
-            vd *mean = memory_of(o, j - 1, v) + n, *joint = mean + m;
+            vd *mean = o->row + v * size + n, *joint = mean + m;
             for (int i = 0; i < m; i++) {
                 mean[i] = b->states[i].v[v];
                 for (int k = 0; k < m; k++) {
@@ -55,12 +64,13 @@ INLINE void filter_forwards(smoother *o, int first_output, int m) {
                 }
             }
         }
+        if (j) keep_row(o, j - 1, size);
         for (int output = first_output; output < b->program->n_outputs; output++)
             gaussian_measure(&o->gaussian, j, output);
         for (int v = 0; v < b->n_vectors; v++) {
-            vd *memory = memory_of(o, j, v), *joint = memory + n + m;
+            vd *memory = o->row + v * size, *joint = memory + n + m;
             for (int i = 0; i < n; i++) memory[i] = b->states[i].v[v];
-            for (int i = n; i < memory_size(n, m); i++) memory[i] = splat(0);
+            for (int i = n; i < size; i++) memory[i] = splat(0);
             for (int i = 0; i < m * m; i++)
                 joint[(m + i / m) * 2 * m + m + i % m] = o->cross[v * m * m + i] =
                     s->filter.covariance[v * m * m + i];
@@ -69,6 +79,7 @@ INLINE void filter_forwards(smoother *o, int first_output, int m) {
         apply_resets(s, kept, s->filter.covariance, 1);
         apply_resets(s, kept, o->cross, 0);
     }
+    keep_row(o, b->n_rows - 1, size);
 }
 
 /* The Cholesky factor of the joint covariance turns the later states into normals; with fresh ones,
@@ -90,7 +101,9 @@ INLINE void move_backwards(smoother *o, int64_t j, int v, int m) {
     stepper *s = &o->gaussian.steps;
     lanes *states = block_of(s)->states;
     vd *chol = s->scratch, *z = chol + 4 * m * m, *x = z + 2 * m;
-    const vd *filtered = memory_of(o, j, v), *predicted = filtered + s->n;
+    vd *filtered = o->row, *predicted = filtered + s->n;
+    for (int i = 0, size = memory_size(s->n, m); i < size; i++)
+        filtered[i] = *memory_of(o, j, size, i, v);
     semidefinite_cholesky(2 * m, predicted + m, chol);
     for (int i = 0; i < m; i++) x[i] = states[i].v[v] - predicted[i], z[m + i] = o->z[i].v[v];
     step_backwards(m, chol, z, x);
