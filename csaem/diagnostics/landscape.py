@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from ..engine.substeps import COARSE, with_enough_steps, with_halved_steps
+from ..engine.substeps import COARSE, typical_substeps, with_enough_steps, with_halved_steps
 from ..estimation.estimates import Estimates, problem_of, shifted
 from ..likelihood.protocol import Order
 from ..likelihood.routing import exact_likelihood
@@ -13,6 +13,7 @@ from ..runtime.arrays import Floats
 from ..runtime.errors import ModelError
 from ..runtime.options import whole_number
 from ..runtime.seeds import Seed
+from .scene import rough_mesh
 
 REACH = 3.0  # in standard errors
 DEPTH = REACH**2 / 2
@@ -34,10 +35,11 @@ class _Slice:
         problem, seed = problem_of(fit), Seed(fit.seed).branch("grid")
         self._fit, theta = fit, problem.theta(fit.estimates)
         problem = with_enough_steps(problem, theta, None, COARSE, seed)
-        problem = with_halved_steps(problem) if fit.substeps else problem
+        if (typical_substeps(problem) or 0) < (fit.substeps or 0):
+            problem = with_halved_steps(problem)
         free = np.isin(list(fit.estimates), names)
         problem = self._problem = problem.with_tolerance(TOLERANCES.ode).with_mesh(
-            fit.mesh_for(problem.system)
+            rough_mesh(fit, problem.system)
         )
         self._space = space = Space(problem, theta, free, ~free)
         self._likelihood = exact_likelihood(problem, space, seed)

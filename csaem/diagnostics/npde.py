@@ -1,17 +1,20 @@
 """Normalised prediction distribution errors: the data's ranks among simulations of them."""
 
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
+from tempfile import SpooledTemporaryFile
 
 import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from ..runtime.arrays import Floats
+from ..runtime.arrays import Floats, Indices
 from ..runtime.options import whole_number
 from .scene import Scene
 from .simulation import MOST_REPLICATES, completed, measurements
 
 LONGEST_BLOCK = 100  # of measurements that are decorrelated together
+MOST_BYTES = 2**26  # of simulations in memory; more go to a temporary file
 
 
 def npde(scene: Scene, replicates: int | None) -> pd.DataFrame:
@@ -24,12 +27,13 @@ def npde(scene: Scene, replicates: int | None) -> pd.DataFrame:
     for subjects in scene.batches(count):
         seed = scene.seed.branch("npde", int(subjects[0]))
         part, _, outputs = scene.within(slots, subjects)
-        simulated, generator = measurements(scene, subjects, count, seed), seed.generator("ties")
-        own = np.flatnonzero(has_draws[outputs])
+        own, generator = np.flatnonzero(has_draws[outputs]), seed.generator("ties")
         turn = np.arange(len(own)) - np.searchsorted(owner[part][own], owner[part][own])
-        for first, end in pairwise([*np.flatnonzero(turn % LONGEST_BLOCK == 0), len(turn)]):
-            block = own[first:end]
-            values = np.vstack([observed[part][block], simulated[:, block]])
+        edges = [*np.flatnonzero(turn % LONGEST_BLOCK == 0), len(turn)]
+        blocks = [own[first:end] for first, end in pairwise(edges)]
+        simulations = measurements(scene, subjects, count, seed)
+        for block, simulated in zip(blocks, _by_block(simulations, blocks), strict=True):
+            values = np.hstack([observed[part][block, None], *simulated]).T
             for k, output in enumerate(scene.outputs):
                 mine = outputs[block] == k
                 values[:, mine] = output.family.transform(values[:, mine])
@@ -37,6 +41,22 @@ def npde(scene: Scene, replicates: int | None) -> pd.DataFrame:
                     values[:, mine] += generator.random((count + 1, mine.sum()))
             errors[part][block] = _decorrelated_scores(values)
     return scene.described(slots, {"npde": errors})
+
+
+def _by_block(parts: Iterable[Floats], blocks: list[Indices]) -> Iterator[list[Floats]]:
+    """For each block, its values[measurements][replicates] in each of parts[replicates][all].
+    A series is simulated whole, but scored by blocks, so all its replicates must be kept."""
+    with SpooledTemporaryFile(MOST_BYTES) as file:
+        kept = []
+        for part in parts:
+            kept.append((file.tell(), len(part)))
+            file.write(part.T.tobytes())
+        for block in blocks:
+            found = [np.empty((block[-1] + 1 - block[0], size)) for _, size in kept]
+            for values, (start, _) in zip(found, kept):
+                file.seek(start + block[0] * values.strides[0])
+                file.readinto(values.data)
+            yield found if len(found[0]) == len(block) else [x[block - block[0]] for x in found]
 
 
 def _decorrelated_scores(values: Floats) -> Floats:

@@ -15,6 +15,7 @@ from ..engine.quantities import Paths
 from ..inference.uncertainty import parameter_draws
 from ..likelihood.filters import Filters
 from ..likelihood.modes import values_at
+from ..model.structure import System
 from ..runtime.arrays import Floats, Indices
 from ..runtime.options import whole_number
 from ..runtime.seeds import Seed
@@ -38,6 +39,8 @@ _SPREAD = (np.arange(1024)[:, None] >> np.arange(10) & 1) @ 2 ** (ORDERED_EFFECT
 
 # Given the effects, the times[draws][rows] that the rows should have; or None to leave them.
 Move = Callable[[Paths], Floats | None]
+# Effects that were drawn before, by the seed that drew them.
+Known = dict[Seed, Floats]
 
 
 def ensembles(
@@ -48,38 +51,68 @@ def ensembles(
     in_parts: bool = False,
     move: Move | None = None,
     as_moments: bool = False,
+    known: Known | None = None,
 ) -> Iterator[tuple[Indices, Seed, Iterator[tuple[Paths, Floats]]]]:
     """Runs of subjects, each with its paths and their arguments[paths][rows][outputs][any], in
     shares that have their own parameters. `in_parts` keeps each share small.
 
     `as_moments` is for a Gaussian path. Each draw of the effects then has the 1 + m paths of
-    `Engine.smooth`, with all the means first."""
+    `Engine.smooth`, with all the means first.
+
+    Calls that differ only in doses after the last measurement can share a dictionary `known`."""
     draws, thetas = whole_number(draws, "draws", least=1, most=MOST_PATHS), scene.theta[None]
     if uncertainty:
         count = draws // DRAWS_FOR_EACH if scene.problem.n_measurements.any() else draws
         count = min(max(count, FEWEST_PARAMETER_DRAWS), draws, MOST_PARAMETER_DRAWS)
         thetas = parameter_draws(scene.fit, count, scene.seed)
-    if in_parts:
-        size = draws * scene.most_rows // len(thetas)
-        thetas = np.repeat(thetas, min(1 + size // NUMBERS_AT_ONCE, draws // len(thetas)), axis=0)
-    shares = np.diff(np.linspace(0, draws, len(thetas) + 1).astype(int)).tolist()
+    shares = _divided(draws, len(thetas))
     system, is_certain = scene.problem.system, not scene.fit.model.equations.groups
-    if as_moments and is_certain and not system.effects:
+    if as_moments and is_certain and not scene.n_varying:
         shares = [1] * len(shares)
     elif as_moments:
         # Quasi-random draws are worth more, the fewer the effects.
-        worth = 1 + 1 / len(system.effects) if is_certain and not uncertainty else 1
+        worth = 1 + 1 / scene.n_varying if is_certain and not uncertainty else 1
         shares = [math.ceil(x / (POINTS_FOR_EACH if system.n_noisy else worth)) for x in shares]
-    for subjects in scene.batches(
-        max(max(shares) if in_parts else sum(shares), FEWEST_EFFECT_DRAWS)
-    ):
-        seed = scene.seed.branch("batch", int(subjects[0]))
+    n_parts = 1 + in_parts * max(shares) * scene.most_rows // NUMBERS_AT_ONCE
+
+    def each(subjects: Indices, seed: Seed) -> Iterator[tuple[Paths, Floats]]:
         per_run = _paths_per_run(scene, subjects, draws)
-        each = (
-            _paths(scene, theta, subjects, share, per_run, seed.branch(k), move, as_moments)
-            for k, (theta, share) in enumerate(zip(thetas, shares))
-        )
-        yield subjects, seed, each
+        for k, (theta, share) in enumerate(zip(thetas, shares)):
+            counts, own = _divided(share, min(n_parts, share)), seed.branch(k)
+            ends = np.cumsum([-(-count // per_run) for count in counts])
+            kept = {} if known is None else known
+            if own not in kept:
+                kept[own] = _effects(scene, theta, subjects, int(ends[-1]), own, as_moments)
+            for j, (count, eta) in enumerate(zip(counts, np.split(kept[own], ends[:-1]))):
+                stream = own.branch(j) if j else own
+                yield _paths(scene, theta, subjects, eta, count, stream, move, as_moments)
+
+    at_once = -(-max(shares) // n_parts) if in_parts else sum(shares)
+    for subjects in scene.batches(max(at_once, FEWEST_EFFECT_DRAWS)):
+        seed = scene.seed.branch("batch", int(subjects[0]))
+        yield subjects, seed, each(subjects, seed)
+
+
+def from_moments(system: System, paths: Paths, each: int, generator: np.random.Generator) -> Paths:
+    """So many draws of the states from each of the smoother's normal distributions. Each row's have
+    the right law, but they do not join into a path."""
+    assert paths.states is not None
+    sets = paths.states.reshape(1 + system.n_noisy, -1, *paths.states.shape[1:])
+    mean, is_log = sets[0], np.isin([state.name for state in system.states], logged_states(system))
+    factor = np.where(is_log & (sets[1:] != mean), np.log(sets[1:] / mean), sets[1:] - mean)
+    z = generator.standard_normal((each, *factor.shape[:-1]))
+    away = np.einsum("ekdr,kdrs->edrs", z, factor)
+    states = np.where(is_log, mean * np.exp(away), mean + away)
+    return paths.with_states(states.reshape(-1, *mean.shape[1:]))
+
+
+def logged_states(system: System) -> list[str]:
+    """The noisy states that are carried by their logs."""
+    return [x.name for x in system.states[: system.n_noisy] if x.value is not x.symbol]
+
+
+def _divided(total: int, parts: int) -> list[int]:
+    return np.diff(np.linspace(0, total, parts + 1).astype(int)).tolist()
 
 
 def _paths_per_run(scene: Scene, subjects: Indices, draws: int) -> int:
@@ -87,7 +120,11 @@ def _paths_per_run(scene: Scene, subjects: Indices, draws: int) -> int:
     if not (problem.n_measurements[subjects].any() and problem.system.needs_particles):
         return 1
     events, last = problem.engine.events, len(FEWEST_RUNS) - 1
-    kind = min(problem.engine.n_effects, last) if events.mesh and events.n_levels == 1 else last
+    kind = (
+        min(problem.engine.n_effects * bool(scene.n_varying), last)
+        if events.mesh and events.n_levels == 1
+        else last
+    )
     return int(np.clip(draws // FEWEST_RUNS[kind], 1, PATHS_FOR_EACH[kind]))
 
 
@@ -95,37 +132,28 @@ def _paths(
     scene: Scene,
     theta: Floats,
     subjects: Indices,
+    drawn: Floats,
     count: int,
-    per_run: int,
     seed: Seed,
     move: Move | None,
     as_moments: bool,
 ) -> tuple[Paths, Floats]:
-    problem, tuning = scene.problem, None
-    is_measured = problem.n_measurements[subjects].any()
-    runs = -(-count // per_run)
-    copies, d = scene.engine_of(every := np.tile(subjects, runs)), problem.engine.n_effects
-    if is_measured:
-        tuning, plain = scene.filters, scene.without_times
-        eta = _effects(plain, theta, subjects, runs, seed) if d else np.empty((len(every), 0))
+    """So many paths, from a run at each of the effects drawn[runs][subjects][effects]."""
+    problem, tuning, runs = scene.problem, None, len(drawn)
+    copies = scene.engine_of(every := np.tile(subjects, runs))
+    eta = np.ascontiguousarray(drawn.reshape(len(every), drawn.shape[2]))
+    if is_measured := problem.n_measurements[subjects].any():
+        tuning = scene.filters
         if tuning:  # a path is biased by about one part in the number of particles
             least = np.minimum(PATH_FACTOR * tuning.sizes, PATH_PARTICLES)
             tuning = replace(tuning, sizes=np.maximum(tuning.sizes, least)).of(every)
         if copies.events.n_levels > 1:
             copies = _at_likely_levels(copies, theta, eta, tuning, seed)
     else:
-        generator = seed.generator("choice")
-        # A summary over the draws is steadier if they are stratified; but a user's draws are not.
-        eta = (
-            ndtri(even_points(generator, len(subjects), runs, d)).swapaxes(0, 1)
-            if as_moments
-            else generator.standard_normal((runs, len(subjects) * d))
-        )
-        eta = np.ascontiguousarray(eta.reshape(len(every), d))
         copies = scene.with_drawn_levels(copies, theta, every, eta, seed)
     events, has_groups = copies.events, problem.model.equations.groups
     combinations = events.fixed[:, -1].reshape(runs, -1) if has_groups else None
-    paths = Paths(int(subjects[0]), theta, eta.reshape(runs, len(subjects), d), combinations)
+    paths = Paths(int(subjects[0]), theta, drawn, combinations)
     if move and (time := move(paths)) is not None:
         paths, copies = paths._replace(time=time), with_times(copies, time.ravel())
     if is_measured or (as_moments and problem.system.n_noisy):
@@ -160,8 +188,20 @@ def _at_likely_levels(
     return at_level(engine, chosen(np.array([values_at(x, theta, eta) for x in each]), seed))
 
 
-def _effects(scene: Scene, theta: Floats, subjects: Indices, count: int, seed: Seed) -> Floats:
-    """[count * subjects][effects], by resampling weighted draws."""
+def _effects(
+    scene: Scene, theta: Floats, subjects: Indices, count: int, seed: Seed, is_summarised: bool
+) -> Floats:
+    """[count][subjects][effects], given any measurements."""
+    n, d, generator = len(subjects), scene.problem.engine.n_effects, seed.generator("choice")
+    if scene.n_varying and scene.problem.n_measurements[subjects].any():
+        return _resampled(scene.without_times, theta, subjects, count, seed)
+    # A summary over the draws is steadier if they are stratified; but a user's draws are not.
+    if is_summarised:
+        return ndtri(even_points(generator, n, count, d)).swapaxes(0, 1)
+    return generator.standard_normal((count, n, d))
+
+
+def _resampled(scene: Scene, theta: Floats, subjects: Indices, count: int, seed: Seed) -> Floats:
     tuning = scene.filters
 
     def judge(which: Indices, eta: Floats, stream: Seed) -> list[Floats]:
@@ -177,7 +217,7 @@ def _effects(scene: Scene, theta: Floats, subjects: Indices, count: int, seed: S
         order = _neighbourly(cloud.eta)
         running = np.cumsum(cloud.weights[order, 0])
         drawn.append(cloud.eta[order[np.searchsorted(running, marks * running[-1])]])
-    return np.stack(drawn, axis=1).reshape(count * len(subjects), -1)
+    return np.stack(drawn, axis=1)
 
 
 def _neighbourly(eta: Floats) -> Indices:

@@ -11,7 +11,7 @@ from ..engine.quantities import Quantities
 from ..model.families.family import Family
 from ..runtime.arrays import Floats, Indices, Mask
 from ..runtime.options import central, whole_number
-from .posterior import MOST_PATHS, ensembles
+from .posterior import MOST_PATHS, ensembles, logged_states
 from .scene import Scene
 from .summaries import defined_mean, mixture_quantiles, moments, quantiles
 
@@ -117,7 +117,7 @@ def hidden_states(scene: Scene, level: float, draws: int | None, uncertainty: bo
         scene.problem.system,
     )
     is_gaussian, draws = not system.needs_particles, _for_bands(scene, draws)
-    by_log = {s.name for s in system.states[: system.n_noisy] if s.value is not s.symbol}
+    by_log = logged_states(system)
     is_log, generator = (
         np.array([state.name in by_log for state in states]),
         scene.seed.generator("bands"),

@@ -46,7 +46,7 @@ def one_step_residuals(scene: Scene) -> pd.DataFrame:
 
 def _room(scene: Scene) -> int:
     """The most draws of a subject's effects, which is lower for a very long series."""
-    return scene.affordable(MOST, WANTED) if scene.problem.engine.n_effects else 1
+    return scene.affordable(MOST, WANTED) if scene.n_varying else 1
 
 
 def _tails(scene: Scene, subjects: Indices) -> Floats:
@@ -57,7 +57,7 @@ def _tails(scene: Scene, subjects: Indices) -> Floats:
 
     def predicted(engine: Engine, eta: Floats, seed: Seed) -> Floats:
         if by_particles:
-            sizes = np.full(engine.n_subjects, PARTICLES if program.n_effects else SOLE_PARTICLES)
+            sizes = np.full(engine.n_subjects, PARTICLES if scene.n_varying else SOLE_PARTICLES)
             engine = engine.using(Particles(Proposal.OPTIMAL, sizes, 0.0 * sizes, 0.5, seed.key()))
         return engine.predictive(theta, eta)[1][:, ~np.isnan(engine.events.values)]
 
@@ -83,7 +83,7 @@ def _tails(scene: Scene, subjects: Indices) -> Floats:
         wanted = WANTED_FILTERS // 2 if problem.engine.events.mesh else WANTED_FILTERS  # no noise
         most = int(np.clip(FILTERED_ROWS // scene.most_rows, 4 * WANTED_FILTERS, MOST_FILTERS))
     wanted, most = (
-        (min(wanted, _room(scene) // 4), min(most, _room(scene))) if program.n_effects else (1, 1)
+        (min(wanted, _room(scene) // 4), min(most, _room(scene))) if scene.n_varying else (1, 1)
     )
     seed, found = scene.seed.branch("residuals", int(subjects[0])), []
     for cloud in weighed(

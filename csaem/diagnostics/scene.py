@@ -30,6 +30,8 @@ from ..estimation.estimates import Estimates, problem_of
 from ..likelihood.filters import Filters, can_twist
 from ..likelihood.modes import first_modes
 from ..model.families.family import Family
+from ..model.structure import System
+from ..model.symbolic.expressions import substitute
 from ..model.symbolic.program import Program
 from ..runtime.arrays import Floats, Indices
 from ..runtime.errors import DataError
@@ -40,7 +42,6 @@ from .new_tables import table_for
 NUMBERS_AT_ONCE = 2**19  # rows times draws
 AFFORDABLE = 4_000_000  # the same, for one subject
 MOST_PARTICLES = 1024
-MESH = Mesh(width=6, depth=10)  # errs by about 1e-4 in a log-likelihood, far less than the draws
 
 
 class Scene:
@@ -96,9 +97,7 @@ class Scene:
         problem = with_steps_like(problem, self.theta, eta, typical, self.seed, tolerance)
         # Close rows make the quadrature filter's mesh very fine, but cost particles no more.
         by_particles = is_crowded and not problem.system.out_of_reach and can_twist(problem.engine)
-        self.problem = (
-            problem if by_particles or not fit.mesh_for(problem.system) else problem.with_mesh(MESH)
-        )
+        self.problem = problem.with_mesh(None if by_particles else rough_mesh(fit, problem.system))
         self.timeline = self.problem.timeline
         self.outputs = [x for x in problem.system.outputs if not (x.is_censored or x.is_implied)]
 
@@ -106,6 +105,15 @@ class Scene:
     def most_rows(self) -> int:
         """Of one subject."""
         return int(np.diff(self.timeline.first_row).max())
+
+    @cached_property
+    def n_varying(self) -> int:
+        """The effects that differ between draws: not those whose SD is held at zero."""
+        equations, effects = self.fit.model.equations, self.problem.system.effects
+        zeros = [name for name in self.fit.fixed if self.fit.estimates[name] == 0]
+        held = {equations.meaning(name): equations.graph.constant(0) for name in zeros}
+        roots = (substitute(list(effect.chol_row.values()), held) for effect in effects)
+        return sum(any(x.value != 0 for x in root) for root in roots)
 
     def affordable(self, usual: int, fewest: int) -> int:
         """A default number of draws, which is lower for a very long series."""
@@ -233,6 +241,12 @@ class Scene:
         """That some output has draws, or tails."""
         if not any(has_it(output.family) for output in self.outputs):
             raise self.outputs[0].family.lacking(part)
+
+
+def rough_mesh(fit: Estimates, system: System) -> Mesh | None:
+    """If the fit went by the quadrature filter. Its error of about 1e-4 in a subject's
+    log-likelihood is far below what draws or a plot can show."""
+    return fit.mesh_for(system) and Mesh(width=6, depth=10)
 
 
 def observations(binding: Binding) -> pd.DataFrame:

@@ -1,5 +1,7 @@
 """Simulations from a fit: whole tables for users, and replicates for predictive checks."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import pandas as pd
 
@@ -19,6 +21,7 @@ from .posterior import MOST_PATHS, ensembles
 from .scene import NUMBERS_AT_ONCE, Scene
 
 MOST_REPLICATES = 100_000  # of a predictive check
+LANES = 64
 
 
 def simulations(
@@ -62,24 +65,29 @@ def replicated(scene: Scene, subjects: Indices, count: int, seed: Seed) -> Drawn
     return Drawn(*(x.reshape(count, len(x) // count, *x.shape[1:]) for x in found))
 
 
-def measurements(scene: Scene, subjects: Indices, count: int, seed: Seed) -> Floats:
-    """New measurements[count][those of a run of subjects]."""
+def measurements(scene: Scene, subjects: Indices, count: int, seed: Seed) -> Iterator[Floats]:
+    """New values[replicates][measurements of a run of subjects], a few replicates at a time."""
     _, rows, outputs = scene.within(scene.measured, subjects)
-    own, values = scene.rows_of(subjects), np.empty((count, len(rows)))
-    at_once = max(2 * NUMBERS_AT_ONCE // (own.stop - own.start), 1)
+    at_once, places = replicates_at_once(scene, subjects), rows * len(scene.outputs) + outputs
     for first in range(0, count, at_once):
-        part, stream = values[first : first + at_once], seed.branch(first) if first else seed
-        part[:] = replicated(scene, subjects, len(part), stream).values[:, rows, outputs]
-    return values
+        size, stream = min(at_once, count - first), seed.branch(first) if first else seed
+        yield replicated(scene, subjects, size, stream).values.reshape(size, -1).take(places, 1)
+
+
+def replicates_at_once(scene: Scene, subjects: Indices) -> int:
+    """Few enough to stay in the cache; but enough to fill a block's lanes, if memory allows."""
+    own = scene.rows_of(subjects)
+    most = max(2 * NUMBERS_AT_ONCE // int(own.stop - own.start), 1)
+    return min(max(most // 8, -(-LANES // len(subjects))), most)
 
 
 def among_survivors(scene: Scene, subjects: Indices, count: int, seed: Seed) -> Floats:
-    """The same, but NaN after a drawn event that ends its subject's rows. The data show only
-    survivors too."""
+    """The same all at once, but NaN after a drawn event that ends its subject's rows. The data show
+    only survivors too."""
     binding = scene.problem.binding
     measured = dict(enumerate(binding.measurements.by_output))
     if not (terminal := [k for k in measured if is_terminal(binding, measured[k])]):
-        return measurements(scene, subjects, count, seed)
+        return np.concatenate(list(measurements(scene, subjects, count, seed)))
     _, rows, outputs = scene.within(scene.measured, subjects)
     found, own = replicated(scene, subjects, count, seed), scene.rows_of(subjects)
     steps = np.zeros(found.values.shape[:2])

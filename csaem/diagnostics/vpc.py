@@ -10,8 +10,8 @@ from ..runtime.arrays import Floats, Indices, Mask
 from ..runtime.errors import DataError
 from ..runtime.options import central, whole_number
 from .bins import axis_values, bins_of
-from .scene import NUMBERS_AT_ONCE, Scene
-from .simulation import MOST_REPLICATES, among_survivors, completed
+from .scene import Scene
+from .simulation import MOST_REPLICATES, among_survivors, completed, replicates_at_once
 from .summaries import BAND, quantiles
 
 
@@ -34,7 +34,7 @@ def predictive_checks(
     scene.require("draws", lambda family: family.draw)
     checks = [_Check(scene, layout, shares) for layout in layouts]
     everyone = np.arange(len(scene.data.subjects))
-    at_once = max(NUMBERS_AT_ONCE // len(scene.timeline.time), 1)
+    at_once = replicates_at_once(scene, everyone)
     for first in range(0, count, at_once):
         seed = scene.seed.branch("vpc", first)
         values = among_survivors(scene, everyone, min(at_once, count - first), seed)

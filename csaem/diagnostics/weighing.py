@@ -105,7 +105,9 @@ def _log_logistic(eta: Floats, centre: Floats, inverse: Floats, scale: Floats) -
 def weighed(engine: Engine, theta: Floats, judge: Judge, effort: Effort, seed: Seed) -> list[Cloud]:
     """The draws of each of the engine's subjects."""
     wanted = effort.wanted
-    centres, chols, n_given = _first_proposals(engine, theta, seed)
+    centres, chols, n_given = _first_proposals(
+        engine, theta, seed, with_modes=effort.most > effort.from_population
+    )
     proposals, clouds = _Proposals(engine.n_subjects, engine.n_effects), dict[int, Cloud]()
     left, count, total = np.arange(engine.n_subjects), effort.from_population, 0
     centre, chol, sizes = centres[:, 0], chols[:, 0], np.zeros(len(left))
@@ -144,17 +146,22 @@ def weighed(engine: Engine, theta: Floats, judge: Judge, effort: Effort, seed: S
     return list(clouds.values())
 
 
-def _first_proposals(engine: Engine, theta: Floats, seed: Seed) -> tuple[Floats, Floats, Indices]:
+def _first_proposals(
+    engine: Engine, theta: Floats, seed: Seed, *, with_modes: bool
+) -> tuple[Floats, Floats, Indices]:
     """Centres[subjects][proposals][effects], their Cholesky factors, and how many each subject
     has."""
     n, d = engine.n_subjects, engine.n_effects
+    origin, identity = np.zeros((n, 1, d)), np.broadcast_to(np.eye(d), (n, 1, d, d))
+    if not with_modes:
+        return origin, identity, np.ones(n, np.int64)
     found = modes.first_modes(engine, theta, seed)
     centres, chols, masses, _ = modes.with_further_modes(engine, theta, found, seed.branch("modes"))
-    is_usable = np.isfinite(masses) & (masses > masses.max(axis=1, keepdims=True) - 6) & (d > 0)
+    is_usable = np.isfinite(masses) & (masses > masses.max(axis=1, keepdims=True) - 6)
     best = np.arange(n)[:, None], np.argsort(~is_usable, axis=1, kind="stable")[:, :MOST_MODES]
     return (
-        np.hstack([np.zeros((n, 1, d)), centres[best]]),
-        np.hstack([np.broadcast_to(np.eye(d), (n, 1, d, d)), chols[best]]),
+        np.hstack([origin, centres[best]]),
+        np.hstack([identity, chols[best]]),
         1 + is_usable.sum(axis=1).clip(max=MOST_MODES),
     )
 

@@ -11,7 +11,7 @@ import pandas as pd
 
 from ..data.binding.roles import Binding, DataSource
 from ..data.events import DoseChange
-from ..diagnostics.posterior import MOST_LOST, ensembles
+from ..diagnostics.posterior import MOST_LOST, Known, ensembles, from_moments
 from ..diagnostics.scene import Scene
 from ..engine.quantities import Quantities
 from ..estimation.estimates import Estimates
@@ -89,13 +89,16 @@ def best_dose(
         _require_planned_doses(scene, since, times[-1])
         _require_no_dose_covariate(fit, scene)
         window = Exposure(scene, quantity) if len(times) > 1 else None
+        known: Known = {}
         for change in (DoseChange(since, amount) for amount in amounts):
             if window:
-                values = window.drawn(draws, uncertainty, change)[
+                values = window.drawn(draws, uncertainty, change, known)[
                     STATISTICS.index(target.statistic)
                 ]
             else:
-                values = _values_at(scene.with_times(times, change), quantity, draws, uncertainty)
+                values = _values_at(
+                    scene.with_times(times, change), quantity, draws, uncertainty, known
+                )
             if (lost := np.isnan(values).mean()) > MOST_LOST:
                 raise DataError(
                     f"{target.expression} is undefined in {lost:.0%} of the draws, under an amount "
@@ -113,12 +116,22 @@ def best_dose(
     return DoseChoice(amounts[best], table, target, int(scene.problem.n_measurements.sum()))
 
 
-def _values_at(scene: Scene, quantity: Expr, draws: int, uncertainty: bool) -> Floats:
-    quantities, parts = Quantities(scene.problem, [quantity]), []
+def _values_at(scene: Scene, quantity: Expr, draws: int, uncertainty: bool, known: Known) -> Floats:
+    """The state at one time needs no whole path if it is Gaussian, only the smoother's moments."""
+    system, quantities, values = scene.problem.system, Quantities(scene.problem, [quantity]), []
     rows = scene.timeline.first_at_its_time()[asked_rows(scene, 1)[:, 0]]
-    for subjects, _, shares in ensembles(scene, draws, uncertainty, in_parts=True):
-        parts += [quantities.along(paths, rows[subjects]).ravel() for paths, _ in shares]
-    return np.concatenate(parts)
+    # With more effects, each draw of them would stand for too many of the state.
+    as_moments = system.n_noisy > 0 and not system.needs_particles and scene.n_varying <= 2
+    for subjects, seed, shares in ensembles(
+        scene, draws, uncertainty, in_parts=True, as_moments=as_moments, known=known
+    ):
+        parts = [paths.on(rows[subjects], scene.problem) for paths, _ in shares]
+        if as_moments:
+            each = -(-draws * (1 + system.n_noisy) // sum(len(paths.eta) for paths in parts))
+            generator = seed.generator("states")
+            parts = [from_moments(system, paths, each, generator) for paths in parts]
+        values += [quantities.along(paths, rows[subjects]).ravel() for paths in parts]
+    return np.concatenate(values)
 
 
 def _require_planned_doses(scene: Scene, since: float, until: float) -> None:

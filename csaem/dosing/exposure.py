@@ -15,7 +15,7 @@ from ..data.binding.roles import DataSource
 from ..data.events import DoseChange
 from ..data.layout import Reinit
 from ..data.schedule import MOST_ASKED, OwnTimes
-from ..diagnostics.posterior import ensembles
+from ..diagnostics.posterior import Known, ensembles
 from ..diagnostics.scene import Scene
 from ..engine.problem import at_level, with_times
 from ..engine.quantities import Paths, Quantities
@@ -102,13 +102,19 @@ class Exposure:
         self._scene, self._roots = scene, [quantity, _noise_variance(equations, quantity)]
         self._spacing = self._fine_spacing()
 
-    def drawn(self, draws: int, uncertainty: bool, change: DoseChange | None = None) -> Floats:
+    def drawn(
+        self,
+        draws: int,
+        uncertainty: bool,
+        change: DoseChange | None = None,
+        known: Known | None = None,
+    ) -> Floats:
         """[STATISTICS][draws][subjects]"""
         count = whole_number(draws, "draws", least=1) * len(self._scene.data.subjects)
         require_size(count * len(STATISTICS), "subjects and draws")
         grid, parts = _Grid(self._scene, self._spacing, self._roots, change), []
         for subjects, seed, shares in ensembles(
-            grid.scene, draws, uncertainty, in_parts=True, move=grid.moved
+            grid.scene, draws, uncertainty, in_parts=True, move=grid.moved, known=known
         ):
             generator = seed.generator("bridges")
             each = [statistics(*grid.curves(paths, subjects), generator) for paths, _ in shares]

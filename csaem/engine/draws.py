@@ -1,5 +1,6 @@
 """Draws of the measurements, for any engine of a problem."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -31,18 +32,23 @@ def drawn(
     are returned. Those that `previous` looks back on are drawn in turn, each from a new pass along
     the same noise."""
     outputs = [x for x in problem.system.outputs if not (x.is_censored or x.is_implied)]
-    first_row = engine.events.first_row
-    is_read = kept[:, list(_looked_back_on(problem).values())].any(axis=1)
+    values = np.full(kept.shape, np.nan)
+    for turn, is_due in enumerate(_turns(problem, engine, kept)):
+        states, arguments = with_history(problem, engine, values).simulate(*at, seed.key("paths"))
+        fresh = _sampled(outputs, arguments, rows & is_due, seed.branch(turn) if turn else seed)
+        np.copyto(values, fresh, where=kept & is_due)
+    return Drawn(states, arguments, values)
+
+
+def _turns(problem: Problem, engine: Engine, kept: Mask) -> Iterator[Mask]:
+    """The rows[rows][1] that each pass draws."""
+    if not (behind := _looked_back_on(problem)):
+        yield np.ones((len(kept), 1), dtype=bool)
+        return
+    first_row, is_read = engine.events.first_row, kept[:, list(behind.values())].any(axis=1)
     before: Indices = np.cumsum(is_read) - is_read
     turns = before - np.repeat(before[first_row[:-1]], np.diff(first_row))
-    values = np.full(kept.shape, np.nan)
-    for turn in range(turns.max() + 1):
-        states, arguments = with_history(problem, engine, values).simulate(*at, seed.key("paths"))
-        fresh = _sampled(
-            outputs, arguments, rows & (turns == turn)[:, None], seed.branch(turn) if turn else seed
-        )
-        values = np.where(kept & (turns == turn)[:, None], fresh, values)
-    return Drawn(states, arguments, values)
+    yield from ((turns == turn)[:, None] for turn in range(turns.max() + 1))
 
 
 def _looked_back_on(problem: Problem) -> dict[int, int]:

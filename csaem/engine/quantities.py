@@ -24,12 +24,25 @@ class Paths(NamedTuple):
     combinations: Floats | None  # [draws][subjects], of the discrete effects
     time: Floats | None = None  # [draws][rows], if the rows were moved
     states: Floats | None = None  # [draws][rows][states]
+    rows: Indices | None = None  # in order, if those two have only some of the subjects' rows
+
+    def places(self, rows: Indices, problem: Problem) -> Indices:
+        """Where the problem's rows are in `time` and `states`."""
+        if self.rows is None:
+            return rows - int(problem.timeline.first_row[self.first])
+        return np.searchsorted(self.rows, rows)
+
+    def on(self, rows: Indices, problem: Problem) -> "Paths":
+        """With only these rows."""
+        own = self.places(rows, problem)
+        time, states = (x if x is None else x[:, own] for x in (self.time, self.states))
+        return self._replace(time=time, states=states, rows=rows)
 
     def with_states(self, states: Floats) -> "Paths":
         """There may be several for each draw, one whole set after another."""
         turns = np.arange(len(states)) % len(self.eta)
         combinations, time = (x if x is None else x[turns] for x in (self.combinations, self.time))
-        return Paths(self.first, self.theta, self.eta[turns], combinations, time, states)
+        return Paths(self.first, self.theta, self.eta[turns], combinations, time, states, self.rows)
 
     @classmethod
     def single(cls, problem: Problem, theta: Floats, eta: Floats, states: Floats | None) -> "Paths":
@@ -55,7 +68,7 @@ class Quantities:
         """Returns values[quantities][draws][rows], on some rows of the paths' subjects."""
         problem, timeline = self._problem, self._problem.timeline
         equations, system = problem.model.equations, problem.system
-        subject, own = timeline.subject[rows] - paths.first, rows - timeline.first_row[paths.first]
+        subject, own = timeline.subject[rows] - paths.first, paths.places(rows, problem)
         values: dict[Expr, Any] = problem.covariates_on(rows)
         values |= {x: column[rows] for x, column in self._covariates.items()}
         values |= dict(zip(equations.parameter_symbols, paths.theta))

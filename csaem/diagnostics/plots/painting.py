@@ -15,7 +15,7 @@ from ...runtime.arrays import Floats
 
 INK, MODEL, OTHER, FAINT = "#22303c", "#1f6fb2", "#d1600f", "#8a97a3"
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
-MOST_LINES = 300  # of subjects, in a plot of the data
+MOST_LINES, LONGEST_LINE = 300, 2000  # subjects in a plot of the data, and points
 LOG_BEYOND = 60  # positive values get a log scale if the largest is so many times the lowest tenth
 LAGS, MOST_TICKS = 8, 10
 
@@ -84,6 +84,8 @@ def series(ax: Axes, table: pd.DataFrame, time: str, output: str) -> None:
     shown = courses[:: -(-len(courses) // MOST_LINES) or 1]
     lines = [rows[["time", "observed"]].to_numpy() for rows in shown]
     alpha = min(0.7, 2.5 / max(len(lines), 1) ** 0.5)
+    # In pieces, since Matplotlib's rasteriser needs memory for all the pixels that a line crosses.
+    lines = [x[k : k + LONGEST_LINE + 1] for x in lines for k in range(0, len(x), LONGEST_LINE)]
     ax.add_collection(
         LineCollection(lines, colors=MODEL, lw=0.7, alpha=alpha, rasterized=len(table) > 2000)
     )
