@@ -31,7 +31,7 @@ def npde(scene: Scene, replicates: int | None) -> pd.DataFrame:
         turn = np.arange(len(own)) - np.searchsorted(owner[part][own], owner[part][own])
         edges = [*np.flatnonzero(turn % LONGEST_BLOCK == 0), len(turn)]
         blocks = [own[first:end] for first, end in pairwise(edges)]
-        simulations = measurements(scene, subjects, count, seed)
+        simulations = measurements(scene, subjects, count, seed, of_survivors=False)
         for block, simulated in zip(blocks, _by_block(simulations, blocks), strict=True):
             values = np.hstack([observed[part][block, None], *simulated]).T
             for k, output in enumerate(scene.outputs):

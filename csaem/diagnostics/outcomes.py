@@ -11,7 +11,7 @@ from ..engine.event_times import increments
 from ..runtime.arrays import Floats, Indices, Mask
 from .bins import axis_values, bins_of
 from .scene import Scene
-from .simulation import among_survivors, completed, replicated
+from .simulation import completed, measurements, replicated
 from .summaries import BAND, quantiles
 
 CURVE_POINTS = 60
@@ -70,7 +70,8 @@ def survival_check(scene: Scene, k: int, replicates: int) -> pd.DataFrame:
     drawn = np.empty((replicates, len(scene.data.subjects)))
     for subjects in wide.batches(replicates):
         rows, stream = wide.rows_of(subjects), seed.branch(int(subjects[0]))
-        total = replicated(wide, subjects, replicates, stream).arguments[:, :, k, 1]
+        parts = replicated(wide, subjects, replicates, stream)
+        total = np.concatenate([part.arguments[:, :, k, 1] for part in parts])
         steps = np.nan_to_num(increments(wide.problem, found, total, rows), posinf=1e6)
         marks = stream.generator("events").exponential(size=(len(subjects), replicates))
         for subject, mark in zip(subjects, marks):
@@ -120,18 +121,24 @@ def _reached(ages: Floats, running: Floats, marks: Floats) -> Floats:
 def level_shares(scene: Scene, k: int, replicates: int) -> pd.DataFrame:
     """For each bin of time and each level of output k: its share, observed and simulated."""
     output, along = scene.outputs[k], axis_values(scene, "time")
-    simulated = np.empty((replicates, len(along)), np.float32)
-    for subjects in scene.batches(replicates):
-        seed = scene.seed.branch("levels", int(subjects[0]))
-        simulated[:, scene.within(scene.measured, subjects)[0]] = among_survivors(
-            scene, subjects, replicates, seed
-        )
-    observed, rows = completed(scene), []
-    for members in (x for name, _, x in bins_of(scene, along, None, None) if name == output.name):
-        for level in output.family.restore(np.arange(output.family.n_levels, dtype=float)):
-            counts = (~np.isnan(simulated[:, members])).sum(axis=1)
-            band = quantiles((simulated[:, members] == level).sum(axis=1) / counts, BAND)
-            rows.append(
-                [int(level), np.median(along[members]), (observed[members] == level).mean(), *band]
-            )
+    groups = [x for name, _, x in bins_of(scene, along, None, None) if name == output.name]
+    levels = output.family.restore(np.arange(output.family.n_levels, dtype=float))
+
+    def shares(values: Floats) -> Floats:
+        """[studies][bins][levels], from values[studies][measurements]."""
+        each = [
+            (x[..., None] == levels).sum(axis=1) / (~np.isnan(x)).sum(axis=1, keepdims=True)
+            for x in (values[:, members] for members in groups)
+        ]
+        return np.stack(each, axis=1)
+
+    everyone, seed = np.arange(len(scene.data.subjects)), scene.seed.branch("levels")
+    parts = measurements(scene, everyone, replicates, seed, of_survivors=True)
+    bands = quantiles(np.concatenate([shares(values) for values in parts]), BAND)
+    observed = shares(completed(scene)[None])[0]
+    rows = [
+        [int(level), np.median(along[members]), observed[b, j], *bands[:, b, j]]
+        for b, members in enumerate(groups)
+        for j, level in enumerate(levels)
+    ]
     return pd.DataFrame(rows, columns=["level", "x", "observed", "simulated", "lower", "upper"])

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from ..data.binding.outputs import Measured
 from ..data.binding.risk import is_terminal
 from ..data.binding.roles import Binding, DataSource
 from ..data.columns import ROLES, find_column
@@ -13,7 +14,7 @@ from ..engine.event_times import increments
 from ..engine.simulation import simulated
 from ..estimation.estimates import Estimates
 from ..inference.uncertainty import parameter_draws
-from ..runtime.arrays import Floats, Indices
+from ..runtime.arrays import Floats, Indices, Mask
 from ..runtime.options import require_size, whole_number
 from ..runtime.seeds import Seed
 from .new_tables import table_for
@@ -52,52 +53,62 @@ def simulations(
     return table
 
 
-def replicated(scene: Scene, subjects: Indices, count: int, seed: Seed) -> Drawn:
-    """A run of subjects so many times over, with new effects, paths and measurements."""
-    engine = scene.engine_of(copies := np.tile(subjects, count))
-    eta = seed.generator("effects").standard_normal((engine.n_subjects, engine.n_effects))
-    engine = scene.with_drawn_levels(engine, scene.theta, copies, eta, seed)
-    _, rows, outputs = scene.within(scene.measured, subjects)
-    wanted = np.zeros((engine.n_rows // count, len(scene.outputs)), dtype=bool)
+def replicated(scene: Scene, subjects: Indices, count: int, seed: Seed) -> Iterator[Drawn]:
+    """A run of subjects so many times over, with new effects, paths and measurements. They come a
+    few replicates at a time, along the first axis."""
+    own, (_, rows, outputs) = scene.rows_of(subjects), scene.within(scene.measured, subjects)
+    wanted = np.zeros((own.stop - own.start, len(scene.outputs)), dtype=bool)
     wanted[rows, outputs] = True
-    wanted = np.tile(wanted, (count, 1))
-    found = drawn(scene.problem, engine, (scene.theta, eta), seed, rows=wanted, kept=wanted)
-    return Drawn(*(x.reshape(count, len(x) // count, *x.shape[1:]) for x in found))
+    # Few enough to stay in the cache; but enough to fill a block's lanes, if memory allows.
+    most = max(2 * NUMBERS_AT_ONCE // len(wanted), 1)
+    size = min(max(most // 16, -(-LANES // len(subjects))), most)
+    size = -(-count // -(-count // size))
+    engine, wanted = scene.engine_of(copies := np.tile(subjects, size)), np.tile(wanted, (size, 1))
+    for first in range(0, count, size):
+        stream = seed.branch(first) if first else seed
+        eta = stream.generator("effects").standard_normal((engine.n_subjects, engine.n_effects))
+        chosen = scene.with_drawn_levels(engine, scene.theta, copies, eta, stream)
+        found = drawn(scene.problem, chosen, (scene.theta, eta), stream, rows=wanted, kept=wanted)
+        yield Drawn(
+            *(x.reshape(size, len(x) // size, *x.shape[1:])[: count - first] for x in found)
+        )
 
 
-def measurements(scene: Scene, subjects: Indices, count: int, seed: Seed) -> Iterator[Floats]:
-    """New values[replicates][measurements of a run of subjects], a few replicates at a time."""
+def measurements(
+    scene: Scene, subjects: Indices, count: int, seed: Seed, *, of_survivors: bool
+) -> Iterator[Floats]:
+    """The same, as values[replicates][measurements]. Those `of_survivors` are NaN after a drawn
+    event that ends its subject's rows, as the data show only survivors too."""
     _, rows, outputs = scene.within(scene.measured, subjects)
-    at_once, places = replicates_at_once(scene, subjects), rows * len(scene.outputs) + outputs
-    for first in range(0, count, at_once):
-        size, stream = min(at_once, count - first), seed.branch(first) if first else seed
-        yield replicated(scene, subjects, size, stream).values.reshape(size, -1).take(places, 1)
+    binding, places = scene.problem.binding, rows * len(scene.outputs) + outputs
+    measured = enumerate(binding.measurements.by_output if of_survivors else ())
+    terminal = {k: found for k, found in measured if is_terminal(binding, found)}
+    generator, parts, left = seed.generator("dropout"), list[Floats](), count
+    for found in replicated(scene, subjects, count, seed):
+        if terminal:
+            found.values[_is_over(scene, subjects, terminal, found.arguments, generator)] = np.nan
+        parts.append(found.values.reshape(len(found.values), -1).take(places, axis=1))
+        left -= len(found.values)
+        if not left or len(parts) * parts[0].size >= NUMBERS_AT_ONCE:  # callers loop over groups
+            values, parts = np.concatenate(parts), []
+            yield values
 
 
-def replicates_at_once(scene: Scene, subjects: Indices) -> int:
-    """Few enough to stay in the cache; but enough to fill a block's lanes, if memory allows."""
-    own = scene.rows_of(subjects)
-    most = max(2 * NUMBERS_AT_ONCE // int(own.stop - own.start), 1)
-    return min(max(most // 8, -(-LANES // len(subjects))), most)
-
-
-def among_survivors(scene: Scene, subjects: Indices, count: int, seed: Seed) -> Floats:
-    """The same all at once, but NaN after a drawn event that ends its subject's rows. The data show
-    only survivors too."""
-    binding = scene.problem.binding
-    measured = dict(enumerate(binding.measurements.by_output))
-    if not (terminal := [k for k in measured if is_terminal(binding, measured[k])]):
-        return np.concatenate(list(measurements(scene, subjects, count, seed)))
-    _, rows, outputs = scene.within(scene.measured, subjects)
-    found, own = replicated(scene, subjects, count, seed), scene.rows_of(subjects)
-    steps = np.zeros(found.values.shape[:2])
-    for k in terminal:
-        steps += increments(scene.problem, measured[k], found.arguments[:, :, k, 1], own)
+def _is_over(
+    scene: Scene,
+    subjects: Indices,
+    terminal: dict[int, Measured],
+    arguments: Floats,
+    generator: np.random.Generator,
+) -> Mask:
+    """[replicates][rows]: whether one of these outputs has had its event."""
+    own, steps = scene.rows_of(subjects), np.zeros(arguments.shape[:2])
+    for k, found in terminal.items():
+        steps += increments(scene.problem, found, arguments[:, :, k, 1], own)
     owner = scene.timeline.subject[own] - subjects[0]
     running = np.cumsum(steps := np.nan_to_num(steps).clip(max=1e3), axis=1)
     running -= (running - steps)[:, scene.timeline.first_row[subjects] - own.start][:, owner]
-    is_over = running > seed.generator("dropout").exponential(size=(count, len(subjects)))[:, owner]
-    return np.where(is_over[:, rows], np.nan, found.values[:, rows, outputs])
+    return running > generator.exponential(size=(len(steps), len(subjects)))[:, owner]
 
 
 def completed(scene: Scene) -> Floats:

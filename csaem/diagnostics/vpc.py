@@ -11,7 +11,7 @@ from ..runtime.errors import DataError
 from ..runtime.options import central, whole_number
 from .bins import axis_values, bins_of
 from .scene import Scene
-from .simulation import MOST_REPLICATES, among_survivors, completed, replicates_at_once
+from .simulation import MOST_REPLICATES, completed, measurements
 from .summaries import BAND, quantiles
 
 
@@ -34,10 +34,7 @@ def predictive_checks(
     scene.require("draws", lambda family: family.draw)
     checks = [_Check(scene, layout, shares) for layout in layouts]
     everyone = np.arange(len(scene.data.subjects))
-    at_once = replicates_at_once(scene, everyone)
-    for first in range(0, count, at_once):
-        seed = scene.seed.branch("vpc", first)
-        values = among_survivors(scene, everyone, min(at_once, count - first), seed)
+    for values in measurements(scene, everyone, count, scene.seed.branch("vpc"), of_survivors=True):
         for check in checks:
             check.add(values)
     observed, is_censored = completed(scene), scene.measured["censored"].to_numpy() != 0
