@@ -1,5 +1,7 @@
 """The log-likelihood over two parameters, with the others held at their estimates."""
 
+from collections.abc import Callable
+
 import numpy as np
 import pandas as pd
 
@@ -17,6 +19,7 @@ from .scene import rough_mesh
 
 REACH = 3.0  # in standard errors
 DEPTH = REACH**2 / 2
+MOST_DEGREE, MISFIT = 6, 0.03  # of a polynomial that stands in for half of the grid
 
 
 def likelihood_grid(fit: Estimates, x: str, y: str, points: int) -> pd.DataFrame:
@@ -24,8 +27,22 @@ def likelihood_grid(fit: Estimates, x: str, y: str, points: int) -> pd.DataFrame
         raise ModelError("The likelihood is shown over two different parameters.")
     points, slice_ = whole_number(points, "points", least=3, most=200), _Slice(fit, names)
     xs, ys = (np.linspace(*slice_.span(name), points) for name in names)
-    values = [[slice_.at({x: a, y: b}) for a in xs] for b in ys]
+    values = _surface(lambda row, column: slice_.at({x: xs[column], y: ys[row]}), points)
     return pd.DataFrame(values, pd.Index(ys, name=y), pd.Index(xs, name=x))
+
+
+def _surface(value: Callable[[int, int], float], points: int) -> Floats:
+    """The values on a square grid. Every other one is computed first. If a polynomial with fewer
+    terms fits those, as it does in a large study, it gives the rest."""
+    cells, values = np.indices((points, points)).reshape(2, -1).T, np.zeros(points**2)
+    is_first, degree = cells.sum(axis=1) % 2 == 0, min((points + 1) // 2, MOST_DEGREE)
+    values[is_first] = [value(*cell) for cell in cells[is_first]]
+    powers = np.argwhere(np.add.outer(*[np.arange(degree + 1)] * 2) <= degree)
+    terms = ((2 * cells[:, None] / (points - 1) - 1) ** powers).prod(axis=2)
+    smooth = terms @ (np.linalg.pinv(terms[is_first]) @ values[is_first])
+    fits = is_first.sum() > len(powers) + 2 and np.abs(smooth - values)[is_first].max() < MISFIT
+    values[~is_first] = smooth[~is_first] if fits else [value(*cell) for cell in cells[~is_first]]
+    return values.reshape(points, points)
 
 
 class _Slice:

@@ -42,6 +42,7 @@ from .new_tables import table_for
 NUMBERS_AT_ONCE = 2**19  # rows times draws
 AFFORDABLE = 4_000_000  # the same, for one subject
 MOST_PARTICLES = 1024
+FINEST = 30  # a mesh's panels, against those on the fit's own rows
 
 
 class Scene:
@@ -95,9 +96,10 @@ class Scene:
         is_dense = isinstance(times, Grid | OwnTimes) or (is_crowded and is_even)
         tolerance = MODERATE if not typical else STABLE if is_dense else COARSE
         problem = with_steps_like(problem, self.theta, eta, typical, self.seed, tolerance)
-        # Close rows make the quadrature filter's mesh very fine, but cost particles no more.
-        by_particles = is_crowded and not problem.system.out_of_reach and can_twist(problem.engine)
-        self.problem = problem.with_mesh(None if by_particles else rough_mesh(fit, problem.system))
+        mesh = rough_mesh(fit, problem.system)
+        self.problem = problem.with_mesh(
+            None if mesh and is_crowded and _suits_particles(problem, fit) else mesh
+        )
         self.timeline = self.problem.timeline
         self.outputs = [x for x in problem.system.outputs if not (x.is_censored or x.is_implied)]
 
@@ -241,6 +243,18 @@ class Scene:
         """That some output has draws, or tails."""
         if not any(has_it(output.family) for output in self.outputs):
             raise self.outputs[0].family.lacking(part)
+
+
+def _suits_particles(problem: Problem, fit: Estimates) -> bool:
+    """Close rows make the quadrature filter's mesh fine, but cost particles no more. Against that,
+    it needs only half the runs for each effect fewer than three."""
+    gap = problem.engine.events.gap
+    fineness = np.sqrt(typical_gap(problem_of(fit)) / gap[gap > 0])
+    if not len(fineness) or problem.system.out_of_reach or not can_twist(problem.engine):
+        return False
+    return bool(
+        fineness.max() > FINEST or fineness.mean() > 2 ** max(3 - problem.engine.n_effects, 0)
+    )
 
 
 def rough_mesh(fit: Estimates, system: System) -> Mesh | None:
