@@ -12,6 +12,7 @@ from studies import OU_TRUTH, design, model, table, written
 
 import csaem
 from csaem.diagnostics.scene import Scene
+from csaem.diagnostics.weighing import even_points
 
 EFFECT = "m = Real(1); w = Positive(0.4); b ~ Normal(m, w); s = Positive(0.3);"
 WANDER = "g = Positive(0.5); dX = (b - X)*dt + g*dW;"
@@ -221,3 +222,69 @@ def test_draws_keep_the_solver_within_the_measurements_error(sd):
     found = scene.engine_of(np.arange(5)).noiseless(scene.theta, eta)[0].reshape(5, 3)
     exact = 10 / (1 + 9 * np.exp(-np.exp(0.2 * eta) * times))
     assert np.abs(found - exact).max() < min(2e-3, sd / 10)
+
+
+@pytest.mark.parametrize("count", [5, 16, 37])
+def test_even_points_are_uniform_and_stratified(count):
+    points = even_points(np.random.default_rng(1), sets := 2000, count, 4)
+    assert (np.floor(points[..., 0] * count) == np.arange(count)).all()
+    means = np.prod(2 * points, axis=2).mean(axis=1)
+    assert abs(means.mean() - 1) < Z * means.std() / sets**0.5
+    assert means.var() < ((4 / 3) ** 4 - 1) / count  # that of independent points
+
+
+def test_bands_weigh_both_modes_of_two_effects_on_the_mesh(by_quadrature):
+    """Given `a`, the measurements are jointly normal, so a grid over `a` gives the posterior."""
+    sde = written(
+        "s = Positive(0.3); a ~ Normal(0.2, 1); b ~ Normal(0, 0.3); dX = -X*dt + 0.4*dW;"
+        "observe y ~ StudentT(1e6, a^2 + b + X, s)"
+    )
+    rows = pd.DataFrame({"id": 1, "time": [1.0, 2, 3], "y": [2.3, 1.8, 2.4]})
+    fit, a, draws = at(sde, rows), np.linspace(-4, 4, 8001), 4000
+    assert fit.estimator == "Quadrature"
+    joint = exact.ou_covariance(rows.time.to_numpy(), 1, 0.4) + 0.09 + 0.09 * np.eye(3)
+    misses = rows.y.to_numpy() - a[:, None] ** 2
+    weights = stats.multivariate_normal(cov=joint).pdf(misses) * stats.norm.pdf(a, 0.2)
+    found = fit.predict(expressions="a", level=0.5, draws=draws).iloc[0]
+    shares = np.interp([found.lower, found.upper], a, np.cumsum(weights) / weights.sum())
+    assert found.lower < 0 < found.upper
+    assert shares == pytest.approx([0.25, 0.75], abs=Z * (0.25 * 0.75 / draws) ** 0.5)
+
+
+def test_paths_from_one_run_of_the_quadrature_filter_have_the_joint_law(by_quadrature):
+    sde = written("s = Positive(0.3); dX = -X*dt + 0.5*dW; observe y ~ StudentT(1e6, X, s)")
+    times, y, runs = np.array([0.3, 0.5, 0.6, 1]), np.array([0.4, 0.1, 0.6, -0.2]), 200
+    scene = Scene(at(sde, pd.DataFrame({"id": 1, "time": times, "y": y})))
+    engine = scene.engine_of(np.zeros(runs, np.int64))
+    assert engine.events.mesh
+    paths = engine.draw_paths(scene.theta, np.empty((runs, 0)), 1, 64)[1].reshape(64, runs, 4)
+    prior = exact.ou_covariance(times, 1, 0.5)
+    gain = prior @ np.linalg.inv(prior + 0.09 * np.eye(4))
+    away = paths - gain @ y
+    products = np.einsum("pri,prj->rij", away, away) / 64
+    assert (abs(products.mean(0) - prior + gain @ prior) < Z * stats.sem(products)).all()
+
+
+def test_npde_are_the_same_from_a_temporary_file(monkeypatch):
+    fit = true_fit("doses")
+    in_memory = fit.npde(subjects=fit.data.subjects[:20])
+    monkeypatch.setattr("csaem.diagnostics.npde.MOST_BYTES", 1)
+    pd.testing.assert_frame_equal(fit.npde(subjects=fit.data.subjects[:20]), in_memory)
+
+
+def test_an_effect_whose_sd_is_held_at_zero_takes_no_draws():
+    rows = pd.DataFrame({"id": 1, "time": [1.0, 2, 3], "y": [0.3, 1.2, 0.8]})
+    held = at(written(ROUTES["kalman"]), rows, {"w": 0})
+    plain = at(written(f"b = Real(1); {WANDER} observe y ~ Normal(X, 0.3)"), rows)
+    for call in "predict", "states", "residuals":
+        pd.testing.assert_frame_equal(getattr(held, call)(), getattr(plain, call)())
+
+
+@pytest.mark.parametrize("subjects", [4, 300])
+def test_a_finer_likelihood_grid_is_the_likelihood_too(subjects):
+    """A polynomial gives half of the large study's grid, but does not fit the small one's."""
+    sde = written("m = Real(0); s = Positive(1); observe y ~ Normal(m, s)")
+    rows = csaem.simulate(sde, design(subjects, [1, 2, 3]), seed=1)
+    grid = csaem.fit(sde, rows, seed=1).likelihood_grid("m", "s", points=5)
+    for (s, m), value in grid.stack().items():
+        assert value == pytest.approx(stats.norm.logpdf(rows.y, m, s).sum(), abs=0.1)

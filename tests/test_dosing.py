@@ -154,6 +154,18 @@ def test_chances_under_system_noise_are_those_of_the_conditional_normal(since):
     assert choice.amount == max(exact, key=lambda amount: exact[amount][1])
 
 
+def test_chances_of_a_state_that_is_carried_by_its_log():
+    fit = known(
+        "s = Positive(1); r ~ Normal(0.1, 0.1); G(0) = 2; dG = r*G*dt + 0.3*G*dW; dose A; "
+        "dA = -0.1*A*dt; C = A/10"
+    )
+    plan, draws = csaem.regimen(100), 8000
+    found = fit.best_dose(plan, "G", between=(2, 5), at=4, amounts=[100], draws=draws).table
+    law = stats.norm(np.log(2) + (0.1 - 0.045) * 4, np.hypot(0.1 * 4, 0.3 * 2))
+    exact = np.diff(law.cdf([-np.inf, np.log(2), np.log(5), np.inf]))
+    assert (abs(found.iloc[0, :3] - exact) < 4 * np.sqrt(exact * (1 - exact) / draws)).all()
+
+
 VARYING = BOLUS.replace("k = Positive(0.1)", "k ~ LogNormal(log(0.1*WT/70), 0.4); half = log(2)/k")
 
 
