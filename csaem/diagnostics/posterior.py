@@ -39,8 +39,8 @@ _SPREAD = (np.arange(1024)[:, None] >> np.arange(10) & 1) @ 2 ** (ORDERED_EFFECT
 
 # Given the effects, the times[draws][rows] that the rows should have; or None to leave them.
 Move = Callable[[Paths], Floats | None]
-# Effects that were drawn before, by the seed that drew them.
-Known = dict[Seed, Floats]
+# Effects that were drawn before, by their seed, and their numbers of subjects and of runs.
+Known = dict[tuple[Seed, int, int], Floats]
 
 
 def ensembles(
@@ -80,10 +80,10 @@ def ensembles(
         for k, (theta, share) in enumerate(zip(thetas, shares)):
             counts, own = _divided(share, min(n_parts, share)), seed.branch(k)
             ends = np.cumsum([-(-count // per_run) for count in counts])
-            kept = {} if known is None else known
-            if own not in kept:
-                kept[own] = _effects(scene, theta, subjects, int(ends[-1]), own, as_moments)
-            for j, (count, eta) in enumerate(zip(counts, np.split(kept[own], ends[:-1]))):
+            kept, key = {} if known is None else known, (own, len(subjects), int(ends[-1]))
+            if key not in kept:
+                kept[key] = _effects(scene, theta, subjects, key[2], own, as_moments)
+            for j, (count, eta) in enumerate(zip(counts, np.split(kept[key], ends[:-1]))):
                 stream = own.branch(j) if j else own
                 yield _paths(scene, theta, subjects, eta, count, stream, move, as_moments)
 
@@ -120,11 +120,8 @@ def _paths_per_run(scene: Scene, subjects: Indices, draws: int) -> int:
     if not (problem.n_measurements[subjects].any() and problem.system.needs_particles):
         return 1
     events, last = problem.engine.events, len(FEWEST_RUNS) - 1
-    kind = (
-        min(problem.engine.n_effects * bool(scene.n_varying), last)
-        if events.mesh and events.n_levels == 1
-        else last
-    )
+    d = problem.engine.n_effects if scene.n_varying else 0
+    kind = min(d, last) if events.mesh and events.n_levels == 1 else last
     return int(np.clip(draws // FEWEST_RUNS[kind], 1, PATHS_FOR_EACH[kind]))
 
 
