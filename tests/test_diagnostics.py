@@ -251,6 +251,18 @@ def test_bands_weigh_both_modes_of_two_effects_on_the_mesh(by_quadrature):
     assert shares == pytest.approx([0.25, 0.75], abs=Z * (0.25 * 0.75 / draws) ** 0.5)
 
 
+def test_bands_that_are_nearly_all_effect_are_as_precise_as_independent_draws(by_quadrature):
+    sde = written(
+        "s = Positive(1); b ~ Normal(0, 1); dX = 0.01*dW; observe y ~ StudentT(1e6, b + X, s)"
+    )
+    rows = design(30, [1.0]).assign(y=np.linspace(-2, 2, 30))
+    fit, prior = at(sde, rows), 1 + 0.01**2
+    assert fit.estimator == "Quadrature"
+    share, ends = prior / (prior + 1), fit.predict(draws=1000)[["lower", "upper"]].to_numpy()
+    errors = (ends - share * rows[["y"]].to_numpy()) / share**0.5 - stats.norm.ppf([0.05, 0.95])
+    assert np.mean(errors**2) < 2.1**2 / 1000 * (1 + Z * (2 / errors.size) ** 0.5)
+
+
 def test_paths_from_one_run_of_the_quadrature_filter_have_the_joint_law(by_quadrature):
     sde = written("s = Positive(0.3); dX = -X*dt + 0.5*dW; observe y ~ StudentT(1e6, X, s)")
     times, y, runs = np.array([0.3, 0.5, 0.6, 1]), np.array([0.4, 0.1, 0.6, -0.2]), 200

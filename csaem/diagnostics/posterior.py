@@ -29,8 +29,10 @@ FEWEST_EFFECT_DRAWS, MOST_PATHS = 40, 1_000_000
 FEWEST_PARAMETER_DRAWS, MOST_PARAMETER_DRAWS, DRAWS_FOR_EACH = 40, 1000, 20
 # A run of a filter gives several paths, once there are enough runs. A particle filter's paths share
 # their ancestors. The quadrature filter's do not, so it needs only the runs that cover the effects
-# and the places of its nodes: with no effect, with one, and so on.
+# and the places of its nodes: with no effect, with one, and so on. That holds while a run's
+# own paths have at least LEAST_NOISE of the variance; otherwise a band would show the runs' gaps.
 PATHS_FOR_EACH, FEWEST_RUNS = (64, 32, 16, 8), (12, 24, 48, 64)
+LEAST_NOISE = 0.25
 POINTS_FOR_EACH = 4  # draws that one draw of the effects stands for, with its smoother's moments
 MOST_LOST = 0.01  # of a row's paths, before that is worth a warning
 ORDERED_EFFECTS = 4
@@ -52,6 +54,7 @@ def ensembles(
     move: Move | None = None,
     as_moments: bool = False,
     known: Known | None = None,
+    reads_effects: bool = True,
 ) -> Iterator[tuple[Indices, Seed, Iterator[tuple[Paths, Floats]]]]:
     """Runs of subjects, each with its paths and their arguments[paths][rows][outputs][any], in
     shares that have their own parameters. `in_parts` keeps each share small.
@@ -59,7 +62,8 @@ def ensembles(
     `as_moments` is for a Gaussian path. Each draw of the effects then has the 1 + m paths of
     `Engine.smooth`, with all the means first.
 
-    Calls that differ only in doses after the last measurement can share a dictionary `known`."""
+    Calls that differ only in doses after the last measurement can share a dictionary `known`. Fewer
+    draws of the effects may do unless the caller `reads_effects`, as any expression can."""
     draws, thetas = whole_number(draws, "draws", least=1, most=MOST_PATHS), scene.theta[None]
     if uncertainty:
         count = draws // DRAWS_FOR_EACH if scene.problem.n_measurements.any() else draws
@@ -75,8 +79,7 @@ def ensembles(
         shares = [math.ceil(x / (POINTS_FOR_EACH if system.n_noisy else worth)) for x in shares]
     n_parts = 1 + in_parts * max(shares) * scene.most_rows // NUMBERS_AT_ONCE
 
-    def each(subjects: Indices, seed: Seed) -> Iterator[tuple[Paths, Floats]]:
-        per_run = _paths_per_run(scene, subjects, draws)
+    def drawn(subjects: Indices, seed: Seed, per_run: int) -> Iterator[tuple[Paths, Floats]]:
         for k, (theta, share) in enumerate(zip(thetas, shares)):
             counts, own = _divided(share, min(n_parts, share)), seed.branch(k)
             ends = np.cumsum([-(-count // per_run) for count in counts])
@@ -86,6 +89,14 @@ def ensembles(
             for j, (count, eta) in enumerate(zip(counts, np.split(kept[key], ends[:-1]))):
                 stream = own.branch(j) if j else own
                 yield _paths(scene, theta, subjects, eta, count, stream, move, as_moments)
+
+    def each(subjects: Indices, seed: Seed) -> Iterator[tuple[Paths, Floats]]:
+        usual, most = _paths_per_run(scene, subjects, draws)
+        if most > usual and not (reads_effects or uncertainty or in_parts):
+            found = next(drawn(subjects, seed, most))
+            if all(_is_noisy(x, -(-draws // most)) for x in (found[0].states, found[1])):
+                return iter([found])
+        return drawn(subjects, seed, usual)
 
     at_once = -(-max(shares) // n_parts) if in_parts else sum(shares)
     for subjects in scene.batches(max(at_once, FEWEST_EFFECT_DRAWS)):
@@ -115,14 +126,25 @@ def _divided(total: int, parts: int) -> list[int]:
     return np.diff(np.linspace(0, total, parts + 1).astype(int)).tolist()
 
 
-def _paths_per_run(scene: Scene, subjects: Indices, draws: int) -> int:
+def _paths_per_run(scene: Scene, subjects: Indices, draws: int) -> tuple[int, int]:
+    """The number that is always safe, and the most."""
     problem = scene.problem
     if not (problem.n_measurements[subjects].any() and problem.system.needs_particles):
-        return 1
-    events, last = problem.engine.events, len(FEWEST_RUNS) - 1
-    d = problem.engine.n_effects if scene.n_varying else 0
-    kind = min(d, last) if events.mesh and events.n_levels == 1 else last
-    return int(np.clip(draws // FEWEST_RUNS[kind], 1, PATHS_FOR_EACH[kind]))
+        return 1, 1
+    counts = np.clip(draws // np.array(FEWEST_RUNS), 1, PATHS_FOR_EACH).tolist()
+    if not problem.engine.events.mesh or problem.engine.events.n_levels > 1:
+        return counts[-1], counts[-1]
+    if not scene.n_varying:
+        return counts[0], counts[0]
+    return counts[-1], counts[min(problem.engine.n_effects, len(counts) - 1)]
+
+
+def _is_noisy(values: Floats | None, runs: int) -> bool:
+    """Whether everything in values[paths]... that varies does so enough within each run."""
+    assert values is not None
+    pairs = values[runs:] - values[:-runs]  # paths take the runs in turn
+    total, within = values.var(axis=0), np.einsum("p...,p...->...", pairs, pairs) / (2 * len(pairs))
+    return not ((within < LEAST_NOISE * total) & (total > 1e-20 * values[0] ** 2)).any()
 
 
 def _paths(

@@ -31,7 +31,9 @@ def _predicted(
     bands, tails, draws = np.empty((5, len(slots))), list(central(level)), _for_bands(scene, draws)
     is_gaussian = not scene.problem.system.needs_particles
     size = 1 + scene.problem.system.n_noisy * is_gaussian
-    for subjects, seed, shares in ensembles(scene, draws, uncertainty, as_moments=is_gaussian):
+    for subjects, seed, shares in ensembles(
+        scene, draws, uncertainty, as_moments=is_gaussian, reads_effects=False
+    ):
         part, rows, outputs = scene.within(slots, subjects)
         given = _joined([arguments[:, rows, outputs] for _, arguments in shares], size)
         for k, output in enumerate(scene.outputs):
@@ -147,7 +149,7 @@ def hidden_states(scene: Scene, level: float, draws: int | None, uncertainty: bo
         of_moments if is_gaussian and system.n_noisy else of_draws,
     )
     rows, found = _summarised(
-        scene, quantities, summary, draws, uncertainty, as_moments=is_gaussian
+        scene, quantities, summary, draws, uncertainty, as_moments=is_gaussian, reads_effects=False
     )
     columns = dict(zip(["mean", "sd", "lower", "upper"], found))
     names = np.tile(np.array([state.name for state in states], object), len(rows))
@@ -162,12 +164,15 @@ def _summarised(
     uncertainty: bool,
     *,
     as_moments: bool = False,
+    reads_effects: bool = True,
 ) -> tuple[Indices, Floats]:
     """The rows that were asked for, and [statistics][rows * quantities]. `summary` gets
     values[sets][draws][rows][quantities]."""
     timeline, parts, size = scene.timeline, [], 1 + scene.problem.system.n_noisy * as_moments
     rows = np.flatnonzero(timeline.is_asked if timeline.has_times else timeline.is_own)
-    for subjects, _, shares in ensembles(scene, draws, uncertainty, as_moments=as_moments):
+    for subjects, _, shares in ensembles(
+        scene, draws, uncertainty, as_moments=as_moments, reads_effects=reads_effects
+    ):
         own = scene.among(rows, subjects)
         values = [np.moveaxis(quantities.along(paths, own), 0, -1) for paths, _ in shares]
         parts.append(summary(_joined(values, size)))
