@@ -14,17 +14,18 @@ from .scene import Scene
 from .simulation import MOST_REPLICATES, completed, measurements
 
 LONGEST_BLOCK = 100  # of measurements that are decorrelated together
+FEWEST_USUAL = 3 * LONGEST_BLOCK  # replicates, which no series is too long for
 MOST_BYTES = 2**26  # of simulations in memory; more go to a temporary file
 
 
 def npde(scene: Scene, replicates: int | None) -> pd.DataFrame:
-    replicates = scene.affordable(1000, 3 * LONGEST_BLOCK) if replicates is None else replicates
+    replicates = scene.affordable(1000, FEWEST_USUAL) if replicates is None else replicates
     count = whole_number(replicates, "replicates", least=2 * LONGEST_BLOCK, most=MOST_REPLICATES)
     scene.require("draws", lambda family: family.draw)
     slots, observed = scene.measured, completed(scene)
     has_draws = np.array([bool(output.family.draw) for output in scene.outputs])
     errors, owner = np.full(len(slots), np.nan), scene.timeline.subject[slots["row"]]
-    for subjects in scene.batches(count):
+    for subjects in scene.batches(count if count > FEWEST_USUAL else scene.affordable(count, 1)):
         seed = scene.seed.branch("npde", int(subjects[0]))
         part, _, outputs = scene.within(slots, subjects)
         own, generator = np.flatnonzero(has_draws[outputs]), seed.generator("ties")
