@@ -220,11 +220,16 @@ class _Search(Generic[P]):
         return self.here.model.length(step) > TOLERANCES.last_length
 
     def _mend_stall(self, count: int) -> None:
-        """Either the curvature or the score is wrong, or else the function is not smooth."""
-        optimiser, here = self.optimiser, self.here
-        if count == 1:
+        """Either the curvature or the score is wrong, or else the function is not smooth. A score
+        that came with the information is from other rules than the steps' are, so it is renewed."""
+        optimiser = self.optimiser
+        if count == 1 and not self.is_informed():
             self._inform(STEERING_INFORMATION)
-        elif audited := optimiser.likelihood.audit(here.estimate, here.among):
+            return
+        if self.here.estimate.information is not None and self.here.estimate.is_stochastic:
+            self._go_to(optimiser.at(self.here, self.here.u))
+        here = self.here
+        if audited := optimiser.likelihood.audit(here.estimate, here.among):
             self._go_to(here.having(audited))
         elif count < 5 and (ratio := here.estimate.error_ratios[1]) > 0.01:
             self.here = optimiser.accurate(here, Order.SCORE, ratio / 3, is_needed=True)
