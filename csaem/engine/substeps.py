@@ -198,10 +198,10 @@ def _work(problem: Problem) -> float:
 
 
 def _halving_error(problem: Problem, theta: Floats, eta: Floats, key: int) -> tuple[float, float]:
-    coarse = problem.engine.simulate(theta, eta, key, 2)[0]
-    return _distance(
-        problem, coarse, with_halved_steps(problem).engine.simulate(theta, eta, key)[0]
-    )
+    """Rows with no gap are halved too, or the two paths would not use the same normals."""
+    engine = problem.engine
+    fine = with_events(engine, substeps=2 * engine.events.substeps).simulate(theta, eta, key)[0]
+    return _distance(problem, engine.simulate(theta, eta, key, 2)[0], fine)
 
 
 @_for_every_level
