@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from studies import written
+from studies import design, written
 
 import csaem
 from csaem.cli import main
@@ -67,3 +67,10 @@ def test_residuals_are_plotted_by_level(fit):
 
     ax = csaem.plots.residuals(fit, "SEX", ax=Figure().add_subplot())
     assert [tick.get_text() for tick in ax.get_xticklabels()] == ["F", "M"]
+
+
+def test_a_model_without_states_is_predicted_before_its_first_row():
+    model = written("a = Real(1); w = Positive(1); b ~ Normal(a, w); observe y ~ Normal(b*t, 1)")
+    fit = csaem.fit(model, csaem.simulate(model, design(20, [1, 2, 3]), seed=1), seed=1)
+    found = fit.predict(times=[-1, 0.5, 4])
+    np.testing.assert_allclose(found.population, fit.estimates["a"] * found.time)

@@ -35,8 +35,8 @@ class Timeline:
         state: str,
         change: DoseChange | None = None,
     ) -> None:
-        """`start_time` is None to start each subject at its first row. `state` is one to name in
-        advice."""
+        """`start_time` is None to start each subject at its first row, and -inf to start it at the
+        earliest time that is asked for. `state` is one to name in advice."""
         self.data = data = records.data
         self._change = change
         self._records, self._sorted, self._donor = records, order, schedule.donor
@@ -53,7 +53,7 @@ class Timeline:
         self.is_first = np.diff(self.subject, prepend=-1) > 0
         self.start_time = data.time[self.order[self.is_first]]
         if start_time is not None:
-            self.start_time[:] = start_time
+            self.start_time[:] = self.time[self.is_first] if start_time == -np.inf else start_time
         is_fresh = self.is_first & (self.time == self.start_time[self.subject])
         is_idle = is_fresh & (schedule.reinit == Reinit.RESTART)
         self.reinit = np.where(is_idle, float(Reinit.CONTINUE), schedule.reinit)

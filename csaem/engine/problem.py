@@ -83,7 +83,7 @@ class Problem:
             ),
         )
         self.timeline = timeline = Timeline(
-            binding.records, binding.order, schedule, start_time, binding.a_state, change
+            binding.records, binding.order, schedule, earliest, binding.a_state, change
         )
         if equations.is_discrete:
             timeline.require_whole_steps()
