@@ -33,6 +33,9 @@ FINENESS = 2  # steps in a time of relaxation; with fewer, their error has a slo
 MOST_GROWTH = 8  # of the steps in one move; a longer move only probes a boundary
 FEW_ROWS = 300  # with more, the steps' error may grow in proportion, as the information does
 QUADRATURE_PASSES = 80  # that a typical fit makes, over all the nodes of the first rule
+WORK_FOR_A_FIT = 5e10  # nanoseconds, for 50 subjects and 1,500 rows at a precision of 1
+COUNTED_RUNS = 50  # of the filter for each subject, in a pass whose work is counted
+COUNTED_AT = 3.0  # posterior SDs from the mode
 SPARE = 1e8  # nanoseconds that may go on steps that are finer than they need be
 
 
@@ -51,7 +54,7 @@ class QuadratureLikelihood(MarginalLikelihood):
         direction."""
         if self._is_hopeless(u, plan):
             return Estimate(u, plan, -np.inf, np.zeros(len(u)))
-        found = super().evaluate(u, plan, order, among)
+        found = self._counted(super().evaluate(u, plan, order, among))
         if not has_substeps(plan.problem):
             return found
         found = replace(found, resolution=TOLERANCES.sampled_resolution)
@@ -77,6 +80,23 @@ class QuadratureLikelihood(MarginalLikelihood):
     def conclude(self, u: Floats, plan: Plan, aim: float = 1) -> Estimate[Plan]:
         found = super().conclude(u, plan, aim)
         return replace(found, error=float(np.hypot(found.error, self._solver_error(plan))))
+
+    def _counted(self, found: Estimate[Plan]) -> Estimate[Plan]:
+        """Adds a pass's work to the plan's. Each step towards an infinite rate costs more than the
+        last. Counting takes a run of the filter, so small passes are left out."""
+        plan, engine = found.plan, found.plan.problem.engine
+        if plan.integral and found.value > -np.inf:
+            levels = plan.integral.levels
+            runs = self.rules.sizes[levels] * (levels >= 0) * plan.integral.n_groups
+            if runs.mean() > COUNTED_RUNS:
+                # Outer nodes can cost far more than the mode, so it is taken on alternate sides.
+                sides = COUNTED_AT * (-1) ** np.arange(engine.n_subjects)[:, None]
+                eta = plan.mixtures.centre[:, 0] + sides * plan.mixtures.chol[:, 0].sum(axis=2)
+                each = engine.quadrature_work(self.space.theta(found.u), eta)
+                plan = replace(plan, work=plan.work + float(runs @ np.nan_to_num(each, posinf=0)))
+        size = max(1, engine.n_subjects / 50, engine.n_rows / 1500)
+        is_spent = plan.work > WORK_FOR_A_FIT * size * self.precision**2
+        return replace(found, plan=plan, is_exhausted=found.is_exhausted or is_spent)
 
     def _is_hopeless(self, u: Floats, plan: Plan) -> bool:
         """A probe of a vast noise or rate needs a vast mesh, so the Gaussian filter is asked
