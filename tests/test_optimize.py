@@ -102,6 +102,18 @@ def test_sampled_informations_are_pooled_and_as_precise_as_they_claim():
     assert np.std(errors) == pytest.approx(np.mean(claims), rel=4 / np.sqrt(2 * 400))
 
 
+def test_an_error_that_new_draws_repeat_is_not_lessened_by_pooling():
+    class Biased(Formula):
+        def evaluate(self, u, plan, order, among):
+            errors = {"error_ratios": (0, 0, 2), "is_stochastic": True, "repeated_share": 1}
+            return Estimate(u, plan, 0, 0 * u, INFORMATION, **errors)
+
+    formula, among = Biased(quadratic, 1), np.ones(3, dtype=bool)
+    first = formula.evaluate(TOP, 1, Order.INFORMATION, among)
+    start = Iterate(first, domain([0] * 3), among, ~among, INFORMATION)
+    assert Optimiser(formula, 1).informed(start, 1).error_ratio(Order.INFORMATION) == 2
+
+
 def test_errors_in_the_variances_are_judged_by_the_measured_information():
     """Six logs that the data fix only in proportion, on axes that were laid for a firmer metric."""
     information = 1000 * (np.eye(6) - 1 / 6) + 1

@@ -256,10 +256,11 @@ def originals(events: Events) -> Indices:
     sums = np.add.reduceat(np.nansum(events.values, axis=1), first_row[:-1])
     _, kind, counts = np.unique(sums, return_inverse=True, return_counts=True)
     by_row = events.time, events.gap, events.varying, events.values, events.reinit, events.segments
+    fixed = events.fixed[:, :-1] if events.n_levels > 1 else events.fixed  # that is summed over
     found, seen = np.arange(len(sums)), dict[tuple[bytes, ...], int]()
     for k in np.flatnonzero(counts[kind] > 1).tolist():
         rows = slice(first_row[k], first_row[k + 1])
-        parts = [events.start_time[k], events.fixed[k], *(x[rows] for x in by_row)]
+        parts = [events.start_time[k], fixed[k], *(x[rows] for x in by_row)]
         found[k] = seen.setdefault(tuple(x.tobytes() for x in parts), k)
     return found
 

@@ -112,7 +112,9 @@ def _alike(plan: Plan) -> Indices:
     centre, mass = mixtures.centre[:, 0], mixtures.log_total
     is_near = np.abs(centre - centre[first]) < ALIKE * np.linalg.norm(mixtures.chol[:, 0], axis=2)
     is_near &= (np.abs(plan.moment_maps - plan.moment_maps[first]) < ALIKE).all(axis=2)
-    return np.where(is_near.all(axis=1) & (np.abs(mass - mass[first]) < ALIKE), first, own)
+    counts = np.isfinite(mixtures.log_mass).sum(axis=1)
+    has_same_modes = (counts == counts[first]) & (np.abs(mass - mass[first]) < ALIKE)
+    return np.where(is_near.all(axis=1) & has_same_modes, first, own)
 
 
 def _batches(levels: Indices, numbers_each: int) -> Iterator[tuple[Indices, int]]:

@@ -289,7 +289,11 @@ class MarginalLikelihood:
         assert plan.integral
         ratio = plan.integral.error_ratios
         error = float(ratio[0] * self.aims(plan.integral.levels)[0])
-        is_stochastic = bool((plan.integral.levels >= self.rules.first_sampled).any())
+        is_sampled, shares = (
+            plan.integral.levels >= self.rules.first_sampled,
+            plan.integral.shares[2],
+        )
+        is_stochastic = bool(is_sampled.any())
         return Estimate(
             plan.u,
             plan,
@@ -301,6 +305,7 @@ class MarginalLikelihood:
             error_ratios=ratio,
             precision=self.precision / self.needs.score,
             is_stochastic=is_stochastic,
+            repeated_share=min(float(shares[~is_sampled].sum() / (shares.sum() or 1)), 1),
             is_exhausted=is_stochastic and plan.steps.verdict is Steps.TOO_LONG,
         )
 

@@ -65,6 +65,7 @@ class Estimate(Generic[P]):
     error_ratios: tuple[float, float, float] = (0, 0, 0)  # each order's error over its tolerance
     precision: float = 1.0  # by which those tolerances were divided
     is_stochastic: bool = False
+    repeated_share: float = 0.0  # of the information's squared error; new draws do not change it
     is_exhausted: bool = False  # its budget of work is used up, or more would not make it accurate
     resolution: float = 0.0  # a difference that errors of another kind may hide
     spare: float = 0.0  # so many times this estimate's work would still cost next to nothing

@@ -94,10 +94,11 @@ def jumps_with_itself(state: State) -> bool:
 
 
 def has_root_noise(states: list[State]) -> bool:
-    """Whether some noise is a root of the states, whose slope is unbounded where it vanishes."""
+    """Whether some noise is a root of the states, whose slope is unbounded if it can vanish."""
     nodes = nodes_of([loading for state in states for loading in state.noise.values()])
     symbols = [state.symbol for state in states]
-    return any(x.op in ("sqrt", "pow") and x.args[0].uses(symbols) for x in nodes)
+    roots = [x for x in nodes if x.op == "sqrt" or (x.op == "pow" and (x.args[1].value or 0) < 1)]
+    return any(x.args[0].uses(symbols) for x in roots)
 
 
 def _times_after_doses(roots: list[Expr], time: Expr) -> list[Expr]:

@@ -337,8 +337,7 @@ class _Search(Generic[P]):
         self.here = before.predicted(before.unchecked_step(TOLERANCES.last_length / 2))
         if self.informed_at and not self.is_informed():
             there = _with_score_of(before, self.optimiser.informed(self.here, 1))
-            is_sound = there.value > -np.inf and there.model.is_concave and not there.has_much_left
-            self.here = self.informed_at = there if is_sound else self.here
+            self.here = self.informed_at = there if there.value > -np.inf else before
         self.optimiser.observe(self.here)
 
     def _pin(self, k: int, side: int) -> bool:

@@ -165,9 +165,18 @@ def _pooled(earlier: Iterate[P], fresh: Iterate[P]) -> Iterate[P]:
     free = fresh.model.free
     before *= (fresh.model.variances()[free] / earlier.model.variances()[free]).max(initial=1)
     weight = now**2 / (before**2 + now**2)
-    information = weight * old.information + (1 - weight) * new.information
-    ratios = (*new.error_ratios[:2], now * (1 - weight) ** 0.5)
-    return fresh.having(replace(new, information=information, error_ratios=ratios))
+    errors = np.array([weight * before, (1 - weight) * now])
+    shares = np.array([old.repeated_share, new.repeated_share])
+    repeated = float(errors @ np.sqrt(shares)) ** 2
+    if not (variance := repeated + float(errors**2 @ (1 - shares))) < now**2:
+        return fresh
+    pooled = replace(
+        new,
+        information=weight * old.information + (1 - weight) * new.information,
+        error_ratios=(*new.error_ratios[:2], variance**0.5),
+        repeated_share=repeated / variance,
+    )
+    return fresh.having(pooled)
 
 
 @dataclass
@@ -197,7 +206,8 @@ class Optimiser(Generic[P]):
         it becomes costly, unless it `is_needed`."""
         for _ in range(MOST_REFINEMENTS):
             allowed = aim or max(1, 5 * max(here.model.decrement - here.noise, 0) ** 0.5)
-            allowed = max(allowed, not is_needed and here.estimate.spare < SPARE_GROWTH)
+            if here.estimate.spare < SPARE_GROWTH and not is_needed:
+                allowed = max(allowed, 1)
             if (ratio := here.error_ratio(order)) <= TOLERANCES.slack * allowed:
                 break
             plan = self.likelihood.refine(
