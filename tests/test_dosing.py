@@ -166,6 +166,17 @@ def test_chances_of_a_state_that_is_carried_by_its_log():
     assert (abs(found.iloc[0, :3] - exact) < 4 * np.sqrt(exact * (1 - exact) / draws)).all()
 
 
+def test_chances_under_a_discrete_effect_use_all_the_draws():
+    fit = known(
+        "s = Positive(1); slow ~ Bernoulli(0.5); dose A; C = A/10;"
+        "dA = -(0.3 - 0.25*slow)*A*dt + 0.1*dW"
+    )
+    plan, target = csaem.regimen(100), {"between": (50, 99), "at": 4, "amounts": [100]}
+    found = [fit.best_dose(plan, "A", **target, draws=400, seed=k) for k in range(30)]
+    z = [(x.table["within"].iloc[0] - 0.5) / np.sqrt(0.25 / 400) for x in found]
+    assert np.sum(np.square(z)) < stats.chi2(30).isf(1e-3)
+
+
 VARYING = BOLUS.replace("k = Positive(0.1)", "k ~ LogNormal(log(0.1*WT/70), 0.4); half = log(2)/k")
 
 

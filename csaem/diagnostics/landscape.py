@@ -39,7 +39,7 @@ def _surface(value: Callable[[int, int], float], points: int) -> Floats:
     values[is_first] = [value(*cell) for cell in cells[is_first]]
     powers = np.argwhere(np.add.outer(*[np.arange(degree + 1)] * 2) <= degree)
     terms = ((2 * cells[:, None] / (points - 1) - 1) ** powers).prod(axis=2)
-    smooth = terms @ (np.linalg.pinv(terms[is_first]) @ values[is_first])
+    smooth = terms @ (np.linalg.pinv(terms[is_first]) @ values[is_first].clip(-1e100))
     fits = is_first.sum() > len(powers) + 2 and np.abs(smooth - values)[is_first].max() < MISFIT
     values[~is_first] = smooth[~is_first] if fits else [value(*cell) for cell in cells[~is_first]]
     return values.reshape(points, points)

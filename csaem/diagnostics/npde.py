@@ -16,6 +16,7 @@ from .simulation import MOST_REPLICATES, completed, measurements
 LONGEST_BLOCK = 100  # of measurements that are decorrelated together
 FEWEST_USUAL = 3 * LONGEST_BLOCK  # replicates, which no series is too long for
 MOST_BYTES = 2**26  # of simulations in memory; more go to a temporary file
+MOST_KEPT = 10**9  # numbers in that file
 
 
 def npde(scene: Scene, replicates: int | None) -> pd.DataFrame:
@@ -25,7 +26,7 @@ def npde(scene: Scene, replicates: int | None) -> pd.DataFrame:
     slots, observed = scene.measured, completed(scene)
     has_draws = np.array([bool(output.family.draw) for output in scene.outputs])
     errors, owner = np.full(len(slots), np.nan), scene.timeline.subject[slots["row"]]
-    for subjects in scene.batches(count if count > FEWEST_USUAL else scene.affordable(count, 1)):
+    for subjects in scene.batches(count, MOST_KEPT):
         seed = scene.seed.branch("npde", int(subjects[0]))
         part, _, outputs = scene.within(slots, subjects)
         own, generator = np.flatnonzero(has_draws[outputs]), seed.generator("ties")

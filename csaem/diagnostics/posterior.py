@@ -76,7 +76,8 @@ def ensembles(
     elif as_moments:
         # Quasi-random draws are worth more, the fewer the effects.
         worth = 1 + 1 / scene.n_varying if is_certain and not uncertainty else 1
-        shares = [math.ceil(x / (POINTS_FOR_EACH if system.n_noisy else worth)) for x in shares]
+        worth = POINTS_FOR_EACH if system.n_noisy else worth
+        shares = [max(math.ceil(x / worth), min(x, 2)) for x in shares]
     n_parts = 1 + in_parts * max(shares) * scene.most_rows // NUMBERS_AT_ONCE
 
     def drawn(subjects: Indices, seed: Seed, per_run: int) -> Iterator[tuple[Paths, Floats]]:
@@ -87,7 +88,7 @@ def ensembles(
             if key not in kept:
                 kept[key] = _effects(scene, theta, subjects, key[2], own, as_moments)
             for j, (count, eta) in enumerate(zip(counts, np.split(kept[key], ends[:-1]))):
-                stream = own.branch(j) if j else own
+                stream = own.branch("part", j)
                 yield _paths(scene, theta, subjects, eta, count, stream, move, as_moments)
 
     def each(subjects: Indices, seed: Seed) -> Iterator[tuple[Paths, Floats]]:
@@ -140,11 +141,12 @@ def _paths_per_run(scene: Scene, subjects: Indices, draws: int) -> tuple[int, in
 
 
 def _is_noisy(values: Floats | None, runs: int) -> bool:
-    """Whether everything in values[paths]... that varies does so enough within each run."""
+    """Whether everything in values[paths]... that varies does so enough within each run.
+    That is not known if a path is undefined."""
     assert values is not None
     pairs = values[runs:] - values[:-runs]  # paths take the runs in turn
     total, within = values.var(axis=0), np.einsum("p...,p...->...", pairs, pairs) / (2 * len(pairs))
-    return not ((within < LEAST_NOISE * total) & (total > 1e-20 * values[0] ** 2)).any()
+    return bool(((within >= LEAST_NOISE * total) | (total <= 1e-20 * values[0] ** 2)).all())
 
 
 def _paths(

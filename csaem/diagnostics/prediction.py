@@ -127,7 +127,8 @@ def hidden_states(scene: Scene, level: float, draws: int | None, uncertainty: bo
 
     def of_draws(values: Floats) -> Floats:
         mean = defined_mean(values[0])
-        variance = defined_mean((values[0] - mean) ** 2) * draws / (draws - 1)
+        variance = defined_mean((values[0] - mean) ** 2)
+        variance *= 1 if is_gaussian else draws / (draws - 1)  # the former's draws are stratified
         return np.array([mean, np.sqrt(variance), *quantiles(values[0], tails)])
 
     def of_moments(values: Floats) -> Floats:

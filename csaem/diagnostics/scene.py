@@ -35,7 +35,7 @@ from ..model.symbolic.expressions import substitute
 from ..model.symbolic.program import Program
 from ..runtime.arrays import Floats, Indices
 from ..runtime.errors import DataError
-from ..runtime.options import require_size
+from ..runtime.options import MOST_NUMBERS, require_size
 from ..runtime.seeds import Seed
 from .new_tables import table_for
 
@@ -121,9 +121,10 @@ class Scene:
         """A default number of draws, which is lower for a very long series."""
         return int(np.clip(AFFORDABLE // self.most_rows, fewest, usual))
 
-    def batches(self, draws: int) -> Iterator[Indices]:
-        """The subjects, in runs small enough to be drawn so many times."""
-        require_size(draws * self.most_rows, "draws of one subject")
+    def batches(self, draws: int, most: int = MOST_NUMBERS) -> Iterator[Indices]:
+        """The subjects, in runs small enough to be drawn so many times. One subject may take
+        the `most` numbers."""
+        require_size(draws * self.most_rows, "draws of one subject", most)
         batch = self.timeline.first_row[:-1] * draws // NUMBERS_AT_ONCE
         yield from np.split(np.arange(len(batch)), np.flatnonzero(np.diff(batch)) + 1)
 

@@ -65,7 +65,7 @@ def replicated(scene: Scene, subjects: Indices, count: int, seed: Seed) -> Itera
     size = -(-count // -(-count // size))
     engine, wanted = scene.engine_of(copies := np.tile(subjects, size)), np.tile(wanted, (size, 1))
     for first in range(0, count, size):
-        stream = seed.branch(first) if first else seed
+        stream = seed.branch("part", first)
         eta = stream.generator("effects").standard_normal((engine.n_subjects, engine.n_effects))
         chosen = scene.with_drawn_levels(engine, scene.theta, copies, eta, stream)
         found = drawn(scene.problem, chosen, (scene.theta, eta), stream, rows=wanted, kept=wanted)

@@ -120,8 +120,9 @@ def _values_at(scene: Scene, quantity: Expr, draws: int, uncertainty: bool, know
     """The state at one time needs no whole path if it is Gaussian, only the smoother's moments."""
     system, quantities, values = scene.problem.system, Quantities(scene.problem, [quantity]), []
     rows = scene.timeline.first_at_its_time()[asked_rows(scene, 1)[:, 0]]
-    # With more effects, each draw of them would stand for too many of the state.
-    as_moments = system.n_noisy > 0 and not system.needs_particles and scene.n_varying <= 2
+    # With more effects, or a discrete one, each draw of them would stand for too many of the state.
+    has_few_effects = scene.n_varying <= 2 and not scene.fit.model.equations.groups
+    as_moments = system.n_noisy > 0 and not system.needs_particles and has_few_effects
     for subjects, seed, shares in ensembles(
         scene, draws, uncertainty, in_parts=True, as_moments=as_moments, known=known
     ):

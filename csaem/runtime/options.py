@@ -19,12 +19,12 @@ def whole_number(value: object, name: str, *, least: int, most: float = MOST_COU
     return int(value)
 
 
-def require_size(numbers: int, name: str) -> None:
+def require_size(numbers: int, name: str, most: int = MOST_NUMBERS) -> None:
     """For a result whose size is a product of counts."""
-    if numbers > MOST_NUMBERS:
+    if numbers > most:
         raise ValueError(
             f"So many {name} would make {numbers:,} numbers, and a result may have at most "
-            f"{MOST_NUMBERS:,}."
+            f"{most:,}."
         )
 
 

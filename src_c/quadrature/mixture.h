@@ -249,12 +249,13 @@ static void find_factors(quadrature_rule *r, mixture *f, panel *const *panels, i
             nodes_of(panels[k], &f->law, t->state + k);
             EACH_PART(v) t->state[k].v[v] += y->shift;
         }
-        run_at_nodes(t, y->section, code_for(t, y->section, y->result), y->inputs, n);
+        int n_code = code_for(t, y->section, y->result);
+        run_at_nodes(t, y->section, n_code, y->inputs, n);
         const nodal *found = result_at_nodes(t, y->section, y->result);
         for (int k = 0; k < n; k++) EACH_PART(v) {
                 vd sum = sums[k].v[v] + found[k].v[v];
                 sums[k].v[v] = choose(MASK(sum < INFINITY), sum, splat(-INFINITY));
             }
-        f->work += n * (50 + 1.5 * t->program->sections[y->section + 1].n_code);
+        f->work += n * (50 + 1.5 * n_code);
     }
 }

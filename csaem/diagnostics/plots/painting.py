@@ -8,6 +8,7 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
+from scipy.interpolate import RectBivariateSpline
 from scipy.ndimage import gaussian_filter1d
 from scipy.special import ndtri
 
@@ -250,7 +251,9 @@ def contours(ax: Axes, grid: pd.DataFrame, top: float, estimate: tuple[float, fl
     x, y = grid.columns.to_numpy(), grid.index.to_numpy()
     fine = np.linspace(x[0], x[-1], 100), np.linspace(y[0], y[-1], 100)
     # Smoothed on a log scale, so that a steep corner does not ring through the rest.
-    smooth = 10 * np.expm1(_spline(y, fine[1]) @ np.log1p(falls / 10) @ _spline(x, fine[0]).T)
+    degree = min(len(x) - 1, 3)
+    spline = RectBivariateSpline(y, x, np.log1p(falls / 10), kx=degree, ky=degree)
+    smooth = 10 * np.expm1(spline(fine[1], fine[0]))
     shades = colormaps["Blues"](np.linspace(0.85, 0.1, len(levels) - 1))
     filled = ax.contourf(*fine, smooth.clip(0), levels, colors=shades)
     ax.contour(*fine, smooth, [3], colors=OTHER, linewidths=1.2)
@@ -258,15 +261,6 @@ def contours(ax: Axes, grid: pd.DataFrame, top: float, estimate: tuple[float, fl
     ax.figure.colorbar(filled, ax=ax, label="fall in log-likelihood", format="%g")
     ax.xaxis.set_major_locator(MaxNLocator(5))
     label(ax, str(grid.columns.name), str(grid.index.name))
-
-
-def _spline(nodes: Floats, points: Floats) -> Floats:
-    """The matrix that takes values at the nodes to their not-a-knot cubic spline at the points.
-    SciPy's splines take a tenth of a report's time to import."""
-    t = (np.append(nodes, points)[:, None] - nodes[0]) / np.ptp(nodes)
-    n = len(nodes)
-    basis = np.hstack([t ** np.arange(min(n, 4)), (t - t[2 : n - 2].T).clip(0) ** 3])
-    return np.asarray(np.linalg.solve(basis[:n].T, basis[n:].T).T, np.float64)
 
 
 def density(ax: Axes, draws: Floats, name: str, legend_name: str | None) -> None:
