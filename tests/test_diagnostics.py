@@ -300,3 +300,20 @@ def test_a_finer_likelihood_grid_is_the_likelihood_too(subjects):
     grid = csaem.fit(sde, rows, seed=1).likelihood_grid("m", "s", points=5)
     for (s, m), value in grid.stack().items():
         assert value == pytest.approx(stats.norm.logpdf(rows.y, m, s).sum(), abs=0.1)
+
+
+def test_a_band_that_reaches_a_level_of_zero_has_its_log_normal_quantiles():
+    """Half of the subjects have not yet absorbed their dose."""
+    model = written(
+        "s = Positive(0.1); lag ~ LogNormal(0, 0.3); dose A(lag=lag); dA = -0.1*A*dt;"
+        "observe y ~ LogNormal(log(A), s)"
+    )
+    table = pd.DataFrame({"ID": 1, "TIME": [0, 4], "AMT": [100, 0], "y": [None, 70]})
+    fit = csaem.fit(model, table, fixed=model.parameters, seed=1)
+    times = np.linspace(0.5, 1.8, 400)
+    found = fit.predict(table[:1], times=times)
+    bands = found[["lower", "individual", "upper", "measured_lower", "measured_upper"]]
+    assert bands.notna().all(axis=None) and (found.lower <= found.upper).all()
+    absorbed = stats.lognorm.cdf(times, 0.3)
+    clear = np.abs(absorbed - 0.5) > 0.01
+    np.testing.assert_array_equal((found.individual > 0)[clear], (absorbed > 0.5)[clear])

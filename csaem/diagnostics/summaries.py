@@ -20,7 +20,9 @@ def quantiles(values: Floats, shares: list[float]) -> Floats:
     below, above = (
         np.take_along_axis(ordered, side(places).astype(int), -1) for side in (np.floor, np.ceil)
     )
-    return np.moveaxis(np.where(below == above, below, below + places % 1 * (above - below)), -1, 0)
+    with np.errstate(invalid="ignore"):  # the log of a level of 0 is infinite
+        between = (1 - places % 1) * below + places % 1 * above
+    return np.moveaxis(np.where(below == above, below, between), -1, 0)
 
 
 def defined_mean(values: Floats) -> Floats:
@@ -32,7 +34,9 @@ def defined_mean(values: Floats) -> Floats:
 def moments(values: Floats) -> tuple[Floats, Floats]:
     """The mean and the variance of what is linear in the noisy states, from its values along the
     paths of `Engine.smooth`."""
-    return values[0], ((values[1:] - values[0]) ** 2).sum(axis=0)
+    mean = values[0]
+    away = np.subtract(values[1:], mean, out=np.zeros(values[1:].shape), where=~np.isinf(mean))
+    return mean, (away**2).sum(axis=0)
 
 
 def mixture_quantiles(
