@@ -143,13 +143,13 @@ class _Search:
             inside, outside = (here, outside) if here[1] < self.z else (inside, here)
             value = self._between(name, inside, outside) if outside else self._beyond(name, inside)
             miss, before = abs(here[1] - self.z), abs(last[1] - self.z)
-            # The secant method's error is about the last miss, times the factor by which it fell.
+            is_found = miss < NEAR + result["error"] / self.z
             secant = self._secant(name, last, here) if miss < before / 2 else math.nan
-            if (secant - inside[0]) * side > 0 and not (
-                outside and (secant - outside[0]) * side > 0
-            ):
-                value, miss = secant, miss * miss / before
-            if miss < NEAR + result["error"] / self.z:
+            is_beyond = outside and (secant - outside[0]) * side > 0
+            if (secant - inside[0]) * side > 0 and not is_beyond:
+                # Its error is about the last miss, times the factor by which that fell.
+                value, is_found = secant, is_found or miss * miss / before < NEAR
+            if is_found:
                 return found(value)
             last = here
         return found(math.nan, f"{MOST_REFITS} refits did not settle it; it is near {value:.4g}.")
