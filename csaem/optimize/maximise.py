@@ -223,8 +223,11 @@ class _Search(Generic[P]):
         """Either the curvature or the score is wrong, or else the function is not smooth. A score
         that came with the information is from other rules than the steps' are, so it is renewed."""
         optimiser = self.optimiser
-        if count == 1 and not self.is_informed():
-            self._inform(STEERING_INFORMATION)
+        if count == 1:
+            if self.informed_at and self.is_informed():
+                self.here = replace(self.here, curvature=self.informed_at.curvature, secants=())
+            else:
+                self._inform(STEERING_INFORMATION)
             return
         if self.here.estimate.information is not None and self.here.estimate.is_stochastic:
             self._go_to(optimiser.at(self.here, self.here.u))
