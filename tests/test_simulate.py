@@ -3,7 +3,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import studies
-from scipy import stats
+from scipy import special, stats
 
 import csaem
 
@@ -77,3 +77,17 @@ def test_an_unrelated_id_column_is_not_read_back_as_the_subject():
     design = pd.DataFrame({"Plot": [7, 7, 8], "ID": [1, 2, 3], "time": [1, 2, 1]})
     table = csaem.simulate(studies.model("ou"), csaem.read_data(design, id="Plot"))
     assert csaem.read_data(table).subjects.tolist() == [7, 8]
+
+
+@pytest.mark.parametrize("km", [1, 3])
+def test_a_level_that_falls_steeply_is_drawn_accurately_on_the_log_scale(km):
+    """With next to no noise, saturable elimination follows Wright's omega function."""
+    model = studies.written(
+        "g = Positive(1e-6); v ~ LogNormal(log(10), 0.2); dose A;"
+        f"dA = -v*A/({km} + A)*dt + g*A*dW; observe y ~ LogNormal(log(A), 0.1)"
+    )
+    table = studies.design(20, [0, 1, 2, 4, 6, 8, 10, 12]).assign(amt=lambda x: 100 * (x.time == 0))
+    drawn = csaem.simulate(model, table, seed=1, hidden=True).query("time > 0")
+    level = km * special.wrightomega(np.log(100 / km) + (100 - drawn.v * drawn.time) / km)
+    assert level.min() < 1e-3
+    np.testing.assert_allclose(drawn.A, level, rtol=0.04, atol=1e-9)

@@ -32,6 +32,7 @@ PULSE_STEP, SOLVER_PULSE_STEP = 0.5, 3.0  # the longest, in a pulse's widths
 LONGEST_GAP = 32  # in typical gaps; a longer one starts with no more steps than this
 MOST_SUBSTEPS = 1_000_000
 HAZARD_SCALE = 0.25  # of a chance, against which its error is held
+LOWEST_LEVEL = 1e-9  # of a state's usual move; errors below it do not count
 STIFF = 4  # times the first steps
 STEP_OVERHEAD = 300  # in operations of the tape
 LOOSE_SOLVERS = (1e-5, 1e-6, 1e-7)  # relative errors in each step
@@ -197,11 +198,13 @@ def _work(problem: Problem) -> float:
     return float(problem.engine.events.substeps.sum() * (operations + STEP_OVERHEAD))
 
 
-def _halving_error(problem: Problem, theta: Floats, eta: Floats, key: int) -> tuple[float, float]:
+def _halving_error(
+    problem: Problem, theta: Floats, eta: Floats, key: int, *, is_relative: bool = False
+) -> tuple[float, float]:
     """Rows with no gap are halved too, or the two paths would not use the same normals."""
     engine = problem.engine
     fine = with_events(engine, substeps=2 * engine.events.substeps).simulate(theta, eta, key)[0]
-    return _distance(problem, engine.simulate(theta, eta, key, 2)[0], fine)
+    return _distance(problem, engine.simulate(theta, eta, key, 2)[0], fine, is_relative)
 
 
 @_for_every_level
@@ -219,7 +222,8 @@ def _with_agreeing_paths(
     gap, doublings = problem.engine.events.gap, 0
     tried: list[tuple[tuple[float, float], Problem]] = []
     while (steps := problem.engine.events.substeps).sum() <= _budget(problem) or not tried:
-        tried.append((distance := _halving_error(problem, theta, eta, key), problem))
+        distance = _halving_error(problem, theta, eta, key, is_relative=tolerance == FINE)
+        tried.append((distance, problem))
         if distance <= (0, tolerance if doublings < MOST_DOUBLINGS[tolerance] else STABLE):
             break
         is_halved = (gap / steps > (gap / steps).max() / 4) | (distance[0] == 0)
@@ -246,9 +250,14 @@ def with_steps_like(
     return problem.with_substeps(np.ceil(problem.engine.events.substeps * (typical / own)))
 
 
-def _distance(problem: Problem, coarse: Floats, fine: Floats) -> tuple[float, float]:
+def _distance(
+    problem: Problem, coarse: Floats, fine: Floats, is_relative: bool
+) -> tuple[float, float]:
     """The share of the values that were lost, and the worst state's typical gap among the others.
-    Paths of a chaotic system part however fine the steps, so each subject's first rows count."""
+    Paths of a chaotic system part however fine the steps, so each subject's first rows count.
+
+    If it `is_relative`, a positive state that has fallen low is held to its own size, since it may
+    be measured by its log."""
     timeline = problem.timeline
     is_early = np.arange(len(fine)) - timeline.first_row[timeline.subject] < 20
     is_early &= problem.engine.events.gap > 0
@@ -267,10 +276,11 @@ def _distance(problem: Problem, coarse: Floats, fine: Floats) -> tuple[float, fl
             return float(1 - is_sound.mean()), 0
         scale = moves[counted].mean(axis=0) + 1e-6 * np.abs(fine[counted]).mean(axis=0)
         scale = np.where(is_hazard, HAZARD_SCALE, scale)
-        typical = np.maximum(
-            np.quantile(gaps[counted], 0.75, axis=0), gaps[counted].max(axis=0) / 50
-        )
-        return float(1 - is_sound.mean()), float(np.nan_to_num(typical / scale).max())
+        is_positive = (fine[counted] >= 0).all(axis=0) & ~is_hazard & is_relative
+        own = np.minimum(fine[counted] + LOWEST_LEVEL * scale, scale)
+        gaps = np.nan_to_num(gaps[counted] / np.where(is_positive, own, scale))
+        typical = np.maximum(np.quantile(gaps, 0.75, axis=0), gaps.max(axis=0) / 50)
+        return float(1 - is_sound.mean()), float(typical.max())
 
 
 def with_loosest_solver(problem: Problem, theta: Floats, eta: Floats) -> Problem:
